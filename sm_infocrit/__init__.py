@@ -1,0 +1,50 @@
+"""Optimism, Cp, RCp and least-squares model selection for statsmodels.
+
+Importing the package gives OLS, WLS and GLS results the properties `cp`, `rcp` and `optimism`.
+"""
+
+from . import datasets
+from .fits.identity import IdentityCheck, check_identity
+from .fits.least_squares import UnsupportedFitError
+from .fits.mixins import attach_properties as _attach_properties
+from .fits.mixins import cp, criteria, optimism, rcp
+from .fits.raw import raw_coefficients
+from .formulas.lags import lags
+from .formulas.polynomial import PolynomialBasis, poly
+from .reporting.summary import Summary
+from .selection.assessment import Assessment
+from .selection.comparison import compare
+from .selection.degree import select_degree
+from .selection.selection import Selection
+from .selection.terms import select_terms
+from .simulation.covariance import OptimismEstimate, simulate_optimism
+from .simulation.decomposition import decompose_error
+from .simulation.random_x import simulate_random_x
+
+__version__ = "0.1.0"
+__all__ = [
+    "Assessment",
+    "IdentityCheck",
+    "OptimismEstimate",
+    "PolynomialBasis",
+    "Selection",
+    "Summary",
+    "UnsupportedFitError",
+    "check_identity",
+    "compare",
+    "cp",
+    "criteria",
+    "datasets",
+    "decompose_error",
+    "lags",
+    "optimism",
+    "poly",
+    "raw_coefficients",
+    "rcp",
+    "select_degree",
+    "select_terms",
+    "simulate_optimism",
+    "simulate_random_x",
+]
+
+_attach_properties()

@@ -1,0 +1,1 @@
+"""A family of models on one sample, scored for any response."""

@@ -1,0 +1,1 @@
+"""One statsmodels result: the mixin functions, the identity check and raw coefficients."""

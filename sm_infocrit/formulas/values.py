@@ -1,0 +1,155 @@
+"""Columns as people hold them, turned into the few types that formulas handle."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pandas.api import types
+
+from ..arguments import listing
+from ..numerics.arrays import Floats
+
+_NUMBER = re.compile(
+    r"\s*[(<>]?\s*[-+\u2212]?[$\u20ac\u00a3\u00a5]?\s*[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?\s*[%$\u20ac\u00a3)]?\s*"
+)
+_DATE = re.compile(r"\s*\d{1,4}[-/.](\d{1,2}|[A-Za-z]{3})[-/.]\d{1,4}([ T]\d.*)?\s*")
+_NUMBER_KINDS = {"integer", "floating", "mixed-integer-float", "decimal", "empty"}
+
+
+def clean(column: pd.Series) -> pd.Series:
+    """The column with NumPy types: 64-bit numbers, NaN or None for missing, real dates. It may share memory."""
+    dtype = column.dtype
+    if isinstance(dtype, pd.CategoricalDtype | pd.DatetimeTZDtype | pd.PeriodDtype):
+        return column
+    if isinstance(dtype, np.dtype) and dtype.kind in "bmMc":
+        return column
+    if dtype.kind in "iuf":
+        whole = dtype.kind != "f" and not column.hasnans and not (dtype.kind == "u" and (column >= 2**63).any())
+        target = np.dtype(np.int64 if whole else float)
+        if isinstance(dtype, np.dtype):
+            return column if dtype == target else column.astype(target)
+        return pd.Series(column.to_numpy(target, na_value=0 if whole else np.nan), column.index, name=column.name)
+    objects = pd.Series(column.to_numpy(object, na_value=None), column.index, dtype=object, name=column.name)
+    kind = types.infer_dtype(objects, skipna=True)
+    if kind in _NUMBER_KINDS or objects.isna().all():
+        return objects.astype(np.int64 if kind == "integer" and not objects.hasnans else float)
+    if kind in ("date", "datetime", "datetime64"):
+        return pd.to_datetime(objects, utc=getattr(objects.dropna().iloc[0], "tzinfo", None) is not None)
+    if kind == "timedelta":
+        return pd.to_timedelta(objects)
+    return objects.astype(bool) if kind == "boolean" and not objects.hasnans else objects
+
+
+def as_column(values: Any, what: str) -> pd.Series:
+    """One clean value a row, from a scalar, a sequence or a single-column table."""
+    if not isinstance(values, pd.Series | pd.Index | pd.api.extensions.ExtensionArray | list | tuple):
+        if isinstance(values, pd.DataFrame) and values.shape[1] == 1:
+            return clean(values.iloc[:, 0])
+        if isinstance(values, np.ma.MaskedArray):
+            values = values.tolist()
+        values = np.atleast_1d(values)
+        if values.ndim > 1 and values.size != len(values):
+            raise ValueError(f"{what} must be a single column, but has shape {values.shape}.")
+        values = values.ravel()
+    return clean(values if isinstance(values, pd.Series) else pd.Series(values))
+
+
+def as_numbers(values: Any, what: str) -> Floats:
+    """Floats, NaN where missing. Text, categories and dates are refused, since casting them misleads."""
+    column = as_column(values, what)
+    if column.dtype.kind in "biuf" or (column.dtype == object and types.infer_dtype(column) == "boolean"):
+        return column.to_numpy(float)
+    raise ValueError(not_numeric(column, what))
+
+
+def not_numeric(column: pd.Series, what: str) -> str:
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return f"{what} must be numeric, but is categorical. If it holds numbers, convert it with .astype(float)."
+    if column.dtype != object:
+        return f"{what} must be numeric, but has type {column.dtype}. Convert it to real numbers."
+    return f"{what} must be numeric, but holds text such as {_examples(column.dropna().unique())}. {conversion(column)}"
+
+
+def conversion(column: Any) -> str:
+    if any(_DATE.fullmatch(str(value)) for value in pd.Series(column).dropna().iloc[:20]):
+        return "Convert it with pandas.to_datetime."
+    return "Convert it with pandas.to_numeric, or read the file with decimal=, thousands= or na_values=."
+
+
+def refuse_disguised_numbers(levels: Any, counts: Any, what: str) -> None:
+    """Text that is mostly numbers or dates would silently become a dummy for each value."""
+    matches = np.array([bool(_NUMBER.fullmatch(str(level)) or _DATE.fullmatch(str(level))) for level in levels])
+    if matches.any() and max(matches.mean(), counts[matches].sum() / counts.sum()) > 0.5:
+        raise ValueError(
+            f"{what} is text that mostly holds numbers or dates, such as {_examples(levels)}, and would become a "
+            f"dummy for each value. {conversion(levels)} To use it as categories, write C({what})."
+        )
+
+
+def _examples(values: Any) -> str:
+    """Those that are not plain numbers first, since they are what made the column text."""
+    values = np.asarray(values, dtype=object)
+    is_number = pd.to_numeric(pd.Series(values, dtype=object).astype(str), errors="coerce").notna().to_numpy()
+    return listing(repr(value) for value in values[np.argsort(is_number, kind="stable")[:3]])
+
+
+def refuse_infinite(values: Floats, what: str) -> None:
+    infinite = np.isinf(values)
+    if infinite.any():
+        raise ValueError(
+            f"{what} has infinite values ({int(infinite.sum()):,}), as from a log of zero or a division by zero. "
+            "Remove those rows, or replace the values by NaN to have them dropped."
+        )
+
+
+@dataclass(frozen=True)
+class Axis:
+    """How numbers or times become floats. The origin keeps the digits of dates and very large integers."""
+
+    kind: str
+    origin: int
+
+    @classmethod
+    def of(cls, values: Any, what: str) -> "Axis":
+        column = as_column(values, what)
+        kind, present = _kind(column), column.dropna() if column.dtype.kind != "f" else column.iloc[:0]
+        if len(present) and kind.startswith("dates"):
+            return cls(kind, int(np.median(_ticks(present)[0])))
+        if len(present) and column.dtype.kind == "i" and max(int(present.max()), -int(present.min())) > 2**53:
+            return cls(kind, int(np.median(present)))
+        return cls(kind, 0)
+
+    def measure(self, values: Any, what: str) -> Floats:
+        """Numbers as they are, dates and durations in seconds, periods as counts; all less the origin."""
+        column = as_column(values, what)
+        if _kind(column) != self.kind:
+            if column.isna().all():
+                return np.full(len(column), np.nan)
+            if column.dtype == object and self.kind == "numbers":
+                raise ValueError(not_numeric(column, what))
+            raise ValueError(f"{what} held {self.kind} at the fit but now holds {_kind(column)}. Convert it to match.")
+        if self.kind == "numbers":
+            if self.origin and column.dtype.kind == "i":
+                return (column.to_numpy() - self.origin).astype(float)
+            numbers = as_numbers(column, what)
+            return numbers - self.origin if self.origin else numbers
+        whole, fraction = _ticks(column)
+        return np.where(column.isna(), np.nan, whole - self.origin + fraction)
+
+
+def _kind(column: pd.Series) -> str:
+    if isinstance(column.dtype, pd.PeriodDtype):
+        return f"periods of {column.array.freqstr}"
+    if isinstance(column.dtype, pd.DatetimeTZDtype):
+        return "dates with a time zone"
+    return {"M": "dates", "m": "durations"}.get(column.dtype.kind, "numbers")
+
+
+def _ticks(column: pd.Series) -> tuple[Any, Any]:
+    if isinstance(column.dtype, pd.PeriodDtype):
+        return column.array.asi8, 0.0
+    per_second = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}[column.array.unit]
+    whole, rest = np.divmod(column.array.asi8, per_second)
+    return whole, rest / per_second

@@ -1,0 +1,1 @@
+"""Arrays only: criterion formulas, the polynomial basis, factorization and searches."""

@@ -1,0 +1,98 @@
+"""The exact search: what the kernel needs, set up once for any number of responses."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from .arrays import Floats
+from .family import Factor
+from .terms import Subset, Terms
+
+
+class BestSubsets:
+    """The `n_best` cheapest subsets, or with `n_best=None` the cheapest of each size."""
+
+    def __init__(self, factor: Factor, terms: Terms, n_best: int | None) -> None:
+        from . import subset_kernel as kernel  # loads numba
+
+        self._kernel, self._terms, self._n_best = kernel, terms, n_best
+        self._base = factor.span(terms.base)
+        self._base_rank = factor.factorization.absorbed_rank + self._base.rank
+        columns = factor.locate(terms.model(tuple(range(len(terms))))[len(terms.base) :])
+        self._basis, self._triangle = np.linalg.qr(self._base.residual(factor.factorization.matrix[:, columns]))
+        self._tolerance = _alias_tolerance(factor, terms)
+        self._widths = np.array([len(columns) for columns in terms.columns], dtype=np.int64)
+        self._needs = np.zeros((len(terms), len(terms)), dtype=bool)
+        for term, margins in enumerate(terms.margins):
+            self._needs[term, list(margins)] = True
+
+        depth, shape = len(terms) + 1, (len(self._triangle) + 1, len(columns) + 1)
+        length = max(depth, shape[1]) + 1
+        self._scratch = kernel.Scratch(
+            np.zeros(shape),
+            np.zeros((shape[0], shape[0])),
+            np.zeros((4, length)),
+            np.zeros((4, length), dtype=np.int64),
+        )
+        self._stack = kernel.Stack(
+            triangles=np.zeros((depth, *shape)),
+            **{name: np.zeros((depth, depth), dtype=np.int64) for name in ("free", "ranks")},
+            **{name: np.zeros((depth, depth)) for name in ("bounds", "shares")},
+            **{
+                name: np.zeros(depth, dtype=np.int64)
+                for name in ("n_free", "fixed_rank", "n_fixed", "next_child", "path")
+            },
+            rss=np.zeros(depth),
+        )
+
+    @property
+    def is_compiled(self) -> bool:
+        return self._kernel.IS_COMPILED
+
+    def __call__(
+        self,
+        response: Floats,
+        outside_rss: float,
+        cost: tuple[Floats, Floats],
+        rss_floor: float,
+        advance: Callable[[int], object],
+    ) -> list[Subset]:
+        """Search for a response in the factor's coordinates, with `outside_rss` more beyond them."""
+        kernel, stack, n_terms = self._kernel, self._stack, len(self._terms)
+        response = self._base.residual(response)
+        coordinates = response @ self._basis
+        root = stack.triangles[0]
+        root[:] = 0
+        root[:-1, :-1], root[:-1, -1] = self._triangle, coordinates
+        root[-1, -1] = np.sqrt(np.square(response - self._basis @ coordinates).sum() + outside_rss)
+        slopes, intercepts = (np.ascontiguousarray(part[self._base_rank :]) for part in cost)
+        task = kernel.Task(
+            self._widths,
+            self._needs,
+            slopes,
+            intercepts,
+            max(float(rss_floor), 1e-300),
+            self._tolerance,
+            self._terms.max_terms,
+            self._n_best is None,
+        )
+        places = self._terms.max_terms + 1 if self._n_best is None else self._n_best
+        found = kernel.Found(np.full(places, np.inf), np.zeros((places, n_terms), dtype=bool))
+        stack.free[0, :n_terms] = range(n_terms)
+        stack.n_free[0] = stack.next_child[0] = n_terms
+        kernel.triangulate(task, root, len(root), stack.free[0], n_terms, stack.ranks[0])
+        depth, budget = 0, 10**8 if self.is_compiled else 3 * 10**5
+        while depth >= 0:
+            depth, n_opened = kernel.search(task, stack, found, self._scratch, depth, budget)
+            advance(n_opened)
+        return [tuple(np.flatnonzero(members).tolist()) for members in found.members[np.isfinite(found.costs)]]
+
+
+def _alias_tolerance(factor: Factor, terms: Terms) -> float:
+    """A pivot size between what rounding leaves of an aliased column and the least that a real column has."""
+    span = factor.span(terms.model(tuple(range(len(terms)))))
+    if not span.aliased:
+        return 0.0
+    coefficients = span.coefficients(span.matrix[:, span.aliased])
+    noise = span.tolerance * (1 + np.abs(coefficients).sum(axis=0).max())
+    return float(min(1e-7, np.sqrt(noise / span.magnification.max(initial=1))))

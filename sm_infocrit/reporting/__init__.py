@@ -1,0 +1,1 @@
+"""Summaries and plots, from frames and arrays. matplotlib is imported on use."""

@@ -1,0 +1,1 @@
+"""The three ways of choosing a model, and the Selection that each returns."""

@@ -1,0 +1,1 @@
+"""Optimism from first principles: exact decompositions and simulations."""
