@@ -52,9 +52,10 @@ class TermSearch:
         if self.method != "exhaustive":
             return list(progress_bar(progress, f"{self.method} search", "steps", steps=self._walk(response)))
         if not self.scorer.cross_validates:
-            hint = "" if self._branch_and_bound.is_compiled else " (the extra `fast`, numba, would speed this up)"
+            search = BestSubsets(self.factor, self.terms, self.n_best, repeated=False)
+            hint = " (the extra `fast`, numba, would speed this up)" if search.lacks_numba else ""
             with progress_bar(progress, f"exact search{hint}", "nodes") as bar:
-                return self._bounded(response, bar.update)
+                return self._bounded(search, response, bar.update)
         with progress_bar(progress, "cross-validating subsets", "models", len(self._subsets)) as bar:
             losses, n_params = self._enumerated(response, bar.update)
         sizes = np.array([len(subset) for subset in self._subsets])
@@ -72,22 +73,22 @@ class TermSearch:
         if self.method != "exhaustive":
             return [list(self._walk(responses[draw]))[-1] for draw in range(len(responses))]
         if not self.scorer.cross_validates:
-            return [self._bounded(responses[draw], _ignore)[0] for draw in range(len(responses))]
+            return [self._bounded(self._repeated_search, responses[draw], _ignore)[0] for draw in range(len(responses))]
         return [self._subsets[position] for position in least(*self._enumerated(responses, _ignore))]
 
     @cached_property
-    def _branch_and_bound(self) -> BestSubsets:
-        return BestSubsets(self.factor, self.terms, self.n_best)
+    def _repeated_search(self) -> BestSubsets:
+        return BestSubsets(self.factor, self.terms, n_best=1, repeated=True)
 
     @cached_property
     def _subsets(self) -> list[Subset]:
         return list(self.terms.subsets())
 
-    def _bounded(self, response: Responses, advance: Callable[[int], object]) -> list[Subset]:
+    def _bounded(self, search: BestSubsets, response: Responses, advance: Callable[[int], object]) -> list[Subset]:
         like = self.scorer.statistics(None, None, self.whole_variance(response))
         typical_rss = self.factor.factorization.response_norm**2 + like.nobs * np.nan_to_num(like.mallows_sigma2)
         cost = linear_cost(self.scorer.options.criterion, like, int(self.most_params[0]), typical_rss or 1.0)
-        return self._branch_and_bound(response.coordinates[:, 0], response.outside_rss[0], cost, self._floor, advance)
+        return search(response.coordinates[:, 0], response.outside_rss[0], cost, self._floor, advance)
 
     def _enumerated(self, responses: Responses, advance: Callable[[int], object]) -> tuple[Floats, Ints]:
         losses, n_params = [], []

@@ -8,11 +8,13 @@ from .arrays import Floats
 from .family import Factor
 from .terms import Subset, Terms
 
+_MOST_INTERPRETED = 10
+
 
 class BestSubsets:
     """The `n_best` cheapest subsets, or with `n_best=None` the cheapest of each size."""
 
-    def __init__(self, factor: Factor, terms: Terms, n_best: int | None) -> None:
+    def __init__(self, factor: Factor, terms: Terms, n_best: int | None, repeated: bool) -> None:
         from . import subset_kernel as kernel  # loads numba
 
         self._kernel, self._terms, self._n_best = kernel, terms, n_best
@@ -20,6 +22,8 @@ class BestSubsets:
         self._base_rank = factor.factorization.absorbed_rank + self._base.rank
         columns = factor.locate(terms.model(tuple(range(len(terms))))[len(terms.base) :])
         self._basis, self._triangle = np.linalg.qr(self._base.residual(factor.factorization.matrix[:, columns]))
+        is_quick = len(columns) <= _MOST_INTERPRETED and not repeated  # over sooner than numba could start
+        self._search = kernel.search if is_quick or kernel.compiled_search is None else kernel.compiled_search
         self._tolerance = _alias_tolerance(factor, terms)
         self._widths = np.array([len(columns) for columns in terms.columns], dtype=np.int64)
         self._needs = np.zeros((len(terms), len(terms)), dtype=bool)
@@ -37,17 +41,18 @@ class BestSubsets:
         self._stack = kernel.Stack(
             triangles=np.zeros((depth, *shape)),
             **{name: np.zeros((depth, depth), dtype=np.int64) for name in ("free", "ranks")},
-            **{name: np.zeros((depth, depth)) for name in ("bounds", "shares")},
+            **{name: np.zeros((depth, depth)) for name in ("gains", "shares")},
+            pairs=np.zeros((depth, depth, depth)),
             **{
                 name: np.zeros(depth, dtype=np.int64)
                 for name in ("n_free", "fixed_rank", "n_fixed", "next_child", "path")
             },
-            rss=np.zeros(depth),
+            **{name: np.zeros(depth) for name in ("debt", "price", "rss")},
         )
 
     @property
-    def is_compiled(self) -> bool:
-        return self._kernel.IS_COMPILED
+    def lacks_numba(self) -> bool:
+        return not self._kernel.HAS_NUMBA
 
     def __call__(
         self,
@@ -80,10 +85,9 @@ class BestSubsets:
         found = kernel.Found(np.full(places, np.inf), np.zeros((places, n_terms), dtype=bool))
         stack.free[0, :n_terms] = range(n_terms)
         stack.n_free[0] = stack.next_child[0] = n_terms
-        kernel.triangulate(task, root, len(root), stack.free[0], n_terms, stack.ranks[0])
-        depth, budget = 0, 10**8 if self.is_compiled else 3 * 10**5
+        depth, budget = 0, 3 * 10**5 if self._search is kernel.search else 10**8
         while depth >= 0:
-            depth, n_opened = kernel.search(task, stack, found, self._scratch, depth, budget)
+            depth, n_opened = self._search(task, stack, found, self._scratch, depth, budget)
             advance(n_opened)
         return [tuple(np.flatnonzero(members).tolist()) for members in found.members[np.isfinite(found.costs)]]
 

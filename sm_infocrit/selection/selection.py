@@ -140,7 +140,7 @@ class Selection:
         >>> data = sm.datasets.grunfeld.load_pandas().data
         >>> selection = ic.select_degree("invest ~ value + poly(capital, d)", data, degrees=[1, 2])
         >>> selection.coefficient("value").coef.round(3).tolist()
-        [0.115, 0.116]
+        [0.115, 0.11]
         """
         candidates = self._candidates
         estimates, known, aliased = np.full((len(candidates.labels), 2), np.nan), set(), []

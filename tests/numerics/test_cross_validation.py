@@ -1,0 +1,81 @@
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+
+import sm_infocrit as ic
+from tests.reference import assert_row_is_refit, cross_validate, refit
+
+CONTROLS = ["", "+ z", "+ C(unit)", "+ C(unit) * z", "+ g + z", "+ C(unit, Sum) + g", "+ C(other)", "+ C(cell) + z"]
+
+
+@given(st.integers(0, 10**6), st.sampled_from(CONTROLS), st.sampled_from([3, 7, 24]), st.booleans())
+def test_group_cv_is_refitting(seed, controls, n_groups, weighted):
+    rng = np.random.default_rng(seed)
+    unit = rng.permutation(np.append(np.arange(110) % n_groups, rng.integers(0, 2, 40)))
+    data = pd.DataFrame(rng.normal(size=(150, 3)), columns=["x", "y", "z"])
+    data = data.assign(unit=unit, g=rng.choice(list("abc"), 150), w=rng.uniform(0.2, 3, 150), other=np.arange(150) % 22)
+    data["cell"] = unit * 2 + (np.arange(150) % 7 == 0)
+    weights = "w" if weighted else None
+    selection = ic.select_degree(f"y ~ poly(x, d) {controls}", data, degrees=[0, 1, 3], groups="unit", weights=weights)
+    for degree, row in selection.table.iterrows():
+        assert_row_is_refit(row, refit(f"y ~ poly(x, {degree}) {controls}", data, weights), unit)
+
+
+@pytest.mark.parametrize("n_blocks", [2, 5])
+def test_time_blocks_that_extrapolate_keep_their_digits(n_blocks):
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"t": np.arange(200), "y": rng.normal(size=200), "block": np.arange(200) * n_blocks // 200})
+    table = ic.select_degree("y ~ poly(t, d)", data, degrees=range(1, 11), groups="block").table
+    for degree in table.index:
+        errors = [
+            out.y - np.polynomial.Legendre.fit(data.t.drop(out.index), data.y.drop(out.index), degree)(out.t)
+            for _, out in data.groupby("block")
+        ]
+        assert_allclose(table.group_cv[degree], np.square(np.concatenate(errors)).mean(), rtol=1e-7)
+
+
+def test_groups_larger_than_a_block_of_rows():
+    rng = np.random.default_rng(1)
+    data = pd.DataFrame(rng.normal(size=(40_000, 2)), columns=["x", "y"])
+    groups = rng.choice(5, len(data), p=[0.5, 0.3, 0.1, 0.09, 0.01])
+    table = ic.select_degree("y ~ poly(x, d)", data, groups=groups).table
+    fit = refit("y ~ poly(x, 4)", data)
+    leverages = np.square(np.linalg.qr(fit.model.exog)[0]).sum(axis=1)
+    assert_allclose(table.group_cv[4], cross_validate(fit, groups), rtol=1e-10)
+    assert_allclose(table.loocv[4], np.mean((fit.resid / (1 - leverages)) ** 2), rtol=1e-10)
+
+
+def test_loss_of_rank_names_the_group(panel):
+    data = panel.assign(only=panel.z * (panel.unit == "u03"))
+    selection = ic.compare({"small": "y ~ x", "large": "y ~ x + only"}, data, groups="unit")
+    assert selection.name == "small"
+    assert np.isnan(selection.table.group_cv["large"])
+    assert any("without the group u03" in note for note in selection.notes)
+
+
+def test_leverage_of_one_names_the_row(panel):
+    data = panel.assign(only=panel.index == 17)
+    selection = ic.compare({"small": "y ~ x", "large": "y ~ x + only"}, data, criterion="loocv")
+    assert np.isnan(selection.table.loocv["large"])
+    assert any("row 17" in note for note in selection.notes)
+
+
+def test_row_that_every_candidate_fits_alone_is_partialled_out(panel):
+    selection = ic.select_degree("y ~ poly(x, d) + only", panel.assign(only=panel.index == 17), degrees=[1, 2])
+    assert_allclose(selection.table.loocv[2] * 120, cross_validate(refit("y ~ poly(x, 2)", panel.drop(17))) * 119)
+
+
+def test_outlier_that_only_the_polynomial_fits_is_not_partialled_out(panel):
+    panel.loc[0, "x"] = 1e7
+    assert ic.select_degree("y ~ poly(x, d)", panel, degrees=[4, 5]).table.loocv.isna().all()
+
+
+def test_fixed_effects_count_as_shared_however_they_are_coded(panel):
+    formulas = ["y ~ x + unit", "y ~ 0 + C(unit) + x + z"]
+    fits = [refit(formula, panel) for formula in formulas]
+    expected = [cross_validate(fit, panel.unit) for fit in fits]
+    assert_allclose(ic.compare(formulas, panel, groups="unit").table.group_cv, expected)
+    assert_allclose(ic.compare(fits, groups="unit").table.group_cv, expected)

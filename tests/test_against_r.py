@@ -1,0 +1,55 @@
+"""Values made by r/make_values.R."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import sm_infocrit as ic
+
+
+def read(name):
+    return pd.read_csv(Path(__file__).parent / "r" / f"{name}.csv")
+
+
+@pytest.mark.parametrize(
+    ("case", "formula", "weights"),
+    [
+        ("plain", "y ~ poly(x, d)", None),
+        ("controls", "np.log(y) ~ poly(x, d) * g + z1", None),
+        ("no_intercept", "y ~ 0 + poly(x, d)", None),
+        ("no_margin", "y ~ poly(x, d):z1", None),
+        ("weighted", "y ~ poly(x, d) + g", "w"),
+        ("spline", "y ~ bs(x, df=d)", None),
+    ],
+)
+def test_table_is_lm(case, formula, weights):
+    expected = read("tables").set_index(["case", "degree"]).loc[case]
+    selection = ic.select_degree(formula, read("data"), degrees=expected.index, weights=weights, dk_params=1)
+    assert_allclose(selection.table[expected.columns], expected, rtol=1e-9)
+    assert_allclose(
+        ic.criteria(selection.best, dk_params=1)[expected.columns], expected.loc[selection.degree], rtol=1e-9
+    )
+
+
+def test_basis_is_poly_with_its_signs():
+    expected = read("poly")
+    assert_allclose(ic.PolynomialBasis(read("data").dropna().x, 5)(expected.x), expected.iloc[:, 1:], rtol=1e-10)
+
+
+@pytest.mark.parametrize("criterion", ["aic", "bic"])
+@pytest.mark.parametrize(("method", "direction"), [("forward",) * 2, ("backward",) * 2, ("stepwise", "both")])
+def test_path_is_that_of_step(method, direction, criterion):
+    formula = "y ~ g + z1 + z2 + z3 + z4 + z5 + z6 + z7 + g:z1 + g:z2 + z2:z3"
+    selection = ic.select_terms(formula, read("data").dropna(), method=method, criterion=criterion)
+    path = read("step")
+    path = path[(path.method == direction) & (path.criterion == criterion)]
+    assert_allclose(selection.table.mse * selection.nobs, path.rss, rtol=1e-10)
+
+
+def test_best_of_each_size_is_leaps():
+    selection = ic.select_terms("y ~ z1 + z2 + z3 + z4 + z5 + z6 + z7", read("data").dropna(), by_size=True)
+    table = selection.table.iloc[1:]
+    assert_allclose(np.column_stack([table.mse * selection.nobs, table.mallows_cp]), read("leaps"), rtol=1e-10)
