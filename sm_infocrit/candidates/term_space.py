@@ -21,9 +21,9 @@ class TermSpace:
     def of(cls, formula: str, keep: Any) -> "TermSpace":
         """Keeping an interaction keeps its margins."""
         whole = parse(formula)
-        keep = (
-            [] if keep is None else list(keep) if isinstance(keep, Iterable) and not isinstance(keep, str) else [keep]
-        )
+        if isinstance(keep, str) or not isinstance(keep, Iterable):
+            keep = [] if keep is None else [keep]
+        keep = list(keep)
         if not all(isinstance(name, str) for name in keep):
             raise TypeError(f"keep must be a list of terms such as ['x', 'C(year)'], not {brief(keep)}.")
         known, names = {frozenset(term) for term in whole.terms}, [":".join(term) for term in whole.terms if term]

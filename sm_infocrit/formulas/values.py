@@ -1,6 +1,7 @@
 """Columns as people hold them, turned into the few types that formulas handle."""
 
 import re
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,9 +13,14 @@ from ..arguments import listing
 from ..numerics.arrays import Floats
 
 _NUMBER = re.compile(
-    r"\s*[(<>]?\s*[-+\u2212]?[$\u20ac\u00a3\u00a5]?\s*[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?\s*[%$\u20ac\u00a3)]?\s*"
+    r"\s*\(?[-+\u2212]?[$\u20ac\u00a3\u00a5]?\s*[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?\s*[%$\u20ac\u00a3)]?\s*"
 )
-_DATE = re.compile(r"\s*\d{1,4}[-/.](\d{1,2}|[A-Za-z]{3})[-/.]\d{1,4}([ T]\d.*)?\s*")
+_DATE = re.compile(
+    r"\s*(\d{1,4}[-/. ](\d{1,2}|[A-Za-z]{3,9})[-/. ]\d{1,4}([ T]\d.*)?"
+    r"|[A-Za-z]{3,9} \d{1,2}, \d{4}|\d{4}[-/](0[1-9]|1[0-2]))\s*"
+)
+_UNIT = re.compile(r"\s*[^\d\s]{1,8}$")
+_MOST_LABELS_WITH_A_UNIT = 10  # "4 cyl" and "6 cyl" are categories; dozens of values in "kg" are measurements
 _NUMBER_KINDS = {"integer", "floating", "mixed-integer-float", "decimal", "empty"}
 
 
@@ -80,7 +86,12 @@ def conversion(column: Any) -> str:
 
 def refuse_disguised_numbers(levels: Any, counts: Any, what: str) -> None:
     """Text that is mostly numbers or dates would silently become a dummy for each value."""
-    matches = np.array([bool(_NUMBER.fullmatch(str(level)) or _DATE.fullmatch(str(level))) for level in levels])
+    texts = [str(level) for level in levels]
+    units = Counter(found.group() for text in texts if (found := _UNIT.search(text)))
+    for unit, count in units.most_common(1):
+        if count > max(_MOST_LABELS_WITH_A_UNIT, len(texts) / 2):
+            texts = [text.removesuffix(unit) for text in texts]
+    matches = np.array([bool(_NUMBER.fullmatch(text) or _DATE.fullmatch(text)) for text in texts])
     if matches.any() and max(matches.mean(), counts[matches].sum() / counts.sum()) > 0.5:
         raise ValueError(
             f"{what} is text that mostly holds numbers or dates, such as {_examples(levels)}, and would become a "

@@ -214,11 +214,10 @@ def _prepare_bounds(task: Task, stack: Stack, scratch: Scratch, depth: int, is_e
     n_free, ranks, order, inverse = stack.n_free[depth], stack.ranks[depth], scratch.integers[0], scratch.inverse
     gains, shares, pairs, u = stack.gains[depth], stack.shares[depth], stack.pairs[depth], scratch.vectors[1]
     p = stack.fixed_rank[depth] + ranks[n_free]
-    q = max(p - 1, 0)
-    price = (
-        stack.rss[depth] * (task.slopes[p] - task.slopes[q]) + task.intercepts[p] - task.intercepts[q]
-    ) / task.slopes[q]
-    stack.price[depth], stack.debt[depth] = price if price < inf else 0.0, 0.0
+    stack.price[depth] = stack.debt[depth] = 0.0
+    if p > 0 and task.slopes[p] < inf:
+        saving = stack.rss[depth] * (task.slopes[p] - task.slopes[p - 1]) + task.intercepts[p] - task.intercepts[p - 1]
+        stack.price[depth] = saving / task.slopes[p - 1]
     for j in range(n_free):
         gains[j], u[j] = scratch.vectors[0, order[j]] * _SAFETY if is_exact else 0.0, 1.0
     for j in range(n_free):

@@ -64,7 +64,8 @@ class Assessment(OptimismEstimate):
         ]
         labels, shares, is_chosen = self._shown()
         rows = [
-            [label, f"{share:.1%}" + MARK * flag] for label, share, flag in zip(labels, shares, is_chosen, strict=True)
+            [label, f"{share:.1%}" + MARK * bool(flag)]
+            for label, share, flag in zip(labels, shares, is_chosen, strict=True)
         ]
         legend = [
             (MARK, "the candidate chosen on the data"),

@@ -1,0 +1,82 @@
+import pickle
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from pandas.testing import assert_frame_equal
+from patsy import Treatment, bs  # noqa: F401  (formulas use it)
+
+import sm_infocrit as ic
+from tests.reference import refit
+
+FORMULA = "np.log(y) ~ poly(x, d) * C(g, reference) + bs(z, knots=knots) + lags(z, 1, by=unit) + center(w)"
+
+
+def selections(data):
+    knots, reference = [0.0], Treatment("b")  # noqa: F841
+    return {
+        "degree": ic.select_degree(FORMULA, data, degrees=[1, 2]),
+        "grid": ic.select_degree("y ~ poly(x, p) + poly(z, q)", data, degrees={"p": [1, 2], "q": [0, 1]}, weights="w"),
+        "formulas": ic.compare(["y ~ x", "y ~ x + unit"], data, cov_type="HC1"),
+        "fits": ic.compare([refit("np.log(y) ~ poly(x, 2) + C(g, Sum)", data), refit("np.log(y) ~ cr(x, df=3)", data)]),
+        "terms": ic.select_terms("y ~ x + z + g + x:g", data, keep=["z"], method="stepwise"),
+    }
+
+
+def test_selections_and_fits_open_in_a_fresh_process(panel, tmp_path):
+    made = selections(panel.assign(secret="do not store"))
+    stored = pickle.dumps((made, made["degree"].best, made["grid"].degree, panel))
+    assert b"do not store" not in stored
+    (tmp_path / "in").write_bytes(stored)
+    script = """
+import pickle
+made, fit, degree, panel = pickle.load(open("in", "rb"))
+results = {name: (s.table, str(s), s.best.predict(panel)) for name, s in made.items()}
+errors = {name: s.assess(n_draws=20, rng=0).error for name, s in made.items()}
+pickle.dump((results, errors, fit.predict(panel), fit.cp, degree.p), open("out", "wb"))
+"""
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+    results, errors, predicted, cp, p = pickle.loads((tmp_path / "out").read_bytes())
+    for name, (table, text, prediction) in results.items():
+        assert_frame_equal(table, made[name].table)
+        assert text == str(made[name])
+        assert_allclose(prediction, made[name].best.predict(panel))
+        assert_allclose(errors[name], made[name].assess(n_draws=20, rng=0).error)
+    assert_allclose(predicted, made["degree"].best.predict(panel))
+    assert (cp, p) == (made["degree"].best.cp, made["grid"].degree.p)
+
+
+def test_fit_saved_without_its_data_predicts(curve, tmp_path):
+    fit = ic.select_degree("y ~ poly(x, d)", curve).best
+    expected = fit.predict(curve)
+    fit.save(tmp_path / "fit", remove_data=True)
+    assert_allclose(fit.load(tmp_path / "fit").predict(curve), expected)
+
+
+def test_only_the_used_columns_of_a_callers_frame_are_kept(curve):
+    frame = curve.assign(secret="do not store")  # noqa: F841
+    selection = ic.select_degree("frame.y ~ poly(frame['x'], d)")
+    assert b"do not store" not in pickle.dumps((selection, selection.best))
+    assert selection.assess(n_draws=5).n_params == 7
+
+
+def test_format_1_opens():
+    """The file holds (selections(data), their fits, data). It is never rewritten; a new format adds a file."""
+    made, fits, data = pd.read_pickle(Path(__file__).parents[1] / "stored" / "format_1.pickle")
+    for name, fresh in selections(data).items():
+        assert_allclose(made[name].table, fresh.table)
+        assert made[name].summary().as_text() == fresh.summary().as_text()
+        for fit in (made[name].best, fits.get(name, fresh.best)):
+            assert_allclose(fit.predict(data), fresh.best.predict(data))
+            assert np.isclose(fit.cp, fresh.best.cp)
+            assert "Regression Results" in str(fit.summary())
+
+
+def test_newer_format_is_refused(curve):
+    selection = ic.select_degree("y ~ poly(x, d)", curve)
+    with pytest.raises(ValueError, match="newer"):
+        selection.__setstate__({**selection.__getstate__(), "format": 99})

@@ -1,0 +1,70 @@
+import re
+import shutil
+import subprocess
+from html.parser import HTMLParser
+
+import pytest
+
+import sm_infocrit as ic
+
+HOSTILE = ["<script>alert(1)</script>", r"50%_&\input{x}$", "[a]*^~|#\n\u03b2 \u00e9", '`a\' "b"', "long " * 40]
+
+
+@pytest.fixture
+def summaries(panel):
+    wide = panel.assign(y=panel.y * 1e9)
+    selections = [
+        ic.select_degree("y ~ poly(x, d)", panel, sigma2=0.3, dk_params=1),
+        ic.select_degree("y ~ poly(x, p) + poly(z, q)", wide, degrees={"p": range(9), "q": range(9)}, groups="unit"),
+        ic.select_degree("y ~ poly(x, d)", panel[:6].eval("y = y / 1e9"), degrees=range(6), criterion="rsquared_adj"),
+        ic.compare({label: f"y ~ poly(x, {k})" for k, label in enumerate(HOSTILE)}, panel, weights="w"),
+        ic.select_terms("y ~ poly(x, 2) * g + z * w + unit", panel),
+        ic.select_terms("y ~ poly(x, 2) * g + z * w + unit", panel, method="stepwise", keep=["z"]),
+    ]
+    assessments = [s.assess(n_draws=30, rng=0) for s in selections if s.criterion != "group_cv"]
+    assert all(
+        repr(s) == s.summary().as_text() and s._repr_html_() == s.summary().as_html() for s in selections + assessments
+    )
+    return [one.summary() for one in selections + assessments]
+
+
+def test_text_fits_80_columns(summaries):
+    assert max(len(line) for summary in summaries for line in summary.as_text().splitlines()) == 80
+
+
+def test_each_criterion_has_its_minimum_marked_and_explained(curve):
+    selection = ic.select_degree("y ~ poly(x, d)", curve)
+    lines = selection.summary().as_text().splitlines()
+    header = next(line for line in lines if line.startswith("degree")).split()
+    rows = [line.split() for line in lines if re.match(r"\d+ +\d", line)]
+    marked = {name: int(row[0]) for row in rows for name, cell in zip(header, row, strict=True) if cell.endswith("*")}
+    assert marked == {name: selection.table[name].idxmin() for name in ("cp", "rcp", "loocv", "aic", "bic")}
+    assert all(any(line.startswith(name + " ") for line in lines) for name in header[1:])
+    assert float(rows[5][header.index("cp")][:-1]) == pytest.approx(selection.table.cp[6], rel=1e-4)
+
+
+def test_labels_stay_text_in_html(summaries):
+    class Reader(HTMLParser):
+        def handle_data(self, data):
+            texts.append(data)
+
+        def handle_starttag(self, tag, attrs):
+            assert tag != "script"
+
+    texts = []
+    Reader().feed(summaries[3].as_html())
+    assert set(HOSTILE) <= set(texts)
+
+
+def test_labels_stay_text_in_latex(summaries):
+    assert r"50\%\_\&\textbackslash{}input\{x\}\$" in summaries[3].as_latex()
+
+
+@pytest.mark.skipif(shutil.which("pdflatex") is None, reason="needs pdflatex")
+def test_latex_compiles_within_the_page(summaries, tmp_path):
+    body = "\n\\clearpage\n".join(summary.as_latex() for summary in summaries)
+    (tmp_path / "paper.tex").write_text(rf"\documentclass{{article}}\begin{{document}}{body}\end{{document}}", "utf-8")
+    command = ["pdflatex", "-no-shell-escape", "-interaction=nonstopmode", "paper.tex"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, errors="replace")
+    assert done.returncode == 0, done.stdout
+    assert "Overfull" not in done.stdout
