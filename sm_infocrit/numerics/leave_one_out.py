@@ -4,13 +4,14 @@ A row's slack is 1 - leverage. Subtraction loses its digits when it is small, so
 happens are set aside and get their slack from h(1 - h) = the sum of squares of the rest of the hat matrix's row.
 """
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
-from .arrays import EPS, Floats, Ints, slices
+from .arrays import EPS, Floats, Ints, squared_norms
 from .factorization import Chain, Factorization
-from .rows import block_rows
 
 FRAGILE = 1e-6
 
@@ -26,38 +27,33 @@ class CrossValidation:
 
 def leave_one_out(factorization: Factorization, chain: Chain, responses: Floats | None = None) -> CrossValidation:
     """Cross-validate the factored response, or `responses`: weighted, free of the fixed effect, one a row."""
-    rows, effect = factorization.rows, factorization.rows.effect
+    rows, effect, ranks = factorization.rows, factorization.rows.effect, chain.ranks.tolist()
     to_basis = factorization.orthonormalizer(chain.span)
     coordinates: Floats
     if responses is None:
         coordinates = (factorization.response @ chain.span.basis)[None, :]
     else:
         coordinates = basis_coordinates(factorization, chain, responses)
-    included = (np.arange(chain.span.rank) < chain.ranks[:, None]).astype(float)
-    errors = np.zeros((len(included), len(coordinates)))
-    fragile = []
-    for part in slices(rows.nobs, block_rows(rows.width) // 4):
+    errors, fragile = np.zeros((len(ranks), len(coordinates))), []
+    for part in rows.slices():
         block = rows.take(part)
         basis = to_basis @ block
-        slack = included @ np.square(basis)
-        np.subtract(1 - effect.entries[part] ** 2 if effect else 1, slack, out=slack)
+        slack = 1 - squared_norms(basis)
         if effect:
-            slack[:, effect.alone[part]] = np.inf
-        if slack[-1].min() < FRAGILE:
-            set_aside = np.flatnonzero(slack[-1] < FRAGILE)
-            slack[:, set_aside] = np.inf
-            fragile.append(set_aside + part.start)
-        errors += _squared_errors(
-            basis, slack, block[-1:] if responses is None else responses[:, part], coordinates, included
-        )
+            slack = np.where(effect.alone[part], np.inf, slack - effect.entries[part] ** 2)
+        if slack.min() < FRAGILE:
+            fragile.append(np.flatnonzero(slack < FRAGILE) + part.start)
+            slack[slack < FRAGILE] = np.inf
+        observed = block[-1:] if responses is None else responses[:, part]
+        errors += _squared_errors(basis, ranks, _slacks(basis, ranks, slack), observed, coordinates)
     result = CrossValidation(errors, np.full(len(errors), -1), int(effect.alone.sum()) if effect else 0)
     if fragile:
         positions = np.concatenate(fragile)
         block = rows.take(positions)
         basis = to_basis @ block
-        slack = _fragile_slack(factorization, chain, to_basis, basis, positions, result)
+        slacks = _fragile_slacks(factorization, chain, basis, positions, result)
         observed = block[-1:] if responses is None else responses[:, positions]
-        result.errors += _squared_errors(basis, slack, observed, coordinates, included)
+        result.errors += _squared_errors(basis, ranks, slacks[::-1], observed, coordinates)
     return result
 
 
@@ -70,35 +66,40 @@ def basis_coordinates(factorization: Factorization, chain: Chain, responses: Flo
     return products
 
 
-def _squared_errors(basis: Floats, slack: Floats, observed: Floats, coordinates: Floats, included: Floats) -> Floats:
-    errors = np.empty((len(included), len(observed)))
-    # One product gives the residuals of every model for a response, or of every response for a model.
-    if len(observed) == 1:
-        residuals = (included * coordinates) @ basis
-        residuals -= observed
-        residuals /= slack
-        errors[:, 0] = np.einsum("ij,ij->i", residuals, residuals)
-        return errors
-    for model, columns in enumerate(included):
-        residuals = (coordinates * columns) @ basis
-        residuals -= observed
-        errors[model] = np.square(residuals, out=residuals) @ slack[model] ** -2
+def _slacks(basis: Floats, ranks: list[int], slack: Floats) -> Iterator[Floats]:
+    """From the largest model's slack down to the smallest's, in place."""
+    yield slack
+    for rank, lower in pairwise(reversed(ranks)):
+        for vector in basis[lower:rank]:
+            slack += vector * vector
+        yield slack
+
+
+def _squared_errors(
+    basis: Floats, ranks: list[int], slacks: Iterable[Floats], observed: Floats, coordinates: Floats
+) -> Floats:
+    """`slacks` runs from the largest model down."""
+    errors, rank = np.empty((len(ranks), len(observed))), ranks[-1]
+    residuals = observed - coordinates @ basis
+    for model, slack in zip(reversed(range(len(ranks))), slacks, strict=True):
+        lower = ranks[model]
+        if rank - lower == 1:
+            residuals += coordinates[:, lower:rank] * basis[lower]
+        elif rank > lower:
+            residuals += coordinates[:, lower:rank] @ basis[lower:rank]
+        rank, left_out = lower, residuals / slack
+        errors[model] = (left_out[:, None, :] @ left_out[:, :, None]).ravel()  # BLAS dots; einsum is slower
     return errors
 
 
-def _fragile_slack(
-    factorization: Factorization,
-    chain: Chain,
-    to_basis: Floats,
-    basis: Floats,
-    positions: Ints,
-    result: CrossValidation,
+def _fragile_slacks(
+    factorization: Factorization, chain: Chain, basis: Floats, positions: Ints, result: CrossValidation
 ) -> Floats:
     """Slacks by model: infinite where the base fits the row alone, NaN where the leverage is 1."""
     rows, effect = factorization.rows, factorization.rows.effect
-    largest = np.zeros(len(positions))
+    to_hat, largest = basis.T @ factorization.orthonormalizer(chain.span), np.zeros(len(positions))
     for part in rows.slices():
-        hat = basis.T @ (to_basis @ rows.take(part))
+        hat = to_hat @ rows.take(part)
         if effect:
             same_level = effect.codes[positions, None] == effect.codes[part]
             hat += same_level * np.outer(effect.entries[positions], effect.entries[part])

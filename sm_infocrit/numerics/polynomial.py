@@ -26,8 +26,9 @@ class NewtonBasis:
             points[j], previous, scale = point, scale, 0.0
             for rows in slices(len(x), 2**15):
                 part = column[rows]
-                part /= previous
-                part *= np.abs(x[rows] - points[j])
+                part *= 1 / previous
+                part *= x[rows] - points[j]
+                np.abs(part, out=part)
                 peak = part.argmax()
                 if part[peak] > scale:
                     point, scale = x[rows][peak], part[peak]
@@ -42,10 +43,12 @@ class NewtonBasis:
 
     def __call__(self, x: Floats) -> Floats:
         """The columns at `x`, one in each row of the result."""
-        columns = x - self.points[:, None]
-        columns *= 1 / self.scales[:, None]
-        for j in range(1, self.degree):
-            columns[j] *= columns[j - 1]
+        columns = np.empty((self.degree, len(x)))
+        for j, (column, point, scale) in enumerate(zip(columns, self.points, self.scales, strict=True)):
+            np.subtract(x, point, out=column)
+            column *= 1 / scale
+            if j:
+                column *= columns[j - 1]
         return columns
 
     def orthonormalizer(self, x: Floats) -> Floats:

@@ -85,7 +85,8 @@ class Summary:
             r"\end{center}",
             r"\begingroup\small\raggedright",
         ]
-        parts += [*lines(self.facts), r"\begin{center}\footnotesize\setlength{\tabcolsep}{4pt}"]
+        parts += [*lines(self.facts), r"\begin{center}\footnotesize"]
+        parts += [r"\setlength{\tabcolsep}{4pt}\renewcommand{\arraystretch}{1.15}"]
         parts += [rf"\begin{{tabular}}{{l{'r' * (len(self.header) - 1)}}}", r"\hline", row(table[0]), r"\hline"]
         parts += [*map(row, table[1:]), r"\hline", r"\end{tabular}", r"\end{center}", r"\footnotesize"]
         parts += [*lines(key + self.legend + [("Note", note) for note in self.notes]), r"\endgroup"]

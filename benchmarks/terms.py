@@ -1,0 +1,44 @@
+"""select_terms against R's leaps and step (needs Rscript and leaps). Compiling the kernel is left out."""
+
+import numpy as np
+import pandas as pd
+from harness import report, seconds, seconds_in_r
+
+import sm_infocrit as ic
+
+
+def simulated(n_terms, effects):
+    """1,000 rows; neighbouring regressors have correlation 0.5. Weak effects are the hard case."""
+    rng = np.random.default_rng(1)
+    correlation = 0.5 ** np.abs(np.subtract.outer(range(n_terms), range(n_terms)))
+    X = rng.multivariate_normal(np.zeros(n_terms), correlation, 1000, method="cholesky")
+    coefficients = np.full(n_terms, 0.05) if effects == "weak" else 0.5 * (np.arange(n_terms) % 2)
+    return pd.DataFrame(X).add_prefix("x").assign(y=X @ coefficients + rng.normal(size=1000))
+
+
+def ours(data, **options):
+    formula = "y ~ " + " + ".join(data.columns[:-1])
+    return seconds(lambda: ic.select_terms(formula, data, criterion="bic", progress=False, **options).table, 3)
+
+
+if __name__ == "__main__":
+    for effects in ("strong", "weak"):
+        data = simulated(30, effects)
+        leaps = seconds_in_r("leaps::regsubsets(y ~ ., d, nvmax = 30)", data)
+        report(f"best model, 30 {effects} terms", "leaps", leaps, ours(data, n_best=1))
+        report(f"best of each size, 30 {effects} terms", "leaps", leaps, ours(data, by_size=True))
+    for n_terms, effects in [(40, "weak"), (60, "weak"), (60, "strong")]:
+        report(
+            f"best model, {n_terms} {effects} terms",
+            "leaps on 30 weak",
+            leaps,
+            ours(simulated(n_terms, effects), n_best=1),
+        )
+    data = simulated(40, "weak")
+    for method, direction, start in [
+        ("forward", "forward", "1"),
+        ("backward", "backward", "."),
+        ("stepwise", "both", "."),
+    ]:
+        code = f"step(lm(y ~ {start}, d), reformulate(names(d)[1:40]), direction = '{direction}', k = log(1000), trace = 0)"
+        report(f"{method}, 40 weak terms", "step", seconds_in_r(code, data), ours(data, method=method))
