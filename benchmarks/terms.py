@@ -40,5 +40,6 @@ if __name__ == "__main__":
         ("backward", "backward", "."),
         ("stepwise", "both", "."),
     ]:
-        code = f"step(lm(y ~ {start}, d), reformulate(names(d)[1:40]), direction = '{direction}', k = log(1000), trace = 0)"
+        options = f"direction = '{direction}', k = log(1000), trace = 0"
+        code = f"step(lm(y ~ {start}, d), reformulate(names(d)[1:40]), {options})"
         report(f"{method}, 40 weak terms", "step", seconds_in_r(code, data), ours(data, method=method))

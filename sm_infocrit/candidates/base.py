@@ -17,11 +17,12 @@ from ..numerics.criteria import QUANTITIES, least
 from ..numerics.factorization import Columns
 from ..numerics.family import Factor, Family, union
 from ..numerics.leave_one_out import CrossValidation
+from ..progress import Advance
 from .options import Options
 from .scoring import Responses, Scorer
 
 # For each response the candidate that wins, as a key that `columns_of` and `frequencies` understand.
-Judge = Callable[[Responses], list[Any]]
+Judge = Callable[[Responses, Advance], list[Any]]
 
 
 class Candidates(ABC):
@@ -102,13 +103,17 @@ class Candidates(ABC):
         columns = union([tuple(factor.positions) for factor, _ in self.family.parts])
         return (problem if mean is None else replace(problem, response=self.whiten(mean))).factor(columns)
 
+    @property
+    def draws_at_once(self) -> int:
+        return min(2000, 2**20 // len(self.labels))
+
     def judge(self, factor: Factor) -> Judge:
         if self.scorer.cross_validates:
             _ = self.validations  # settles the base
         family, scorer = self.family, self.scorer
         chains = family.parts[0][1] if factor is family.factors[0] else factor.chains(family.models, family.base)
 
-        def choose(responses: Responses) -> list[Any]:
+        def choose(responses: Responses, advance: Advance) -> list[Any]:
             if scorer.cross_validates:
                 losses = scorer.validated_losses(factor, chains, responses)
             else:

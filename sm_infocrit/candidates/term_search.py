@@ -1,7 +1,7 @@
 """Running a search over terms, for the data or for a simulated response."""
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -12,7 +12,7 @@ from ..numerics.criteria import least, linear_cost
 from ..numerics.family import Factor
 from ..numerics.stepwise import walk
 from ..numerics.terms import Subset, Terms
-from ..progress import progress_bar
+from ..progress import Advance, progress_bar
 from .scoring import Responses, Scorer
 
 METHODS = ("exhaustive", "forward", "backward", "stepwise")
@@ -69,12 +69,18 @@ class TermSearch:
                 remaining[position] = np.nan
         return chosen
 
-    def winners(self, responses: Responses) -> list[Subset]:
+    @property
+    def draws_at_once(self) -> int:
+        """Enumeration scores many draws together; the other searches take them singly."""
+        is_enumerated = self.method == "exhaustive" and self.scorer.cross_validates
+        return min(250, 2**23 // len(self._subsets)) if is_enumerated else 8
+
+    def winners(self, responses: Responses, advance: Advance) -> list[Subset]:
         if self.method != "exhaustive":
             return [list(self._walk(responses[draw]))[-1] for draw in range(len(responses))]
         if not self.scorer.cross_validates:
-            return [self._bounded(self._repeated_search, responses[draw], _ignore)[0] for draw in range(len(responses))]
-        return [self._subsets[position] for position in least(*self._enumerated(responses, _ignore))]
+            return [self._bounded(self._repeated_search, responses[draw], advance)[0] for draw in range(len(responses))]
+        return [self._subsets[position] for position in least(*self._enumerated(responses, advance))]
 
     @cached_property
     def _repeated_search(self) -> BestSubsets:
@@ -84,13 +90,13 @@ class TermSearch:
     def _subsets(self) -> list[Subset]:
         return list(self.terms.subsets())
 
-    def _bounded(self, search: BestSubsets, response: Responses, advance: Callable[[int], object]) -> list[Subset]:
+    def _bounded(self, search: BestSubsets, response: Responses, advance: Advance) -> list[Subset]:
         like = self.scorer.statistics(None, None, self.whole_variance(response))
         typical_rss = self.factor.factorization.response_norm**2 + like.nobs * np.nan_to_num(like.mallows_sigma2)
         cost = linear_cost(self.scorer.options.criterion, like, int(self.most_params[0]), typical_rss or 1.0)
         return search(response.coordinates[:, 0], response.outside_rss[0], cost, self._floor, advance)
 
-    def _enumerated(self, responses: Responses, advance: Callable[[int], object]) -> tuple[Floats, Ints]:
+    def _enumerated(self, responses: Responses, advance: Advance) -> tuple[Floats, Ints]:
         losses, n_params = [], []
         for part in slices(len(self._subsets), int(np.clip(2**22 // self.scorer.nobs, 8, 256))):
             chains = self.factor.chains([self.terms.model(subset) for subset in self._subsets[part]], self.terms.base)
@@ -112,7 +118,3 @@ class TermSearch:
             )
 
         return walk(factor, self.terms, self.method, response.coordinates[:, 0], loss)
-
-
-def _ignore(count: int) -> None:
-    pass

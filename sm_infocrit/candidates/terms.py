@@ -89,6 +89,10 @@ class TermCandidates(FormulaCandidates):
             return super().preferred(criterion)
         return -1 if np.isnan(self.columns[criterion][-1]) else len(self.labels) - 1
 
+    @property
+    def draws_at_once(self) -> int:
+        return self.search.draws_at_once
+
     def judge(self, factor: Factor) -> Judge:
         return TermSearch(factor, self.search.terms, self.scorer, self.plan.method, n_best=1).winners
 

@@ -131,6 +131,8 @@ class LeastSquares:
                 self.require_data()
             return int(model.rank), float(results.ssr), True
         ssr, total = float(results.ssr), float(model.wendog @ model.wendog)
+        if not total < 1e300 or not np.isfinite(ssr):
+            raise UnsupportedFitError("The fit's RSS is not finite. Fit with missing='drop', or change the units of y.")
         singular_values = getattr(model, "wexog_singular_values", [1, 0])
         inverse_condition = min(singular_values, default=0) / max(*singular_values, 1e-300, 0)
         if (

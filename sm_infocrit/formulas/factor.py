@@ -11,43 +11,11 @@ from patsy.categorical import _CategoricalBox as CategoricalBox  # what C() retu
 
 from ..arguments import listing
 from ..numerics.arrays import Bools
+from .patsy_transforms import PassMissing
 from .polynomial import Poly, poly
 from .snapshot import Snapshot
 from .syntax import references
-from .values import as_column, as_numbers, clean, not_numeric, refuse_infinite
-
-
-class PassMissing:
-    """Lets one of patsy's own transforms learn from the values present, and leaves missing rows missing."""
-
-    def __init__(self, inner: Any) -> None:
-        self.inner = inner
-
-    def memorize_chunk(self, *args: Any, **kwargs: Any) -> None:
-        self.inner.memorize_chunk(*self._present(args)[0], **kwargs)
-
-    def memorize_finish(self) -> None:
-        self.inner.memorize_finish()
-
-    def transform(self, *args: Any, **kwargs: Any) -> Any:
-        parts, present = self._present(args)
-        if present.all():
-            return self.inner.transform(*parts, **kwargs)
-        if not present.any():
-            raise ValueError("Its input is missing in all rows.")
-        values = np.asarray(self.inner.transform(*parts, **kwargs))
-        filled = np.full((len(present), *values.shape[1:]), np.nan)
-        filled[present] = values
-        return filled
-
-    def _present(self, args: tuple[Any, ...]) -> tuple[list[Any], Bools]:
-        count = len(args) if isinstance(self.inner, patsy.te.__patsy_stateful_transform__) else 1
-        inputs = [np.asarray(x, dtype=float) if np.ndim(x) == 2 else as_numbers(x, "Its input") for x in args[:count]]
-        if not inputs:
-            return [], np.ones(1, dtype=bool)
-        refuse_infinite(np.column_stack(inputs), "Its input")
-        present = np.isnan(np.column_stack(inputs)).sum(axis=1) == 0
-        return (list(args) if present.all() else [*(x[present] for x in inputs), *args[count:]]), present
+from .values import as_column, as_numbers, clean, not_numeric
 
 
 class Factor(patsy.EvalFactor):
@@ -159,7 +127,7 @@ class Factor(patsy.EvalFactor):
                 yield
         except patsy.PatsyError as error:
             message = f"{self.code} cannot be evaluated. {error.__cause__ or error.message}"
-            texts = [name for name in self.uses.variables if getattr(snapshot[name], "dtype", None) == np.dtype(object)]
+            texts = [name for name in self.uses.variables if _is_array_of(snapshot[name], "O")]
             if texts and "must be numeric" not in message:
                 message += (
                     f"\nIf it is used as a number: {not_numeric(as_column(snapshot[texts[0]], texts[0]), texts[0])}"
@@ -167,10 +135,14 @@ class Factor(patsy.EvalFactor):
             raise ValueError(message) from error
 
 
+def _is_array_of(value: Any, kinds: str) -> bool:
+    return isinstance(value, pd.Series | np.ndarray) and value.dtype.kind in kinds
+
+
 def _is_integer_array(value: Any) -> bool:
     if isinstance(value, pd.DataFrame):
         return any(dtype.kind in "iu" for dtype in value.dtypes)
-    return isinstance(value, pd.Series | np.ndarray) and value.dtype.kind in "iu"
+    return _is_array_of(value, "iu")
 
 
 def _widened(value: Any) -> Any:

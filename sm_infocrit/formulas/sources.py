@@ -116,7 +116,10 @@ class Levels(Source):
         if isinstance(column.dtype, pd.CategoricalDtype):
             factor.levels = tuple(column.cat.categories)
             return column.cat.codes.to_numpy(np.int64)
-        codes, found = pd.factorize(column)
+        try:
+            codes, found = pd.factorize(column)
+        except TypeError as error:
+            raise TypeError(f"{factor.code} must hold a number or a label in each row; it has an {error}.") from None
         if not isinstance(value, CategoricalBox) and ".astype(" not in factor.code:
             if column.dtype.kind in "mM" or isinstance(column.dtype, pd.PeriodDtype):
                 raise ValueError(

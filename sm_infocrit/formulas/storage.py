@@ -14,8 +14,9 @@ import patsy
 from statsmodels.base.data import PandasData
 
 from .engine import DESIGN_ATTRIBUTE, design_of
-from .factor import Factor, PassMissing
+from .factor import Factor
 from .layout import Layout
+from .patsy_transforms import PassMissing
 from .polynomial import Poly, PolynomialBasis
 from .snapshot import DEFAULT_NAMES, Snapshot
 

@@ -94,6 +94,10 @@ class References:
 def references(code: str) -> References:
     if code.isidentifier() and code.isascii() and not keyword.iskeyword(code):
         return References((code,), members=((code, None),))
+    if code == ".":
+        raise ValueError(
+            "patsy has no '.' for all columns. Write them out: 'y ~ ' + ' + '.join(data.columns.drop('y'))."
+        )
     try:
         root = ast.parse(code, mode="eval").body
     except SyntaxError:

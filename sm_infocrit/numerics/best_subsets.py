@@ -47,7 +47,7 @@ class BestSubsets:
                 name: np.zeros(depth, dtype=np.int64)
                 for name in ("n_free", "fixed_rank", "n_fixed", "next_child", "path")
             },
-            **{name: np.zeros(depth) for name in ("debt", "price", "rss")},
+            **{name: np.zeros(depth) for name in ("debt", "rss")},
         )
 
     @property

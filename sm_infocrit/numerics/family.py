@@ -116,7 +116,7 @@ class Factor:
         self, criterion: str, chains: Sequence[Chain], responses: Floats | None = None
     ) -> CrossValidation:
         if criterion == "loocv":
-            return _joined([leave_one_out(self.factorization, chain, responses) for chain in chains])
+            return _joined(leave_one_out(self.factorization, chains, responses))
         assert self.problem.groups is not None
         return _joined(leave_group_out(self.factorization, chains, self.problem.groups))
 

@@ -4,13 +4,13 @@ A row's slack is 1 - leverage. Subtraction loses its digits when it is small, so
 happens are set aside and get their slack from h(1 - h) = the sum of squares of the rest of the hat matrix's row.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
 
-from .arrays import EPS, Floats, Ints, squared_norms
+from .arrays import EPS, Floats, Ints, RowIndex, squared_norms
 from .factorization import Chain, Factorization
 
 FRAGILE = 1e-6
@@ -25,36 +25,69 @@ class CrossValidation:
     n_partialled: int  # rows or groups inside which the base fits something alone
 
 
-def leave_one_out(factorization: Factorization, chain: Chain, responses: Floats | None = None) -> CrossValidation:
+def leave_one_out(
+    factorization: Factorization, chains: Sequence[Chain], responses: Floats | None = None
+) -> list[CrossValidation]:
     """Cross-validate the factored response, or `responses`: weighted, free of the fixed effect, one a row."""
-    rows, effect, ranks = factorization.rows, factorization.rows.effect, chain.ranks.tolist()
-    to_basis = factorization.orthonormalizer(chain.span)
-    coordinates: Floats
-    if responses is None:
-        coordinates = (factorization.response @ chain.span.basis)[None, :]
-    else:
-        coordinates = basis_coordinates(factorization, chain, responses)
-    errors, fragile = np.zeros((len(ranks), len(coordinates))), []
+    rows, effect = factorization.rows, factorization.rows.effect
+    passes = [_Pass(factorization, chain, responses) for chain in chains]
     for part in rows.slices():
         block = rows.take(part)
-        basis = to_basis @ block
-        slack = 1 - squared_norms(basis)
-        if effect:
-            slack = np.where(effect.alone[part], np.inf, slack - effect.entries[part] ** 2)
+        # A level that occurs once is fitted by the fixed effect alone, which an infinite slack leaves out.
+        room = np.where(effect.alone[part], np.inf, 1 - effect.entries[part] ** 2) if effect else 1.0
+        for one in passes:
+            one.add(block, part, room)
+    return [one.finish() for one in passes]
+
+
+class _Pass:
+    """One chain's errors, summed block by block."""
+
+    def __init__(self, factorization: Factorization, chain: Chain, responses: Floats | None) -> None:
+        self._factorization, self._chain, self._responses = factorization, chain, responses
+        self._ranks: list[int] = chain.ranks.tolist()
+        self._used = chain.span.kept if 2 * chain.span.rank < factorization.rows.width else slice(None)
+        self._to_basis = factorization.orthonormalizer(chain.span)[:, self._used]
+        self._coordinates: Floats
+        if responses is None:
+            self._coordinates = (factorization.response @ chain.span.basis)[None, :]
+        else:
+            self._coordinates = basis_coordinates(factorization, chain, responses)
+        self._errors = np.zeros((len(self._ranks), len(self._coordinates)))
+        self._fragile: list[Ints] = []
+
+    def add(self, block: Floats, part: slice, room: Floats | float) -> None:
+        basis = self._to_basis @ block[self._used]
+        slack = room - squared_norms(basis)
         if slack.min() < FRAGILE:
-            fragile.append(np.flatnonzero(slack < FRAGILE) + part.start)
+            self._fragile.append(np.flatnonzero(slack < FRAGILE) + part.start)
             slack[slack < FRAGILE] = np.inf
-        observed = block[-1:] if responses is None else responses[:, part]
-        errors += _squared_errors(basis, ranks, _slacks(basis, ranks, slack), observed, coordinates)
-    result = CrossValidation(errors, np.full(len(errors), -1), int(effect.alone.sum()) if effect else 0)
-    if fragile:
-        positions = np.concatenate(fragile)
-        block = rows.take(positions)
-        basis = to_basis @ block
-        slacks = _fragile_slacks(factorization, chain, basis, positions, result)
-        observed = block[-1:] if responses is None else responses[:, positions]
-        result.errors += _squared_errors(basis, ranks, slacks[::-1], observed, coordinates)
-    return result
+        self._add_errors(block, part, basis, _slacks(basis, self._ranks, slack))
+
+    def finish(self) -> CrossValidation:
+        rows = self._factorization.rows
+        n_alone = int(rows.effect.alone.sum()) if rows.effect else 0
+        result = CrossValidation(self._errors, np.full(len(self._ranks), -1), n_alone)
+        if self._fragile:
+            positions = np.concatenate(self._fragile)
+            block = rows.take(positions)
+            basis = self._to_basis @ block[self._used]
+            slacks = _fragile_slacks(self._factorization, self._chain, basis, positions, result)
+            self._add_errors(block, positions, basis, slacks[::-1])
+        return result
+
+    def _add_errors(self, block: Floats, rows: RowIndex, basis: Floats, slacks: Iterable[Floats]) -> None:
+        """`slacks` runs from the largest model down."""
+        coordinates, rank = self._coordinates, self._ranks[-1]
+        residuals = (block[-1:] if self._responses is None else self._responses[:, rows]) - coordinates @ basis
+        for model, slack in zip(reversed(range(len(self._ranks))), slacks, strict=True):
+            lower = self._ranks[model]
+            if rank - lower == 1:
+                residuals += coordinates[:, lower:rank] * basis[lower]
+            elif rank > lower:
+                residuals += coordinates[:, lower:rank] @ basis[lower:rank]
+            rank, left_out = lower, residuals / slack
+            self._errors[model] += (left_out[:, None, :] @ left_out[:, :, None]).ravel()  # faster than einsum
 
 
 def basis_coordinates(factorization: Factorization, chain: Chain, responses: Floats) -> Floats:
@@ -73,23 +106,6 @@ def _slacks(basis: Floats, ranks: list[int], slack: Floats) -> Iterator[Floats]:
         for vector in basis[lower:rank]:
             slack += vector * vector
         yield slack
-
-
-def _squared_errors(
-    basis: Floats, ranks: list[int], slacks: Iterable[Floats], observed: Floats, coordinates: Floats
-) -> Floats:
-    """`slacks` runs from the largest model down."""
-    errors, rank = np.empty((len(ranks), len(observed))), ranks[-1]
-    residuals = observed - coordinates @ basis
-    for model, slack in zip(reversed(range(len(ranks))), slacks, strict=True):
-        lower = ranks[model]
-        if rank - lower == 1:
-            residuals += coordinates[:, lower:rank] * basis[lower]
-        elif rank > lower:
-            residuals += coordinates[:, lower:rank] @ basis[lower:rank]
-        rank, left_out = lower, residuals / slack
-        errors[model] = (left_out[:, None, :] @ left_out[:, :, None]).ravel()  # BLAS dots; einsum is slower
-    return errors
 
 
 def _fragile_slacks(

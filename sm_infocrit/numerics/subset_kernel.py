@@ -63,7 +63,6 @@ class Stack(NamedTuple):
     shares: np.ndarray  # [j]
     pairs: np.ndarray  # [j, k] for j < k: what dropping both adds besides their shares
     debt: np.ndarray  # what the pairs folded so far take from every set
-    price: np.ndarray  # roughly the RSS that the criterion would pay to lose a column
     rss: np.ndarray
     fixed_rank: np.ndarray
     n_fixed: np.ndarray
@@ -120,7 +119,7 @@ def _open(task: Task, stack: Stack, found: Found, scratch: Scratch, depth: int) 
     _invert(task, triangle, free, ranks, n_free, scratch)
     is_exact = _measure_terms(task, triangle, n_columns, free, ranks, n_free, scratch) and rank == n_columns
     moved = _order_terms(task, free, scratch.vectors[0], n_free, order)
-    _prepare_bounds(task, stack, scratch, depth, is_exact)
+    _prepare_bounds(stack, scratch, depth, is_exact)
     if moved:
         for row in range(rank + 1):
             _copy(scratch.triangle[row], triangle[row], n_columns + 1)
@@ -209,15 +208,11 @@ def _order_terms(task: Task, free: np.ndarray, gains: np.ndarray, n_free: int, o
 
 
 @_compilable
-def _prepare_bounds(task: Task, stack: Stack, scratch: Scratch, depth: int, is_exact: bool) -> None:
+def _prepare_bounds(stack: Stack, scratch: Scratch, depth: int, is_exact: bool) -> None:
     """Gains, shares and pairs in the new order; all zero where they cannot be trusted."""
     n_free, ranks, order, inverse = stack.n_free[depth], stack.ranks[depth], scratch.integers[0], scratch.inverse
     gains, shares, pairs, u = stack.gains[depth], stack.shares[depth], stack.pairs[depth], scratch.vectors[1]
-    p = stack.fixed_rank[depth] + ranks[n_free]
-    stack.price[depth] = stack.debt[depth] = 0.0
-    if p > 0 and task.slopes[p] < inf:
-        saving = stack.rss[depth] * (task.slopes[p] - task.slopes[p - 1]) + task.intercepts[p] - task.intercepts[p - 1]
-        stack.price[depth] = saving / task.slopes[p - 1]
+    stack.debt[depth] = 0.0
     for j in range(n_free):
         gains[j], u[j] = scratch.vectors[0, order[j]] * _SAFETY if is_exact else 0.0, 1.0
     for j in range(n_free):
@@ -267,24 +262,22 @@ def _is_promising(task: Task, stack: Stack, found: Found, scratch: Scratch, dept
 def _fold_pairs(stack: Stack, depth: int, term: int) -> None:
     """Move the term's pairs with later terms into their shares, for the children before it.
 
-    With a and b each 1 if dropped, -ab is at least -a or -b, and ab is at least 0 or a + b - 1. Any blend is
-    valid; the one chosen pushes shares toward the price, where the bound is weakest.
+    With a and b each 1 if dropped, ab is at least a + b - 1, and -ab is at least any blend of -a and -b. The
+    blend chosen charges the larger share, whose term is the less likely to be dropped.
     """
-    shares, pairs, ranks, price = stack.shares[depth], stack.pairs[depth, term], stack.ranks[depth], stack.price[depth]
-    own_price = price * (ranks[term + 1] - ranks[term])
-    surplus, debt = shares[term] - own_price, 0.0
+    shares, pairs = stack.shares[depth], stack.pairs[depth, term]
+    share, debt = shares[term], 0.0
     for later in range(term + 1, stack.n_free[depth]):
-        part, other_surplus = pairs[later], shares[later] - price * (ranks[later + 1] - ranks[later])
+        part = pairs[later]
         if part < 0:
-            own = -min(-part, max(0.0, (surplus - other_surplus - part) / 2))
-            surplus += own
-            shares[later] += part - own
+            charge = min(-part, max(0.0, (share - shares[later] - part) / 2))
+            share -= charge
+            shares[later] += part + charge
         else:
-            lift = max(0.0, min(part, -surplus, -other_surplus))
-            surplus += lift
-            shares[later] += lift
-            debt += lift
-    shares[term] = surplus + own_price
+            share += part
+            shares[later] += part
+            debt += part
+    shares[term] = share
     stack.debt[depth] += debt
 
 

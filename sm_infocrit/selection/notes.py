@@ -1,6 +1,7 @@
 """Plain sentences on what a user should know before trusting a selection."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import compress
 
 import numpy as np
 
@@ -73,22 +74,28 @@ def partialling_notes(candidates: Candidates) -> Iterator[str]:
         )
 
 
+def precision_notes(candidates: Candidates, labels: Sequence[str]) -> Iterator[str]:
+    doubtful = []
+    for _, chain in candidates.family.chains():
+        worst = np.maximum.accumulate(np.append(1, chain.span.magnification))[chain.ranks]
+        doubtful += (worst > _NEARLY_ALIASED).tolist()
+    if any(doubtful):
+        yield (
+            f"The columns of {listing(compress(labels, doubtful), 3)} are so nearly dependent that the figures keep "
+            "fewer than seven digits, and n_params may be too low. Centre the variables, use poly for powers, or lower "
+            "the degree."
+        )
+
+
 def winner_notes(candidates: Candidates, winner: int) -> Iterator[str]:
     family = candidates.family
-    factor, span = family.factors[winner], family.span(winner)
-    doubtful = [column for column, size in zip(span.kept, span.magnification, strict=True) if size > _NEARLY_ALIASED]
-    if span.aliased or doubtful:
+    factor, aliased = family.factors[winner], family.span(winner).aliased
+    if aliased:
         names = {factor.positions.get(column): name for column, name in candidates.named_columns(winner)}
-        if span.aliased:
-            yield (
-                f"In the chosen model, {listing((names[column] for column in span.aliased), 3)} can be written in "
-                "terms of other columns. n_params counts the rank, and the coefficients involved are not unique."
-            )
-        if doubtful:
-            yield (
-                f"In the chosen model, {listing((names[column] for column in doubtful), 3)} is so nearly a combination "
-                "of other columns that the figures keep few digits. Centre the variables, and use poly for powers."
-            )
+        yield (
+            f"In the chosen model, {listing((names[column] for column in aliased), 3)} can be written in terms of "
+            "other columns. n_params counts the rank, and the coefficients involved are not unique."
+        )
     if family.rss[winner] == 0:
         yield "The chosen model fits the response exactly, to rounding."
     elif candidates.options.criterion != "group_cv":

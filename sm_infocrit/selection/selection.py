@@ -397,6 +397,7 @@ class Selection:
         yield from notes.disagreement_notes(self.criterion, self._preferred, self._labels)
         yield from notes.undefined_notes(self._candidates, self._labels)
         yield from notes.partialling_notes(self._candidates)
+        yield from notes.precision_notes(self._candidates, self._labels)
         yield from notes.winner_notes(self._candidates, self._winner)
 
     def _search_notes(self) -> Iterator[str]:

@@ -9,7 +9,6 @@ import pandas as pd
 from ..arguments import noise_variance
 from ..candidates.base import Candidates
 from ..candidates.scoring import Responses
-from ..candidates.terms import TermCandidates
 from ..formulas.snapshot import Table
 from ..formulas.syntax import Model, references
 from ..formulas.values import as_numbers, refuse_infinite
@@ -75,22 +74,22 @@ def simulate_selection(
     n_draws, rng = checked_draws(n_draws), generator(rng)
     _refuse_dependent_noise(candidates)
     variance = _winner_variance(candidates, winner) if sigma2 is None else noise_variance(sigma2)
+    if isinstance(mean, str):
+        raise TypeError(f"mean must hold the values, since a selection keeps only its own columns: data[{mean!r}].")
     if mean is not None:
-        mean = as_numbers(candidates.sample.on_fitted_rows(mean, "mean", Table(candidates.snapshot.columns)), "mean")
+        mean = as_numbers(candidates.sample.on_fitted_rows(mean, "mean", Table(None)), "mean")
         refuse_infinite(mean, "mean")
     factor = candidates.joint_factor(mean)
     judge = candidates.judge(factor)
     kind = _WholeDraws if candidates.scorer.cross_validates else _RotatedDraws
     draws = kind(factor, candidates.family.models[winner] if mean is None else None, variance**0.5)
 
-    # A search for each draw is slow, so small batches keep the bar moving.
-    most = 8 if isinstance(candidates, TermCandidates) else 2000
-    batch = int(np.clip(_BATCH_ENTRIES // max(draws.size, len(candidates.labels)), 1, most))
+    batch = max(1, min(_BATCH_ENTRIES // draws.size, candidates.draws_at_once))
     products, wins = np.empty(n_draws), Counter[Any]()
     with progress_bar(progress, "repeating the selection", "draws", n_draws) as bar:
         for part in slices(n_draws, batch):
             responses, noise = draws.draw(rng, part.stop - part.start)
-            keys = judge(responses)
+            keys = judge(responses, lambda _: bar.update(0))
             wins.update(keys)
             products[part] = _noise_times_fit(draws, factor, candidates, keys, noise) - noise @ draws.mean
             bar.update(len(keys))

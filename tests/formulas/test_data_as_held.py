@@ -185,7 +185,18 @@ def test_level_seen_only_in_dropped_rows_is_not_predicted(panel):
 
 
 @pytest.mark.parametrize(
-    "term", ["bs(x, df=4)", "cr(x, df=3)", "center(x)", "standardize(x)", "te(cc(x, df=3), cr(z, df=3))"]
+    "term",
+    [
+        "bs(x, df=4)",
+        "bs(x, 4)",
+        "bs(x, df=3, degree=0)",
+        "0 + bs(x, df=5, include_intercept=True)",
+        "bs(np.minimum(x, 2), df=5)",
+        "cr(x, df=3)",
+        "center(x=x)",
+        "standardize(x)",
+        "te(cc(x, df=3), cr(z, df=3))",
+    ],
 )
 def test_patsy_transforms_learn_from_the_values_present(panel, term):
     data = panel.assign(

@@ -56,6 +56,12 @@ def test_raw_powers_of_years_get_the_right_table_and_no_wrong_fit():
         _ = selection.best
 
 
+def test_hand_written_powers_of_years_are_flagged():
+    selection = ic.select_degree("y ~ np.vander(x, d + 1)[:, :-1]", {"x": HARD["years"], "y": Y}, degrees=range(1, 9))
+    assert_allclose(selection.table.mse[:3] * 40, list(exact_rss(range(40), Y, 3))[1:], rtol=1e-7)
+    assert any("degree 4, degree 5" in note and "nearly dependent" in note for note in selection.notes)
+
+
 def test_response_missing_over_a_stretch_of_x():
     data = pd.DataFrame({"x": np.arange(400), "y": np.append(Y, [np.nan] * 360)})
     fit = ic.select_degree("y ~ poly(x, d)", data, degrees=[15]).best

@@ -66,6 +66,7 @@ def test_kept_fixed_effects_inside_groups(panel, method):
     [
         ("y ~ 0 + g + unit", {}, "recode"),
         ("y ~ x:g + x:unit", {}, "recode"),
+        ("y ~ .", {}, "Write them out"),
         ("y ~ x + z", {"keep": ["w"]}, "not a term"),
         ("y ~ x + z", {"keep": [1]}, "list of terms"),
         ("y ~ x + z", {"method": "both"}, "stepwise"),
