@@ -15,7 +15,7 @@ from ..formulas.syntax import Model
 from ..numerics.arrays import Floats
 from ..numerics.criteria import QUANTITIES, least
 from ..numerics.factorization import Columns
-from ..numerics.family import Factor, Family, union
+from ..numerics.family import FactoredProblem, Family, union
 from ..numerics.leave_one_out import CrossValidation
 from ..progress import Advance
 from .options import Options
@@ -95,7 +95,7 @@ class Candidates(ABC):
         """Values of the response, as the family's problem holds them."""
         return values
 
-    def joint_factor(self, mean: Floats | None) -> Factor:
+    def joint_factor(self, mean: Floats | None) -> FactoredProblem:
         """One factor of all the columns that a selection may use, with `mean` for the response if given."""
         problem = self.family.problem
         if mean is None and len(self.family.parts) == 1:
@@ -107,7 +107,7 @@ class Candidates(ABC):
     def draws_at_once(self) -> int:
         return min(2000, 2**20 // len(self.labels))
 
-    def judge(self, factor: Factor) -> Judge:
+    def judge(self, factor: FactoredProblem) -> Judge:
         if self.scorer.cross_validates:
             _ = self.validations  # settles the base
         family, scorer = self.family, self.scorer

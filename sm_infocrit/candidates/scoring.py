@@ -8,7 +8,7 @@ import numpy as np
 from ..numerics.arrays import Floats, Ints
 from ..numerics.criteria import QUANTITIES, Statistics
 from ..numerics.factorization import Chain
-from ..numerics.family import Factor
+from ..numerics.family import FactoredProblem
 from .options import Options
 
 
@@ -62,7 +62,7 @@ class Scorer:
         quantity = QUANTITIES[self.options.criterion]
         return quantity.loss(quantity.formula(statistics))
 
-    def validated_losses(self, factor: Factor, chains: list[Chain], responses: Responses) -> Floats:
+    def validated_losses(self, factor: FactoredProblem, chains: list[Chain], responses: Responses) -> Floats:
         """A row for each model of `chains`, under a criterion that cross-validates."""
         errors = factor.cross_validate(self.options.criterion, chains, responses.values).errors
         if responses.values is None:

@@ -9,7 +9,7 @@ import numpy as np
 from ..numerics.arrays import Floats, Ints, slices
 from ..numerics.best_subsets import BestSubsets
 from ..numerics.criteria import least, linear_cost
-from ..numerics.family import Factor
+from ..numerics.family import FactoredProblem
 from ..numerics.stepwise import walk
 from ..numerics.terms import Subset, Terms
 from ..progress import Advance, progress_bar
@@ -37,7 +37,7 @@ def refuse_too_large(terms: Terms, criterion: str, cross_validates: bool) -> Non
 class TermSearch:
     """`n_best=None` asks the exhaustive search for the best model of each size."""
 
-    def __init__(self, factor: Factor, terms: Terms, scorer: Scorer, method: str, n_best: int | None) -> None:
+    def __init__(self, factor: FactoredProblem, terms: Terms, scorer: Scorer, method: str, n_best: int | None) -> None:
         self.factor, self.terms, self.scorer, self.method, self.n_best = factor, terms, scorer, method, n_best
         self._whole = factor.chains([terms.model(tuple(range(len(terms))))])
         self.most_params = factor.n_params(self._whole)

@@ -12,7 +12,7 @@ from ..formulas.snapshot import Snapshot
 from ..formulas.syntax import Model
 from ..numerics.criteria import QUANTITIES
 from ..numerics.factorization import Columns
-from ..numerics.family import Factor, Family
+from ..numerics.family import FactoredProblem, Family
 from ..numerics.terms import Subset
 from .base import Judge
 from .formulas import FormulaCandidates, Request, problem_of
@@ -93,7 +93,7 @@ class TermCandidates(FormulaCandidates):
     def draws_at_once(self) -> int:
         return self.search.draws_at_once
 
-    def judge(self, factor: Factor) -> Judge:
+    def judge(self, factor: FactoredProblem) -> Judge:
         return TermSearch(factor, self.search.terms, self.scorer, self.plan.method, n_best=1).winners
 
     def columns_of(self, key: Any) -> Columns:

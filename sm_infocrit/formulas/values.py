@@ -13,7 +13,7 @@ from ..arguments import listing
 from ..numerics.arrays import Floats
 
 _NUMBER = re.compile(
-    r"\s*\(?[-+\u2212]?[$\u20ac\u00a3\u00a5]?\s*[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?\s*[%$\u20ac\u00a3)]?\s*"
+    r"\s*\(?[-+\u2212]?[$\u20ac\u00a3\u00a5]?\s*[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?\s*[-%$\u20ac\u00a3)]?\s*"
 )
 _DATE = re.compile(
     r"\s*(\d{1,4}[-/. ](\d{1,2}|[A-Za-z]{3,9})[-/. ]\d{1,4}([ T]\d.*)?"

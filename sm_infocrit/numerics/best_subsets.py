@@ -1,11 +1,10 @@
 """The exact search: what the kernel needs, set up once for any number of responses."""
 
-from collections.abc import Callable
-
 import numpy as np
 
+from ..progress import Advance
 from .arrays import Floats
-from .family import Factor
+from .family import FactoredProblem
 from .terms import Subset, Terms
 
 _MOST_INTERPRETED = 10
@@ -14,7 +13,7 @@ _MOST_INTERPRETED = 10
 class BestSubsets:
     """The `n_best` cheapest subsets, or with `n_best=None` the cheapest of each size."""
 
-    def __init__(self, factor: Factor, terms: Terms, n_best: int | None, repeated: bool) -> None:
+    def __init__(self, factor: FactoredProblem, terms: Terms, n_best: int | None, repeated: bool) -> None:
         from . import subset_kernel as kernel  # loads numba
 
         self._kernel, self._terms, self._n_best = kernel, terms, n_best
@@ -60,7 +59,7 @@ class BestSubsets:
         outside_rss: float,
         cost: tuple[Floats, Floats],
         rss_floor: float,
-        advance: Callable[[int], object],
+        advance: Advance,
     ) -> list[Subset]:
         """Search for a response in the factor's coordinates, with `outside_rss` more beyond them."""
         kernel, stack, n_terms = self._kernel, self._stack, len(self._terms)
@@ -70,7 +69,9 @@ class BestSubsets:
         root[:] = 0
         root[:-1, :-1], root[:-1, -1] = self._triangle, coordinates
         root[-1, -1] = np.sqrt(np.square(response - self._basis @ coordinates).sum() + outside_rss)
-        slopes, intercepts = (np.ascontiguousarray(part[self._base_rank :]) for part in cost)
+        # The compiled kernel checks no indexes, so the costs reach the largest rank that it could find.
+        ranks = np.minimum(self._base_rank + np.arange(root.shape[1]), len(cost[0]) - 1)
+        slopes, intercepts = cost[0][ranks], cost[1][ranks]
         task = kernel.Task(
             self._widths,
             self._needs,
@@ -92,7 +93,7 @@ class BestSubsets:
         return [tuple(np.flatnonzero(members).tolist()) for members in found.members[np.isfinite(found.costs)]]
 
 
-def _alias_tolerance(factor: Factor, terms: Terms) -> float:
+def _alias_tolerance(factor: FactoredProblem, terms: Terms) -> float:
     """A pivot size between what rounding leaves of an aliased column and the least that a real column has."""
     span = factor.span(terms.model(tuple(range(len(terms)))))
     if not span.aliased:

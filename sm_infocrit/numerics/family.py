@@ -58,7 +58,7 @@ class Problem:
     def offset(self) -> float:
         return float(np.average(self.response, weights=self.weights)) if self.centred else 0.0
 
-    def factor(self, columns: Sequence[int]) -> "Factor":
+    def factor(self, columns: Sequence[int]) -> "FactoredProblem":
         """Factor the constant and `columns` together."""
         columns = list(dict.fromkeys([CONSTANT, *columns]))
         if len(columns) > MAX_COLUMNS:
@@ -69,11 +69,11 @@ class Problem:
         rows = Rows(self.filler(columns), len(columns), self.response, self.offset, self.root_weights, self.effect)
         total_weight = self.nobs if self.weights is None else self.weights.sum()
         factorization = Factorization(rows, abs(self.offset) * total_weight**0.5)
-        return Factor(self, factorization, {column: position for position, column in enumerate(columns)})
+        return FactoredProblem(self, factorization, {column: position for position, column in enumerate(columns)})
 
 
 @dataclass(frozen=True)
-class Factor:
+class FactoredProblem:
     """A factorization, and where each column of the problem stands in it."""
 
     problem: Problem
@@ -130,11 +130,11 @@ class Family:
     """Models as tuples of columns. What `base` fits inside one row or group alone is left out of cross-validation."""
 
     def __init__(
-        self, problem: Problem, models: Sequence[Columns], base: Columns, factor: Factor | None = None
+        self, problem: Problem, models: Sequence[Columns], base: Columns, factor: FactoredProblem | None = None
     ) -> None:
         self.problem, self.models, self.base = problem, models, base
-        self.parts: list[tuple[Factor, list[Chain]]] = []
-        self.factors: list[Factor] = []  # for each model
+        self.parts: list[tuple[FactoredProblem, list[Chain]]] = []
+        self.factors: list[FactoredProblem] = []  # for each model
         for batch in [models] if factor else _batches(models):
             shared = factor or problem.factor(union([base, *batch]))
             self.parts.append((shared, shared.chains(batch, base)))
@@ -142,7 +142,7 @@ class Family:
         self.n_params = np.concatenate([factor.n_params(chains) for factor, chains in self.parts])
         self.rss = np.concatenate([factor.factorization.rss(chain) for factor, chain in self.chains()])
 
-    def chains(self) -> Iterator[tuple[Factor, Chain]]:
+    def chains(self) -> Iterator[tuple[FactoredProblem, Chain]]:
         """In the order of the models."""
         return ((factor, chain) for factor, chains in self.parts for chain in chains)
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from .arrays import Floats, Ints, squared_norms
 from .criteria import least
-from .family import Factor
+from .family import FactoredProblem
 from .span import Span
 from .terms import Subset, Terms
 
@@ -14,7 +14,7 @@ from .terms import Subset, Terms
 Loss = Callable[[Sequence[Subset], Ints, Floats], Floats]
 
 
-def walk(factor: Factor, terms: Terms, method: str, response: Floats, loss: Loss) -> Iterator[Subset]:
+def walk(factor: FactoredProblem, terms: Terms, method: str, response: Floats, loss: Loss) -> Iterator[Subset]:
     """The models visited. Above `max_terms` it drops terms whether or not that helps."""
     columns = [factor.locate(term) for term in terms.columns]
     subset: Subset = () if method == "forward" else tuple(range(len(terms)))

@@ -48,11 +48,14 @@ class Summary:
 
         def row(cells: list[str], tag: str = "td") -> str:
             numbers = (f"<b>{html.escape(c)}</b>" if c.endswith(MARK) else f"{html.escape(c)}&ensp;" for c in cells[1:])
-            rest = "".join(f'<{tag} style="text-align:right;white-space:nowrap">{cell}</{tag}>' for cell in numbers)
+            rest = "".join(
+                f'<{tag} style="text-align:right;white-space:nowrap;padding-left:.8em">{cell}</{tag}>'
+                for cell in numbers
+            )
             return f'<tr><th style="text-align:left">{html.escape(cells[0])}</th>{rest}</tr>'
 
         def pairs(items: list[tuple[str, str]]) -> str:
-            left = 'style="text-align:left;vertical-align:top"'
+            left = 'style="text-align:left;vertical-align:top;padding-right:.8em"'
             return "".join(
                 f"<tr><th {left}>{html.escape(k)}</th><td {left}>{html.escape(v)}</td></tr>" for k, v in items
             )

@@ -14,7 +14,7 @@ from ..formulas.syntax import Model, references
 from ..formulas.values import as_numbers, refuse_infinite
 from ..numerics.arrays import Floats, slices
 from ..numerics.factorization import Chain, Columns
-from ..numerics.family import Factor
+from ..numerics.family import FactoredProblem
 from ..numerics.leave_one_out import basis_coordinates
 from ..progress import progress_bar
 from .covariance import OptimismEstimate
@@ -26,7 +26,7 @@ _BATCH_ENTRIES = 2**20
 class _RotatedDraws:
     """Noise drawn in the factor's few coordinates, with one chi-square for all the others."""
 
-    def __init__(self, factor: Factor, winner: Columns | None, deviation: float) -> None:
+    def __init__(self, factor: FactoredProblem, winner: Columns | None, deviation: float) -> None:
         factorization = factor.factorization
         self._deviation, self.mean = deviation, factorization.response
         if winner is not None:
@@ -52,7 +52,7 @@ class _RotatedDraws:
 class _WholeDraws:
     """Noise drawn for every row, which leave-one-out needs."""
 
-    def __init__(self, factor: Factor, winner: Columns | None, deviation: float) -> None:
+    def __init__(self, factor: FactoredProblem, winner: Columns | None, deviation: float) -> None:
         self._factorization, self._deviation = factor.factorization, deviation
         response, fitted = factor.split(winner or ())
         self.mean, self.size = response if winner is None else fitted, len(response)
@@ -100,7 +100,7 @@ def simulate_selection(
 
 
 def _noise_times_fit(
-    draws: _RotatedDraws | _WholeDraws, factor: Factor, candidates: Candidates, keys: list[Any], noise: Floats
+    draws: _RotatedDraws | _WholeDraws, factor: FactoredProblem, candidates: Candidates, keys: list[Any], noise: Floats
 ) -> Floats:
     """Each draw's inner product of its noise with the fitted values of the model that won it."""
     distinct = {key: number for number, key in enumerate(sorted(set(keys)))}

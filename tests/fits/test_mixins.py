@@ -1,3 +1,5 @@
+import contextlib
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -150,8 +152,12 @@ def test_fit_that_lost_precision_is_refused():
 
 
 def test_qr_method_on_aliased_columns_does_not_mislead(panel):
-    fit = refit("y ~ x + I(0.1 * x + 0.3)", panel, method="qr")
-    assert_allclose(fit.cp, refit("y ~ x", panel).ssr / 120 * (1 + 4 / 118))
+    fits = []
+    for slope in np.linspace(0.1, 2, 20):
+        with contextlib.suppress(np.linalg.LinAlgError):  # whether statsmodels notices depends on rounding
+            fits.append(refit(f"y ~ x + I({slope} * x + 0.3)", panel, method="qr"))
+    assert fits
+    assert_allclose([fit.cp for fit in fits], refit("y ~ x", panel).ssr / 120 * (1 + 4 / 118))
 
 
 @pytest.mark.parametrize("seed", range(8))
