@@ -110,6 +110,7 @@ def test_ctrl_c_stops_a_long_search():
 import os, signal, threading, numpy, pandas, sm_infocrit
 data = pandas.DataFrame(numpy.random.default_rng(0).normal(size=(70, 65))).add_prefix("x")
 sm_infocrit.select_terms("x0 ~ " + " + ".join(data.columns[1:14]), data)
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits "ignore"
 threading.Timer(1, os.kill, [os.getpid(), signal.SIGINT]).start()
 try:
     sm_infocrit.select_terms("x0 ~ " + " + ".join(data.columns[1:]), data, by_size=True)
