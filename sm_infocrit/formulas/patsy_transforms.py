@@ -1,5 +1,6 @@
 """patsy's own stateful transforms, such as `bs` and `center`, made to survive missing values."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -25,29 +26,33 @@ class PassMissing:
 
     def transform(self, *args: Any, **kwargs: Any) -> Any:
         parts, present = self._present(args, kwargs)
+        evaluate = partial(_b_splines, self.inner) if isinstance(self.inner, BS) else self.inner.transform
         if present.all():
-            return self._transform(parts, kwargs)
+            return evaluate(*parts, **kwargs)
         if not present.any():
             raise ValueError("Its input is missing in all rows.")
-        values = np.asarray(self._transform(parts, kwargs))
+        values = np.asarray(evaluate(*parts, **kwargs))
         filled = np.full((len(present), *values.shape[1:]), np.nan)
         filled[present] = values
         return filled
-
-    def _transform(self, args: list[Any], kwargs: dict[str, Any]) -> Any:
-        if isinstance(self.inner, BS) and len(args) == 1 and np.ndim(args[0]) == 1:
-            # The same basis from one sweep over x, where patsy makes one for each column.
-            knots, degree, x = self.inner._all_knots, int(self.inner._degree), np.asarray(args[0], dtype=float)
-            if (np.diff(knots[degree : len(knots) - degree]) > 0).all() and knots[0] <= x.min() <= x.max() <= knots[-1]:
-                basis = BSpline.design_matrix(x, knots, degree, extrapolate=True).toarray(order="F")
-                return basis if kwargs.get("include_intercept") else basis[:, 1:]
-        return self.inner.transform(*args, **kwargs)
 
     def _present(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[list[Any], Bools]:
         """The positional arguments on the rows present, and those rows. An `x` moves out of `kwargs`."""
         args = args or (kwargs.pop("x"),)
         count = len(args) if isinstance(self.inner, patsy.te.__patsy_stateful_transform__) else 1
         inputs = [np.asarray(x, dtype=float) if np.ndim(x) == 2 else as_numbers(x, "Its input") for x in args[:count]]
-        refuse_infinite(np.column_stack(inputs), "Its input")
-        present = np.isnan(np.column_stack(inputs)).sum(axis=1) == 0
+        stacked = np.column_stack(inputs)
+        refuse_infinite(stacked, "Its input")
+        present = np.isnan(stacked).sum(axis=1) == 0
         return (list(args) if present.all() else [*(x[present] for x in inputs), *args[count:]]), present
+
+
+def _b_splines(learnt: BS, x: Any, *options: Any, **keywords: Any) -> Any:
+    """patsy's basis from one sweep over x, where patsy makes one for each column. Unusual calls go to patsy."""
+    if not options and np.ndim(x) == 1:
+        knots, degree, points = learnt._all_knots, int(learnt._degree), np.asarray(x, dtype=float)
+        has_distinct_knots = (np.diff(knots[degree : len(knots) - degree]) > 0).all()
+        if has_distinct_knots and knots[0] <= points.min() <= points.max() <= knots[-1]:
+            basis = BSpline.design_matrix(points, knots, degree, extrapolate=True).toarray(order="F")
+            return basis if keywords.get("include_intercept") else basis[:, 1:]
+    return learnt.transform(x, *options, **keywords)
