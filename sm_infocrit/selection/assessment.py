@@ -64,8 +64,7 @@ class Assessment(OptimismEstimate):
         ]
         labels, shares, is_chosen = self._shown()
         rows = [
-            [label, f"{share:.1%}" + MARK * bool(flag)]
-            for label, share, flag in zip(labels, shares, is_chosen, strict=True)
+            [label, f"{share:.1%}" + MARK * flag] for label, share, flag in zip(labels, shares, is_chosen, strict=True)
         ]
         legend = [
             (MARK, "the candidate chosen on the data"),
@@ -86,8 +85,8 @@ class Assessment(OptimismEstimate):
         return ", ".join(str(name or "model") for name in self.frequencies.index.names)
 
     def _shown(self) -> tuple[list[str], np.ndarray, list[bool]]:
-        shares, chosen = self.frequencies.to_numpy(), self.frequencies.index.get_loc(self.chosen)
-        positions = sorted(list(dict.fromkeys([chosen, *np.argsort(-shares, kind="stable")]))[:_MOST_SHOWN])
+        shares, chosen = self.frequencies.to_numpy(), int(self.frequencies.index.get_loc(self.chosen))
+        positions = sorted(list(dict.fromkeys([chosen, *np.argsort(-shares, kind="stable").tolist()]))[:_MOST_SHOWN])
         return label_texts(self.frequencies.index[positions]), shares[positions], [p == chosen for p in positions]
 
     def __repr__(self) -> str:
