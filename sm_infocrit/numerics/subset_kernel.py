@@ -34,7 +34,7 @@ _OPTIONS: dict[str, Any] = {"fastmath": {"reassoc", "contract"}, "error_model": 
 _TIE = 1e-12  # relative cost of a term, so that among equal fits the one with fewer terms wins
 _WORST_VARIANCE = 1e14  # past this inflation the inverse factor is too inexact to bound with
 _SAFETY = 1 - 1e-6
-_DAMPING = 0.4  # any u gives a valid bound; this step toward C^-1 t opened the fewest nodes on varied designs
+_DAMPING = 0.4  # any u gives a valid bound; steps of 0.3 to 0.5 toward C^-1 t did best across test designs
 
 
 def _compilable(function: _Function) -> _Function:
