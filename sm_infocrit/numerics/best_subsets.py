@@ -100,4 +100,4 @@ def _alias_tolerance(factor: FactoredProblem, terms: Terms) -> float:
         return 0.0
     coefficients = span.coefficients(span.matrix[:, span.aliased])
     noise = span.tolerance * (1 + np.abs(coefficients).sum(axis=0).max())
-    return float(min(1e-7, np.sqrt(noise / span.magnification.max(initial=1))))
+    return float(min(1e-7, np.sqrt(noise / span.magnification[-1])))

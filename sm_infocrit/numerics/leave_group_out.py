@@ -83,7 +83,7 @@ def _downdated_errors(factorization: Factorization, chain: Chain, stack: Floats)
     else:
         leverages, directions = np.linalg.eigh(base @ base.transpose(0, 2, 1))
     slack = 1 - leverages
-    alone = slack < min(1e-8, 8 * factorization.tolerance + 100 * EPS * span.magnification[:n_base].max(initial=1))
+    alone = slack < min(1e-8, 8 * factorization.tolerance + 100 * EPS * span.magnification[n_base])
     lost = ((slack < FRAGILE) & ~alone).any(axis=1)
     count = leverages.shape[1]
     vectors = np.zeros((n_groups, count + span.rank - n_base, size))
@@ -122,7 +122,7 @@ def _errors_from_other_groups(
     errors, rank = np.where(wanted, np.nan, 0.0), chain.base_rank
     for model in np.flatnonzero(wanted):
         span, rank = span.plus(columns[rank : chain.ranks[model]]), chain.ranks[model]
-        if len(span.aliased) > n_alone or span.magnification.max(initial=1) * _LEAST_TRUSTED_PIVOT > 1:
+        if len(span.aliased) > n_alone or span.magnification[-1] * _LEAST_TRUSTED_PIVOT > 1:
             break
         residuals = own[:, -1] - design[:, span.kept] @ span.coefficients(others[:, -1])
         errors[model] = np.square(residuals - partialled @ (residuals @ partialled)).sum()

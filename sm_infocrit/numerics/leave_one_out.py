@@ -124,7 +124,7 @@ def _fragile_slacks(
         largest += np.einsum("ij,ij->i", hat, hat)
     largest *= 1 + largest  # solves h(1 - h) = s to the precision that matters for s < FRAGILE
     by_rank = np.cumsum(np.vstack([basis**2, largest])[::-1], axis=0)[::-1]
-    noise = EPS * np.maximum.accumulate(np.append(1, chain.span.magnification))
+    noise = EPS * chain.span.magnification
     partialled = by_rank[chain.base_rank] < min(1e-8, (100 * noise[chain.base_rank]) ** 2 * rows.nobs)
     slack = by_rank[chain.ranks]
     undefined = (slack < np.minimum(1e-8, (1e6 * noise[chain.ranks, None]) ** 2)) & ~partialled

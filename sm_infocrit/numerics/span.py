@@ -46,8 +46,8 @@ class Span:
 
     @property
     def magnification(self) -> Floats:
-        """For each basis vector, the factor by which rounding error in the columns shows in it."""
-        return np.abs(self.inverse).sum(axis=0)
+        """Entry k is the most that the first k basis vectors magnify rounding error in the columns; 1 for none."""
+        return np.maximum.accumulate(np.append(1, np.abs(self.inverse).sum(axis=0)))
 
     def plus(self, columns: Sequence[int]) -> "Span":
         """The span with more columns, by Gram-Schmidt applied twice."""

@@ -77,8 +77,7 @@ def partialling_notes(candidates: Candidates) -> Iterator[str]:
 def precision_notes(candidates: Candidates, labels: Sequence[str]) -> Iterator[str]:
     doubtful = []
     for _, chain in candidates.family.chains():
-        worst = np.maximum.accumulate(np.append(1, chain.span.magnification))[chain.ranks]
-        doubtful += (worst > _NEARLY_ALIASED).tolist()
+        doubtful += (chain.span.magnification[chain.ranks] > _NEARLY_ALIASED).tolist()
     if any(doubtful):
         yield (
             f"The columns of {listing(compress(labels, doubtful), 3)} are so nearly dependent that the figures keep "
