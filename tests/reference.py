@@ -22,8 +22,8 @@ def cross_validate(fit, groups=None):
     for group in set(groups.tolist()):
         out = groups == group
         inverse = np.linalg.pinv(X[~out], 1e-11)
-        errors = y[out] - X[out] @ inverse @ y[~out]
-        directions, sizes, _ = np.linalg.svd(X[out] - X[out] @ inverse @ X[~out], full_matrices=False)
+        errors = y[out] - X[out] @ (inverse @ y[~out])
+        directions, sizes, _ = np.linalg.svd(X[out] - X[out] @ (inverse @ X[~out]), full_matrices=False)
         alone = directions[:, sizes > 1e-6]
         total += np.square(errors - alone @ (errors @ alone)).sum()
     return total / len(y)

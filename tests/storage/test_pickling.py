@@ -68,12 +68,36 @@ def test_format_1_opens():
     """The file holds (selections(data), their fits, data). It is never rewritten; a new format adds a file."""
     made, fits, data = pd.read_pickle(Path(__file__).parents[1] / "stored" / "format_1.pickle")
     for name, fresh in selections(data).items():
-        assert_allclose(made[name].table, fresh.table)
-        assert made[name].summary().as_text() == fresh.summary().as_text()
+        assert_allclose(made[name].table, fresh.table[made[name].table.columns])
+        assert made[name].winners.to_dict() == fresh.winners.to_dict()
+        assert made[name].summary().rows == fresh.summary().rows
         for fit in (made[name].best, fits.get(name, fresh.best)):
             assert_allclose(fit.predict(data), fresh.best.predict(data))
             assert np.isclose(fit.cp, fresh.best.cp)
             assert "Regression Results" in str(fit.summary())
+
+
+@pytest.mark.parametrize("file", ["format_1_wide"])
+def test_stored_objects_report_what_they_did(file):
+    """The files come from stored/make_fixture.py. Storing the objects again must lose nothing either."""
+    opened, reported = pd.read_pickle(Path(__file__).parents[1] / "stored" / f"{file}.pickle")
+    data = reported["data"]
+    for objects in (opened, pickle.loads(pickle.dumps(opened))):
+        for name, selection in objects["selections"].items():
+            assert_allclose(selection.table, reported["tables"][name])
+            assert "Chosen" in str(selection)
+            for fit in (selection.best, objects["fits"][name]):
+                assert fit.params.index.tolist() == reported["params"][name].index.tolist()
+                assert_allclose(fit.conf_int(), reported["intervals"][name], rtol=1e-6, err_msg=name)
+                assert_allclose(fit.predict(data), reported["predictions"][name])
+        assert (objects["degree"].p, objects["degree"].q) == reported["degree"]
+        assert objects["assessment"].error == reported["error"]
+        assert_allclose(objects["assessment"].frequencies, reported["frequencies"])
+        assert "draws won" in objects["assessment"].summary().as_latex()
+        assert_allclose(objects["basis"](data.day), reported["basis"])
+        assert "Degree selection" in objects["summary"].as_html()
+        assert objects["identity"].holds
+        assert objects["estimate"].std_error > 0
 
 
 def test_newer_format_is_refused(curve):
