@@ -435,4 +435,7 @@ def _scale(target: np.ndarray, multiple: float, start: int, stop: int) -> None:
         target[k] *= multiple
 
 
-compiled_search = njit(cache=True, **_OPTIONS)(search) if HAS_NUMBA else None
+try:
+    compiled_search = njit(cache=True, **_OPTIONS)(search) if HAS_NUMBA else None
+except RuntimeError:  # numba has nowhere to write its cache
+    compiled_search = njit(**_OPTIONS)(search)

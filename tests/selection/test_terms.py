@@ -1,5 +1,8 @@
+import os
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -118,3 +121,14 @@ except KeyboardInterrupt:
     print("stopped")
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True, timeout=300).strip() == "stopped"
+
+
+def test_search_runs_where_numba_cannot_write_its_cache(tmp_path):
+    ignored = shutil.ignore_patterns("__pycache__")
+    package = shutil.copytree(Path(ic.__file__).parent, tmp_path / "sm_infocrit", ignore=ignored)
+    blocker = package / "numerics" / "__pycache__"
+    blocker.touch()
+    nowhere = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"], str(blocker / "folder"))
+    script = "import sm_infocrit as ic; print(ic.select_terms('y ~ f', ic.datasets.load_curve()).terms)"
+    printed = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, env=os.environ | nowhere, text=True)
+    assert printed.strip() == "['f']"
