@@ -11,6 +11,7 @@ PACKAGE = Path(sm_infocrit.__file__).parent
 ORDER = [
     "arguments",
     "progress",
+    "parallel",
     "numerics",
     "formulas",
     "fits",

@@ -1,11 +1,13 @@
 """Independent draws, each with its own seed, so that results do not depend on how the work is shared."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
 
 from ..arguments import brief, whole_number
+from ..parallel import run_each
 from ..progress import progress_bar
 
 Result = TypeVar("Result")
@@ -33,13 +35,8 @@ def run_draws(
     progress: bool,
 ) -> Iterator[Result]:
     """The results in the order of their seeds."""
-    from joblib import Parallel, delayed
-
-    if n_jobs is not None and whole_number(n_jobs, "n_jobs", None) == 0:
-        raise ValueError("n_jobs must not be 0. Use 1 for no workers, or -1 for one on each core.")
-    entropy = rng.integers(2**63, size=2).tolist()
-    tasks = (delayed(_seeded)(task, entropy, draw) for draw in range(n_draws))
-    yield from progress_bar(progress, "simulating", "draws", n_draws, Parallel(n_jobs, return_as="generator")(tasks))
+    seeded = partial(_seeded, task, rng.integers(2**63, size=2).tolist())
+    yield from progress_bar(progress, "simulating", "draws", n_draws, run_each(seeded, range(n_draws), n_jobs))
 
 
 def _seeded(task: Callable[[np.random.Generator], Result], entropy: list[int], draw: int) -> Result:

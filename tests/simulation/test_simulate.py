@@ -65,8 +65,12 @@ def simulations(n_jobs):
     return ic.simulate_optimism(lambda y: np.sort(y), np.zeros(9), 1.0, n_draws=50, rng=1, n_jobs=n_jobs), table
 
 
-def test_workers_change_nothing():
-    (one, one_table), (two, two_table) = simulations(None), simulations(2)
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.parametrize("backend", ["loky", "threading", "multiprocessing"])
+def test_workers_change_nothing(backend):
+    one, one_table = simulations(None)
+    with joblib.parallel_config(backend=backend):
+        two, two_table = simulations(2)
     assert one == two
     assert_frame_equal(one_table, two_table)
 
