@@ -13,6 +13,7 @@ ORDER = [
     "progress",
     "parallel",
     "numerics",
+    "data",
     "formulas",
     "fits",
     "candidates",

@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 import patsy
 
+from ..data.values import as_column
 from ..numerics.arrays import Floats
 from .engine import design_of
 from .factor import Factor
 from .layout import Layout, block_columns
 from .sample import Sample
 from .snapshot import Snapshot
-from .values import as_column
 
 _POINTS = 200
 

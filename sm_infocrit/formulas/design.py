@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ..data.values import refuse_infinite
 from ..numerics.arrays import Bools, Floats, Ints, RowIndex
 from ..numerics.factorization import Columns
 from ..numerics.family import CONSTANT, MAX_COLUMNS
@@ -17,7 +18,6 @@ from .polynomial import too_few_distinct
 from .snapshot import Snapshot
 from .sources import Contrasts, Levels, Polynomial
 from .syntax import Model, Term
-from .values import refuse_infinite
 
 Atom = tuple[Any, int]  # a source and one of its columns; a column of the design is a product of atoms
 MAX_LEVELS = 200_000

@@ -10,12 +10,12 @@ import patsy
 from patsy.categorical import _CategoricalBox as CategoricalBox  # what C() returns
 
 from ..arguments import listing
+from ..data.values import as_column, as_numbers, clean, not_numeric
 from ..numerics.arrays import Bools
 from .patsy_transforms import PassMissing
 from .polynomial import Poly, poly
 from .snapshot import Snapshot
 from .syntax import references
-from .values import as_column, as_numbers, clean, not_numeric
 
 
 class Factor(patsy.EvalFactor):

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from ..arguments import whole_number
+from ..data.values import as_column, as_numbers
 from ..numerics.arrays import Floats, Ints
-from .values import as_column, as_numbers
 
 MAX_ORDER = 1000
 

@@ -8,8 +8,8 @@ import patsy
 from patsy.splines import BS
 from scipy.interpolate import BSpline
 
+from ..data.values import as_numbers, refuse_infinite
 from ..numerics.arrays import Bools
-from .values import as_numbers, refuse_infinite
 
 
 class PassMissing:

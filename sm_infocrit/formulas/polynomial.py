@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 
 from ..arguments import whole_number
+from ..data.axis import Axis
+from ..data.values import as_column, refuse_infinite
 from ..numerics.arrays import Bools, Floats
 from ..numerics.polynomial import NewtonBasis
 from .engine import require_patsy
-from .values import Axis, as_column, refuse_infinite
 
 MAX_DEGREE = 100
 _X = "The x of a polynomial"

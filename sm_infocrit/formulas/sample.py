@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from ..arguments import counted, listing
+from ..data.values import as_column, as_numbers
 from ..numerics.arrays import Bools, Floats, Ints
 from .snapshot import Table
-from .values import as_column, as_numbers
 
 
 def per_row(values: Any, name: str, table: Table, index: pd.Index, rows: Bools) -> pd.Series:

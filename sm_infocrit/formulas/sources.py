@@ -9,11 +9,12 @@ import patsy
 from patsy.contrasts import code_contrast_matrix
 from patsy.util import SortAnythingKey
 
+from ..data.axis import Axis
+from ..data.values import as_column, as_numbers, refuse_disguised_numbers, refuse_infinite
 from ..numerics.arrays import Bools, Floats, Ints, RowIndex
 from ..numerics.polynomial import NewtonBasis
 from .factor import CategoricalBox, Factor
 from .polynomial import refuse_raw_times
-from .values import Axis, as_column, as_numbers, refuse_disguised_numbers, refuse_infinite
 
 
 class Source:

@@ -9,9 +9,9 @@ import pandas as pd
 from ..arguments import noise_variance
 from ..candidates.base import Candidates
 from ..candidates.scoring import Responses
+from ..data.values import as_numbers, refuse_infinite
 from ..formulas.snapshot import Table
 from ..formulas.syntax import Model, references
-from ..formulas.values import as_numbers, refuse_infinite
 from ..numerics.arrays import Floats, slices
 from ..numerics.factorization import Chain, Columns
 from ..numerics.family import FactoredProblem

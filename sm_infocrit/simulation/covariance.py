@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 
 from ..arguments import brief, noise_variance
+from ..data.values import as_numbers
 from ..formulas.sample import per_row
 from ..formulas.snapshot import Table
-from ..formulas.values import as_numbers
 from ..numerics.arrays import Floats
 from .draws import checked_draws, generator, run_draws, standard_error
 

@@ -6,6 +6,7 @@ from decimal import Decimal
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
@@ -211,3 +212,26 @@ def test_series_in_another_order_is_not_matched_by_position(panel):
     shuffled = panel.z.sample(frac=1, random_state=0)  # noqa: F841
     with pytest.raises(ValueError, match="shuffled has a different index"):
         ic.select_degree("y ~ poly(shuffled, d)", panel)
+
+
+@pytest.mark.parametrize("library", ["arrow", "polars", "arrow_backed"])
+@pytest.mark.parametrize("term", ["C(g, Poly)", "text", "I(t.dt.hour > 11)", "C(id)"])
+def test_other_frames_keep_nulls_category_order_and_time_zone(library, term):
+    order = ["low", "middle", "high"]
+    data = pd.DataFrame({"y": np.sin(np.arange(48)), "text": ["b", "a", None] * 16})
+    data["g"] = pd.Categorical([*order, None] * 12, order, ordered=True)
+    data["t"] = pd.date_range("2021-06-01", periods=48, freq="h", tz="Asia/Tokyo")
+    data["id"] = pd.array([10**17, 10**17 + 1, None] * 16, "Int64")
+    table = pa.Table.from_pandas(data).replace_schema_metadata()
+    other = {
+        "arrow": table,
+        "polars": pl.from_arrow(table).with_columns(pl.col("g").cast(pl.String).cast(pl.Enum(order))),
+        "arrow_backed": table.to_pandas(types_mapper=pd.ArrowDtype),
+    }[library]
+    expected = refit(f"y ~ {term}", data.assign(id=[0, 1, np.nan] * 16))
+    assert_allclose(ic.compare([f"y ~ {term}"], other).best.params, expected.params)
+
+
+def test_dotted_name_is_told_to_be_quoted(curve):
+    with pytest.raises(ValueError, match=r'Q\("Sepal.Width"\)'):
+        ic.compare(["y ~ Sepal.Width"], curve.rename(columns={"x": "Sepal.Width"}))

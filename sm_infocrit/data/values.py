@@ -2,7 +2,6 @@
 
 import re
 from collections import Counter
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -27,29 +26,55 @@ _NUMBER_KINDS = {"integer", "floating", "mixed-integer-float", "decimal", "empty
 def clean(column: pd.Series) -> pd.Series:
     """The column with NumPy types: 64-bit numbers, NaN or None for missing, real dates. It may share memory."""
     dtype = column.dtype
+    if isinstance(dtype, pd.ArrowDtype):
+        return clean(to_pandas(column.array.__arrow_array__()).set_axis(column.index).rename(column.name))
     if isinstance(dtype, pd.CategoricalDtype | pd.DatetimeTZDtype | pd.PeriodDtype):
         return column
-    if isinstance(dtype, np.dtype) and dtype.kind in "bmMc":
+    if isinstance(dtype, np.dtype) and (dtype.kind in "bmMc" or dtype in (np.int64, np.float64)):
         return column
-    if dtype.kind in "iuf":
-        whole = dtype.kind != "f" and not column.hasnans and not (dtype.kind == "u" and (column >= 2**63).any())
-        target = np.dtype(np.int64 if whole else float)
-        if isinstance(dtype, np.dtype):
-            return column if dtype == target else column.astype(target)
-        return pd.Series(column.to_numpy(target, na_value=0 if whole else np.nan), column.index, name=column.name)
+    if dtype.kind in "iu":
+        return _clean_integers(column)
+    if dtype.kind == "f":
+        return pd.Series(column.to_numpy(float, na_value=np.nan), column.index, name=column.name)
     objects = pd.Series(column.to_numpy(object, na_value=None), column.index, dtype=object, name=column.name)
     kind = types.infer_dtype(objects, skipna=True)
     if kind in _NUMBER_KINDS or objects.isna().all():
-        return objects.astype(np.int64 if kind == "integer" and not objects.hasnans else float)
+        return _clean_integers(objects) if kind == "integer" else objects.astype(float)
     if kind in ("date", "datetime", "datetime64"):
-        return pd.to_datetime(objects, utc=getattr(objects.dropna().iloc[0], "tzinfo", None) is not None)
+        zones = {getattr(value, "tzinfo", None) for value in objects.dropna()}
+        return pd.to_datetime(objects, utc=len({str(zone) for zone in zones}) > 1)
     if kind == "timedelta":
         return pd.to_timedelta(objects)
+    if kind == "period":
+        return objects.infer_objects()
     return objects.astype(bool) if kind == "boolean" and not objects.hasnans else objects
+
+
+def _clean_integers(column: pd.Series) -> pd.Series:
+    """Gaps make them floats, unless that would round them, as it does long identifiers."""
+    present = column.dropna()
+    largest = max(int(present.max()), -int(present.min())) if len(present) else 0
+    if largest >= 2**63:
+        return column.astype("UInt64") if 0 <= present.min() <= largest < 2**64 else column.astype(float)
+    if not column.hasnans:
+        return column.astype(np.int64)
+    return column.astype("Int64") if largest > 2**53 else column.astype("Int64").astype(float)
+
+
+def to_pandas(values: Any) -> Any:
+    """An Arrow or polars column by its library's conversion, which keeps nulls, category order and time zone."""
+    library = type(values).__module__.partition(".")[0]
+    if library == "polars" and hasattr(values, "dtype"):
+        # Only an Enum has an order of its own; the others would come in the order of the rows.
+        return to_pandas((values.cast(str) if str(values.dtype).startswith("Categorical") else values).to_arrow())
+    if library == "pyarrow" and hasattr(values, "type"):
+        return values.to_pandas(integer_object_nulls=True)
+    return values
 
 
 def as_column(values: Any, what: str) -> pd.Series:
     """One clean value a row, from a scalar, a sequence or a single-column table."""
+    values = to_pandas(values)
     if not isinstance(values, pd.Series | pd.Index | pd.api.extensions.ExtensionArray | list | tuple):
         if isinstance(values, pd.DataFrame) and values.shape[1] == 1:
             return clean(values.iloc[:, 0])
@@ -64,9 +89,11 @@ def as_column(values: Any, what: str) -> pd.Series:
 
 def as_numbers(values: Any, what: str) -> Floats:
     """Floats, NaN where missing. Text, categories and dates are refused, since casting them misleads."""
+    if isinstance(values, np.ndarray) and values.dtype == float and values.ndim == 1 and not np.ma.isMA(values):
+        return np.asarray(values)
     column = as_column(values, what)
     if column.dtype.kind in "biuf" or (column.dtype == object and types.infer_dtype(column) == "boolean"):
-        return column.to_numpy(float)
+        return column.to_numpy(float) if isinstance(column.dtype, np.dtype) else column.to_numpy(float, na_value=np.nan)
     raise ValueError(not_numeric(column, what))
 
 
@@ -113,54 +140,3 @@ def refuse_infinite(values: Floats, what: str) -> None:
             f"{what} has infinite values ({int(infinite.sum()):,}), as from a log of zero or a division by zero. "
             "Remove those rows, or replace the values by NaN to have them dropped."
         )
-
-
-@dataclass(frozen=True)
-class Axis:
-    """How numbers or times become floats. The origin keeps the digits of dates and very large integers."""
-
-    kind: str
-    origin: int
-
-    @classmethod
-    def of(cls, values: Any, what: str) -> "Axis":
-        column = as_column(values, what)
-        kind, present = _kind(column), column.dropna() if column.dtype.kind != "f" else column.iloc[:0]
-        if len(present) and kind.startswith("dates"):
-            return cls(kind, int(np.median(_ticks(present)[0])))
-        if len(present) and column.dtype.kind == "i" and max(int(present.max()), -int(present.min())) > 2**53:
-            return cls(kind, int(np.median(present)))
-        return cls(kind, 0)
-
-    def measure(self, values: Any, what: str) -> Floats:
-        """Numbers as they are, dates and durations in seconds, periods as counts; all less the origin."""
-        column = as_column(values, what)
-        if _kind(column) != self.kind:
-            if column.isna().all():
-                return np.full(len(column), np.nan)
-            if column.dtype == object and self.kind == "numbers":
-                raise ValueError(not_numeric(column, what))
-            raise ValueError(f"{what} held {self.kind} at the fit but now holds {_kind(column)}. Convert it to match.")
-        if self.kind == "numbers":
-            if self.origin and column.dtype.kind == "i":
-                return (column.to_numpy() - self.origin).astype(float)
-            numbers = as_numbers(column, what)
-            return numbers - self.origin if self.origin else numbers
-        whole, fraction = _ticks(column)
-        return np.where(column.isna(), np.nan, whole - self.origin + fraction)
-
-
-def _kind(column: pd.Series) -> str:
-    if isinstance(column.dtype, pd.PeriodDtype):
-        return f"periods of {column.array.freqstr}"
-    if isinstance(column.dtype, pd.DatetimeTZDtype):
-        return "dates with a time zone"
-    return {"M": "dates", "m": "durations"}.get(column.dtype.kind, "numbers")
-
-
-def _ticks(column: pd.Series) -> tuple[Any, Any]:
-    if isinstance(column.dtype, pd.PeriodDtype):
-        return column.array.asi8, 0.0
-    per_second = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}[column.array.unit]
-    whole, rest = np.divmod(column.array.asi8, per_second)
-    return whole, rest / per_second
