@@ -5,12 +5,10 @@ Importing the package gives OLS, WLS and GLS results the properties `cp`, `rcp` 
 
 from . import datasets
 from .fits.identity import IdentityCheck, check_identity
-from .fits.least_squares import UnsupportedFitError
 from .fits.mixins import attach_properties as _attach_properties
 from .fits.mixins import cp, criteria, optimism, rcp
 from .fits.raw import raw_coefficients
-from .formulas.lags import lags
-from .formulas.polynomial import PolynomialBasis, poly
+from .fits.reading import UnsupportedFitError
 from .reporting.summary import Summary
 from .selection.assessment import Assessment
 from .selection.comparison import compare
@@ -20,6 +18,9 @@ from .selection.terms import select_terms
 from .simulation.covariance import OptimismEstimate, simulate_optimism
 from .simulation.decomposition import decompose_error
 from .simulation.random_x import simulate_random_x
+from .terms.bs import bs
+from .terms.lags import lags
+from .terms.poly import PolynomialBasis, poly
 
 __version__ = "0.1.0"
 __all__ = [
@@ -30,6 +31,7 @@ __all__ = [
     "Selection",
     "Summary",
     "UnsupportedFitError",
+    "bs",
     "check_identity",
     "compare",
     "cp",

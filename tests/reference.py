@@ -3,6 +3,7 @@
 from fractions import Fraction
 
 import numpy as np
+import pandas as pd
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 
@@ -15,21 +16,34 @@ def refit(formula, data, weights=None, **options):
 
 
 def cross_validate(fit, groups=None):
-    """Leave out each group in turn. What the design can fit inside the group alone is projected off its errors."""
+    """Leave out each group in turn. What the design can fit inside the group alone is projected off its errors.
+
+    Without groups, a row that the design fits alone is not counted.
+    """
     X, y = fit.model.wexog, fit.model.wendog
     X = X / np.maximum(np.linalg.norm(X, axis=0), 1e-300)
-    groups, total = np.arange(len(y)) if groups is None else np.asarray(groups), 0.0
-    for group in set(groups.tolist()):
-        out = groups == group
+    labels, total, count = np.arange(len(y)) if groups is None else np.asarray(groups), 0.0, len(y)
+    for group in set(labels.tolist()):
+        out = labels == group
         inverse = np.linalg.pinv(X[~out], 1e-11)
         errors = y[out] - X[out] @ (inverse @ y[~out])
         directions, sizes, _ = np.linalg.svd(X[out] - X[out] @ (inverse @ X[~out]), full_matrices=False)
         alone = directions[:, sizes > 1e-6]
         total += np.square(errors - alone @ (errors @ alone)).sum()
-    return total / len(y)
+        count -= alone.shape[1] * (groups is None)
+    return total / count
 
 
-def assert_row_is_refit(row, fit, groups=None):
+def jackknife(fit, groups):
+    """The standard errors from refitting without each group."""
+    X, y, groups = fit.model.wexog, fit.model.wendog, np.asarray(groups)
+    changes = [
+        np.linalg.lstsq(X[groups != g], y[groups != g], rcond=1e-11)[0] - fit.params for g in set(groups.tolist())
+    ]
+    return pd.Series(np.sqrt(np.square(changes).sum(axis=0) * (1 - 1 / len(changes))), fit.params.index)
+
+
+def assert_row_is_refit(row, fit, groups=None, but=()):
     n, p = fit.nobs, np.linalg.matrix_rank(fit.model.wexog)
     expected = {
         "n_params": p,
@@ -48,7 +62,7 @@ def assert_row_is_refit(row, fit, groups=None):
     if groups is not None:
         expected["group_cv"] = cross_validate(fit, groups)
     for name, value in expected.items():
-        assert_allclose(row[name], value, rtol=1e-7, atol=1e-11, err_msg=name)
+        assert_allclose(row[name], np.nan if name in but else value, rtol=1e-7, atol=1e-11, err_msg=name)
 
 
 def exact_rss(x, y, degree):

@@ -9,18 +9,19 @@ import sm_infocrit
 
 PACKAGE = Path(sm_infocrit.__file__).parent
 ORDER = [
-    "arguments",
-    "progress",
-    "parallel",
-    "numerics",
-    "data",
-    "formulas",
-    "fits",
-    "candidates",
-    "simulation",
-    "reporting",
-    "selection",
-    "datasets",
+    *(
+        "arguments",
+        "progress",
+        "parallel",
+        "draws",
+        "internals",
+        "numerics",
+        "data",
+        "terms",
+        "formulas",
+        "likelihoods",
+    ),
+    *("fits", "searches", "storage", "inference", "results", "simulation", "reporting", "selection", "datasets"),
 ]
 
 
@@ -39,7 +40,7 @@ def test_folder_imports_only_those_before_it(part):
     for path in [*PACKAGE.glob(f"{part}/*.py"), *PACKAGE.glob(f"{part}.py")]:
         for name in imports(path):
             assert name[0] != "sm_infocrit" or name[1] in ORDER[: ORDER.index(part) + 1], path
-            assert name[0] != "patsy" or part == "formulas", path
+            assert name[0] != "patsy" or part in ("internals", "terms", "formulas", "storage"), path
 
 
 def test_selecting_a_degree_loads_neither_matplotlib_nor_numba():

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import pandas as pd
 from pandas.api import types
 
 from ..arguments import listing
-from ..numerics.arrays import Floats
+from ..numerics.arrays import Floats, Ints
 
 _NUMBER = re.compile(
     r"\s*\(?[-+\u2212]?[$\u20ac\u00a3\u00a5]?\s*[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?\s*[-%$\u20ac\u00a3)]?\s*"
@@ -140,3 +141,11 @@ def refuse_infinite(values: Floats, what: str) -> None:
             f"{what} has infinite values ({int(infinite.sum()):,}), as from a log of zero or a division by zero. "
             "Remove those rows, or replace the values by NaN to have them dropped."
         )
+
+
+def joint_codes(parts: Sequence[Ints], n_rows: int) -> Ints:
+    """One code for each combination of some codes; negative where any is."""
+    joint = parts[0] if parts else np.zeros(n_rows, dtype=np.int64)
+    for codes in parts[1:]:
+        joint = np.where((joint < 0) | (codes < 0), -1, pd.factorize(joint * (codes.max() + 1) + codes)[0])
+    return joint

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..numerics.criteria import likelihood_constant
-from .least_squares import LeastSquares
+from .reading import LeastSquaresFit
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ def check_identity(fit: Any) -> IdentityCheck:
     >>> ic.check_identity(smf.ols("y ~ x", ic.datasets.load_curve()).fit()).holds
     True
     """
-    solved = LeastSquares(fit)
+    solved = LeastSquaresFit.of(fit)
     solved.require_data()
     with np.errstate(divide="ignore"):
         left, n_log_mse = -2 * solved.llf, float(solved.nobs * np.log(solved.results.ssr / solved.nobs))

@@ -10,9 +10,10 @@ from statsmodels.regression.linear_model import RegressionResults
 
 from ..arguments import noise_variance, whole_number
 from ..numerics.criteria import QUANTITIES, Statistics
-from .least_squares import LeastSquares
+from ..numerics.validation import validate
+from .reading import LeastSquaresFit
 
-_OF_ONE_FIT = [name for name in QUANTITIES if name not in ("mallows_cp", "group_cv")]
+_OF_ONE_FIT = [name for name in QUANTITIES if name not in ("ebic", "mallows_cp", "group_cv")]
 
 
 def optimism(fit: Any, *, sigma2: float | None = None, random_x: bool = False) -> float:
@@ -42,7 +43,7 @@ def optimism(fit: Any, *, sigma2: float | None = None, random_x: bool = False) -
     >>> round(ic.optimism(fit, sigma2=0.75), 6)
     0.1
     """
-    statistics = _statistics(LeastSquares(fit), sigma2)
+    statistics = _statistics(LeastSquaresFit.of(fit), sigma2)
     value = QUANTITIES["optimism"].formula(statistics) + (statistics.random_x_excess if random_x else 0)
     return _reported({"rcp" if random_x else "optimism": value}, statistics)[0]
 
@@ -72,7 +73,7 @@ def cp(fit: Any, *, sigma2: float | None = None) -> float:
     >>> round(fit.cp, 6), round(ic.cp(fit, sigma2=1e-4), 6)
     (0.000718, 0.000641)
     """
-    statistics = _statistics(LeastSquares(fit), sigma2)
+    statistics = _statistics(LeastSquaresFit.of(fit), sigma2)
     return _reported({"cp": QUANTITIES["cp"].formula(statistics)}, statistics)[0]
 
 
@@ -100,7 +101,7 @@ def rcp(fit: Any, *, sigma2: float | None = None) -> float:
     >>> round(smf.ols("y ~ x", ic.datasets.load_curve()).fit().rcp, 6)
     0.000723
     """
-    statistics = _statistics(LeastSquares(fit), sigma2)
+    statistics = _statistics(LeastSquaresFit.of(fit), sigma2)
     return _reported({"rcp": QUANTITIES["rcp"].formula(statistics)}, statistics)[0]
 
 
@@ -130,24 +131,30 @@ def criteria(fit: Any, *, sigma2: float | None = None, dk_params: int = 0) -> pd
     >>> ic.criteria(fit)[["n_params", "aic"]].round(2).to_dict()
     {'n_params': 2.0, 'aic': -132.05}
     """
-    solved = LeastSquares(fit)
+    solved = LeastSquaresFit.of(fit)
     solved.require_data()
+    triangle, columns = (solution := solved.solution()).triangle, solution.columns
+    total_variance = triangle.total_variance(triangle.has_constant(columns))
     statistics = replace(
         _statistics(solved, sigma2),
         dk_params=whole_number(dk_params, "dk_params"),
         log_det=solved.log_det,
-        total_variance=solved.family.total_variance(),
-        loo_errors=solved.family.cross_validate("loocv").errors[0],
-        reported_llf=solved.llf if solved.solution[2] else None,
+        total_variance=solved.total_variance if solved.is_whitened else total_variance,
+        given_llf=solved.llf if solved.rank_and_rss()[2] else None,
     )
+    if hasattr(solved.model, "absorption"):
+        statistics = replace(statistics, loocv=solved.results.loocv)
+    elif not solved.is_whitened and not solved.n_hidden:
+        loocv = validate(triangle, triangle.chains([columns]), "loocv").errors[0, 0]
+        statistics = replace(statistics, loocv=loocv * (statistics.deviance > 0))
     values = {name: QUANTITIES[name].formula(statistics) for name in _OF_ONE_FIT}
     return pd.Series(_reported(values, statistics), index=_OF_ONE_FIT)
 
 
-def _statistics(solved: LeastSquares, sigma2: float | None) -> Statistics:
+def _statistics(solved: LeastSquaresFit, sigma2: float | None) -> Statistics:
     sigma2 = None if sigma2 is None else noise_variance(sigma2)
-    rank, rss, _ = solved.solution
-    return Statistics(solved.nobs, rank, rss, sigma2)
+    rank, rss, _ = solved.rank_and_rss()
+    return Statistics(solved.nobs, rank + solved.n_hidden, rss, sigma2)
 
 
 def _reported(values: dict[str, Any], statistics: Statistics) -> list[float]:

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..formulas.engine import design_of, require_patsy
 from ..formulas.layout import Layout
 from ..formulas.powers import to_powers
-from .least_squares import LeastSquares
+from ..internals import design_of, require_patsy
+from .reading import LeastSquaresFit
 
 
 def raw_coefficients(fit: Any, *, center: Any = 0) -> pd.DataFrame:
@@ -38,16 +38,18 @@ def raw_coefficients(fit: Any, *, center: Any = 0) -> pd.DataFrame:
     >>> raw_coefficients(smf.ols("y ~ poly(x, 2)", data).fit()).coef.round(6).to_dict()
     {'Intercept': 1.0, 'x': 2.0, 'I(x ** 2)': 3.0}
     """
-    solved = LeastSquares(fit)
+    solved = LeastSquaresFit.of(fit)
     design = design_of(solved.model)
     if design is None:
         require_patsy()
         raise ValueError(
             "raw_coefficients needs a fit from a patsy formula. Fit it as smf.ols('y ~ poly(x, 3)', data)."
         )
-    change, names, restated = to_powers(Layout.of(design), center)
-    for column in restated if solved.has_data else []:
-        if not solved.identifies(column):
+    change, names, restated = to_powers(Layout.of_design(design), center, hasattr(solved.model, "absorption"))
+    is_doubtful = solved.has_data and solved.rank_and_rss()[0] < len(names)
+    identified = solved.solution().identified if is_doubtful else np.ones(len(names), dtype=bool)
+    for column in restated:
+        if not identified[column]:
             raise ValueError(
                 f"{design.column_names[column]} is a combination of other columns, so its coefficient is arbitrary. "
                 "Remove the term that repeats it, such as x beside poly(x, 2)."

@@ -1,1 +1,1 @@
-"""The only place that knows patsy: transforms, placeholders, the sample, and models for statsmodels."""
+"""From the text of formulas to columns: parsing, evaluating, learning on some rows, and patsy designs."""

@@ -1,151 +1,264 @@
-"""One factor of a formula, evaluated by patsy but safe for missing values, nullable types and integers."""
+"""A formula's factor with what it has learnt: numbers, levels, or the basis of a term.
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+`read` gives its values on any variables, one entry a row. `block(values)[j]` is its column j on some complete rows.
+"""
+
+import ast
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import patsy
-from patsy.categorical import _CategoricalBox as CategoricalBox  # what C() returns
 
 from ..arguments import listing
-from ..data.values import as_column, as_numbers, clean, not_numeric
-from ..numerics.arrays import Bools
-from .patsy_transforms import PassMissing
-from .polynomial import Poly, poly
-from .snapshot import Snapshot
-from .syntax import references
+from ..data.values import as_column, as_numbers, refuse_disguised_numbers
+from ..data.variables import Variables
+from ..internals import CategoricalBox, SortAnythingKey, code_contrast_matrix
+from ..numerics.arrays import Bools, Floats, Ints
+from ..terms.basis import Basis
+from .expression import Evaluation, Expression
+
+_COMPLETE_CONTRASTS = (patsy.Treatment, patsy.Sum, patsy.Poly, patsy.Helmert, patsy.Diff)
 
 
-class Factor(patsy.EvalFactor):
-    """patsy's factor together with what it has learnt."""
+@dataclass(frozen=True, eq=False)
+class Factor:
+    expression: Expression
 
-    def __init__(self, code: str) -> None:
-        self.code, self.origin = code, None
-        self.uses = references(code)
-        self.names: dict[str, Any] = {}
-        self.transforms: dict[str, Any] = {}
-        self.eval_code = code
-        self.widens = False  # integers become floats first, since their powers overflow silently
-        self.levels: tuple[Any, ...] | None = None
-        self.unfitted_levels: tuple[Any, ...] = ()  # in the data but not the sample: predicted as missing
+    @property
+    def code(self) -> str:
+        return self.expression.code
 
-    def learn(self, snapshot: Snapshot, rows: Bools | None = None) -> Any:
-        """Learn the transforms and return the value on all rows. A whole-factor `poly` learns from `rows` alone."""
-        self.names = {
-            name: snapshot.names[name] for name in (*self.uses.values, *self.uses.functions) if name in snapshot.names
-        }
-        used = [snapshot[name] for name in self.uses.variables]
-        if self.uses.computes and any(map(_is_integer_array, used)) and not self.code.startswith("C("):
-            self.widens = True
-            with suppress(ValueError):  # the code needs integers, say to index
-                value = self._learn(snapshot, rows)
-                if np.asarray(value).dtype.kind in "fb":
-                    return value
-            self.widens = False
-        return self._learn(snapshot, rows)
+    def read(self, variables: Variables, known: Mapping[str, Any] | None = None) -> Any:
+        evaluation = self.expression.evaluation(variables, known=known)
+        with evaluation.explaining_errors():
+            value = self._evaluate(evaluation)
+        return self._values(value)
 
-    def _learn(self, snapshot: Snapshot, rows: Bools | None) -> Any:
-        if any(hasattr(self.names[name], "__patsy_stateful_transform__") for name in self.uses.functions):
-            with self._explaining_errors(snapshot):
-                self._memorize(self._inputs(snapshot.columns), rows)
-        return self.apply(snapshot)
+    def _evaluate(self, evaluation: Evaluation) -> Any:
+        return evaluation.value(self.expression.syntax.root)
 
-    def apply(self, snapshot: Snapshot) -> Any:
-        """The value on the snapshot's columns, with the transforms as learnt."""
-        with self._explaining_errors(snapshot):
-            return self.evaluate(snapshot.columns)
-
-    def _memorize(self, inputs: dict[str, Any], rows: Bools | None) -> None:
-        state: dict[str, Any] = {}
-        n_passes = super().memorize_passes_needed(state, patsy.EvalEnvironment([self.names]))
-        self.transforms, self.eval_code = state["transforms"], state["eval_code"]
-        for name, transform in self.transforms.items():
-            if type(transform).__module__.startswith("patsy."):
-                self.transforms[name] = PassMissing(transform)
-        if self.uses.call and self.names[self.uses.call.function] is poly:
-            self.transforms[next(iter(self.transforms))] = Poly(rows)
-        for number in range(n_passes):
-            self.memorize_chunk(state, number, inputs)
-            patsy.compat.call_and_wrap_exc("Error evaluating factor", self, self.memorize_finish, state, number)
-
-    def evaluate(self, columns: Mapping[str, Any]) -> Any:
-        """The value on clean columns."""
-        inputs = self._inputs(columns)
-        if self.code in inputs and self.code.isidentifier():
-            return inputs[self.code]
-        state = {
-            "eval_code": self.eval_code,
-            "transforms": self.transforms,
-            "eval_env": patsy.EvalEnvironment([self.names]),
-        }
-        value = super().eval(state, inputs)
-        unknown = [pd.isna(inputs[name]) for name in self.uses.compared if np.ndim(inputs.get(name, 0)) == 1]
-        data = value.data if isinstance(value, CategoricalBox) else value
-        unknown = [np.asarray(flags) for flags in unknown if flags.any() and flags.shape == np.shape(data)]
-        if unknown:
-            data = as_column(data, self.code)
-            data = (data.astype(object) if data.dtype == bool else data).mask(np.any(unknown, axis=0))
-            return patsy.builtins.C(data, value.contrast, value.levels) if isinstance(value, CategoricalBox) else data
+    def _values(self, value: Any) -> Any:
         return value
 
-    def eval(self, memorize_state: Any, data: Any) -> Any:
-        """The value on new data, which is how patsy calls a factor for `predict`."""
-        columns = {name: data[name] for name in self._column_names() if name in data}
-        value = self.evaluate({name: clean(v) if isinstance(v, pd.Series) else v for name, v in columns.items()})
-        if self.levels is None:
-            return value if np.ndim(value) == 2 else as_numbers(value, self.code)
-        return pd.Categorical.from_codes(
-            self.level_codes(value), pd.Index(self.levels, dtype=object, tupleize_cols=False)
-        )
+    def missing(self, values: Any) -> Bools:
+        return np.isnan(values[:, 0]) if values.shape[1] == 1 else np.isnan(values).any(axis=1)
 
-    def level_codes(self, value: Any) -> Any:
-        assert self.levels is not None
+    def settle(self, values: Any, rows: Bools | slice) -> tuple["Factor", Any]:
+        """The factor once the rows fitted are known, and its values on all rows."""
+        return self, values
+
+    def block(self, values: Any) -> Any:
+        return values.T
+
+
+@dataclass(frozen=True, eq=False)
+class Numbers(Factor):
+    width: int
+
+    def _values(self, value: Any) -> Floats:
+        return _as_matrix(value, self.code)
+
+
+@dataclass(frozen=True, eq=False)
+class Given(Numbers):
+    """Columns that are in the data as a matrix, under the factor's code."""
+
+    column_names: tuple[str, ...]
+
+    def read(self, variables: Variables, known: Mapping[str, Any] | None = None) -> Any:
+        return variables.columns[self.code]
+
+
+@dataclass(frozen=True, eq=False)
+class Expansion(Factor):
+    """A factor that is a call of a term. Its values are the term's inputs, so its columns are built block by block."""
+
+    basis: Basis
+
+    @property
+    def width(self) -> int:
+        return self.basis.width
+
+    def _evaluate(self, evaluation: Evaluation) -> Any:
+        call = self.expression.syntax.root
+        assert isinstance(call, ast.Call)
+        return self.basis.inputs(evaluation.arguments(call, type(self.basis)))
+
+    def missing(self, values: Any) -> Bools:
+        return super().missing(values) & (self.width > 0)
+
+    def settle(self, values: Any, rows: Bools | slice) -> tuple["Factor", Any]:
+        return replace(self, basis=self.basis.settle(values[rows])), values
+
+    def block(self, values: Any) -> Any:
+        return self.basis.columns(values)
+
+
+@dataclass(frozen=True, eq=False)
+class Levels(Factor):
+    """Its values are positions among the levels, and its columns their dummies."""
+
+    levels: pd.Index
+    unfitted: pd.Index  # in the data but not in the rows fitted: predicted as missing
+    contrast: Any = None
+    is_declared: bool = False  # the formula lists the levels, or codes them by a matrix
+
+    def _values(self, value: Any) -> Ints:
         codes, found = pd.factorize(as_column(value.data if isinstance(value, CategoricalBox) else value, self.code))
-        known = dict.fromkeys(self.unfitted_levels, -1) | {level: code for code, level in enumerate(self.levels)}
-        new = [level for level in found if level not in known]
-        if new:
+        found = _labels(found)
+        positions = _positions(self.levels, found)
+        new = found[(positions < 0) & (_positions(self.unfitted, found) < 0)]
+        if len(new):
             raise ValueError(
-                f"{self.code} has values that are not among its levels: {listing(map(repr, new))}. "
-                f"The levels are {listing(map(repr, self.levels))}."
+                f"{self.code} has values that are not among its levels: {listing(map(repr, new[:50].tolist()))}. "
+                f"The levels are {listing(map(repr, self.levels[:50].tolist()))}."
             )
-        return np.array([*(known[level] for level in found), -1])[codes]
+        return np.append(positions, -1)[codes]
 
-    def _column_names(self) -> list[str]:
-        return [*self.uses.variables, *(value for value in self.names.values() if isinstance(value, str))]
+    def missing(self, values: Any) -> Bools:
+        return values < 0
 
-    def _inputs(self, columns: Mapping[str, Any]) -> dict[str, Any]:
-        inputs = {name: self.names[name] for name in self.uses.values if name in self.names}
-        inputs |= {name: columns[name] for name in self._column_names() if name in columns}
-        return {name: _widened(value) for name, value in inputs.items()} if self.widens else inputs
+    def settle(self, values: Any, rows: Bools | slice) -> tuple["Factor", Any]:
+        used = np.bincount(values[rows], minlength=len(self.levels)) > 0
+        if self.is_declared or used.all():
+            return self, values
+        codes = np.append(np.where(used, np.cumsum(used) - 1, -1), -1)[values]
+        return replace(self, levels=self.levels[used], unfitted=self.levels[~used]), codes
 
-    @contextmanager
-    def _explaining_errors(self, snapshot: Snapshot) -> Iterator[None]:
+    def block(self, values: Any) -> "_Dummies":
+        return _Dummies(values, np.arange(len(self.levels)))
+
+    def coding(self, full: bool) -> patsy.ContrastMatrix:
         try:
-            with np.errstate(divide="ignore", over="ignore"):  # infinities get an error of their own
-                yield
+            return code_contrast_matrix(full, self.levels.tolist(), self.contrast, default=patsy.Treatment)
         except patsy.PatsyError as error:
-            message = f"{self.code} cannot be evaluated. {error.__cause__ or error.message}"
-            texts = [name for name in self.uses.variables if _is_array_of(snapshot[name], "O")]
-            if texts and "must be numeric" not in message:
-                message += (
-                    f"\nIf it is used as a number: {not_numeric(as_column(snapshot[texts[0]], texts[0]), texts[0])}"
-                )
-            raise ValueError(message) from error
+            raise ValueError(f"{self.code} cannot be coded on the rows fitted: {error.message}.") from error
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether its columns are known to give each level its own mean, wherever patsy counts on that."""
+        contrast = self.contrast
+        return contrast is None or (contrast if isinstance(contrast, type) else type(contrast)) in _COMPLETE_CONTRASTS
 
 
-def _is_array_of(value: Any, kinds: str) -> bool:
-    return isinstance(value, pd.Series | np.ndarray) and value.dtype.kind in kinds
+@dataclass(frozen=True)
+class _Dummies:
+    codes: Ints
+    levels: Ints
+
+    def __getitem__(self, levels: int | slice) -> Bools:
+        return np.equal.outer(self.levels[levels], self.codes)
 
 
-def _is_integer_array(value: Any) -> bool:
-    if isinstance(value, pd.DataFrame):
-        return any(dtype.kind in "iu" for dtype in value.dtypes)
-    return _is_array_of(value, "iu")
+def learn_factor(
+    expression: Expression, variables: Variables, rows: Bools | None = None, size: Any = None
+) -> tuple[Factor, Any]:
+    """The factor as learnt from `rows`, and its values on all rows. `size` replaces a term's own."""
+    evaluation, root = expression.evaluation(variables, rows), expression.syntax.root
+    with evaluation.explaining_errors():
+        if isinstance(root, ast.Call) and (kind := expression.basis_of(root)):
+            arguments = evaluation.arguments(root, kind) | ({} if size is None else {kind.size: size})
+            basis = kind.learn(arguments, rows)
+            value = basis.inputs(arguments)
+        else:
+            basis, value = None, evaluation.value(root)
+    expression = replace(expression, learnt=evaluation.learnt)
+    data = value.data if isinstance(value, CategoricalBox) else value
+    _refuse_other_rows(data, expression.code, variables)
+    if basis:
+        return Expansion(expression, basis), value
+    if data is value and np.ndim(value) == 2 and np.shape(value)[1] == 1 and np.asarray(value).dtype == bool:
+        value = np.asarray(value).ravel()
+    if isinstance(value, CategoricalBox) or (np.ndim(value) == 1 and as_column(value, "").dtype.kind not in "iufc"):
+        return _learn_levels(expression, value)
+    matrix = _as_matrix(value, expression.code)
+    return Numbers(expression, matrix.shape[1]), matrix
 
 
-def _widened(value: Any) -> Any:
-    if isinstance(value, pd.DataFrame):
-        return value.apply(_widened)
-    return value.astype(float) if _is_integer_array(value) else value
+def learn_numbers(expression: Expression, variables: Variables, rows: Bools | None = None) -> tuple[Factor, Any]:
+    """For a response, of which truth values count as 0 and 1."""
+    evaluation = expression.evaluation(variables, rows)
+    with evaluation.explaining_errors():
+        value = evaluation.value(expression.syntax.root)
+    if isinstance(value, CategoricalBox):
+        raise ValueError(f"The response {expression.code} is categorical. It must be numbers.")
+    _refuse_other_rows(value, expression.code, variables)
+    matrix = _as_matrix(value, expression.code)
+    if matrix.shape[1] != 1:
+        raise ValueError(f"The response {expression.code} has several columns. Select for one response at a time.")
+    return Numbers(replace(expression, learnt=evaluation.learnt), 1), matrix
+
+
+def _refuse_other_rows(data: Any, code: str, variables: Variables) -> None:
+    if np.ndim(data) == 0:
+        raise ValueError(f"{code} is not a column of the data, and does not hold one value a row. Check the name.")
+    if len(data) != len(variables):
+        raise ValueError(
+            f"{code} has length {len(data):,}, but the data has {len(variables):,} rows. If it was meant as a column "
+            "of the data, check the name."
+        )
+    is_labelled = isinstance(data, pd.Series | pd.DataFrame) and not data.index.equals(pd.RangeIndex(len(data)))
+    if is_labelled and not data.index.equals(variables.index):
+        raise different_index(code)
+
+
+def different_index(name: Any) -> ValueError:
+    return ValueError(
+        f"{name} has a different index from the rest of the data, so it is unclear which rows belong together. Put "
+        "them in one DataFrame."
+    )
+
+
+def _as_matrix(value: Any, code: str) -> Floats:
+    if np.ndim(value) < 2:
+        return as_numbers(value, code)[:, None]
+    matrix = np.asarray(value.apply(as_numbers, what=code) if isinstance(value, pd.DataFrame) else value)
+    if matrix.ndim > 2 or matrix.dtype.kind not in "biuf":
+        raise ValueError(
+            f"{code} must give a column or a matrix of numbers, not {matrix.dtype} of shape {matrix.shape}."
+        )
+    return np.asarray(matrix, dtype=float)
+
+
+def _learn_levels(expression: Expression, value: Any) -> tuple[Levels, Ints]:
+    code, is_boxed, none = expression.code, isinstance(value, CategoricalBox), _labels([])
+    contrast: Any = value.contrast if is_boxed else None
+    is_matrix = isinstance(contrast, patsy.ContrastMatrix) or np.ndim(contrast) > 0
+    if is_boxed and value.levels is not None:
+        factor = Levels(expression, _labels(value.levels), none, contrast, True)
+        return factor, factor._values(value)
+    column = as_column(value.data if is_boxed else value, code)
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        levels = _labels(column.cat.categories)
+        return Levels(expression, levels, none, contrast, is_matrix), column.cat.codes.to_numpy(np.int64)
+    try:
+        codes, found = pd.factorize(column)
+    except TypeError as error:
+        raise TypeError(f"{code} must hold a number or a label in each row; it has an {error}.") from None
+    if not is_boxed and "astype" not in expression.syntax.words:
+        if column.dtype.kind in "mM" or isinstance(column.dtype, pd.PeriodDtype):
+            raise ValueError(
+                f"{code} holds times, which would become a dummy each. Write poly({code}, 1) for a trend, or "
+                f"C({code}) for the dummies."
+            )
+        refuse_disguised_numbers(found, np.bincount(codes[codes >= 0]), code)
+    found = _labels(found)
+    is_mixed = found.inferred_type.startswith("mixed")
+    order = sorted(range(len(found)), key=lambda j: SortAnythingKey(found[j])) if is_mixed else found.argsort()
+    return Levels(expression, found[order], none, contrast, is_matrix), np.append(np.argsort(order), -1)[codes]
+
+
+def _labels(levels: Any) -> pd.Index:
+    is_plain = isinstance(levels, pd.Index) and isinstance(levels.dtype, np.dtype)
+    return levels if is_plain else pd.Index(list(levels), dtype=object, tupleize_cols=False)
+
+
+def _positions(levels: pd.Index, found: pd.Index) -> Ints:
+    """Labels match as Python's values do, so 1, 1.0 and True are one."""
+    if levels.dtype == found.dtype != object:
+        return levels.get_indexer(found)
+    positions = {level: position for position, level in enumerate(levels.tolist())}
+    return np.array([positions.get(level, -1) for level in found.tolist()], dtype=np.int64)

@@ -1,65 +1,49 @@
 """Finding the placeholders of a formula, and filling them in without touching the rest."""
 
-import io
-import tokenize
+import ast
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 
-from .syntax import Model, parse
-
-_SIZE_ARGUMENTS = {"poly": "degree", "lags": "order"}
+from ..terms import BASES
+from .code import read_code
+from .syntax import Model, distinct, factor_spans, parse
 
 
 @dataclass(frozen=True)
 class Slot:
     name: str
     start: int
-    role: str | None  # "poly" or "lags" inside their size argument, "df" inside df=
-    is_formula_power: bool  # as in (a + b)**d
-
-
-@dataclass
-class _Bracket:
-    function: str | None
-    position: int = 0
-    keyword: str | None = None
-
-    @property
-    def role(self) -> str | None:
-        if self.keyword == "df":
-            return "df"
-        is_size = self.keyword == _SIZE_ARGUMENTS.get(self.function or "") if self.keyword else self.position == 1
-        return self.function if self.function in _SIZE_ARGUMENTS and is_size else None
+    role: str | None  # inside a term's size argument, the term's name; "df" inside any other df=
+    is_exponent: bool  # as in (a + b)**d
 
 
 @lru_cache(maxsize=1024)
-def find_slots(text: str, names: frozenset[str], columns: frozenset[str] = frozenset()) -> tuple[Slot, ...]:
+def find_slots(formula: str, names: frozenset[str], columns: frozenset[str]) -> tuple[Slot, ...]:
     """Each use of a name as a bare value. A name that is also one of `columns` counts only where it has a role."""
-    line = text.replace("\n", " ").replace("\r", " ")
-    try:
-        tokens = [token for token in tokenize.generate_tokens(io.StringIO(line).readline) if token.string.strip()]
-    except (tokenize.TokenError, SyntaxError):
-        raise ValueError(f"The formula {text!r} cannot be read. Check its brackets and quotes.") from None
-    words = ["", "", *(token.string for token in tokens), ""]
-    slots, brackets, end = [], list[_Bracket](), 0
-    for position, token in enumerate(tokens):
-        second_before, before, word, after = words[position : position + 4]
-        start = line.index(word, end)  # some Pythons count a token's column in bytes
-        end = start + len(word)
-        if word in ("(", "[", "{"):
-            brackets.append(_Bracket((before if second_before != "." else "method") if before.isidentifier() else None))
-        elif word in (")", "]", "}"):
-            del brackets[-1:]
-        elif word == "," and brackets:
-            brackets[-1].position, brackets[-1].keyword = brackets[-1].position + 1, None
-        elif after == "=" and brackets:
-            brackets[-1].keyword = word
-        elif token.type == tokenize.NAME and word in names and before != "." and after != "(":
-            role = next((bracket.role for bracket in reversed(brackets) if bracket.role), None)
-            if role or word not in columns:
-                slots.append(Slot(word, start, role, before == "**" and not any(b.function for b in brackets)))
-    return tuple(slots)
+    slots = []
+    for start, end, is_exponent in factor_spans(formula):
+        code = formula[start:end].replace("\n", " ").replace("\r", " ")
+        if not any(name in code for name in names):
+            continue
+        syntax = read_code(code)
+        roles = {node: role for call in syntax.calls for size, role in _sizes(call) for node in ast.walk(size)}
+        callees = {call.func for call in syntax.calls}
+        for node in ast.walk(syntax.root):
+            is_named = isinstance(node, ast.Name) and node.id in names and node not in callees
+            if isinstance(node, ast.Name) and is_named and (node in roles or node.id not in columns):
+                offset = len(code.encode()[: node.col_offset].decode())
+                slots.append(Slot(node.id, start + offset, roles.get(node), is_exponent))
+    return tuple(sorted(slots, key=lambda slot: slot.start))
+
+
+def _sizes(call: ast.Call) -> list[tuple[ast.AST, str]]:
+    keywords, basis = {str(item.arg): item.value for item in call.keywords}, BASES.get(getattr(call.func, "id", ""))
+    with suppress(TypeError, KeyError):  # then it is the caller's own function of that name
+        if basis:
+            return [(basis.bind(call.args, keywords)[basis.size], basis.name)]
+    return [(keywords["df"], "df")] if "df" in keywords else []
 
 
 @dataclass(frozen=True)
@@ -67,6 +51,7 @@ class Template:
     formula: str
     names: frozenset[str]
     columns: frozenset[str]  # the names that are also columns of the data
+    is_strict: bool = True
 
     @property
     def slots(self) -> tuple[Slot, ...]:
@@ -84,18 +69,19 @@ class Template:
         return text
 
     def models(self, grid: list[dict[str, int]]) -> list[Model]:
-        if any(slot.is_formula_power for slot in self.slots):
-            return [parse(self.fill(values)) for values in grid]
-        model = parse(self.formula)
-        if self.is_in(model.response):
+        if any(slot.is_exponent for slot in self.slots):
+            return [parse(self.fill(values), self.is_strict) for values in grid]
+        model = parse(self.formula, self.is_strict)
+        if any(map(self.is_in, model.responses)):
             raise ValueError(
                 "The placeholder stands in the response, and errors on different responses cannot be compared."
             )
         for code in model.regressors:
             if code in self.names - self.columns:
                 raise ValueError(f"{code} stands alone in the formula but is no column. Use it as in poly(x, {code}).")
-        models = []
+        varying, models = set(filter(self.is_in, model.regressors)), []
         for values in grid:
-            terms = (tuple(dict.fromkeys(self.fill(values, code) for code in term)) for term in model.terms)
-            models.append(Model(model.response, tuple({frozenset(term): term for term in terms}.values())))
+            codes = {code: self.fill(values, code) for code in varying}
+            terms = (tuple(dict.fromkeys(codes.get(code, code) for code in term)) for term in model.terms)
+            models.append(Model(model.responses, distinct(terms), self.fill(values)))
         return models

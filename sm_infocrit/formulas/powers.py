@@ -1,73 +1,127 @@
-"""The change of basis from a design's `poly` columns to plain powers."""
+"""Coefficients that do not depend on a term's basis: those of plain powers, and others read at x = 0."""
 
+import ast
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from ..numerics.arrays import Floats, Ints
+from ..terms.basis import Basis
 from .coding import combinations
-from .factor import Factor
+from .factor import Expansion
 from .layout import Block, Layout, block_columns
-from .polynomial import Poly
 
 
-def to_powers(layout: Layout, center: Any) -> tuple[Floats, list[str], list[int]]:
+def to_powers(layout: Layout, center: Any, has_effects: bool = False) -> tuple[Floats, list[str], list[int]]:
     """The matrix that restates the coefficients, their new names, and the positions of the polynomial columns."""
-    polynomials = {code: found for code, factor in layout.factors.items() if (found := _polynomial(factor))}
-    variables = [variable for _, variable in polynomials.values()]
+    polynomials = dict(_polynomials(layout))
+    variables = [variable for _, own in polynomials.values() for variable in own]
     unknown = set(center) - set(variables) if isinstance(center, Mapping) else set()
     if unknown or (not polynomials and center != 0):
         raise ValueError(f"center applies to the variables of poly terms, and this fit has {variables or 'none'}.")
-    names, change = list(layout.column_names), np.eye(len(layout.column_names))
-    ends = np.cumsum([math.prod(layout.shape(block)) for block in layout.blocks])
-    positions = [
-        np.arange(end - math.prod(layout.shape(block)), end).reshape(layout.shape(block), order="F")
-        for block, end in zip(layout.blocks, ends, strict=True)
-    ]
-    restated = []
-    for code, (transform, variable) in polynomials.items():
-        shift = center.get(variable, 0) if isinstance(center, Mapping) else center
-        powers, step = transform.powers(shift), np.eye(len(names))
-        for block, columns in zip(layout.blocks, positions, strict=True):
-            codes = [name for name, _ in block]
-            if code not in codes or not columns.size:
-                continue
-            by_degree = np.moveaxis(columns, codes.index(code), 0).reshape(transform.degree, -1, order="F")
+    names, change, restated = list(layout.column_names), np.eye(len(layout.column_names)), []
+    for code, (basis, own) in polynomials.items():
+        shifts = [center.get(variable, 0) if isinstance(center, Mapping) else center for variable in own]
+        powers, exponents = basis.powers(shifts)
+        step = np.eye(len(names))
+        for block, by_degree in _columns_with(layout, code):
             for same_partner in by_degree.T:
                 step[np.ix_(same_partner, same_partner)] = powers[1:]
-            if powers[0].any():
-                others, loadings = _margin(layout, positions, block, code)
-                for degree, own in enumerate(by_degree):
-                    step[np.ix_(others, own)] += loadings * powers[0, degree]
-            for degree, own in enumerate(by_degree):
-                old = code if transform.degree == 1 else f"{code}[{degree}]"
-                for column in own:
-                    names[column] = names[column].replace(old, _power_name(variable, shift, degree + 1), 1)
-            restated += columns.ravel().tolist()
+            if (
+                powers[0].any()
+                and not _move_constant(step, layout, block, code, by_degree, powers[0])
+                and not has_effects
+            ):
+                raise _lacks_margin(block, code)
+            for j, columns in enumerate(by_degree):
+                parts = zip(own, shifts, exponents[j], strict=True)
+                new = ":".join(_power_name(variable, shift, power) for variable, shift, power in parts if power)
+                for column in columns:
+                    names[column] = names[column].replace(code if basis.width == 1 else f"{code}[{j}]", new, 1)
+            restated += by_degree.ravel().tolist()
         change = step @ change
     return change, names, restated
 
 
-def _polynomial(factor: Factor) -> tuple[Poly, str] | None:
-    """The transform and the code of its x, if the factor is a call of `poly`."""
-    transforms, call = list(factor.transforms.values()), factor.uses.call
-    if not any(isinstance(transform, Poly) for transform in transforms):
-        return None
-    if (
-        call is None
-        or not hasattr(factor.names.get(call.function), "__patsy_stateful_transform__")
-        or not isinstance(transforms[0], Poly)
-    ):
-        raise ValueError(
-            f"{factor.code} changes the columns of poly, so they are not plain powers. Use poly as a whole term."
-        )
-    return transforms[0], call.bind("x", "degree", "raw")["x"]
+def read_at_zero(layout: Layout, column: int) -> Floats:
+    """The combination of the coefficients that is one column's own where the terms that it lacks have x = 0."""
+
+    def variables(block: Block) -> set[Any]:
+        return {name for code, _ in block for name in layout.factors[code].expression.syntax.variables}
+
+    contrast = np.eye(1, len(layout.column_names), column)
+    block = next(block for block, columns in zip(layout.blocks, _positions(layout), strict=True) if column in columns)
+    for code, factor in layout.factors.items():
+        if (
+            isinstance(factor, Expansion)
+            and code not in dict(block)
+            and (at_zero := factor.basis.at_zero()) is not None
+        ):
+            step = np.eye(contrast.shape[1])
+            for other, by_degree in _columns_with(layout, code):
+                is_related = variables(block) & variables([factor for factor in other if factor[0] != code])
+                if not _move_constant(step, layout, other, code, by_degree, at_zero) and is_related:
+                    raise _lacks_margin(other, code)
+            contrast = contrast[:, contrast[0] != 0] @ step[contrast[0] != 0]
+            if np.isnan(contrast).any():
+                raise ValueError(
+                    f"{layout.column_names[column]} is read where the variable of {code} is zero, and times have no "
+                    "zero. Count them from the date of interest, or call raw_coefficients(fit, center=...)."
+                )
+    return contrast
 
 
-def _margin(layout: Layout, positions: list[Ints], block: Block, code: str) -> tuple[Ints, Floats]:
+def _lacks_margin(block: Block, code: str) -> ValueError:
+    missing = ":".join(name for name, _ in block if name != code) or "an intercept"
+    return ValueError(
+        f"Restating {':'.join(name for name, _ in block)} about zero gives a lower-order term that the model lacks. "
+        f"Add {missing} to the formula."
+    )
+
+
+def _polynomials(layout: Layout) -> Iterator[tuple[str, tuple[Basis, list[str]]]]:
+    """Each polynomial factor's basis, and the code of its variables."""
+    for code, factor in layout.factors.items():
+        call = factor.expression.syntax.root
+        if isinstance(factor, Expansion) and factor.basis.polynomial and isinstance(call, ast.Call):
+            bound = factor.basis.bind(call.args, {str(item.arg): item.value for item in call.keywords})
+            yield code, (factor.basis, list(map(ast.unparse, factor.basis.variables(bound))))
+        elif any(isinstance(state, Basis) and state.polynomial for state in factor.expression.learnt.values()):
+            raise ValueError(
+                f"{code} changes the columns of poly, so they are not plain powers. Use poly as a whole term."
+            )
+
+
+def _positions(layout: Layout) -> list[Ints]:
+    """Of each block's columns, with an axis for each of its factors."""
+    shapes = [layout.shape(block) for block in layout.blocks]
+    ends = np.cumsum([math.prod(shape) for shape in shapes])
+    return [np.arange(end - math.prod(s), end).reshape(s, order="F") for s, end in zip(shapes, ends, strict=True)]
+
+
+def _columns_with(layout: Layout, code: str) -> Iterator[tuple[Block, Ints]]:
+    """The blocks that hold a factor, and their positions with a row for each of its columns."""
+    for block, columns in zip(layout.blocks, _positions(layout), strict=True):
+        codes = [name for name, _ in block]
+        if code in codes and columns.size:
+            moved = np.moveaxis(columns, codes.index(code), 0)
+            yield block, moved.reshape(len(moved), -1, order="F")
+
+
+def _move_constant(step: Floats, layout: Layout, block: Block, code: str, by_degree: Ints, constants: Floats) -> bool:
+    """Credit the constant in each of a factor's columns to the block's margin; False if the model lacks that."""
+    margin = _margin(layout, _positions(layout), block, code)
+    if margin is None:
+        return False
+    for columns, constant in zip(by_degree, constants, strict=True):
+        step[np.ix_(margin[0], columns)] += np.where(margin[1] != 0, margin[1] * constant, 0)
+    return True
+
+
+def _margin(layout: Layout, positions: list[Ints], block: Block, code: str) -> tuple[Ints, Floats] | None:
     """Columns of the design, and the loadings with which they add up to the block without its polynomial."""
     rest = [(name, matrix) for name, matrix in block if name != code]
     numeric = {name for name, matrix in rest if matrix is None}
@@ -78,7 +132,7 @@ def _margin(layout: Layout, positions: list[Ints], block: Block, code: str) -> t
     ]
     # patsy gives the first of them whatever columns it needs to span the constant.
     sizes = {name: len(matrix) for name, matrix in [*rest, *(peers[0][0] if peers else [])] if matrix is not None}
-    sizes |= {name: layout.widths[name] for name in numeric}
+    sizes |= {name: layout.shape([(name, None)])[0] for name in numeric}
     peers = [(other, columns) for other, columns in peers if all(name in sizes for name, _ in other)]
     cells = np.array(combinations([range(size) for size in sizes.values()]), dtype=int)
     values = {
@@ -91,11 +145,7 @@ def _margin(layout: Layout, positions: list[Ints], block: Block, code: str) -> t
         if np.allclose(available @ loadings, wanted):
             others = np.concatenate([columns.ravel(order="F") for _, columns in peers])
             return others, np.where(np.abs(loadings) > 1e-10, loadings, 0)
-    missing = ":".join(name for name, _ in rest) or "an intercept"
-    raise ValueError(
-        f"Restating {':'.join(name for name, _ in block)} as powers gives a lower-order term that the model lacks. "
-        f"Add {missing} to the formula."
-    )
+    return None
 
 
 def _power_name(variable: str, center: Any, power: int) -> str:

@@ -1,34 +1,58 @@
-"""Formulas as text: their terms, and what each factor's Python code refers to."""
+"""Formulas as text, and their terms. patsy reads the text; the terms are expanded here, so that they can be counted."""
 
-import ast
-import keyword
-import sys
-from dataclasses import dataclass
+import math
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
 import patsy
 
 from ..arguments import brief
+from ..internals import parse_formula
 
 Term = tuple[str, ...]  # the codes of its factors; none for the intercept
 MAX_TERMS = 2000
-_HANDLES_MISSING = {"fillna", "isna", "isnull", "isnan", "notna", "notnull", "isfinite", "nan_to_num"}
 
 
 @dataclass(frozen=True)
 class Model:
-    response: str
+    responses: tuple[str, ...]  # one, or successes and failures
     terms: tuple[Term, ...]
+    text: str = field(default="", compare=False)  # as the user wrote it
+
+    @property
+    def response(self) -> str:
+        return " + ".join(self.responses)
 
     @property
     def regressors(self) -> list[str]:
         return list(dict.fromkeys(code for term in self.terms for code in term))
 
     @property
+    def term_names(self) -> list[str]:
+        return [":".join(term) for term in self.terms if term]
+
+    @property
     def formula(self) -> str:
-        names = [":".join(term) for term in self.terms if term]
-        return f"{self.response} ~ {' + '.join(names or ['1'] if () in self.terms else ['0', *names])}"
+        names = self.term_names
+        return self.text or f"{self.response} ~ {' + '.join(names or ['1'] if () in self.terms else ['0', *names])}"
+
+    def with_terms(self, terms: Iterable[Term]) -> "Model":
+        return Model(self.responses, distinct(terms))
+
+
+def distinct(terms: Iterable[Term]) -> tuple[Term, ...]:
+    """a:b and b:a are one term, spelt as it first came."""
+    found: dict[frozenset[str], Term] = {}
+    for term in terms:
+        found.setdefault(frozenset(term), term)
+    return tuple(found.values())
+
+
+def codes_of(models: Iterable[Model]) -> list[str]:
+    return list(dict.fromkeys(code for model in models for term in (model.responses, *model.terms) for code in term))
 
 
 def checked_formula(formula: Any) -> str:
@@ -38,108 +62,126 @@ def checked_formula(formula: Any) -> str:
 
 
 @lru_cache(maxsize=256)
-def parse(formula: str) -> Model:
-    if formula.count("+") > MAX_TERMS:
-        raise ValueError(
-            f"The formula has more than {MAX_TERMS:,} terms, which is the limit. Screen the columns first."
-        )
-    limit = sys.getrecursionlimit()
-    sys.setrecursionlimit(limit + 3 * formula.count("+"))  # patsy recurses once for each term
+def nodes_of(formula: str) -> list[Any]:
+    """patsy's parse tree, each node after its arguments. A long sum is deeper than Python's stack."""
+    if formula.count("+") > 2 * MAX_TERMS:
+        raise _too_many_terms()
     try:
-        description = patsy.ModelDesc.from_formula(formula)
+        waiting, nodes = [parse_formula(formula)], []
     except patsy.PatsyError as error:
-        raise ValueError(f"The formula cannot be read: {error}") from None
-    finally:
-        sys.setrecursionlimit(limit)
-    left = description.lhs_termlist
-    if len(left) != 1 or len(left[0].factors) != 1:
-        raise ValueError(
-            f"The formula needs one response left of '~', as in 'y ~ x' or 'I(a + b) ~ x'; got {formula!r}."
-        )
-    terms = tuple(tuple(factor.code for factor in term.factors) for term in description.rhs_termlist)
-    return Model(left[0].factors[0].code, terms)
+        hint = "\nWrite ** for R's ^, as in (a + b)**2." if re.search(r"\)\s*\^", formula) else ""
+        raise ValueError(f"The formula cannot be read: {error}{hint}") from None
+    while waiting:
+        nodes.append(waiting.pop())
+        waiting += nodes[-1].args
+    return nodes[::-1]
+
+
+def factor_spans(formula: str) -> Iterator[tuple[int, int, bool]]:
+    """Where each factor's code starts and ends in the text, and whether it is the exponent of a power of terms."""
+    # patsy counts from the first visible character, and some Pythons count in bytes.
+    nodes, lead = nodes_of(re.sub(r"[^\x00-\x7f]", "_", formula)), len(formula) - len(formula.lstrip())
+    exponents = [node.args[1] for node in nodes if node.type == "**"]
+    factors = (node for node in nodes if node.type == "PYTHON_EXPR")
+    return ((lead + node.origin.start, lead + node.origin.end, node in exponents) for node in factors)
 
 
 @dataclass(frozen=True)
-class Call:
-    function: str
-    positional: tuple[str, ...]
-    keywords: tuple[tuple[str, str], ...]
-
-    def bind(self, *parameters: str) -> dict[str, str]:
-        """The code of each argument by name; empty if they do not fit the parameters."""
-        bound = dict(zip(parameters, self.positional, strict=False)) | dict(self.keywords)
-        fits = len(bound) == len(self.positional) + len(self.keywords) and bound.keys() <= set(parameters)
-        return bound if fits else {}
+class _Sum:
+    terms: dict[frozenset[str], Term]
+    intercept: bool | None = None  # added, removed, or not spoken of
 
 
-@dataclass(frozen=True)
-class References:
-    """What the code of one factor uses."""
+@lru_cache(maxsize=256)
+def parse(formula: str, is_strict: bool = True) -> Model:
+    """Unless `is_strict`, it takes a power that has no effect, as patsy does."""
+    nodes = nodes_of(formula)[:-1]  # the last is the tilde
+    stack: list[_Sum] = []
+    for node in nodes:
+        operands = [stack.pop() for _ in node.args][::-1]
+        if is_strict and node.type == "**" and len(operands[0].terms) == 1:
+            raise _idle_power(":".join(*operands[0].terms.values()))
+        stack.append(_expanded(node, *operands))
+        if len(stack[-1].terms) > MAX_TERMS:
+            raise _too_many_terms()
+    left, right = stack if len(stack) == 2 else (_Sum({}), stack[0])
+    if left.intercept or len(left.terms) not in (1, 2) or any(len(term) != 1 for term in left.terms):
+        raise needs_one_response(formula)
+    intercept: list[Term] = [] if right.intercept is False else [()]
+    return Model(sum(left.terms.values(), ()), (*intercept, *right.terms.values()), formula)
 
-    values: tuple[str, ...] = ()  # names used other than by calling them
-    functions: tuple[str, ...] = ()
-    quoted: tuple[str, ...] = ()  # inside Q("...")
-    members: tuple[tuple[str, str | None], ...] = ()  # (name, attribute or key) for each use of a value
-    compared: tuple[str, ...] = ()  # in a comparison, which would turn a missing value into False
-    computes: bool = False  # anything that could overflow an integer
-    call: Call | None = None  # if the whole factor is a call of a bare name
 
-    @property
-    def variables(self) -> tuple[str, ...]:
-        return self.values + self.quoted
+def needs_one_response(formula: str) -> ValueError:
+    return ValueError(f"The formula needs one response left of '~', as in 'y ~ x' or 'I(a + b) ~ x'; got {formula!r}.")
 
 
-@lru_cache(maxsize=4096)
-def references(code: str) -> References:
-    if code.isidentifier() and code.isascii() and not keyword.iskeyword(code):
-        return References((code,), members=((code, None),))
-    if code == ".":
-        raise ValueError(
-            "patsy has no '.' for all columns. Write them out: 'y ~ ' + ' + '.join(data.columns.drop('y'))."
-        )
-    try:
-        root = ast.parse(code, mode="eval").body
-    except SyntaxError:
-        raise ValueError(
-            f'{code!r} in the formula is not valid Python. If it is the name of a column, write Q("{code}").'
-        ) from None
-    nodes = list(ast.walk(root))
-    callees = [node.func for node in nodes if isinstance(node, ast.Call)]
-    functions = [callee.id for callee in callees if isinstance(callee, ast.Name)]
-    called = {*functions, *(callee.attr for callee in callees if isinstance(callee, ast.Attribute))}
-    names = [node for node in nodes if isinstance(node, ast.Name) and node not in callees]
-    keys: dict[ast.AST, Any] = {node.value: node.attr for node in nodes if isinstance(node, ast.Attribute)}
-    keys |= {
-        n.value: n.slice.value for n in nodes if isinstance(n, ast.Subscript) and isinstance(n.slice, ast.Constant)
-    }
-    comparisons = [] if called & _HANDLES_MISSING else [node for node in nodes if isinstance(node, ast.Compare)]
-    call = None
-    if isinstance(root, ast.Call) and isinstance(root.func, ast.Name):
-        keywords = tuple((str(item.arg), ast.unparse(item.value)) for item in root.keywords)
-        call = Call(root.func.id, tuple(map(ast.unparse, root.args)), keywords)
-    return References(
-        values=tuple(dict.fromkeys(node.id for node in sorted(names, key=lambda node: node.col_offset))),
-        functions=tuple(dict.fromkeys(functions)),
-        quoted=tuple(dict.fromkeys(name for node in nodes if (name := _quoted(node)))),
-        members=tuple((node.id, keys.get(node)) for node in names),
-        compared=tuple(dict.fromkeys(name for comparison in comparisons for name in _operands(comparison))),
-        computes=bool(called - {"C", "Q", "I", "poly", "lags"}) or any(isinstance(node, ast.BinOp) for node in nodes),
-        call=call,
+def _expanded(node: Any, *operands: _Sum) -> _Sum:
+    match node.type, operands:
+        case "PYTHON_EXPR", ():
+            return _sum([(patsy.EvalFactor(node.token.extra).code,)])
+        case "ZERO" | "ONE" | "NUMBER", ():
+            return _Sum({}, {"ZERO": False, "ONE": True}.get(node.type))
+        case "**", (base, _):
+            return _power(node, base)
+    if node.type == "~" or any(argument.type == "NUMBER" for argument in node.args):
+        raise _unreadable("'~' stands once, and a number other than 0 or 1 only after ** or inside I()", node)
+    match node.type, operands:
+        case "+", (only,):
+            return only
+        case "-", (only,) if node.args[0].type in ("ZERO", "ONE"):
+            return _Sum({}, not only.intercept)
+        case "+", (left, right):
+            says = right.intercept or node.args[1].type == "ZERO"
+            added = {key: term for key, term in right.terms.items() if key not in left.terms}
+            return _Sum(left.terms | added, right.intercept if says else left.intercept)
+        case "-", (left, right):
+            says = right.intercept or node.args[1].type == "ZERO"
+            kept = {key: term for key, term in left.terms.items() if key not in right.terms}
+            return _Sum(kept, not right.intercept if says else left.intercept)
+        case ":" | "*" | "/", (left, right) if not left.intercept and not right.intercept:
+            firsts, seconds = list(left.terms.values()), list(right.terms.values())
+            if node.type == "/":
+                return _sum([*firsts, *_products([sum(firsts, ())], seconds)])
+            return _sum([*(firsts + seconds if node.type == "*" else []), *_products(firsts, seconds)])
+    raise _unreadable("only 0 and 1 can be negated, and the intercept interacts with nothing", node)
+
+
+def _power(node: Any, base: _Sum) -> _Sum:
+    exponent, terms = node.args[1].token.extra if node.args[1].token else "", list(base.terms.values())
+    if base.intercept or not str(exponent).isdecimal() or int(exponent) < 1:
+        raise _unreadable("** needs terms on its left and a positive integer on its right", node)
+    orders = range(2, min(len(terms), int(exponent)) + 1)
+    if sum(math.comb(len(terms), order) for order in orders) > 10 * MAX_TERMS:
+        raise _too_many_terms()
+    layers = [terms]
+    for _ in orders:
+        layers.append(list(distinct(_products(terms, layers[-1]))))
+    return _sum(term for layer in layers for term in layer)
+
+
+def _products(firsts: list[Term], seconds: list[Term]) -> list[Term]:
+    if len(firsts) * len(seconds) > 100 * MAX_TERMS:
+        raise _too_many_terms()
+    return [tuple(dict.fromkeys(first + second)) for first in firsts for second in seconds]
+
+
+def _sum(terms: Iterable[Term]) -> _Sum:
+    return _Sum({frozenset(term): term for term in distinct(terms)})
+
+
+def _unreadable(rule: str, node: Any) -> ValueError:
+    return ValueError(f"The formula cannot be read: {rule}.\n{node.origin.caretize(indent=4)}")
+
+
+def _idle_power(name: str) -> ValueError:
+    return ValueError(
+        f"In a formula ** crosses terms, so a power of {name} is just {name}. For one power write I({name}**2), and "
+        f"for a polynomial poly({name}, d)."
     )
 
 
-def _quoted(node: ast.AST) -> str | None:
-    match node:
-        case ast.Call(func=ast.Name(id="Q"), args=[ast.Constant(value=str(name))]):
-            return name
-    return None
-
-
-def _operands(node: ast.AST) -> list[str]:
-    """The names that reach an expression through operators alone."""
-    if isinstance(node, ast.Name):
-        return [node.id]
-    if isinstance(node, ast.Compare | ast.BinOp | ast.UnaryOp):
-        return [name for child in ast.iter_child_nodes(node) for name in _operands(child)]
-    return [name] if (name := _quoted(node)) else []
+def _too_many_terms() -> ValueError:
+    return ValueError(
+        f"The formula expands to more than {MAX_TERMS:,} terms, which is the limit. Screen the columns first, or "
+        "limit the order of interactions, as (a + b + c)**2 does."
+    )

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
 Floats = NDArray[np.floating[Any]]
 Ints = NDArray[np.integer[Any]]
@@ -26,3 +27,15 @@ def slices(length: int, size: int) -> Iterator[slice]:
 def squared_norms(matrix: Floats) -> Floats:
     """The sum of squares of each column."""
     return np.einsum("ij,ij->j", matrix, matrix)
+
+
+def is_nested(inner: Ints, outer: Ints) -> bool:
+    """Whether rows that share a code of `inner` always share one of `outer`."""
+    outer_of = np.zeros(inner.max() + 1, dtype=np.int64)
+    outer_of[inner] = outer
+    return bool((outer_of[inner] == outer).all())
+
+
+def sums_by(codes: Ints, values: Floats) -> Floats:
+    """The sums of the rows of `values` that share each code."""
+    return sparse.csc_array((np.ones(len(codes)), codes, np.arange(len(codes) + 1))) @ values

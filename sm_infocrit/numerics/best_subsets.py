@@ -4,26 +4,27 @@ import numpy as np
 
 from ..progress import Advance
 from .arrays import Floats
-from .family import FactoredProblem
-from .terms import Subset, Terms
+from .subsets import Subset, Terms
+from .triangle import Triangle
 
 _MOST_INTERPRETED = 10
+_TIE = 1e-12  # relative cost of a term, so that among equal fits the one with fewer terms wins
 
 
 class BestSubsets:
     """The `n_best` cheapest subsets, or with `n_best=None` the cheapest of each size."""
 
-    def __init__(self, factor: FactoredProblem, terms: Terms, n_best: int | None, repeated: bool) -> None:
+    def __init__(self, triangle: Triangle, terms: Terms, n_best: int | None, repeated: bool) -> None:
         from . import subset_kernel as kernel  # loads numba
 
         self._kernel, self._terms, self._n_best = kernel, terms, n_best
-        self._base = factor.span(terms.base)
-        self._base_rank = factor.factorization.absorbed_rank + self._base.rank
-        columns = factor.locate(terms.model(tuple(range(len(terms))))[len(terms.base) :])
-        self._basis, self._triangle = np.linalg.qr(self._base.residual(factor.factorization.matrix[:, columns]))
+        self._base = triangle.span(terms.base)
+        self._base_rank = triangle.absorbed_rank + self._base.rank
+        columns = triangle.locate(terms.whole[len(terms.base) :])
+        self._basis, self._triangle = np.linalg.qr(self._base.residual(triangle.matrix[:, columns]))
         is_quick = len(columns) <= _MOST_INTERPRETED and not repeated  # over sooner than numba could start
         self._search = kernel.search if is_quick or kernel.compiled_search is None else kernel.compiled_search
-        self._tolerance = _alias_tolerance(factor, terms)
+        self._tolerance = _alias_tolerance(triangle, terms)
         self._widths = np.array([len(columns) for columns in terms.columns], dtype=np.int64)
         self._needs = np.zeros((len(terms), len(terms)), dtype=bool)
         for term, margins in enumerate(terms.margins):
@@ -49,34 +50,31 @@ class BestSubsets:
             **{name: np.zeros(depth) for name in ("debt", "rss")},
         )
 
-    @property
-    def lacks_numba(self) -> bool:
-        return not self._kernel.HAS_NUMBA
-
     def __call__(
         self,
         response: Floats,
-        outside_rss: float,
-        cost: tuple[Floats, Floats],
+        cost: tuple[Floats, Floats, Floats],
         rss_floor: float,
         advance: Advance,
     ) -> list[Subset]:
-        """Search for a response in the factor's coordinates, with `outside_rss` more beyond them."""
+        """Search for a response in the triangle's coordinates, by a `linear_cost`."""
         kernel, stack, n_terms = self._kernel, self._stack, len(self._terms)
         response = self._base.residual(response)
         coordinates = response @ self._basis
         root = stack.triangles[0]
         root[:] = 0
         root[:-1, :-1], root[:-1, -1] = self._triangle, coordinates
-        root[-1, -1] = np.sqrt(np.square(response - self._basis @ coordinates).sum() + outside_rss)
+        root[-1, -1] = np.linalg.norm(response - self._basis @ coordinates)
         # The compiled kernel checks no indexes, so the costs reach the largest rank that it could find.
         ranks = np.minimum(self._base_rank + np.arange(root.shape[1]), len(cost[0]) - 1)
         slopes, intercepts = cost[0][ranks], cost[1][ranks]
+        factors = cost[2] * (1 + _TIE * np.arange(n_terms + 1))
         task = kernel.Task(
             self._widths,
             self._needs,
             slopes,
             intercepts,
+            np.array([factors, np.minimum.accumulate(factors[::-1])[::-1]]),
             max(float(rss_floor), 1e-300),
             self._tolerance,
             self._terms.max_terms,
@@ -93,9 +91,9 @@ class BestSubsets:
         return [tuple(np.flatnonzero(members).tolist()) for members in found.members[np.isfinite(found.costs)]]
 
 
-def _alias_tolerance(factor: FactoredProblem, terms: Terms) -> float:
+def _alias_tolerance(triangle: Triangle, terms: Terms) -> float:
     """A pivot size between what rounding leaves of an aliased column and the least that a real column has."""
-    span = factor.span(terms.model(tuple(range(len(terms)))))
+    span = triangle.span(terms.whole)
     if not span.aliased:
         return 0.0
     coefficients = span.coefficients(span.matrix[:, span.aliased])

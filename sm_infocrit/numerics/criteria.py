@@ -2,11 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
-from statsmodels.tools import eval_measures
+from scipy import special
 
 from .arrays import Floats, Ints
 
@@ -14,9 +13,9 @@ Scale = Literal["error", "likelihood", "fraction", "count"]
 _TIE = 1e-12
 
 
-def likelihood_constant(nobs: int, log_det: float) -> float:
+def likelihood_constant(nobs: int, log_det: Any) -> Any:
     """-2 llf - n log(mse), where `log_det` is log|Sigma|: minus the summed log weights under WLS."""
-    return float(nobs * (1 + np.log(2 * np.pi)) + log_det)
+    return nobs * (1 + np.log(2 * np.pi)) + log_det
 
 
 @dataclass(frozen=True)
@@ -24,59 +23,64 @@ class Statistics:
     """What the criteria need to know of some fits. Arrays broadcast, so one call serves many models and draws."""
 
     nobs: int
-    n_params: Any
-    rss: Any
+    n_params: Any = None
+    deviance: Any = None  # the RSS, under least squares
     sigma2: Any = None  # None: each model's own estimate
     mallows_sigma2: Any = np.nan
     dk_params: float = 0
-    log_det: float = 0.0
+    log_det: Any = 0.0
     total_variance: float = np.nan
-    loo_errors: Any = np.nan
-    group_errors: Any = np.nan
-    reported_llf: float | None = None  # None: from the RSS
+    loocv: Any = np.nan
+    group_cv: Any = np.nan
+    given_llf: Any = None  # None: the Gaussian one, from the RSS
+    n_terms: Any = 0  # of the `n_searched` that there were to choose from
+    n_searched: int = 0
 
-    @cached_property
+    @property
     def df_resid(self) -> Any:
         return _positive(self.nobs - self.n_params)
 
-    @cached_property
+    @property
     def mse(self) -> Any:
-        return self.rss / self.nobs
+        return self.deviance / self.nobs
 
     @property
     def noise_variance(self) -> Any:
-        return self.rss / self.df_resid if self.sigma2 is None else self.sigma2
+        return self.deviance / self.df_resid if self.sigma2 is None else self.sigma2
 
-    @cached_property
+    @property
     def variance(self) -> Any:
         """s^2 p / n: the variance of the fitted values, on average."""
-        return self.noise_variance * self.n_params / self.nobs
+        return self.noise_variance * (self.n_params / self.nobs)
 
-    @cached_property
+    @property
     def random_x_excess(self) -> Any:
-        return self.variance * (self.n_params + 1) / _positive(self.df_resid - 1)
+        return self.variance * ((self.n_params + 1) / _positive(self.df_resid - 1))
 
-    @cached_property
+    @property
     def llf(self) -> Any:
-        if self.reported_llf is not None:
-            return self.reported_llf
+        if self.given_llf is not None:
+            return self.given_llf + self.unless_saturated(0)
         with np.errstate(divide="ignore"):
-            return (
-                self.unless_saturated(self.nobs * np.log(self.mse) + likelihood_constant(self.nobs, self.log_det)) / -2
-            )
+            constant = self.unless_saturated(likelihood_constant(self.nobs, self.log_det))
+            return (self.nobs * np.log(self.mse) + constant) / -2
 
     def unless_saturated(self, values: Any) -> Any:
         return np.where(self.n_params < self.nobs, values, np.nan)
 
-    def penalized(self, measure: Callable[..., float], spare_rows: int = 0) -> Any:
-        counts = np.asarray(self.n_params + self.dk_params)
-        penalties = [
-            measure(0.0, self.nobs, count)
-            if self.nobs > 1 and not (spare_rows and self.nobs - count <= spare_rows)
-            else np.nan
-            for count in counts.ravel().tolist()
-        ]
-        return -2 * self.llf + np.reshape(penalties, counts.shape)
+    def penalized(self, each: Any) -> Any:
+        """-2 llf, and `each` for every parameter counted."""
+        return -2 * self.llf + each * (self.n_params + self.dk_params)
+
+    @property
+    def log_n_subsets(self) -> Any:
+        """log C(P, k)."""
+        return -np.log(self.n_searched + 1) - special.betaln(self.n_terms + 1, self.n_searched - self.n_terms + 1)
+
+    def losses(self, criterion: str, **changes: Any) -> Any:
+        """A criterion's values with lower being better, for other models."""
+        quantity = QUANTITIES[criterion]
+        return quantity.loss(quantity.formula(replace(self, **changes)))
 
 
 def _positive(values: Any) -> Any:
@@ -109,38 +113,45 @@ QUANTITIES = {
         needs="at least two more rows than parameters",
     ),
     "llf": Quantity(lambda s: s.llf, "likelihood", "log-likelihood", is_criterion=False),
-    "aic": Quantity(lambda s: s.penalized(eval_measures.aic), "likelihood", "Akaike's information criterion"),
-    "bic": Quantity(lambda s: s.penalized(eval_measures.bic), "likelihood", "Bayesian information criterion"),
+    "aic": Quantity(lambda s: s.penalized(2), "likelihood", "Akaike's information criterion"),
+    "bic": Quantity(lambda s: s.penalized(np.log(s.nobs)), "likelihood", "Bayesian information criterion"),
     "aicc": Quantity(
-        lambda s: s.penalized(eval_measures.aicc, spare_rows=1),
+        lambda s: s.penalized(2 * s.nobs / _positive(s.nobs - s.n_params - s.dk_params - 1)),
         "likelihood",
         "Akaike's criterion corrected for small samples",
         needs="at least two more rows than parameters, dk_params included",
     ),
-    "hqic": Quantity(lambda s: s.penalized(eval_measures.hqic), "likelihood", "Hannan-Quinn information criterion"),
+    "hqic": Quantity(
+        lambda s: s.penalized(2 * np.log(_positive(np.log(s.nobs)))), "likelihood", "Hannan-Quinn information criterion"
+    ),
+    "ebic": Quantity(
+        lambda s: s.penalized(np.log(s.nobs)) + 2 * s.log_n_subsets,
+        "likelihood",
+        "bic, extended by the number of subsets of the same size",
+    ),
     "gcv": Quantity(lambda s: s.mse * (s.nobs / s.df_resid) ** 2, "error", "generalised cross-validation error"),
     "loocv": Quantity(
-        lambda s: s.unless_saturated(s.loo_errors / s.nobs),
+        lambda s: s.unless_saturated(s.loocv),
         "error",
         "mean squared error on each row, predicted from the others",
-        needs="every leverage to be below 1",
+        needs="every leverage to be below 1, independent errors, and a column for every parameter",
         cross_validated=True,
     ),
     "rsquared_adj": Quantity(
-        lambda s: 1 - s.rss / s.df_resid / _positive(s.total_variance),
+        lambda s: 1 - s.deviance / s.df_resid / _positive(s.total_variance),
         "fraction",
         "adjusted R-squared",
         needs="more rows than parameters, a response that varies, and an intercept in all models or in none",
         maximised=True,
     ),
     "mallows_cp": Quantity(
-        lambda s: s.rss / _positive(s.mallows_sigma2) - s.nobs + 2 * s.n_params,
+        lambda s: s.deviance / _positive(s.mallows_sigma2) - s.nobs + 2 * s.n_params,
         "count",
         "Mallows' Cp, near n_params for a model without bias",
         needs="sigma2, or residuals left in the largest model",
     ),
     "group_cv": Quantity(
-        lambda s: s.unless_saturated(s.group_errors / s.nobs),
+        lambda s: s.unless_saturated(s.group_cv),
         "error",
         "mean squared error on each group, predicted from the others",
         needs="a model that can be fitted without any one group",
@@ -159,18 +170,23 @@ def least(losses: Floats, n_params: Ints) -> Ints:
     return np.where(np.isnan(best), -1, order[tied.argmax(axis=0)])
 
 
-def linear_cost(criterion: str, like: Statistics, most_params: int, typical_rss: float) -> tuple[Floats, Floats]:
-    """Slopes and intercepts by p such that slope * RSS + intercept ranks models as the criterion does.
+def linear_cost(
+    criterion: str, like: Statistics, most_params: int, typical_rss: float
+) -> tuple[Floats, Floats, Floats]:
+    """Slopes and intercepts by p, and factors by the number of terms, that rank models as the criterion does.
 
-    Both are at least zero and rise with p. The slope is infinite where the criterion is undefined.
+    The cost is (slope * RSS + intercept) * factor. Slopes and intercepts are at least zero and rise with p, and the
+    slope is infinite where the criterion is undefined.
     """
-    quantity, n_params = QUANTITIES[criterion], np.arange(most_params + 1)
+    n_params, sizes = np.arange(most_params + 1), np.arange(like.n_searched + 1)
     at_zero, at_typical = (
-        quantity.loss(quantity.formula(replace(like, n_params=n_params, rss=np.full(len(n_params), rss))))
-        for rss in (0.0, typical_rss)
+        like.losses(criterion, n_params=n_params, deviance=rss + 0 * n_params) for rss in (0.0, typical_rss)
     )
-    if quantity.scale == "likelihood":
+    factors = np.ones(len(sizes))
+    if QUANTITIES[criterion].scale == "likelihood":
         slopes, intercepts = np.exp(np.minimum((at_typical - at_typical[0]) / like.nobs, 300)), np.zeros(len(n_params))
+        by_size = like.losses(criterion, n_params=0 * sizes, deviance=typical_rss, n_terms=sizes)
+        factors = np.exp(np.nan_to_num(by_size - by_size[0]) / like.nobs)
     else:
         slopes, intercepts = (at_typical - at_zero) / typical_rss, at_zero - at_zero[0]
-    return np.where(np.isnan(slopes), np.inf, slopes), np.nan_to_num(intercepts)
+    return np.where(np.isnan(slopes), np.inf, slopes), np.nan_to_num(intercepts), factors

@@ -1,129 +1,175 @@
-"""Leave-one-group-out errors of nested models, without a refit for each group.
+"""Leave-one-group-out residuals of nested models, without a refit for each group.
 
-Leaving out group g turns its residuals e into (I - H)^-1 e, where H is the group's block of the hat matrix.
-A large group is first compressed to a triangle with the same inner products, so the cost is linear in the rows.
+Leaving out group g turns its residuals e into (I - H)^-1 e, where H is the group's block of the hat matrix. That is
+applied in stages: for the largest absorbed factor, for the first model's columns together, then column by column.
 Directions in which the base fits the group alone have eigenvalue 1 in H; the pseudo-inverse partials them out.
+Arrays are indexed by column, group and row, and groups of similar size are padded with zeros to go together.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
-from .arrays import EPS, Bools, Floats, Ints, slices
-from .factorization import Chain, Factorization
-from .leave_one_out import FRAGILE, CrossValidation
-from .rows import Rows, block_rows
+from .arrays import EPS, Bools, Floats, Ints, is_nested, slices, sums_by
+from .effects import Effects
+from .leave_one_out import FRAGILE
+from .rows import complements, merged
 from .span import Span
+from .triangle import Chain, Triangle
 
 _LEAST_TRUSTED_PIVOT = 1e-10
+_BATCH_ENTRIES = 2**18
 
 
-def leave_group_out(factorization: Factorization, chains: Sequence[Chain], groups: Ints) -> list[CrossValidation]:
-    """One result for each chain. `groups` holds codes from 0, none unused."""
-    results = [CrossValidation(np.zeros((len(c.ranks), 1)), np.full(len(c.ranks), -1), 0) for c in chains]
-    fragile: list[dict[int, Bools]] = [{} for _ in chains]
-    triangles: dict[int, Floats] = {}
-    for codes, stack in _compressed_groups(factorization.rows, groups):
-        for chain, result, set_aside in zip(chains, results, fragile, strict=True):
-            errors, n_partialled = _downdated_errors(factorization, chain, stack)
-            result.errors[:, 0] += np.nansum(errors, axis=1)
-            result.n_partialled += n_partialled
-            for position in np.flatnonzero(np.isnan(errors[-1])):
-                set_aside[codes[position]] = np.isnan(errors[:, position])
-                triangles[codes[position]] = stack[position].copy()
-    if triangles:
-        rest = factorization.rows.triangle(np.flatnonzero(~np.isin(groups, list(triangles))))
-        for code, own in triangles.items():
-            others = None
-            for chain, result, set_aside in zip(chains, results, fragile, strict=True):
-                wanted = set_aside.get(code, False) & (result.culprits < 0)
-                if wanted.any():
-                    if others is None:
-                        others = _triangle(np.vstack([rest, *(t for c, t in triangles.items() if c != code)]))
-                    errors = _errors_from_other_groups(factorization, chain, wanted, own, others)
-                    result.errors[:, 0] += errors
-                    result.culprits[np.isnan(errors)] = code
-    return results
+@dataclass(frozen=True)
+class HeldOut:
+    """Some groups, as one chain's models predict them from the others."""
+
+    chain: Chain
+    rows: Ints  # by group; -1 pads
+    residuals: Floats  # by model, group and row; NaN where the model loses rank without the group
+    alone: Floats  # by direction, group and row: orthonormal or zero
 
 
-def _triangle(rows: Floats) -> Floats:
-    return np.asarray(np.linalg.qr(rows, "r"))
+def leave_group_out(triangle: Triangle, chains: Sequence[Chain], groups: Ints) -> Iterator[HeldOut]:
+    """Each group comes once for each chain. `groups` holds codes from 0, none unused."""
+    rows, effects = triangle.rows, triangle.rows.effects
+    is_crossed = effects is not None and not is_nested(effects.positions[:, 0], groups)
+    n_further = effects.further_rank if effects else 0
+    can_refit = not is_crossed and not n_further  # else the other groups' rows change when one leaves
+    fragile: dict[int, tuple[Ints, list[Chain]]] = {}
+    for members in _batches(groups, _BATCH_ENTRIES // (rows.width + n_further)):
+        present, flat = members >= 0, members.ravel()
+        block = rows.take(flat) * present.ravel()
+        further: Floats = np.empty((0, *members.shape))
+        if effects and n_further:
+            further = effects.further_basis(effects.dummies(flat)).T.reshape(-1, *members.shape) * present
+        root = _cell_root(effects, members) if effects and is_crossed else None
+        for chain in chains:
+            residuals, alone, lost = _downdated(triangle, chain, block, further, root, can_refit)
+            again = lost[-1] & can_refit
+            for own in members[again]:
+                fragile.setdefault(int(groups[own[0]]), (own[own >= 0], []))[1].append(chain)
+            residuals[lost] = np.nan
+            kept = ~again if again.any() else slice(None)
+            yield HeldOut(chain, members[kept], residuals[:, kept], alone[:, kept])
+    if fragile:
+        rest = rows.triangle(np.flatnonzero(~np.isin(groups, list(fragile))))
+        factors = [rows.triangle(own) for own, _ in fragile.values()]
+        for (own, waiting), others in zip(fragile.values(), complements(factors, merged([rest])), strict=True):
+            yield from (_from_other_groups(triangle, chain, own, others) for chain in waiting)
 
 
-def _compressed_groups(rows: Rows, groups: Ints) -> Iterator[tuple[Ints, Floats]]:
-    """Codes of groups of similar size, and a stack with at most `rows.width` rows for each."""
+def _batches(groups: Ints, n_rows: int) -> Iterator[Ints]:
     order, sizes = np.argsort(groups, kind="stable"), np.bincount(groups)
-    starts, limit = np.cumsum(sizes) - sizes, block_rows(rows.width)
-    for code in np.flatnonzero(sizes > limit):
-        yield np.array([code]), rows.triangle(order[starts[code] : starts[code] + sizes[code]])[None]
-    size_classes = np.where(sizes > limit, -1, np.ceil(3 * np.log2(sizes)))
-    for size_class in np.unique(size_classes[size_classes >= 0]):
+    starts, size_classes = np.cumsum(sizes) - sizes, np.ceil(5 * np.log2(sizes))
+    for size_class in np.unique(size_classes):
         similar = np.flatnonzero(size_classes == size_class)
         offsets = np.arange(sizes[similar].max())
-        for part in slices(len(similar), 2 * limit // len(offsets)):
-            codes = similar[part]
-            present = offsets < sizes[codes, None]
-            stack = np.zeros((*present.shape, rows.width))
-            stack[present] = rows.take(order[(starts[codes, None] + offsets)[present]]).T
-            yield codes, _triangle(stack) if len(offsets) > rows.width else stack
+        for part in slices(len(similar), max(n_rows, 2048) // len(offsets) or 1):
+            codes = similar[part, None]
+            yield np.where(offsets < sizes[codes], order.take(starts[codes] + offsets, mode="clip"), -1)
 
 
-def _downdated_errors(factorization: Factorization, chain: Chain, stack: Floats) -> tuple[Floats, int]:
-    """Errors by model and group, NaN where too many digits were lost; and the count of groups partialled."""
-    n_groups, size, width = stack.shape
-    span, n_base = chain.span, chain.base_rank
-    basis = (stack.reshape(-1, width) @ factorization.orthonormalizer(span).T).reshape(n_groups, size, span.rank)
-    coordinates = factorization.response @ span.basis
+def _cell_root(effects: Effects, members: Ints) -> Callable[[Floats], Floats]:
+    """Multiplies by (I - H)^-1/2 for the largest factor, whose H has a block for each level inside each group."""
+    flat = members.ravel()
+    entries = effects.values[flat, : effects.n_first] * (flat >= 0)[:, None]
+    cells = pd.factorize(effects.positions[flat, 0] * len(members) + np.arange(len(flat)) // members.shape[1])[0]
+    grams = sums_by(cells, (entries[:, :, None] * entries[:, None, :]).reshape(len(flat), -1))
+    shares, rotations = np.linalg.eigh(grams.reshape(-1, effects.n_first, effects.n_first))
+    roots = np.sqrt(np.where(shares < 1 - 1e-9, 1 - shares, np.inf))  # a level wholly inside the group is already out
+    directions, gains = np.einsum("ij,ijk->ki", entries, rotations[cells]), 1 / (roots * (1 + roots))
 
-    # (I - H)^+ is kept as I + V diag(weights) V', first for the base and then with a term for each column.
-    base = basis[:, :, :n_base]
-    if n_base < size:
-        leverages, rotation = np.linalg.eigh(base.transpose(0, 2, 1) @ base)
-        directions = base @ rotation
-    else:
-        leverages, directions = np.linalg.eigh(base @ base.transpose(0, 2, 1))
+    def root(vectors: Floats) -> Floats:
+        flattened = vectors.reshape(len(vectors), len(flat)).T
+        added = sum(
+            direction[:, None] * (sums_by(cells, direction[:, None] * flattened) * gain[:, None])[cells]
+            for direction, gain in zip(directions, gains.T, strict=True)
+        )
+        return (flattened + added).T.reshape(vectors.shape)
+
+    return root
+
+
+def _downdated(
+    triangle: Triangle,
+    chain: Chain,
+    block: Floats,
+    further: Floats,
+    root: Callable[[Floats], Floats] | None,
+    can_refit: bool,
+) -> tuple[Floats, Floats, Bools]:
+    """The residuals, the directions partialled out, and by model and group where too many digits were lost."""
+    span, n_first, shape = chain.span, int(chain.ranks[0]), further.shape[1:]
+    to_basis, coordinates = triangle.orthonormalizer(span), triangle.response @ span.basis
+    to_residual = np.eye(1, len(block), len(block) - 1) - coordinates[:n_first] @ to_basis[:n_first]
+    columns = np.concatenate([further, (np.vstack([to_basis, to_residual]) @ block).reshape(span.rank + 1, *shape)])
+    columns = root(columns) if root else columns
+    first, later = np.split(columns, [len(further) + n_first])
+    least = FRAGILE if can_refit else _LEAST_TRUSTED_PIVOT
+    zero = min(1e-8, 8 * triangle.tolerance + 100 * EPS * span.magnification[chain.base_rank]) if can_refit else least
+
+    inflated, alone, lost = _inflate(first, later, zero, least)
+    if len(alone) and n_first > chain.base_rank:
+        base_alone = _inflate(first[: len(further) + chain.base_rank], later[:0], zero, least)[1]
+        lost |= alone.any(axis=2).sum(axis=0) > base_alone.any(axis=2).sum(axis=0)
+
+    residuals: Floats = np.empty((len(chain.ranks), *shape))
+    losses, done = np.empty((len(chain.ranks), shape[0]), bool), 0
+    for model, count in enumerate(chain.ranks - n_first):
+        for j in range(done, count):
+            own, rest = inflated[j], inflated[j + 1 :]
+            pivot = 1 - np.einsum("gs,gs->g", own, later[j])
+            lost |= pivot <= least * np.einsum("gs,gs->g", own, own)
+            rest[-1] -= own * coordinates[n_first + j]
+            rest += (np.einsum("kgs,gs->kg", rest, later[j]) / np.where(lost, np.inf, pivot))[:, :, None] * own
+        residuals[model], losses[model], done = inflated[-1], lost, count
+    if root:
+        residuals, alone = root(residuals), root(alone)
+        if len(alone):
+            vectors, sizes, _ = np.linalg.svd(alone.transpose(1, 2, 0), full_matrices=False)
+            alone = (vectors * (sizes > 0.5)[:, None, :]).transpose(2, 0, 1)
+            residuals -= np.einsum("mkg,kgs->mgs", np.einsum("mgs,kgs->mkg", residuals, alone), alone)
+    return residuals, alone, losses
+
+
+def _inflate(basis: Floats, vectors: Floats, zero: float, least: float) -> tuple[Floats, Floats, Bools]:
+    """(I - B B')^+ times `vectors`, its null directions, and the groups with an eigenvalue from `zero` to `least`."""
+    size, n_groups = basis.shape[2], basis.shape[1]
+    by_group, result = basis.transpose(1, 0, 2), vectors.transpose(1, 0, 2)
+    trace, is_narrow = np.einsum("kgs,kgs->g", basis, basis).max(), len(basis) < size
+    gram = by_group @ by_group.transpose(0, 2, 1) if is_narrow else by_group.transpose(0, 2, 1) @ by_group
+    if trace < 0.05:  # as with many groups: a few terms of the geometric series reach rounding level
+        start = total = result @ by_group.transpose(0, 2, 1) if is_narrow else result
+        for _ in range(int(np.log(EPS) / np.log(trace + EPS))):
+            total = start + total @ gram
+        result = result + total @ by_group if is_narrow else total
+        return result.transpose(1, 0, 2).copy(), basis[:0], np.zeros(n_groups, dtype=bool)
+    leverages, rotation = np.linalg.eigh(gram)
+    directions = rotation.transpose(0, 2, 1) @ by_group if is_narrow else rotation.transpose(0, 2, 1)
     slack = 1 - leverages
-    alone = slack < min(1e-8, 8 * factorization.tolerance + 100 * EPS * span.magnification[n_base])
-    lost = ((slack < FRAGILE) & ~alone).any(axis=1)
-    count = leverages.shape[1]
-    vectors = np.zeros((n_groups, count + span.rank - n_base, size))
-    weights = np.zeros(vectors.shape[:2])
-    vectors[:, :count] = directions.transpose(0, 2, 1)
-    weights[:, :count] = np.where(alone, -1, (1 if n_base < size else leverages) / np.maximum(slack, FRAGILE))
-
-    def inflate(vector: Floats) -> Floats:
-        along = np.einsum("gks,gs->gk", vectors[:, :count], vector) * weights[:, :count]
-        return vector + np.einsum("gks,gk->gs", vectors[:, :count], along)
-
-    residuals = stack[:, :, -1] - base @ coordinates[:n_base]
-    errors, rank = np.empty((len(chain.ranks), n_groups)), n_base
-    for model, model_rank in enumerate(chain.ranks):
-        for column in range(rank, model_rank):
-            inflated = inflate(basis[:, :, column])
-            pivot = 1 - np.einsum("gs,gs->g", inflated, basis[:, :, column])
-            lost |= pivot <= FRAGILE * np.einsum("gs,gs->g", inflated, inflated)
-            vectors[:, count], weights[:, count] = inflated, 1 / np.where(lost, np.inf, pivot)
-            residuals -= basis[:, :, column] * coordinates[column]
-            count += 1
-        rank = model_rank
-        errors[model] = np.where(lost, np.nan, np.square(inflate(residuals)).sum(axis=1))
-    return errors, int(alone.any(axis=1).sum())
+    is_alone = slack < zero
+    weights = np.where(is_alone, -1, (1 if is_narrow else leverages) / np.maximum(slack, least))
+    result = result + (result @ directions.transpose(0, 2, 1) * weights[:, None, :]) @ directions
+    alone = (directions * is_alone[:, :, None])[:, is_alone.any(axis=0)]
+    return result.transpose(1, 0, 2).copy(), alone.transpose(1, 0, 2), ((slack < least) & ~is_alone).any(axis=1)
 
 
-def _errors_from_other_groups(
-    factorization: Factorization, chain: Chain, wanted: Bools, own: Floats, others: Floats
-) -> Floats:
-    """One group's errors from the other groups' factor: slower, but exact when the group is far from them."""
-    design, columns = own[:, :-1] / factorization.scales, chain.span.kept
-    span = Span.of(others[:, :-1] / factorization.scales, columns[: chain.base_rank], factorization.tolerance)
-    n_alone = len(span.aliased)
-    alone = design[:, span.aliased] - design[:, span.kept] @ span.coefficients(span.matrix[:, span.aliased])
-    partialled = np.linalg.qr(alone)[0]
-    errors, rank = np.where(wanted, np.nan, 0.0), chain.base_rank
-    for model in np.flatnonzero(wanted):
-        span, rank = span.plus(columns[rank : chain.ranks[model]]), chain.ranks[model]
-        if len(span.aliased) > n_alone or span.magnification[-1] * _LEAST_TRUSTED_PIVOT > 1:
+def _from_other_groups(triangle: Triangle, chain: Chain, own: Ints, others: Floats) -> HeldOut:
+    """One group's residuals from the other groups' factor: slower, but exact when the group is far from them."""
+    block, columns = triangle.rows.take(own).T, chain.span.kept
+    design = block[:, :-1] / triangle.scales
+    span = Span.of(others[:, :-1] / triangle.scales, columns[: chain.base_rank], triangle.tolerance)
+    unseen = design[:, span.aliased] - design[:, span.kept] @ span.coefficients(span.matrix[:, span.aliased])
+    alone, n_aliased = np.linalg.qr(unseen)[0], len(span.aliased)
+    residuals, done = np.full((len(chain.ranks), len(own)), np.nan), chain.base_rank
+    for model, rank in enumerate(chain.ranks):
+        span, done = span.plus(columns[done:rank]), rank
+        if len(span.aliased) > n_aliased or span.magnification[-1] * _LEAST_TRUSTED_PIVOT > 1:
             break
-        residuals = own[:, -1] - design[:, span.kept] @ span.coefficients(others[:, -1])
-        errors[model] = np.square(residuals - partialled @ (residuals @ partialled)).sum()
-    return errors
+        errors = block[:, -1] - design[:, span.kept] @ span.coefficients(others[:, -1])
+        residuals[model] = errors - alone @ (errors @ alone)
+    return HeldOut(chain, own[None], residuals[:, None], alone.T[:, None])

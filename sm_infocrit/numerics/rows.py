@@ -3,16 +3,16 @@
 Blocks are stored transposed, a column of the design in each row, which is the layout that LAPACK wants.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
-from scipy import sparse
 from scipy.linalg import lapack
 
 from .arrays import Floats, Ints, RowIndex, slices
+from .design import Column, Design
 
-Fill = Callable[[RowIndex, Floats], None]
 _KEPT_ENTRIES = 2**19
+_KEPT_WITH_EFFECTS = 2**25
 
 
 def block_rows(width: int) -> int:
@@ -29,50 +29,41 @@ def triangle(blocks: Iterable[Floats], width: int) -> Floats:
     return factor
 
 
-class FixedEffect:
-    """The dummies of a factor, taken out by subtracting level means instead of being factored."""
+def merged(factors: Sequence[Floats]) -> Floats:
+    """A factor of all the rows that some factors stand for."""
+    return np.asarray(np.linalg.qr(np.vstack(factors), "r"))
 
-    def __init__(self, codes: Ints, root_weights: Floats | None) -> None:
-        root_weights = np.ones(len(codes)) if root_weights is None else root_weights
-        totals = np.bincount(codes, root_weights**2)
-        self.codes = codes
-        self.n_levels = len(totals)
-        self.rank = int(np.count_nonzero(totals))
-        self.entries = root_weights / np.sqrt(totals[codes])  # of the dummies scaled to unit length
-        self.alone = np.bincount(codes)[codes] == 1
 
-    def coordinates(self, block: Floats, rows: slice) -> Floats:
-        """What `block` adds to each column's inner products with the unit dummies."""
-        size = block.shape[1]
-        dummies = sparse.csc_array((self.entries[rows], self.codes[rows], np.arange(size + 1)), (self.n_levels, size))
-        return (dummies @ block.T).T
-
-    def remove(self, block: Floats, coordinates: Floats, rows: RowIndex) -> None:
-        block -= coordinates[:, self.codes[rows]] * self.entries[rows]
+def complements(factors: Sequence[Floats], rest: Floats) -> Iterator[Floats]:
+    """For each of `factors` in turn, the others merged with `rest`. Halving keeps the work near linear."""
+    if len(factors) == 1:
+        yield rest
+    elif factors:
+        half = len(factors) // 2
+        yield from complements(factors[:half], merged([rest, *factors[half:]]))
+        yield from complements(factors[half:], merged([rest, *factors[:half]]))
 
 
 class Rows:
-    """[X | y], weighted, with `offset` taken from y and a fixed effect taken from everything."""
+    """[X | y], weighted, with `level` taken from y and the effects taken from everything."""
 
-    def __init__(
-        self,
-        fill: Fill,
-        n_columns: int,
-        response: Floats,
-        offset: float,
-        root_weights: Floats | None,
-        effect: FixedEffect | None,
-    ) -> None:
-        self.nobs, self.width, self.effect = len(response), n_columns + 1, effect
-        self._fill, self._response, self._offset, self._root_weights = fill, response, offset, root_weights
-        self.absorbed = np.zeros((self.width, 0))
-        if effect:
-            self.absorbed = np.zeros((self.width, effect.n_levels))
-            for rows in self.slices():
-                self.absorbed += effect.coordinates(self._weighted(rows), rows)
-        self._kept = None
-        if self.nobs * self.width <= _KEPT_ENTRIES:
-            self._kept = self.take(slice(0, self.nobs))
+    def __init__(self, design: Design, columns: Sequence[Column]) -> None:
+        self.nobs, self.width, self.effects = design.nobs, len(columns) + 1, design.effects
+        self.level = float(np.average(design.response, weights=design.weights)) if design.centred else 0.0
+        self.root_weights = None if design.weights is None else np.sqrt(design.weights)
+        self._fill, self._response, self._kept = design.filler(columns), design.response, None
+        self.effect_coefficients: Floats = np.empty((0, self.width))
+        self.absorbed_norms = np.zeros(self.width)
+        if self.effects:
+            products = np.zeros((self.effects.width, self.width))
+            for rows in slices(self.nobs, max(block_rows(self.width), self.effects.width)):
+                products += self.effects.dummies(rows).T @ self._weighted(rows).T
+            self.effect_coefficients = self.effects.coefficients(products)
+            peaks = np.maximum(np.abs(products).max(axis=0), 1e-300)
+            squares = np.einsum("ij,ij->j", products / peaks, self.effect_coefficients / peaks)
+            self.absorbed_norms = peaks * np.sqrt(np.abs(squares))
+        if self.nobs * self.width <= (_KEPT_WITH_EFFECTS if self.effects else _KEPT_ENTRIES):
+            self._kept = np.hstack([self.take(rows) for rows in self.slices()])
 
     def slices(self) -> Iterator[slice]:
         return slices(self.nobs, block_rows(self.width))
@@ -80,10 +71,10 @@ class Rows:
     def take(self, rows: RowIndex) -> Floats:
         """A fresh block."""
         if self._kept is not None:
-            return self._kept[:, rows].copy()
+            return self._kept[:, rows].copy() if isinstance(rows, slice) else self._kept.take(rows, axis=1)
         block = self._weighted(rows)
-        if self.effect:
-            self.effect.remove(block, self.absorbed, rows)
+        if self.effects:
+            block -= (self.effects.dummies(rows) @ self.effect_coefficients).T
         return block
 
     def triangle(self, rows: Ints | None = None) -> Floats:
@@ -94,11 +85,15 @@ class Rows:
         parts = slices(count, block_rows(self.width))
         return triangle((self.take(part if rows is None else rows[part]) for part in parts), self.width)
 
+    def times(self, matrix: Floats) -> Floats:
+        """`matrix` @ [X | y]', on all rows."""
+        return np.concatenate([matrix @ self.take(rows) for rows in self.slices()], axis=-1)
+
     def _weighted(self, rows: RowIndex) -> Floats:
         response = self._response[rows]
         block = np.empty((self.width, len(response)))
         self._fill(rows, block)
-        np.subtract(response, self._offset, out=block[-1])
-        if self._root_weights is not None:
-            block *= self._root_weights[rows]
+        np.subtract(response, self.level, out=block[-1])
+        if self.root_weights is not None:
+            block *= self.root_weights[rows]
         return block

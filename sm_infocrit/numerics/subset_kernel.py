@@ -31,7 +31,6 @@ except ImportError:
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 # Nothing here allocates, and counting references to the arrays would take half the time.
 _OPTIONS: dict[str, Any] = {"fastmath": {"reassoc", "contract"}, "error_model": "numpy", "_nrt": False}
-_TIE = 1e-12  # relative cost of a term, so that among equal fits the one with fewer terms wins
 _WORST_VARIANCE = 1e14  # past this inflation the inverse factor is too inexact to bound with
 _SAFETY = 1 - 1e-6
 _DAMPING = 0.4  # any u gives a valid bound; steps of 0.3 to 0.5 toward C^-1 t did best across test designs
@@ -44,8 +43,9 @@ def _compilable(function: _Function) -> _Function:
 class Task(NamedTuple):
     widths: np.ndarray  # columns in each term
     needs: np.ndarray  # [a, b]: term a needs term b
-    slopes: np.ndarray  # cost = slopes[p] * RSS + intercepts[p]
+    slopes: np.ndarray  # cost = (slopes[p] * RSS + intercepts[p]) * factors[0, number of terms]
     intercepts: np.ndarray
+    factors: np.ndarray  # [1, k]: the least for k terms or more
     rss_floor: float
     tolerance: float  # a pivot up to this is zero
     max_terms: int
@@ -240,7 +240,8 @@ def _is_promising(task: Task, stack: Stack, found: Found, scratch: Scratch, dept
     least_rss = stack.rss[depth] + stack.gains[depth, child]
     if size >= task.max_terms:
         return False
-    if not task.by_size and not _would_enter(task, found, _cost(task, fixed_rank, least_rss, size + 1), size + 1):
+    least_cost = _cost(task, fixed_rank, least_rss, size + 1) * task.factors[1, size + 1] / task.factors[0, size + 1]
+    if not task.by_size and not _would_enter(task, found, least_cost, size + 1):
         return False
     shares, widths = scratch.vectors[0], scratch.vectors[1]
     for count in range(n_later):
@@ -379,7 +380,7 @@ def _rotate(upper: np.ndarray, lower: np.ndarray, column: int, stop: int) -> Non
 
 @_compilable
 def _cost(task: Task, rank: int, rss: float, size: int) -> float:
-    return (task.slopes[rank] * max(rss, task.rss_floor) + task.intercepts[rank]) * (1 + _TIE * size)
+    return (task.slopes[rank] * max(rss, task.rss_floor) + task.intercepts[rank]) * task.factors[0, size]
 
 
 @_compilable

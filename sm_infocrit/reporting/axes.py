@@ -1,9 +1,9 @@
 """Getting axes to draw on."""
 
-import textwrap
+from collections.abc import Sequence
 from typing import Any
 
-from .escaping import one_line, plot_text
+from .escaping import lines_of, one_line, plot_text
 
 CHOSEN, OTHER = "#d55e00", "#0072b2"
 
@@ -24,6 +24,11 @@ def make_axes(ax: Any, count: int = 1, size: tuple[float, float] = (7.0, 4.4), s
     return [ax, *(divider.append_axes(side, "100%", pad=0.5) for _ in range(count - 1))]
 
 
-def wrapped(text: object, width: int = 40, most_lines: int = 2) -> str:
-    lines = textwrap.wrap(one_line(text), width, max_lines=most_lines, placeholder=" ...")
-    return "\n".join(map(plot_text, lines))
+def wrapped(text: object, width: int = 40) -> str:
+    """Whole, on as many lines as it takes."""
+    return "\n".join(map(plot_text, lines_of(one_line(text), width)))
+
+
+def height_for(labels: Sequence[str]) -> float:
+    """In inches, for evenly spaced rows with these labels."""
+    return min(len(labels) * (0.12 + 0.17 * max(label.count("\n") + 1 for label in labels)), 40.0)

@@ -8,7 +8,7 @@ import pandas as pd
 
 from ..numerics.arrays import Bools, Floats
 from ..numerics.criteria import QUANTITIES
-from .axes import CHOSEN, OTHER, make_axes, wrapped
+from .axes import CHOSEN, OTHER, height_for, make_axes, wrapped
 from .escaping import plot_text
 
 MOST_DOTS = 30
@@ -90,16 +90,18 @@ def plot_dots(
     order: list[int],
     ax: Any,
 ) -> Any:
-    axes = make_axes(ax, len(names), (3.6 + 3.4 * len(names), 1.5 + 0.4 * len(order)))
+    texts = [wrapped(labels[position]) for position in order]
+    axes = make_axes(ax, len(names), (3.6 + 3.4 * len(names), 1.5 + height_for(texts)))
     for panel, name in zip(axes, names, strict=True):
         _dots(panel, table, name, preferred, order)
-    axes[0].set_yticks(range(len(order)), [wrapped(labels[position]) for position in order])
+    axes[0].set_yticks(range(len(order)), texts)
     axes[0].set_title(_ranked_title(order, table), loc="left")
     return axes[0].figure
 
 
 def plot_terms(
     table: pd.DataFrame,
+    labels: Sequence[str],
     terms: Sequence[str],
     holds: Bools,
     names: Sequence[str],
@@ -109,17 +111,21 @@ def plot_terms(
     ax: Any,
 ) -> Any:
     """Which terms each listed model holds, beside its criteria."""
-    width = max(2.4, min(0.26 * len(terms), 14.0))
-    axes = make_axes(ax, 1 + len(names), (1 + width + 3 * len(names), 2.4 + 0.26 * len(order)))
+    width = max(2.4, min(0.26 * len(terms), 24.0))
+    texts, heads = [wrapped(labels[position], 44) for position in order], [wrapped(term, 40) for term in terms]
+    left, below = (
+        0.08 * max((len(line) for text in part for line in text.split("\n")), default=0) for part in (texts, heads)
+    )
+    axes = make_axes(ax, 1 + len(names), (0.6 + left + width + 3 * len(names), 1.2 + below + height_for(texts)))
     if ax is None:
         axes[0].get_gridspec().set_width_ratios([width, *[3] * len(names)])
     grid, shown = axes[0], holds[order]
     rows, columns = np.nonzero(shown)
     chosen = order.index(next(iter(preferred.values())))
     grid.scatter(columns, rows, 70, np.where(rows == chosen, CHOSEN, OTHER).tolist(), marker="s", zorder=2)
-    grid.set_xticks(range(len(terms)), [wrapped(term, 28, 1) for term in terms], rotation=90)
-    grid.set_yticks(range(len(order)), [str(position + 1) for position in order])
-    grid.set(xlim=(-0.6, max(len(terms), 1) - 0.4), ylim=(len(order) - 0.5, -0.5), ylabel="row of the table")
+    grid.set_xticks(range(len(terms)), heads, rotation=90)
+    grid.set_yticks(range(len(order)), texts)
+    grid.set(xlim=(-0.6, max(len(terms), 1) - 0.4), ylim=(len(order) - 0.5, -0.5))
     grid.set_title(title, loc="left")
     grid.grid(color="0.92")
     grid.set_axisbelow(True)

@@ -1,5 +1,7 @@
 """Keeping users' text as text in LaTeX and matplotlib."""
 
+import re
+import textwrap
 import unicodedata
 
 _LATEX = {
@@ -32,6 +34,14 @@ _TRANSLATION = str.maketrans(_LATEX)
 
 def one_line(text: object) -> str:
     return " ".join("".join(c if c.isprintable() else " " for c in str(text)).split())
+
+
+def lines_of(text: str, width: int) -> list[str]:
+    """Wrapped, with the sign of a term kept beside it."""
+    joined = re.sub(r"(^| )([+-]) ", "\\1\\2\N{NO-BREAK SPACE}", text)
+    return [
+        line.replace("\N{NO-BREAK SPACE}", " ") for line in textwrap.wrap(joined, width, break_on_hyphens=False)
+    ] or [""]
 
 
 def latex(text: str) -> str:

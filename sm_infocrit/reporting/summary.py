@@ -2,13 +2,17 @@
 
 import html
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 
-from .escaping import latex, one_line
+from .escaping import latex, lines_of, one_line
 
 WIDTH = 80
+LABEL_WIDTH = 26  # the least that long labels are wrapped to
 MARK = "*"
+_LATEX_WIDTH = 76
+_LATEX_LINES = 44
 
 
 @dataclass(frozen=True, repr=False)
@@ -29,17 +33,23 @@ class Summary:
     rows: list[list[str]]  # a label, then numbers, which may end in MARK
     legend: list[tuple[str, str]]
     notes: list[str]
+    further: Sequence[list[list[str]]] = ()  # more tables, each with its header first
 
     def as_text(self) -> str:
         """Plain text, 80 columns wide."""
-        table, key = self._narrow_table()
-        cells = [[row[0], *(cell if cell.endswith(MARK) else cell + " " for cell in row[1:])] for row in table]
-        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-        gap = " " * max(1, min(4, (WIDTH - sum(widths)) // (len(widths) - 1)))
-        lines = [gap.join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip() for row in cells]
-        parts = [self.title.center(WIDTH).rstrip(), "=" * WIDTH, *_aligned([(f"{k}:", v) for k, v in self.facts])]
-        parts += ["=" * WIDTH, lines[0], "-" * WIDTH, *lines[1:], "=" * WIDTH]
-        for block in (_aligned(key), _aligned(self.legend), _aligned([("-", note) for note in self.notes], "Notes:")):
+        parts = [line.center(WIDTH).rstrip() for line in lines_of(one_line(self.title), WIDTH)]
+        parts += ["=" * WIDTH, *_aligned([(f"{name}:", text) for name, text in self.facts])]
+        for table, label_width in self._tables():
+            cells = [[cell if cell.endswith(MARK) else cell + " " for cell in row[1:]] for row in table]
+            widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+            gap = " " * max(1, min(4, (WIDTH - label_width - sum(widths)) // len(widths)))
+            for number, (row, numbers) in enumerate(zip(table, cells, strict=True)):
+                first, *rest = [row[0]] if len(row[0]) <= label_width else lines_of(row[0], label_width - 2)
+                parts += ["=" * WIDTH] if number == 0 else ["-" * WIDTH] if number == 1 else []
+                parts.append(gap.join([first.ljust(label_width), *map(str.rjust, numbers, widths)]).rstrip())
+                parts += [f"  {line}" for line in rest]
+        parts.append("=" * WIDTH)
+        for block in (_aligned(self.legend), _aligned([("-", note) for note in self.notes], "Notes:")):
             parts += [*block, ""] if block else []
         return "\n".join(parts).rstrip()
 
@@ -63,8 +73,11 @@ class Summary:
         parts = [
             '<div class="tex2jax_ignore mathjax_ignore">',
             f'<table class="simpletable"><caption>{html.escape(self.title)}</caption>{pairs(self.facts)}</table>',
-            f'<table class="simpletable"><thead>{row(self.header, "th")}</thead>',
-            f"<tbody>{''.join(map(row, self.rows))}</tbody></table>",
+            *(
+                f'<table class="simpletable"><thead>{row(header, "th")}</thead>'
+                f"<tbody>{''.join(map(row, rows))}</tbody></table>"
+                for header, *rows in ([self.header, *self.rows], *self.further)
+            ),
             f'<table class="simpletable">{pairs(self.legend)}</table>',
             f"<ul>{''.join(f'<li>{html.escape(note)}</li>' for note in self.notes)}</ul>" if self.notes else "",
             "</div>",
@@ -74,35 +87,47 @@ class Summary:
     def as_latex(self) -> str:
         """A LaTeX fragment that needs no packages."""
 
-        def row(cells: list[str]) -> str:
+        def row(cells: list[str], width: int) -> str:
             numbers = [latex(cell.rstrip(MARK)) + (r"\rlap{*}" if cell.endswith(MARK) else "") for cell in cells[1:]]
-            return " & ".join([latex(cells[0]), *(f"$-${n[1:]}" if n.startswith("-") else n for n in numbers)]) + r" \\"
+            first, *rest = [cells[0]] if len(cells[0]) <= width else lines_of(cells[0], width - 2)
+            signed = [f"$-${text[1:]}" if text.startswith("-") else text for text in (latex(first), *numbers)]
+            return (
+                " & ".join(signed).replace(" - ", " $-$ ")
+                + r" \\"
+                + "".join(rf" \quad {latex(line)} \\" for line in rest)
+            )
 
         def lines(items: list[tuple[str, str]]) -> list[str]:
             return [rf"\noindent\hangindent=1em\textbf{{{latex(name)}}}\quad {latex(text)}\par" for name, text in items]
 
-        table, key = self._narrow_table()
         parts = [
             r"\begin{center}",
             rf"\textbf{{{latex(self.title)}}}",
             r"\end{center}",
             r"\begingroup\small\raggedright",
         ]
-        parts += [*lines(self.facts), r"\begin{center}\footnotesize"]
-        parts += [r"\setlength{\tabcolsep}{4pt}\renewcommand{\arraystretch}{1.15}"]
-        parts += [rf"\begin{{tabular}}{{l{'r' * (len(self.header) - 1)}}}", r"\hline", row(table[0]), r"\hline"]
-        parts += [*map(row, table[1:]), r"\hline", r"\end{tabular}", r"\end{center}", r"\footnotesize"]
-        parts += [*lines(key + self.legend + [("Note", note) for note in self.notes]), r"\endgroup"]
+        parts += lines(self.facts)
+        for (header, *rows), width in self._tables(_LATEX_WIDTH):
+            for page in _pages([row(cells, width) for cells in rows]):
+                parts += [
+                    r"\begin{center}\footnotesize",
+                    r"\setlength{\tabcolsep}{4pt}\renewcommand{\arraystretch}{1.15}",
+                ]
+                parts += [rf"\begin{{tabular}}{{l{'r' * (len(header) - 1)}}}", r"\hline", row(header, width), r"\hline"]
+                parts += [*page, r"\hline", r"\end{tabular}", r"\end{center}"]
+        parts += [r"\footnotesize", *lines(self.legend + [("Note", note) for note in self.notes]), r"\endgroup"]
         return "\n".join(parts)
 
-    def _narrow_table(self) -> tuple[list[list[str]], list[tuple[str, str]]]:
-        """The table; where its labels do not fit they are numbered, and come back as a key."""
-        table = [[one_line(row[0]), *row[1:]] for row in (self.header, *self.rows)]
-        labels, *numbers = zip(*table, strict=True)
-        if max(map(len, labels)) + sum(map(column_width, numbers)) <= WIDTH:
-            return table, []
-        key = [(f"({number})", row[0]) for number, row in enumerate(table[1:], start=1)]
-        return [["", *self.header[1:]], *([name, *row[1:]] for (name, _), row in zip(key, self.rows, strict=True))], key
+    def _tables(self, room: int = WIDTH) -> Iterator[tuple[list[list[str]], int]]:
+        """Each table in as many parts as the page needs, with the width of their labels."""
+        for table in ([self.header, *self.rows], *self.further):
+            labels, *columns = zip(*([one_line(row[0]), *row[1:]] for row in table), strict=True)
+            longest = max(map(len, labels))
+            while columns:
+                ends = list(accumulate(map(column_width, columns)))
+                count = max(1, sum(end + min(longest, LABEL_WIDTH - WIDTH + room) <= room for end in ends))
+                yield list(map(list, zip(labels, *columns[:count], strict=True))), min(longest, room - ends[count - 1])
+                columns = columns[count:]
 
     def __str__(self) -> str:
         return self.as_text()
@@ -111,6 +136,25 @@ class Summary:
 
     def _repr_html_(self) -> str:
         return self.as_html()
+
+
+class Report:
+    """Shows its summary when it is printed or ends a notebook cell."""
+
+    def summary(self) -> Summary:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return self.summary().as_text()
+
+    def _repr_html_(self) -> str:
+        return self.summary().as_html()
+
+
+def _pages(rows: list[str]) -> Iterator[list[str]]:
+    """A tabular cannot break across pages."""
+    numbers = [(count - 1) // _LATEX_LINES for count in accumulate(row.count(r" \\") for row in rows)]
+    return ([row for row, own in zip(rows, numbers, strict=True) if own == page] for page in sorted(set(numbers)))
 
 
 def column_width(cells: Sequence[str]) -> int:

@@ -7,9 +7,10 @@ import pandas as pd
 
 from ..numerics.arrays import Floats
 from ..numerics.criteria import QUANTITIES
-from .summary import MARK, WIDTH, Summary, column_width
+from .summary import LABEL_WIDTH, MARK, WIDTH, Summary, column_width
 
 MOST_ROWS = 40
+_LEADING = ("n_params", "mse")
 _USUAL_CRITERIA = ("cp", "aic", "bic", "loocv", "group_cv", "rcp")  # the last give way first
 
 
@@ -17,40 +18,50 @@ def label_texts(index: pd.Index) -> list[str]:
     return [", ".join(map(str, label)) if index.nlevels > 1 else str(label) for label in index]
 
 
-def formatted(values: Floats, digits: int = 5) -> list[str]:
-    """Numbers with common decimals, enough to give the smallest `digits` significant figures."""
+def significant(value: float, digits: int) -> str:
+    return formatted(np.array([value]), digits)[0]
+
+
+def formatted(values: Floats, digits: int = 5, alike: bool = True) -> list[str]:
+    """Numbers with `digits` significant figures; if `alike`, with the decimals that the smallest needs."""
     sizes = np.abs(values[np.isfinite(values) & (values != 0)])
-    exponent = int(np.floor(np.log10(sizes.min()))) if len(sizes) else 0
 
     def text(value: float) -> str:
         if not np.isfinite(value) or value == 0:
             return "n/a" if np.isnan(value) else f"{value:g}"
-        fixed = f"{value:.{max(digits - 1 - exponent, 0)}f}"
-        if -3 <= exponent <= 7 and len(fixed) <= digits + 4:
-            return fixed
         mantissa, power = f"{value:.{digits - 1}e}".split("e")
-        return f"{mantissa}e{int(power)}"
+        exponent = int(np.floor(np.log10(sizes.min()))) if alike else int(power)
+        fixed = f"{value if alike else float(f'{mantissa}e{power}'):.{max(digits - 1 - exponent, 0)}f}"
+        return (
+            fixed
+            if -4 + alike <= exponent <= 7 and len(fixed) <= digits + 6 - 2 * alike
+            else f"{mantissa}e{int(power)}"
+        )
 
     return [text(value) for value in values]
 
 
-def _column(name: str, values: Floats) -> list[str]:
+def _column(name: str, values: Floats, digits: int | None) -> list[str]:
     if name == "n_params":
         return [str(value) for value in values]
+    if digits:
+        return formatted(values, digits, alike=False)
     if QUANTITIES[name].scale in ("likelihood", "count"):
-        return [f"{v:.{2 if abs(v) < 1e5 else 1}f}" if abs(v) < 1e9 else formatted(np.array([v]))[0] for v in values]
+        return [f"{v:.{2 if abs(v) < 1e5 else 1}f}" if abs(v) < 1e9 else significant(v, 5) for v in values]
     return formatted(values)
 
 
 def selection_summary(
     title: str,
     facts: list[tuple[str, str]],
-    labels: Sequence[str],
     heading: str,
+    labels: Sequence[str],
     table: pd.DataFrame,
     criterion: str,
     preferred: Mapping[str, int],
     notes: list[str],
+    wanted: list[str] | None,
+    digits: int | None,
 ) -> Summary:
     """`preferred` gives the position that each criterion prefers."""
     shown = list(range(len(table)))
@@ -61,21 +72,26 @@ def selection_summary(
             *notes,
             f"{MOST_ROWS} of the {len(table):,} candidates are shown, the best by {criterion}; table has all.",
         ]
-    names = list(dict.fromkeys(["n_params", "mse", criterion, *(name for name in _USUAL_CRITERIA if name in table)]))
-    columns = {}
+    usual = [name for name in (*_LEADING, criterion, *_USUAL_CRITERIA) if name in table and table[name].notna().any()]
+    names, columns = wanted or list(dict.fromkeys(usual)), {}
     for name in names:
-        cells = _column(name, table[name].to_numpy()[shown])
-        columns[name] = [
-            cell + MARK * (position == preferred.get(name)) for position, cell in zip(shown, cells, strict=True)
-        ]
-    label_width = max(map(len, [heading, *(labels[position] for position in shown)]))
-    reserved = label_width if label_width <= 16 else 4  # longer labels are numbered
-    while len(names) > 3 and reserved + sum(column_width([name, *columns[name]]) for name in names) > WIDTH:
-        names.pop()
-    names.sort(key=lambda name: (name != "n_params", QUANTITIES[name].scale != "error", list(QUANTITIES).index(name)))
+        cells = _column(name, table[name].to_numpy()[shown], digits)
+        columns[name] = [cell + MARK * (p == preferred.get(name)) for p, cell in zip(shown, cells, strict=True)]
+    if not wanted:
+        reserved = min(max(map(len, [heading, *(labels[position] for position in shown)])), LABEL_WIDTH)
+        while names[-1] != criterion and reserved + sum(column_width([name, *columns[name]]) for name in names) > WIDTH:
+            names.pop()
+        names.sort(
+            key=lambda name: (name != "n_params", QUANTITIES[name].scale != "error", list(QUANTITIES).index(name))
+        )
     rows = [[labels[position], *(columns[name][row] for name in names)] for row, position in enumerate(shown)]
-    mark = "the candidate that this criterion prefers; lower is better"
-    if QUANTITIES[criterion].maximised:
-        mark += f", except for {criterion}"
-    legend = [(MARK, mark), *((name, QUANTITIES[name].meaning) for name in names)]
+    maximised = [name for name in names if QUANTITIES[name].maximised]
+    mark = "the candidate that this criterion prefers; lower is better" + "".join(
+        f", except for {name}" for name in maximised
+    )
+    legend = [(MARK, mark)] * any(name in preferred for name in names) + [
+        (name, QUANTITIES[name].meaning) for name in names
+    ]
+    if heading == "change":
+        legend.insert(0, (heading, "the terms that a model adds to (+) or drops from (-) the chosen one"))
     return Summary(title, facts, [heading, *names], rows, legend, notes)

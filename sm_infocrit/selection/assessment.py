@@ -1,21 +1,26 @@
 """The error of a model once the search for it is paid for."""
 
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ..reporting.fit_plots import plot_frequencies
-from ..reporting.summary import MARK, Summary
-from ..reporting.tables import formatted, label_texts
+from ..draws import checked_draws, standard_error
+from ..inference.assess import Simulation
+from ..progress import progress_bar
+from ..reporting.summary import Report, Summary
+from ..reporting.tables import significant
+from ..searches.run import Outcome
 from ..simulation.covariance import OptimismEstimate
-
-_MOST_SHOWN = 15
+from .notes import bearing_on_error
+from .winners import plot_winners, winners_table
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Assessment(OptimismEstimate):
+class Assessment(Report, OptimismEstimate):
     """What `Selection.assess` returns.
 
     Attributes
@@ -32,6 +37,8 @@ class Assessment(OptimismEstimate):
         Its row of the table, which ignores the search.
     criterion : str
     n_draws : int
+    notes : tuple of str
+        Those of the selection that bear on the error.
 
     Examples
     --------
@@ -48,49 +55,61 @@ class Assessment(OptimismEstimate):
     cp: float
     criterion: str
     n_draws: int
+    notes: tuple[str, ...] = ()
 
     __eq__ = object.__eq__
     __hash__ = object.__hash__
 
     def summary(self) -> Summary:
         """The figures beside those that ignore the search, and the most frequent winners."""
-        error, optimism, cp = (formatted(np.array([value]), 4)[0] for value in (self.error, self.optimism, self.cp))
-        spread = formatted(np.array([self.std_error]), 2)[0]
+        error, optimism, cp = (significant(value, 4) for value in (self.error, self.optimism, self.cp))
+        spread = significant(self.std_error, 2)
         facts = [
             ("Selection", f"by {self.criterion}, repeated on {self.n_draws:,} simulated responses"),
             ("Error", f"{error} (cp, which ignores the search, is {cp})"),
             ("Optimism", f"{optimism} (Monte Carlo standard error {spread})"),
             ("Effective df", f"{self.df:.2f} (the chosen model has {self.n_params} parameters)"),
         ]
-        labels, shares, is_chosen = self._shown()
-        rows = [
-            [label, f"{share:.1%}" + MARK * flag] for label, share, flag in zip(labels, shares, is_chosen, strict=True)
-        ]
-        legend = [
-            (MARK, "the candidate chosen on the data"),
-            ("Error", "expected squared error on new y at the same x: training error + optimism"),
+        header, rows, legend, rest = winners_table(self.frequencies, self.chosen, "draws")
+        legend += [
+            ("Error", "expected error on new y at the same x: training error + optimism"),
             ("Optimism", "how far the training error understates that, the search included"),
         ]
-        rest = 1 - shares.sum()
-        notes = [f"Candidates that are not listed won {rest:.1%} of the draws."] if rest > 1e-9 else []
-        return Summary("Error after selection", facts, [self._heading, "draws won"], rows, legend, notes)
+        return Summary("Error after selection", facts, header, rows, legend, [*rest, *self.notes])
 
     def plot(self, ax: Any = None) -> Any:
         """Draw how often each candidate wins, on `ax` or in a new figure, and return the Figure."""
-        upright = pd.api.types.is_integer_dtype(self.frequencies.index)
-        return plot_frequencies(*self._shown(), self._heading, upright, ax)
+        return plot_winners(self.frequencies, self.chosen, "draws", ax)
 
-    @property
-    def _heading(self) -> str:
-        return ", ".join(str(name or "model") for name in self.frequencies.index.names)
 
-    def _shown(self) -> tuple[list[str], np.ndarray, list[bool]]:
-        shares, chosen = self.frequencies.to_numpy(), int(self.frequencies.index.get_loc(self.chosen))
-        positions = sorted(list(dict.fromkeys([chosen, *np.argsort(-shares, kind="stable").tolist()]))[:_MOST_SHOWN])
-        return label_texts(self.frequencies.index[positions]), shares[positions], [p == chosen for p in positions]
-
-    def __repr__(self) -> str:
-        return self.summary().as_text()
-
-    def _repr_html_(self) -> str:
-        return self.summary().as_html()
+def assess(
+    outcome: Outcome,
+    notes: Sequence[str],
+    n_draws: Any,
+    rng: np.random.Generator,
+    mean: Any,
+    sigma2: Any,
+    progress: bool,
+) -> Assessment:
+    n_draws, scores = checked_draws(n_draws), outcome.scores
+    simulation, winners, parts = Simulation.checked(outcome, mean, sigma2, rng), Counter[Any](), []
+    with progress_bar(progress, "repeating the selection", "draws", n_draws) as bar:
+        for models, df in simulation.batches(n_draws):
+            winners.update(models)
+            parts.append(df)
+            bar.update(len(df))
+    dfs, row = np.concatenate(parts), {name: values[scores.winner].item() for name, values in scores.table.items()}
+    optimisms = dfs * (2 * simulation.variance / outcome.encoding.nobs)
+    return Assessment(
+        optimism=float(optimisms.mean()),
+        std_error=standard_error(optimisms),
+        df=float(dfs.mean()),
+        error=row["mse"] + float(optimisms.mean()),
+        frequencies=outcome.request.search.frequencies(scores, winners),
+        chosen=scores.labels.tolist()[scores.winner],
+        n_params=row["n_params"],
+        cp=row["cp"],
+        criterion=scores.criterion,
+        n_draws=n_draws,
+        notes=bearing_on_error(notes),
+    )

@@ -1,17 +1,22 @@
 """Choosing among models that the user lists."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
 import pandas as pd
 
 from ..arguments import brief
-from ..candidates.fitted import fitted_candidates, read_fit
-from ..candidates.formulas import Request, listed_formulas
-from ..candidates.options import MAX_CANDIDATES, Options
-from ..formulas.snapshot import Table, caller_scope
+from ..data.table import Table
+from ..formulas.scope import caller_scope
+from ..formulas.syntax import parse
+from ..searches.fitted import read_fits
+from ..searches.listed import listed_formulas
+from ..searches.options import MAX_CANDIDATES
+from ..searches.run import Request
 from .selection import Selection
+from .start import Arguments, select
 
 
 def compare(
@@ -50,17 +55,18 @@ def compare(
     >>> ic.compare(models, ic.datasets.load_curve()).name
     'cubic'
     """
+    arguments = Arguments.of(locals(), caller_scope())
     listed, labels = _labelled(models)
-    are_formulas = isinstance(listed[0], str)
-    if weights is not None and not are_formulas:
+    if isinstance(listed[0], str):
+        return Comparison(select(arguments.request(listed_formulas(list(map(parse, listed)), labels)), arguments))
+    if weights is not None:
         raise ValueError("Fitted results bring their own weights. Refit them with WLS, or pass formulas and weights=.")
-    weighted = weights is not None if are_formulas else read_fit(listed[0], labels[0]).weights is not None
-    options = Options.checked(criterion, sigma2, dk_params, cov_type, cov_kwds, weighted, groups is not None)
-    if are_formulas:
-        return Comparison(
-            listed_formulas(listed, labels, Request(Table(data), caller_scope(), options, weights, groups))
+    if data is None:
+        arguments = replace(
+            arguments, table=Table(getattr(getattr(getattr(listed[0], "model", 0), "data", 0), "frame", None))
         )
-    return Comparison(fitted_candidates(listed, labels, data, groups, options))
+    search, dataset = read_fits(listed, labels, arguments.table, arguments.roles)
+    return Comparison(select(Request(search, dataset, arguments.options), arguments))
 
 
 class Comparison(Selection):

@@ -1,19 +1,15 @@
 """Choosing a degree, a lag order, or any other integer in a formula."""
 
 from collections import namedtuple
-from collections.abc import Iterable, Iterator, Mapping
-from functools import cache, cached_property
+from collections.abc import Iterable, Mapping
+from functools import cache
 from typing import Any
 
-import pandas as pd
-
-from ..candidates.degrees import DegreeCandidates, degree_candidates
-from ..candidates.formulas import Request
-from ..candidates.options import Options
-from ..formulas.snapshot import Table, caller_scope
-from ..numerics.criteria import QUANTITIES
-from ..reporting.criterion_plots import plot_grid, plot_lines
+from ..formulas.scope import caller_scope
+from ..formulas.syntax import checked_formula
+from ..searches.grid import Grid
 from .selection import Selection
+from .start import Arguments, select
 
 
 def select_degree(
@@ -67,60 +63,18 @@ def select_degree(
     >>> selection.degree, selection.best.model.formula
     (6, 'y ~ poly(x, 6)')
     """
-    options = Options.checked(criterion, sigma2, dk_params, cov_type, cov_kwds, weights is not None, groups is not None)
-    request = Request(Table(data), caller_scope(), options, weights, groups)
-    return DegreeSelection(degree_candidates(formula, degrees, request))
+    arguments = Arguments.of(locals(), caller_scope())
+    search = Grid.checked(checked_formula(formula), degrees, arguments.table)
+    return DegreeSelection(select(arguments.request(search), arguments))
 
 
 class DegreeSelection(Selection):
     """A `Selection` with `degree`: the chosen integer, or a named tuple of them for a grid."""
 
-    _title = "Degree selection"
-    _candidates: DegreeCandidates
-
     @property
     def degree(self) -> Any:
-        names = tuple(self._candidates.placeholders)
+        names = tuple(self._record.scores.labels.names)
         return _grid_point(names, self._chosen) if len(names) > 1 else self._chosen
-
-    @cached_property
-    def _labels(self) -> list[str]:
-        if self._candidates.labels.names == ["degree"]:
-            return [f"degree {label}" for label in self._candidates.labels]
-        return [", ".join(f"{name}={value}" for name, value in values.items()) for values in self._candidates.grid]
-
-    def _facts(self) -> list[tuple[str, str]]:
-        return [("Formula", self._candidates.template.formula), *super()._facts()]
-
-    def _search_notes(self) -> Iterator[str]:
-        grid = self._candidates.grid
-        for name, value in grid[self._winner].items():
-            if grid[0][name] < value == grid[-1][name] and self._candidates.columns["mse"][self._winner] > 0:
-                yield f"The chosen {name} = {value} is at the top of the range tried, so a larger one may be better."
-
-    def _spellings(self, name: str, position: int) -> set[str]:
-        if not isinstance(name, str) or "(" not in name:
-            return {name}
-        call, bracket, suffix = name.rpartition(")")
-        filled = self._candidates.template.fill(self._candidates.grid[position], call + bracket)
-        return {name, filled + suffix, filled + suffix.removeprefix("[0]")}  # a single column has no number
-
-    def _varying_factors(self) -> list[str]:
-        models = self._candidates.models
-        shared = set(models[0].regressors).intersection(models[-1].regressors) if len(models) > 1 else set()
-        return [code for code in models[self._winner].regressors if code not in shared and "(" in code]
-
-    def _plotted_by_default(self) -> list[str]:
-        companions = {"error": ["mse", "cp", "loocv"], "likelihood": ["aic", "bic"]}
-        alone = len(self._candidates.placeholders) > 1
-        return [self.criterion, *([] if alone else companions.get(QUANTITIES[self.criterion].scale, []))]
-
-    def _plot(self, table: pd.DataFrame, names: list[str], ax: Any) -> Any:
-        if table.index.nlevels == 1:
-            return plot_lines(table, names, self._preferred, self._winner, ax)
-        if table.index.nlevels == 2:
-            return plot_grid(table, names, self._preferred, ax)
-        return super()._plot(table, names, ax)
 
 
 @cache

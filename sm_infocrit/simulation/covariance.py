@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 
 from ..arguments import brief, noise_variance
+from ..data.dataset import on_rows
+from ..data.table import Table
 from ..data.values import as_numbers
-from ..formulas.sample import per_row
-from ..formulas.snapshot import Table
+from ..draws import checked_draws, generator, run_draws, standard_error
 from ..numerics.arrays import Floats
-from .draws import checked_draws, generator, run_draws, standard_error
 
 
 @dataclass(frozen=True)
@@ -114,7 +114,7 @@ def _checked_variances(sigma2: Any, mean: Any, n_rows: int) -> Floats | float:
     if np.ndim(sigma2) == 0:
         return noise_variance(sigma2, ", or one for each row")
     if isinstance(sigma2, pd.Series) and isinstance(mean, pd.Series):
-        sigma2 = per_row(sigma2, "sigma2", Table(None), mean.index, np.ones(n_rows, dtype=bool))
+        sigma2 = on_rows(sigma2, "sigma2", Table(None), mean.index, np.ones(n_rows, dtype=bool))
     variances = as_numbers(sigma2, "sigma2")
     if len(variances) != n_rows:
         raise ValueError(

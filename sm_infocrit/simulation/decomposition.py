@@ -5,11 +5,10 @@ from typing import Any
 import pandas as pd
 
 from ..arguments import noise_variance
-from ..candidates.degrees import degree_candidates
-from ..candidates.formulas import Request
-from ..candidates.options import Options
-from ..formulas.snapshot import Table, caller_scope
+from ..data.table import Table
+from ..formulas.scope import caller_scope
 from ..numerics.criteria import QUANTITIES, Statistics
+from .degrees import degree_request
 
 
 def decompose_error(formula: str, data: Any = None, *, sigma2: float, degrees: Any = None) -> pd.DataFrame:
@@ -39,12 +38,13 @@ def decompose_error(formula: str, data: Any = None, *, sigma2: float, degrees: A
     5
     """
     sigma2 = noise_variance(sigma2)
-    candidates = degree_candidates(formula, degrees, Request(Table(data), caller_scope(), Options()))
-    family = candidates.family
-    statistics = Statistics(family.problem.nobs, family.n_params, family.rss, sigma2)
+    request = degree_request(formula, degrees, Table(data), caller_scope(), sigma2)
+    encoding = request.encode()
+    scores = request.run(encoding, None, is_brief=True).scores
+    statistics = Statistics(encoding.nobs, scores.table["n_params"], scores.table["mse"] * encoding.nobs, sigma2)
     forecast_error, optimism = statistics.mse + statistics.variance + sigma2, QUANTITIES["optimism"].formula(statistics)
     columns = {
-        "n_params": family.n_params,
+        "n_params": statistics.n_params,
         "bias2": statistics.mse,
         "variance": statistics.variance,
         "noise": sigma2,
@@ -52,4 +52,4 @@ def decompose_error(formula: str, data: Any = None, *, sigma2: float, degrees: A
         "optimism": optimism,
         "train_error": forecast_error - optimism,
     }
-    return pd.DataFrame(columns, candidates.labels)
+    return pd.DataFrame(columns, scores.labels)

@@ -9,17 +9,24 @@ import numpy as np
 import pandas as pd
 
 from ..arguments import brief, listing, whole_number
-from ..candidates.degrees import degree_candidates
-from ..candidates.formulas import Request, family_of
-from ..candidates.options import Options
-from ..formulas.evaluation import codes_of
-from ..formulas.snapshot import Snapshot, Table, caller_scope
-from ..formulas.storage import restore_snapshot, store_snapshot
-from ..formulas.syntax import Model
+from ..data.dataset import Dataset
+from ..data.table import Table
+from ..draws import checked_draws, generator, run_draws
+from ..formulas.columns import filler
+from ..formulas.designs import columned, design_for
+from ..formulas.encoding import Encoding
+from ..formulas.expression import Expression
+from ..formulas.factor import learn_numbers
+from ..formulas.scope import caller_scope, read_variables
+from ..formulas.syntax import Model, codes_of
 from ..numerics.arrays import Floats
 from ..numerics.criteria import QUANTITIES, Statistics
-from ..numerics.family import Family
-from .draws import checked_draws, generator, run_draws
+from ..numerics.design import Design
+from ..numerics.triangle import triangles
+from ..numerics.validation import validate
+from ..storage.values import pack_all, unpack_all
+from ..terms.bs import ExtrapolationWarning
+from .degrees import degree_request
 
 Draw = Callable[[np.random.Generator, int], Any]
 _COLUMNS = ["train_error", "test_error", "cp", "rcp", "loocv"]
@@ -41,7 +48,7 @@ def simulate_random_x(
     Parameters
     ----------
     formula : str
-        As in `select_degree`. A `bs` term needs bounds that cover the test sets.
+        As in `select_degree`.
     draw : callable
         ``draw(rng, nobs)`` returns a DataFrame of `nobs` rows. It must take its randomness from `rng`.
     nobs : int
@@ -76,9 +83,9 @@ def simulate_random_x(
     if not callable(draw):
         raise TypeError(f"draw must be a function draw(rng, nobs) that returns a DataFrame, not {brief(draw)}.")
     nobs, n_draws, rng = whole_number(nobs, "nobs", 1), checked_draws(n_draws), generator(rng)
-    pilot = degree_candidates(formula, degrees, Request(_drawn(draw, rng, nobs), caller_scope(), Options()))
-    names = store_snapshot(Snapshot({}, pilot.snapshot.names, None))
-    task = partial(_one_draw, pilot.models, names, draw, nobs)
+    request = degree_request(formula, degrees, _drawn(draw, rng, nobs), caller_scope())
+    pilot = request.run(request.encode(), None, is_brief=True).scores
+    task = partial(_one_draw, pilot.models, pack_all(request.dataset.variables.names), draw, nobs)
     means, squares = np.zeros((len(_COLUMNS), len(pilot.labels))), np.zeros(len(pilot.labels))
     for count, values in enumerate(run_draws(task, n_draws, rng, n_jobs, progress), start=1):
         steps = values - means
@@ -104,29 +111,32 @@ def _drawn(draw: Draw, rng: np.random.Generator, nobs: int) -> Table:
 
 
 def _one_draw(models: list[Model], names: dict[str, Any], draw: Draw, nobs: int, rng: np.random.Generator) -> Floats:
-    scope = restore_snapshot(names).names
-    _, sample, _, design = Request(_drawn(draw, rng, nobs), scope, Options()).prepare(models)
-    family = family_of(design, sample, models, absorb=False)
+    train, test = (read_variables(codes_of(models), _drawn(draw, rng, nobs), unpack_all(names)) for _ in range(2))
+    encoding = Encoding.learn(models, Dataset(train))
+    laid_out = columned(encoding, models, np.inf)
+    response = learn_numbers(Expression.of(models[0].response, train), train)[0].read(test)[:, 0]
     try:
-        test = design.on(Snapshot.take(codes_of(models), _drawn(draw, rng, nobs), scope))
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", ExtrapolationWarning)  # its cost is part of what is measured
+            on = encoding.on(test)
     except ValueError as error:
         raise ValueError(
-            f"A test set cannot be predicted: {error}\nGive splines a lower_bound and an upper_bound, and factors "
-            "their levels, that cover every draw."
+            f"A test set cannot be predicted: {error}\nDeclare a factor's levels: C(g, levels=...)."
         ) from error
-    statistics = Statistics(sample.nobs, family.n_params, family.rss, loo_errors=family.cross_validate("loocv").errors)
-    estimates = [QUANTITIES[name].formula(statistics) for name in _COLUMNS[2:]]
-    return np.array([statistics.mse, _test_errors(family, test.matrix, test.response), *estimates])
-
-
-def _test_errors(family: Family, matrix: Callable[[list[int]], Floats], response: Floats) -> Floats:
-    errors = []
-    for factor, chains in family.parts:
-        columns, factorization = matrix(list(factor.positions)), factor.factorization
+    on = on.at(on.rows & ~np.isnan(response))
+    new, parts = Design(partial(filler, on), response[on.rows]), []
+    for triangle, batch in triangles(
+        design_for(encoding, models[0].responses, laid_out), [m.columns for m in laid_out], ()
+    ):
+        chains, matrix = triangle.chains(batch), new.matrix(list(triangle.positions))
+        rss = np.concatenate([triangle.rss(chain) for chain in chains])
+        loocv = validate(triangle, chains, "loocv").errors[:, 0]
+        statistics, errors = Statistics(encoding.nobs, triangle.n_params(chains), rss, loocv=loocv), []
         for chain in chains:
-            basis = columns @ factorization.orthonormalizer(chain.span)[:, :-1].T
-            parts = np.column_stack(
-                [response - family.problem.offset, -basis * (factorization.response @ chain.span.basis)]
+            steps = (
+                (triangle.response @ chain.span.basis)[:, None] * triangle.orthonormalizer(chain.span)[:, :-1] @ matrix
             )
-            errors.append(np.square(np.cumsum(parts, axis=1)[:, chain.ranks]).mean(axis=0))
-    return np.concatenate(errors)
+            residuals = np.cumsum([new.response - triangle.rows.level, *-steps], axis=0)
+            errors += np.square(residuals[chain.ranks]).mean(axis=1).tolist()
+        parts.append([statistics.mse, errors, *(QUANTITIES[name].formula(statistics) for name in _COLUMNS[2:])])
+    return np.hstack(parts)

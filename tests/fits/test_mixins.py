@@ -38,8 +38,9 @@ def random_fit(seed, kind):
 @given(st.integers(0, 10**6), st.sampled_from(["ols", "no_constant", "wls", "gls", "gls_diagonal", "gls_plain"]))
 def test_criteria_and_identity_of_any_least_squares_fit(seed, kind):
     fit = random_fit(seed, kind)
-    row = ic.criteria(fit)
-    assert_row_is_refit(row, fit)
+    with pytest.warns(RuntimeWarning, match="independent errors") if kind == "gls" else contextlib.nullcontext():
+        row = ic.criteria(fit)
+    assert_row_is_refit(row, fit, but=["loocv"] * (kind == "gls"))
     assert (fit.cp, fit.rcp, fit.optimism) == (row["cp"], row["rcp"], row["optimism"])
     assert_allclose(ic.optimism(fit, random_x=True), fit.rcp - row["mse"])
     check = ic.check_identity(fit)
@@ -166,3 +167,14 @@ def test_alias_that_statsmodels_misses_counts_once(seed):
     data = pd.DataFrame({"g": rng.integers(0, 2, 50_000), "y": rng.normal(size=50_000)})
     row, clean = ic.criteria(refit("y ~ g + I(1 - g)", data)), refit("y ~ g", data)
     assert_allclose(row[["n_params", "aic"]], [2, clean.aic], rtol=1e-10)
+
+
+def test_degrees_of_freedom_lowered_after_demeaning_count(panel):
+    within = panel[["y", "x"]] - panel.groupby("unit")[["y", "x"]].transform("mean")
+    model, expected = smf.ols("y ~ x", within), refit("y ~ x + unit", panel)
+    model.df_resid -= 11
+    fit = model.fit()
+    assert_allclose([fit.cp, fit.rcp, fit.optimism], [expected.cp, expected.rcp, expected.optimism])
+    with pytest.warns(RuntimeWarning, match="loocv"):
+        assert_allclose(ic.criteria(fit)[["n_params", "aic", "loocv"]], [13, expected.aic, np.nan])
+    assert_allclose(ic.compare([fit]).table[["cp", "bic", "loocv"]], [[expected.cp, expected.bic, np.nan]])

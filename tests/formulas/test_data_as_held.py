@@ -15,7 +15,7 @@ import sm_infocrit as ic
 from tests.reference import refit
 
 FORMULA = "y ~ poly(x, d) + z + g + flag + np.log(k)"
-OPTIONS = {"degrees": [1, 2], "weights": "w", "groups": "unit"}
+OPTIONS = {"degrees": [1, 2], "weights": "w", "groups": "unit", "cov_type": "cluster"}
 
 
 @pytest.fixture
@@ -77,8 +77,8 @@ def test_every_container_gives_the_clean_result(held, convert):
 
 def test_the_data_is_left_alone_and_later_changes_do_not_reach_the_selection(held):
     before, keywords = held.copy(), {"maxlags": 2, "kernel": "uniform"}
-    selection = ic.select_degree(FORMULA, held, cov_type="HAC", cov_kwds=keywords, **OPTIONS)
-    expected = ic.select_degree(FORMULA, held, cov_type="HAC", cov_kwds=keywords, **OPTIONS).best.params
+    selection = ic.select_degree(FORMULA, held, cov_kwds=keywords, **OPTIONS | {"cov_type": "HAC"})
+    expected = ic.select_degree(FORMULA, held, cov_kwds=keywords, **OPTIONS | {"cov_type": "HAC"}).best.params
     assert_frame_equal(held, before)
     assert keywords == {"maxlags": 2, "kernel": "uniform"}
     held.loc[:, ["x", "y", "w"]] = 1.0
@@ -192,7 +192,7 @@ def test_level_seen_only_in_dropped_rows_is_not_predicted(panel):
         "bs(x, 4)",
         "bs(x, df=3, degree=0)",
         "0 + bs(x, df=5, include_intercept=True)",
-        "bs(np.minimum(x, 2), df=5)",
+        "bs(np.maximum(x, 2), df=5)",
         "cr(x, df=3)",
         "center(x=x)",
         "standardize(x)",

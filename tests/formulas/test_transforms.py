@@ -8,6 +8,7 @@ import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose, assert_array_equal
 
 import sm_infocrit as ic
+from sm_infocrit.data.clock import Clock, as_times
 from tests.reference import refit
 
 NAN = np.nan
@@ -143,7 +144,12 @@ def test_lags_by_time_in_any_order_with_gaps(panel, as_time):
     [
         ({"time": [1, 2, 2]}, "repeated"),
         ({"time": [1, 1.5, 2]}, "integers or periods"),
-        ({"time": pd.date_range("2020", periods=3)}, "to_period"),
+        (
+            {"time": pd.to_datetime(["2020-01-01 00:00:00", "2020-01-01 00:00:07", "2020-01-01 00:01:00"])},
+            "regular step",
+        ),
+        ({"time": [200103, 200104, 200201]}, "month, quarter"),
+        ({"time": ["1/2/2001", "1/3/2001", "1/4/2001"]}, "to_datetime"),
         ({"by": [1, 2]}, "length"),
         ({"by": "unit"}, "without quotes"),
     ],
@@ -151,3 +157,62 @@ def test_lags_by_time_in_any_order_with_gaps(panel, as_time):
 def test_lags_refuses(options, cause):
     with pytest.raises(ValueError, match=cause):
         ic.lags([1, 2, 3], 1, **options)
+
+
+MONTHS = pd.period_range("2001-01", periods=40, freq="M")
+QUARTERS = pd.period_range("2001Q2", periods=40, freq="Q")
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        MONTHS.to_timestamp(),
+        MONTHS.to_timestamp(how="end").normalize(),
+        MONTHS.year * 100 + MONTHS.month,
+        MONTHS.strftime("%Y-%m"),
+        MONTHS.to_timestamp(how="end").strftime("%Y%m%d").astype(int),
+        QUARTERS.year * 10 + QUARTERS.quarter,
+        QUARTERS.year * 100 + 3 * QUARTERS.quarter,
+        QUARTERS.astype(str),
+        pd.date_range("2001", periods=40, freq=pd.offsets.BMonthEnd()),
+        pd.date_range("1950", periods=40, freq="YS"),
+        pd.date_range("2021-01-01", periods=40, freq="28D"),
+        pd.date_range("2021-01-03", periods=40, freq="W"),
+        pd.date_range("2021-03-10", periods=40, tz="Europe/Oslo"),
+        pd.date_range("2021-10-30", periods=40, freq="h", tz="Europe/Oslo"),
+        pd.bdate_range("2021-01-04", periods=40),
+        pd.period_range("2001-01-01", periods=40, freq="15min"),
+        pd.timedelta_range(0, periods=40, freq="2h"),
+        1800 + 5 * np.arange(40),
+        20_000 + np.arange(40),
+        np.arange(40).astype(str),
+    ],
+)
+def test_times_as_people_store_them(times):
+    times, rows = pd.Series(times), np.random.default_rng(0).permutation(np.delete(np.arange(37), 20))
+    expected = np.where(np.isin(rows, [0, 21]), NAN, rows - 1)
+    assert_array_equal(ic.lags(rows, 1, time=times[rows].array)[:, 0], expected)
+    clock = Clock.learn(times[rows], "t")
+    assert clock.times(np.arange(37, 40), times[rows]).tolist() == as_times(times, "t")[37:].tolist()
+
+
+def test_lags_predict_with_the_step_of_the_fit(panel):
+    best = ic.compare(["y ~ lags(x, 1, by=unit, time=year)"], panel).best
+    assert best.predict(panel[:10:2]).isna().all()
+
+
+@pytest.mark.parametrize("x", [lambda u: np.minimum(u, 0.6), lambda u: np.maximum(u, 0.4), lambda u: np.round(3 * u)])
+def test_spline_on_tied_x_spans_the_cubics(x):
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"x": x(rng.uniform(size=200)), "y": 5 + rng.normal(size=200)})
+    cubic = data.assign(y=1 + data.x - data.x**3)
+    selection = ic.select_degree("y ~ bs(x, df=d)", cubic, degrees=range(3, 12))
+    assert_allclose(selection.table.mse, 0, atol=1e-20)
+    assert_allclose(selection.fit(9).predict(cubic), cubic.y)
+
+
+def test_spline_extends_its_end_pieces_with_a_warning(curve):
+    new = pd.DataFrame({"x": [curve.x.min() - 1, curve.x.mean(), curve.x.max() + 1]})
+    with pytest.warns(RuntimeWarning, match="outside the range"):
+        found = ic.compare(["y ~ bs(x, df=3)"], curve).best.predict(new)
+    assert_allclose(found, np.polynomial.Polynomial.fit(curve.x, curve.y, 3)(new.x))

@@ -99,8 +99,13 @@ def test_shifted_copy_of_a_timestamp_is_aliased():
     assert ic.select_degree("y ~ x + poly(x, d)", data, degrees=[1, 2]).table.n_params.tolist() == [2, 3]
 
 
-def test_regressor_that_drowns_the_intercept(panel):
-    selection = ic.select_degree("y ~ poly(x, d) + huge", panel.assign(huge=panel.z * 1e16), degrees=[2])
-    assert_allclose(selection.table.aic[2], refit("y ~ poly(x, 2) + z", panel).aic, rtol=1e-12)
-    with pytest.raises(ValueError, match="Rescale or centre huge"):
-        _ = selection.best
+@pytest.mark.parametrize("unit", [1e-30, 1e16, 1e100])
+@pytest.mark.parametrize("cov_type", ["nonrobust", "HC3"])
+def test_fit_holds_in_any_units(panel, unit, cov_type):
+    data = panel.assign(z=panel.z * unit)
+    best = ic.select_degree("y ~ poly(x, d) + z", data, degrees=[2], cov_type=cov_type).best
+    expected = refit("y ~ poly(x, 2) + z", panel, cov_type=cov_type)
+    for name in ("aic", "tvalues", "fvalue", "f_pvalue", "cp", "rsquared"):
+        assert_allclose(getattr(best, name), getattr(expected, name), rtol=1e-9, err_msg=name)
+    assert_allclose(best.params.z * unit, expected.params.z)
+    assert_allclose(best.predict(data), expected.fittedvalues)

@@ -9,11 +9,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
+from scipy import signal, special
 
 import sm_infocrit as ic
 from tests.reference import cross_validate, refit
 
-POOL = ["a", "b", "c", "g", "h", "sum_ab", "is_q", "a:b", "a:g", "g:h", "poly(e, 2)", "zero"]
+POOL = ["a", "b", "c", "g", "h", "sum_ab", "is_q", "a:b", "a:g", "g:h", "poly(e, 2)", "poly(e, 1)", "zero"]
 
 
 def random_data(seed, n=45):
@@ -152,3 +153,51 @@ def test_more_columns_than_rows():
 def test_exact_fit_takes_no_needless_term(method):
     data = random_data(0).eval("y = 2 + a - 3 * c")
     assert ic.select_terms("y ~ a + b + c + e + g", data, method=method, criterion="aic").terms == ["a", "c"]
+
+
+@settings(max_examples=25)
+@given(
+    st.integers(0, 10**6),
+    st.lists(st.sampled_from(POOL), min_size=7, max_size=8, unique=True),
+    st.sampled_from(["loocv", "group_cv", "ebic"]),
+    st.sampled_from([{}, {"by_size": True}, {"max_terms": 3}, {"weights": "w"}]),
+)
+def test_pruned_search_finds_what_compare_finds(seed, picked, criterion, options):
+    data, terms = random_data(seed, 90), with_margins(picked)
+    subsets = list(allowed_subsets(terms, [], options.get("max_terms", 99)))
+    common = {"groups": "unit" if criterion == "group_cv" else None, "weights": options.get("weights")}
+    table = ic.compare([" + ".join(["y ~ 1", *subset]) for subset in subsets], data, **common).table
+    sizes = np.array([len(subset) for subset in subsets])
+    values = table.bic + 2 * np.log(special.comb(len(terms), sizes)) if criterion == "ebic" else table[criterion]
+    found = ic.select_terms("y ~ " + " + ".join(terms), data, criterion=criterion, **common | options).table[criterion]
+    assert_allclose(found, values.groupby(sizes).min() if "by_size" in options else np.sort(values)[:10], rtol=1e-8)
+
+
+@pytest.mark.parametrize("method", ["backward", "stepwise"])
+def test_terms_that_share_columns(method):
+    y = signal.lfilter([1], [1, -0.7], np.random.default_rng(1).normal(size=300))
+    selection = ic.select_terms("y ~ lags(y, 12) + lags(y, 1) + lags(y, 3)", {"y": y}, method=method, criterion="bic")
+    assert selection.terms == ["lags(y, 1)"]
+
+
+@pytest.mark.parametrize(
+    ("n_rows", "n_terms", "options"),
+    [
+        (100, 200, {"method": "forward"}),
+        (100, 200, {"method": "forward", "weights": np.linspace(1, 3, 100)}),
+        (100, 200, {"method": "forward", "groups": np.arange(100) // 4}),
+        (100, 90, {"method": "backward"}),
+        (100, 70, {"method": "stepwise"}),
+        (50, 25, {}),
+        (24, 26, {}),
+    ],
+)
+def test_default_with_many_columns_does_not_overfit(n_rows, n_terms, options):
+    rng, sizes = np.random.default_rng(0), []
+    for _ in range(5):
+        data = pd.DataFrame(rng.normal(size=(n_rows, n_terms))).add_prefix("x")
+        formula, data["y"] = "y ~ " + " + ".join(data), 2 * (data.x0 + data.x1) + rng.normal(size=n_rows)
+        terms = ic.select_terms(formula, data, **options).terms
+        assert {"x0", "x1"} <= set(terms)
+        sizes.append(len(terms))
+    assert np.mean(sizes) < 3.5

@@ -1,11 +1,10 @@
 import numpy as np
-import pandas as pd
 import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
 
 import sm_infocrit as ic
-from tests.reference import assert_row_is_refit, refit
+from tests.reference import assert_row_is_refit, jackknife, refit
 
 FORMULAS = ["y ~ x", "y ~ poly(x, 2) + z", "y ~ g * z"]
 
@@ -49,11 +48,10 @@ def test_groups_follow_the_rows_of_fits(panel):
     fits, kept = [refit(formula, panel, "w") for formula in FORMULAS], panel.dropna().query("w > 0")
     for groups in ("unit", panel.unit, panel.unit.to_numpy()):
         selection = ic.compare(fits, groups=groups)
-        assert (selection.nobs, selection.n_dropped, selection.best.cov_type) == (108, 12, "cluster")
+        assert (selection.nobs, selection.n_dropped, selection.best.cov_type) == (108, 12, "cluster-crv3")
         assert_row_is_refit(selection.table.iloc[0], refit(FORMULAS[0], kept, "w"), kept.unit)
     assert fits[1].cov_type == "nonrobust"
-    expected = fits[1].model.fit(cov_type="cluster", cov_kwds={"groups": pd.factorize(panel.dropna().unit)[0]})
-    assert_allclose(selection.best.bse.z, expected.bse.z)
+    assert_allclose(selection.best.bse.z, jackknife(refit(FORMULAS[1], kept, "w"), kept.unit).z)
 
 
 @pytest.mark.parametrize(

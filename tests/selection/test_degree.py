@@ -1,5 +1,6 @@
 import numpy as np
 import pandas as pd
+import patsy
 import pytest
 import statsmodels.api as sm
 from hypothesis import given
@@ -7,6 +8,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import sm_infocrit as ic
+from sm_infocrit.internals import design_of
 from tests.reference import assert_row_is_refit, refit
 
 FORMULA = "y ~ poly(x, d)"
@@ -228,13 +230,51 @@ def test_bad_data_names_its_cause(panel):
             ic.select_degree(FORMULA, data)
 
 
-def test_huge_factor_gives_a_table_but_refuses_a_dense_fit():
+def test_huge_factor_is_absorbed_unasked():
     rng = np.random.default_rng(0)
     data = pd.DataFrame({"x": rng.normal(size=18_000), "y": rng.normal(size=18_000), "firm": np.arange(18_000) // 3})
     selection = ic.select_degree("y ~ poly(x, d) + C(firm)", data, degrees=[1])
     within = data - data.groupby("firm").transform("mean")
     assert_allclose(selection.table.mse[1] * 18_000, refit("y ~ 0 + x", within).ssr)
-    with pytest.raises(ValueError, match="limit is 5,000"):
-        _ = selection.best
-    with pytest.raises(ValueError, match="limit is 5,000"):
-        ic.compare(["y ~ x", "y ~ C(firm)"], data)
+    assert selection.best.df_resid == 18_000 - 6001
+    assert_allclose(ic.raw_coefficients(selection.best).coef, refit("y ~ 0 + x", within).params)
+    assert_allclose(ic.compare(["y ~ x", "y ~ C(firm)"], data).table.mse.iloc[1], np.mean(within.y**2))
+    with pytest.raises(ValueError, match=r"limit is 5,000.*absorb="):
+        ic.select_terms("y ~ x + C(firm)", data)
+
+
+@given(st.integers(0, 10**6), st.sampled_from([3, 12, 40]), st.sampled_from(FORMULAS[:5]))
+def test_tied_x_and_shuffled_rows_give_the_plain_refit(seed, n_values, formula):
+    data = random_data(seed).assign(x=np.arange(90) % n_values + 1.0)
+    shuffled = data.sample(frac=1, random_state=seed)
+    row = ic.select_degree(formula.replace("@", "d"), shuffled, degrees=[1, 2]).table.loc[2]
+    assert_row_is_refit(row, refit(formula.replace("@", "2"), data))
+
+
+@pytest.mark.parametrize(
+    "formula", ["y ~ D * poly(x, @)", "y ~ D + poly(x, @) + poly(x, @):D", "y ~ C(many) + D * bs(x, df=@ + 2)"]
+)
+def test_interacting_coefficient_is_read_at_zero(formula):
+    data = random_data(1, 300).assign(x=lambda d: d.x - 1.7, D=lambda d: 1.0 * d.h)
+    selection = ic.select_degree(formula.replace("@", "d"), data, degrees=[1, 3], cov_type="HC1")
+    fits = [refit(formula.replace("@", str(degree)), data, cov_type="HC1") for degree in (1, 3)]
+    for found, fit in zip(selection.coefficient("D").to_numpy(), fits, strict=True):
+        rows = patsy.dmatrix(design_of(fit.model), {"x": [0, 0], "D": [0.0, 1.0], "many": [0, 0]})
+        jump = fit.t_test(rows[1] - rows[0])
+        assert_allclose(found, [jump.effect.item(), jump.sd.item()])
+    assert_allclose(ic.compare(fits).coefficient("D"), selection.coefficient("D"))
+
+
+def test_coefficient_survives_an_unfittable_candidate_and_removed_data(panel, tmp_path):
+    selection = ic.select_degree("y ~ z + poly(year, d, raw=True)", panel, degrees=[1, 8])
+    selection.best.save(tmp_path / "fit", remove_data=True)
+    with pytest.warns(RuntimeWarning, match="degree 8"):
+        assert_allclose(selection.coefficient("z").coef, [refit("y ~ z + year", panel).params.z, np.nan])
+    assert selection.best.resid.size == 120
+
+
+def test_coefficient_that_cannot_be_read_at_zero_is_refused(panel):
+    data = panel.assign(D=1.0 * (panel.z > 0), day=pd.date_range("2020", periods=120))
+    for formula, cause in [("y ~ D + poly(x, d):C(D)", r"Add C\(D\)"), ("y ~ D * poly(day, d)", "center=")]:
+        with pytest.raises(ValueError, match=cause):
+            ic.select_degree(formula, data, degrees=[2]).coefficient("D")

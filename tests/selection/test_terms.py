@@ -69,7 +69,6 @@ def test_kept_fixed_effects_inside_groups(panel, method):
     [
         ("y ~ 0 + g + unit", {}, "recode"),
         ("y ~ x:g + x:unit", {}, "recode"),
-        ("y ~ .", {}, "Write them out"),
         ("y ~ x + z", {"keep": ["w"]}, "not a term"),
         ("y ~ x + z", {"keep": [1]}, "list of terms"),
         ("y ~ x + z", {"method": "both"}, "stepwise"),
@@ -88,8 +87,6 @@ def test_limits_name_the_other_methods():
     assert ic.select_terms(*noise(64), max_terms=1).table.n_params.max() == 2
     with pytest.raises(ValueError, match=r"at most 64 terms.*forward"):
         ic.select_terms(*noise(65))
-    with pytest.raises(ValueError, match=r"65,536.*forward"):
-        ic.select_terms(*noise(40), criterion="loocv")
 
 
 def test_without_numba_the_result_is_the_same_and_the_bar_names_the_extra(tmp_path):

@@ -4,7 +4,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import sm_infocrit as ic
-from tests.reference import assert_row_is_refit, refit
+from tests.reference import assert_row_is_refit, jackknife, refit
 
 SELECTIONS = [
     lambda data, **options: ic.select_degree("y ~ poly(x, d) + z", data, degrees=[2], **options),
@@ -32,7 +32,10 @@ def test_unusable_rows_are_dropped_and_counted(panel, select, form):
     assert (selection.nobs, selection.n_dropped) == (116, 4)
     assert all(cause in selection.notes[0] for cause in ("zero weight", "missing weight", "missing group", "x"))
     assert_row_is_refit(selection.table.iloc[0], clustered(kept, "w"), kept.unit)
-    assert_allclose(selection.coefficient("z").iloc[0], [clustered(kept, "w").params.z, clustered(kept, "w").bse.z])
+    assert_allclose(
+        selection.coefficient("z").iloc[0],
+        [clustered(kept, "w").params.z, jackknife(clustered(kept, "w"), kept.unit).z],
+    )
 
 
 def test_labels_in_cov_kwds_follow_dropped_rows(panel):

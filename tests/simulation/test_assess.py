@@ -22,7 +22,9 @@ def repeated_by_hand(X, y_mean, sigma2, models, criterion, n_draws=20_000):
         "loocv": np.square(residuals / np.array([[1 - hat.diagonal()] for hat in hats])).sum(axis=2),
     }
     winners = losses[criterion].argmin(axis=0)
-    df = (noise * (fitted[winners, np.arange(n_draws)] - y_mean)).sum(axis=1).mean() / sigma2
+    df = (noise * (fitted[winners, np.arange(n_draws)] - fitted[winners, np.arange(n_draws)].mean(axis=0))).sum(
+        axis=1
+    ).mean() / sigma2
     return df, np.bincount(winners, minlength=len(models)) / n_draws
 
 
@@ -36,11 +38,11 @@ def test_degree_selection_is_repeated(panel, criterion, control, weights, own_me
         f"y ~ {control} + poly(x, d)", data, degrees=range(1, 6), criterion=criterion, weights=weights
     )
     largest, best = refit(f"y ~ {control} + poly(x, 5)", data, weights), selection.best
-    mean, sigma2 = (np.sin(4 * data.x), 2.0) if own_mean else (best.fittedvalues, best.scale)
+    mean, sigma2 = (np.sin(4 * data.x), 2.0) if own_mean else (data.y, largest.scale)
     width = largest.params.size
     models = [list(range(width - 5 + degree)) for degree in range(1, 6)]
     df, frequencies = repeated_by_hand(
-        largest.model.wexog, best.model.whiten(mean.to_numpy()), sigma2, models, criterion
+        largest.model.wexog, best.model.whiten(mean.to_numpy()), sigma2 * (1 if own_mean else 0.36), models, criterion
     )
     found = selection.assess(n_draws=20_000, rng=0, **({"mean": mean, "sigma2": sigma2} if own_mean else {}))
     assert abs(found.df - df) < 0.25
@@ -53,8 +55,8 @@ def test_term_selection_is_repeated(panel, criterion):
     data = panel[:30]
     selection = ic.select_terms("y ~ x + z + w", data, criterion=criterion, n_best=1)
     models = [[0, *(j + 1 for j in range(3) if bits >> j & 1)] for bits in range(8)]
-    X, best = refit("y ~ x + z + w", data).model.exog, selection.best
-    df, frequencies = repeated_by_hand(X, best.fittedvalues.to_numpy(), best.scale, models, criterion)
+    whole = refit("y ~ x + z + w", data)
+    df, frequencies = repeated_by_hand(whole.model.exog, data.y.to_numpy(), 0.36 * whole.scale, models, criterion)
     found = selection.assess(n_draws=2000, rng=0)
     assert abs(found.df - df) < 0.3
     assert_allclose([found.frequencies.iloc[0], found.frequencies.sum()], [frequencies.max(), 1], atol=0.04)
@@ -76,7 +78,7 @@ def test_more_columns_than_rows_in_all(curve):
     ends = np.cumsum([design.shape[1] for design in designs])
     models = [list(range(end - design.shape[1], end)) for design, end in zip(designs, ends, strict=True)]
     df, frequencies = repeated_by_hand(
-        np.hstack(designs), selection.best.fittedvalues.to_numpy(), selection.best.scale, models, "cp"
+        np.hstack(designs), curve.y[:14].to_numpy(), 0.36 * selection.fit(8).scale, models, "cp"
     )
     found = selection.assess(n_draws=20_000, rng=0)
     assert abs(found.df - df) < 0.2
@@ -118,3 +120,16 @@ def test_refusals(panel, formula, options, arguments, cause):
 def test_exact_fit_needs_a_variance(curve):
     with pytest.raises(ValueError, match="sigma2="):
         ic.select_degree("y ~ poly(x, d)", curve.eval("y = 2 * x")).assess()
+
+
+def test_error_after_a_wide_search_is_near_the_truth():
+    rng, true, assessed = np.random.default_rng(4), [], []
+    data = pd.DataFrame(rng.normal(size=(60, 40))).add_prefix("x")
+    formula, mean = "y ~ " + " + ".join(data), data.x0 - data.x5
+    for _ in range(100):
+        selection = ic.select_terms(
+            formula, data.assign(y=mean + rng.normal(size=60)), method="forward", criterion="aic"
+        )
+        true.append(1 + np.mean((selection.best.fittedvalues - mean) ** 2))
+        assessed.append(selection.assess(n_draws=4, rng=rng).error)
+    assert_allclose(np.mean(assessed), np.mean(true), rtol=0.1)

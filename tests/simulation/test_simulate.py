@@ -147,7 +147,7 @@ def test_bad_generator():
     for draw, cause in [
         (lambda rng, n: gaussian(rng, 5), "nobs"),
         (lambda rng, n: None, "DataFrame"),
-        (gaussian, "lower_bound"),
+        (lambda rng, n: gaussian(rng, n).assign(g=rng.integers(0, 99, n)), "levels="),
     ]:
         with pytest.raises((ValueError, TypeError), match=cause):
-            ic.simulate_random_x("y ~ bs(x, df=d)", draw, 20, degrees=[3], rng=0)
+            ic.simulate_random_x("y ~ bs(x, df=d) + C(g)", draw, 20, degrees=[3], rng=0)

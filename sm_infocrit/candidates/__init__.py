@@ -1,1 +1,0 @@
-"""A family of models on one sample, scored for any response."""

@@ -1,0 +1,73 @@
+"""A private copy of just the columns and names that some formulas use."""
+
+import copy
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..numerics.arrays import Bools, Ints
+from .values import clean, to_pandas
+
+
+@dataclass(frozen=True)
+class Variables:
+    columns: dict[Any, Any]  # from the data
+    names: dict[str, Any]  # from the caller: functions, constants, and arrays that stand in for columns
+    index: pd.Index
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    def __contains__(self, name: Any) -> bool:
+        return name in self.columns or name in self.names
+
+    def __getitem__(self, name: Any) -> Any:
+        return self.columns[name] if name in self.columns else self.names[name]
+
+    def has_rows(self, name: Any) -> bool:
+        return name in self and has_rows(self[name], len(self))
+
+    def take(self, rows: Bools | Ints) -> "Variables":
+        columns, names = (
+            {name: take(value, rows, len(self)) for name, value in part.items()} for part in (self.columns, self.names)
+        )
+        return Variables(columns, names, self.index[rows])
+
+    def frame(self) -> pd.DataFrame:
+        series = {name: v for name, v in self.columns.items() if isinstance(v, pd.Series) and len(v) == len(self)}
+        return pd.DataFrame({name: v.set_axis(self.index) for name, v in series.items()}, index=self.index)
+
+
+def has_rows(value: Any, n_rows: int) -> bool:
+    """Whether a value has one entry for each row of the data."""
+    if isinstance(value, list | tuple):
+        return len(value) == n_rows and not any(np.ndim(entry) for entry in value[:1])
+    return isinstance(value, pd.Series | pd.DataFrame | pd.Index | np.ndarray) and value.shape[:1] == (n_rows,)
+
+
+def take(value: Any, rows: Bools | Ints, n_rows: int) -> Any:
+    """Some rows of a value that has rows; any other value as it is."""
+    if not has_rows(value, n_rows):
+        return value
+    if isinstance(value, list | tuple):
+        return [value[row] for row in np.arange(n_rows)[rows]]
+    return value.iloc[rows] if isinstance(value, pd.Series | pd.DataFrame) else value[rows]
+
+
+def private_copy(value: Any) -> Any:
+    value = to_pandas(value)
+    if isinstance(value, pd.Series):
+        return clean(value).copy()
+    if isinstance(value, pd.DataFrame):
+        return value.apply(clean).copy()
+    if isinstance(value, np.ma.MaskedArray) and value.dtype.kind in "iuf":
+        return np.ma.filled(value.astype(float), np.nan)
+    if isinstance(value, ModuleType) or type(value).__module__.startswith("patsy."):
+        return value
+    try:
+        return copy.deepcopy(value)
+    except TypeError:  # an open resource, which cannot be pickled either
+        return value

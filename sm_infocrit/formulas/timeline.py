@@ -1,0 +1,124 @@
+"""The order of the rows in time, from wherever it is known."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..data.clock import MISSING, Clock, as_times
+from ..data.values import as_column, joint_codes
+from ..numerics.arrays import Ints
+from ..numerics.chronology import Chronology
+from .code import read_code
+from .encoding import Encoding
+from .factor import Given
+
+
+@dataclass(frozen=True)
+class Timeline:
+    chronology: Chronology  # of all rows
+    source: str  # as a sentence names it
+    times: pd.Series | None = None  # None: the order of the rows
+    clock: Clock | None = None  # None: the times have no regular step, and the ticks only rank them
+    time_name: Any = None  # of the column that holds the times, if one does
+    unit_names: tuple[Any, ...] = ()
+    lags_by_row: bool = False  # the formula takes earlier values without knowing these times
+
+    @property
+    def is_panel(self) -> bool:
+        return bool(self.chronology.units.max() > 0)
+
+    def refuse_disorder(self) -> None:
+        if self.lags_by_row and any((earlier > later).any() for later, earlier, _ in self.chronology.pairs(1)):
+            raise ValueError(
+                f"The formula takes earlier values by the order of the rows, but {self.source} is not in rising order. "
+                "Sort the rows, or pass time= and write lags."
+            )
+
+    def require_steps(self, needer: str) -> None:
+        if self.times is not None and self.clock is None:
+            Clock.learn(self.times, f"{needer} needs steps in time, but {self.source}")
+        if (row := self.chronology.repeated()) is not None:
+            raise ValueError(
+                f"{needer} needs one row for each time, but {self.source} repeats "
+                f"{row if self.times is None else self.times.iloc[row]}. For a panel, name its unit with groups=."
+            )
+
+
+def find_timeline(encoding: Encoding, trend: Any = None) -> Timeline | None:
+    """From `time=`, else the formula's lags, an index of dates, or `trend`: the variable whose degree is chosen."""
+    variables = encoding.dataset.variables
+    if order := encoding.dataset.order():
+        units = [variables[order["by"]]] if "by" in order else []
+        return timeline_of(variables[order["time"]], units, "time=", order["time"], (order["by"],) if units else ())
+    lagged = list(_lag_arguments(encoding))
+    by, unit_names = next(((by, names) for _, _, by, names in lagged if by), ([], ()))
+    for times, name, *_ in lagged:
+        if times is not None:
+            return timeline_of(times, by, "the time of lags", name, unit_names)
+    looks_back = any(not isinstance(s, Given) and s.expression.looks_back() for s in encoding.sources.values())
+    for times, source, name in _implicit_times(encoding, trend):
+        timeline = timeline_of(times, by, source, name, unit_names)
+        if timeline.chronology.repeated() is None:
+            return replace(timeline, lags_by_row=looks_back)
+    if not looks_back:
+        return None
+    in_row_order = Chronology.of_row_order(joint_codes([pd.factorize(key)[0] for key in by], len(variables)))
+    return Timeline(in_row_order, "the order of the rows", unit_names=unit_names)
+
+
+def timeline_of(times: Any, by: list[Any], source: str, name: Any = None, unit_names: tuple[Any, ...] = ()) -> Timeline:
+    times, clock = as_times(times, source), None
+    units: Ints = joint_codes([pd.factorize(key)[0] for key in by], len(times))
+    with suppress(ValueError):
+        clock = Clock.learn(times, source)
+    ticks = clock.ticks(times, source) if clock else np.where(times.isna(), MISSING, pd.factorize(times, sort=True)[0])
+    return Timeline(Chronology(np.where(ticks == MISSING, -1, units), ticks), source, times, clock, name, unit_names)
+
+
+def _lag_arguments(encoding: Encoding) -> Iterator[tuple[Any, Any, list[Any], tuple[Any, ...]]]:
+    """For each term that reads earlier rows: its times, their column, its units and their columns."""
+    variables = encoding.dataset.variables
+    for source in encoding.sources.values():
+        expression = source.expression
+        for call in [] if isinstance(source, Given) else expression.ordered_calls():
+            basis, evaluation = expression.basis_of(call), expression.evaluation(variables)
+            assert basis
+            nodes = basis.bind(call.args, {str(item.arg): item.value for item in call.keywords})
+            keys = getattr(nodes["by"], "elts", [nodes["by"]]) if "by" in nodes else []
+            by = [as_column(value, "by") for key in keys if (value := evaluation.value(key)) is not None]
+            times = evaluation.value(nodes["time"]) if "time" in nodes else None
+            yield times, _column_of(nodes.get("time")), by, tuple(filter(None, map(_column_of, keys)))
+
+
+def _column_of(node: Any) -> Any:
+    is_quoted = getattr(getattr(node, "func", None), "id", None) == "Q"
+    return getattr(node.args[0], "value", None) if is_quoted else getattr(node, "id", None)
+
+
+def _implicit_times(encoding: Encoding, trend: Any) -> Iterator[tuple[pd.Series, str, Any]]:
+    variables = encoding.dataset.variables
+    if isinstance(variables.index, pd.DatetimeIndex | pd.PeriodIndex):
+        yield variables.index.to_series(), "the index", None
+    if trend is not None and np.ndim(variables[trend]) == 1:
+        column = as_column(variables[trend], trend)
+        if column.dtype.kind == "M" or isinstance(column.dtype, pd.PeriodDtype) or _is_count(column):
+            yield column, str(trend), trend
+
+
+def _is_count(column: pd.Series) -> bool:
+    """Distinct evenly spaced integers."""
+    if column.dtype.kind not in "if" or (np.asarray(column.array[:8], dtype=float) % 1 > 0).any():
+        return False
+    values = np.sort(column.dropna().to_numpy())
+    steps = np.diff(values)
+    return len(steps) > 1 and steps[0] > 0 and bool((steps == steps[0]).all() and (values % 1 == 0).all())
+
+
+def row_variables(encoding: Encoding, code: str) -> list[Any]:
+    """The names in a factor's code that hold one value a row."""
+    variables = encoding.dataset.variables
+    return [] if code in encoding.dataset.given else list(filter(variables.has_rows, read_code(code).variables))

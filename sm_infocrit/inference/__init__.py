@@ -1,0 +1,1 @@
+"""What follows the choice: predictions, errors, intervals, tests, averages and forecasts."""

@@ -1,0 +1,114 @@
+"""One coefficient across models, read where the variables of their polynomials and splines are zero."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..arguments import listing, suggestion
+from ..formulas.designs import WORTH_ABSORBING, Columned, columned
+from ..formulas.encoding import Encoding
+from ..formulas.layout import Layout
+from ..formulas.powers import read_at_zero
+from ..formulas.syntax import Model
+from ..numerics.arrays import Floats
+from ..numerics.covariance import Covariance
+from ..numerics.solution import Solution
+from ..searches.fitted import Fitted
+from ..searches.run import Outcome
+from .predictor import fewest_absorbed
+
+
+def coefficient_table(outcome: Outcome, name: Any) -> pd.DataFrame:
+    scores, search = outcome.scores, outcome.request.search
+    spellings = [search.spellings(name, scores, position) for position in range(len(scores.models))]
+    found = estimates(outcome, scores.models, spellings, outcome.covariance)
+    if isinstance(search, Fitted) and not outcome.covariance.is_named:
+        found = {p: _as_fitted(search, p, spellings[p]) if np.isfinite(pair[0]) else pair for p, pair in found.items()}
+    if not found:
+        raise no_such_regressor(outcome, name)
+    names = search.names(scores.labels, scores.models, scores.winner)
+    if lacking := [names[position] for position, (value, *_) in found.items() if np.isnan(value)]:
+        message = (
+            f"{name} is a combination of other columns, or nearly so, in {listing(lacking)}. It has no estimate there."
+        )
+        warnings.warn(message, RuntimeWarning, stacklevel=3)
+    rows = [found.get(position, (np.nan, np.nan))[:2] for position in range(len(names))]
+    return pd.DataFrame(rows, scores.labels, ["coef", "std_err"])
+
+
+def no_such_regressor(outcome: Outcome, name: Any) -> ValueError:
+    laid_out = columned(outcome.encoding, outcome.scores.models, fewest_absorbed(outcome), apart=True)
+    known = sorted({name for own in laid_out for name in own.names(outcome.encoding)})
+    return ValueError(
+        f"No candidate has a regressor {name!r}. They have {listing(known)}.{suggestion(str(name), known)}"
+    )
+
+
+def estimates(
+    outcome: Outcome, models: Sequence[Model], spellings: Sequence[set[str]], covariance: Covariance
+) -> dict[int, tuple[float, float, float]]:
+    """The estimate, its standard error and its degrees of freedom, for those models that have the regressor."""
+    encoding, likelihood, most = outcome.encoding.reported(models), outcome.likelihood, fewest_absorbed(outcome)
+    # Absorbing what a fit gives dummies saves time, unless the coefficient is one of theirs.
+    for fewest in dict.fromkeys([WORTH_ABSORBING, most] if likelihood.absorbs else [np.inf]):
+        laid_out = columned(encoding, models, fewest, apart=True)
+        contrasts = {p: _contrast(outcome, encoding, models[p], own, spellings[p]) for p, own in enumerate(laid_out)}
+        held = {position: contrast for position, contrast in contrasts.items() if contrast is not None}
+        if held and ("Intercept" not in spellings[0] or not any(own.effects for own in laid_out)):
+            break
+    batches: dict[Any, list[int]] = {}
+    for position in held:
+        batches.setdefault((models[position].responses, laid_out[position].effects), []).append(position)
+    are_absorbed = (
+        [bool(own.effects) for own in columned(encoding, models, most, apart=True)] if likelihood.absorbs else []
+    )
+    found = {}
+    for positions in batches.values():
+        design = likelihood.design(encoding, models[positions[0]], [laid_out[p] for p in positions])
+        waiting = iter(positions)
+        for solutions in likelihood.solve_each(design, [laid_out[p].columns for p in positions]):
+            own = [next(waiting) for _ in solutions]
+            counts = [
+                covariance.n_counted(s) if are_absorbed and are_absorbed[p] else s.n_params
+                for p, s in zip(own, solutions, strict=True)
+            ]
+            variances = covariance.of_each(
+                solutions, [held[p] for p in own], list(map(likelihood.dispersion, solutions)), counts
+            )
+            for position, solution, variance in zip(own, solutions, variances, strict=True):
+                value = (
+                    (held[position] @ solution.coefficients).item()
+                    if _is_estimable(solution, held[position])
+                    else np.nan
+                )
+                found[position] = value, np.sqrt(variance.item()) + 0 * value, covariance.df(solution.df_resid)
+    return found
+
+
+def _contrast(outcome: Outcome, encoding: Encoding, model: Model, own: Columned, spellings: set[str]) -> Floats | None:
+    column = next((column for column, name in enumerate(own.names(encoding)) if name in spellings), None)
+    if column is None:
+        return None
+    search = outcome.request.search
+    layout = (
+        search.layout(search.models.index(model)) if isinstance(search, Fitted) and model in search.models else None
+    )
+    return read_at_zero(layout or Layout.of_model(encoding, own), column)
+
+
+def _is_estimable(solution: Solution, contrast: Floats) -> bool:
+    return bool(solution.identified[contrast[0] != 0].all() and solution.span.magnification[-1] < 1e11)
+
+
+def _as_fitted(search: Fitted, position: int, spellings: set[str]) -> tuple[float, float, float]:
+    """With the errors that the fit was made with."""
+    fit = search.fits[position]
+    names = list(fit.model.data.xnames)
+    column, layout = next(column for column, name in enumerate(names) if name in spellings), search.layout(position)
+    contrast = (read_at_zero(layout, column) if layout else np.eye(1, len(names), column))[0]
+    used = np.flatnonzero(contrast)
+    variance = contrast[used] @ np.asarray(fit.cov_params())[np.ix_(used, used)] @ contrast[used]
+    return contrast[used] @ np.asarray(fit.params)[used], np.sqrt(variance), fit.df_resid

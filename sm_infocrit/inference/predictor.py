@@ -1,0 +1,114 @@
+"""One model's estimates, ready to predict. Fits, folds, bands, averages and forecasts all go through it."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..fits.reading import rescaling, same_rss
+from ..formulas.absorption import Absorption, Regressors
+from ..formulas.columns import filler
+from ..formulas.designs import WORTH_ABSORBING, Columned, columned
+from ..formulas.encoding import Encoding
+from ..formulas.syntax import Model
+from ..likelihoods.base import Likelihood
+from ..numerics.arrays import Floats
+from ..numerics.design import Design
+from ..numerics.solution import Solution
+from ..searches.run import Outcome
+
+MAX_DUMMIES = 1000
+_MAX_DUMMY_ENTRIES = 10**8
+
+
+@dataclass(frozen=True)
+class Predictor:
+    encoding: Encoding
+    model: Model
+    columned: Columned
+    likelihood: Likelihood
+    design: Design
+    solution: Solution
+
+    @classmethod
+    def fit(
+        cls, encoding: Encoding, model: Model, likelihood: Likelihood, fewest: float = WORTH_ABSORBING
+    ) -> "Predictor":
+        """Factors with `fewest` levels are absorbed, if the likelihood can."""
+        (own,) = columned(encoding, [model], fewest if likelihood.absorbs else np.inf)
+        design = likelihood.design(encoding, model, [own])
+        return cls(encoding, model, own, likelihood, design, likelihood.solve(design, own.columns))
+
+    @property
+    def dispersion(self) -> float:
+        return self.likelihood.dispersion(self.solution)
+
+    def absorption(self) -> Absorption:
+        assert self.design.effects
+        explained = self.solution.column_effects()
+        return Absorption(self.encoding, self.columned.effects, self.design.effects, explained, self.solution.level)
+
+    def regressors(self, on: Encoding) -> Regressors:
+        """For the rows of `on`, which has this predictor's sources."""
+        matrix = Design(partial(filler, on), np.empty(on.nobs)).matrix(self.columned.columns).T
+        return self.absorption().regressors(on, matrix) if self.design.effects else self.at_mean_effects(matrix)
+
+    def at_mean_effects(self, matrix: Floats) -> Regressors:
+        """For rows that have these columns, and the average of any absorbed effects."""
+        if self.design.effects:
+            return self.absorption().at_mean(matrix)
+        return Regressors(matrix, np.full(len(matrix), self.solution.level), np.zeros(len(matrix)))
+
+    def linear(self, regressors: Regressors) -> Floats:
+        return regressors.known + regressors.matrix @ self.solution.coefficients
+
+    def means(self, on: Encoding) -> Floats:
+        return self.likelihood.mean(self.linear(self.regressors(on)))
+
+    def predict(self, on: Encoding) -> pd.Series:
+        """For every row of the data of `on`; NaN where it is incomplete."""
+        return pd.Series(spread(self.means(on), on), on.dataset.variables.index)
+
+
+def spread(values: Floats, on: Encoding) -> Floats:
+    """From an encoding's rows to all those of its data."""
+    everywhere = np.full((len(on.rows), *values.shape[1:]), np.nan)
+    everywhere[on.rows] = values
+    return everywhere
+
+
+def fewest_absorbed(outcome: Outcome) -> float:
+    """The levels from which a factor has too many for dummies in a fit."""
+    practical = np.clip(_MAX_DUMMY_ENTRIES // outcome.encoding.nobs, 100, MAX_DUMMIES)
+    return 1 + (outcome.request.options.most_dummies or int(practical))
+
+
+def candidate(outcome: Outcome, position: int) -> Predictor:
+    """With the columns that users know, checked against the table."""
+    model = outcome.scores.models[position]
+    predictor = Predictor.fit(outcome.encoding.reported([model]), model, outcome.likelihood, fewest_absorbed(outcome))
+    check_against_table(outcome, position, predictor)
+    return predictor
+
+
+def check_against_table(outcome: Outcome, position: int, predictor: Predictor, ssr: Any = None) -> None:
+    """`ssr` is a statsmodels result's, if there is one."""
+    solution, table, nobs = predictor.solution, outcome.scores.table, predictor.design.nobs
+    if "mse" not in table:
+        return
+    expected, found = table["mse"][position] * nobs, solution.rss if ssr is None else float(ssr)
+    total = solution.triangle.response_norm**2 + (solution.triangle.rows.level * solution.triangle.scales[0]) ** 2
+    if not same_rss(found, expected, total):
+        is_delicate = solution.span.aliased or solution.span.magnification[-1] > 1e6
+        raise ValueError(
+            f"The coefficients of {predictor.model.formula} leave an RSS of {found:.10g}, but the table has "
+            f"{expected:.10g}. "
+            + (
+                "The table is right: these columns are too nearly dependent for any coefficients to reproduce it. "
+                + rescaling(predictor.design.matrix(solution.columns).T, predictor.columned.names(predictor.encoding))
+                if is_delicate
+                else "Something that the formula calls has changed since the selection, so run that again."
+            )
+        )

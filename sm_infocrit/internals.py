@@ -1,0 +1,58 @@
+"""The private names of patsy and statsmodels that the package needs, and what differs between their versions."""
+
+from typing import Any
+
+import patsy
+import statsmodels.formula
+from patsy.categorical import _CategoricalBox as CategoricalBox  # what C() returns
+from patsy.contrasts import code_contrast_matrix
+from patsy.parse_formula import parse_formula
+from patsy.splines import BS
+from patsy.util import SortAnythingKey
+from statsmodels.base.model import Model
+from statsmodels.regression._prediction import PredictionResults
+
+__all__ = ["CategoricalBox", "PredictionResults", "SortAnythingKey", "code_contrast_matrix", "parse_formula"]
+
+DESIGN_ATTRIBUTE = "model_spec" if "model_spec" in Model._kwargs_allowed else "design_info"
+
+
+def require_patsy() -> None:
+    options = getattr(statsmodels.formula, "options", None)
+    if options is not None and options.formula_engine != "patsy":
+        raise ValueError(
+            "sm_infocrit uses patsy's formulas, but statsmodels is set to formulaic. Switch back with "
+            "statsmodels.formula.options.formula_engine = 'patsy'."
+        )
+
+
+def design_of(model: Any) -> patsy.DesignInfo | None:
+    design = getattr(model.data, DESIGN_ATTRIBUTE, None)
+    return design if isinstance(design, patsy.DesignInfo) and design.factor_infos is not None else None
+
+
+def transform_class(function: Any) -> Any:
+    """The class that keeps the state of a function such as `center`; None for any other."""
+    return getattr(function, "__patsy_stateful_transform__", None)
+
+
+def make_stateful(function: Any, transform: type) -> None:
+    function.__patsy_stateful_transform__ = transform
+
+
+def unwrapped(fit: Any) -> Any:
+    return getattr(fit, "_results", fit)
+
+
+def cache_of(results: Any) -> dict[str, Any]:
+    """What a result has computed. An entry put there takes the place of statsmodels' own value."""
+    cache: dict[str, Any] = results._cache
+    return cache
+
+
+def spline_of(transform: Any) -> tuple[Any, int] | None:
+    """The knots, with each boundary once, and the degree of what patsy's `bs` learnt; None for anything else."""
+    if not isinstance(transform, BS):
+        return None
+    knots, degree = transform._all_knots, int(transform._degree)
+    return knots[degree : len(knots) - degree], degree

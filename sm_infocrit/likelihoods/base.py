@@ -1,0 +1,159 @@
+"""What every likelihood does, and the values that pass between it and a search."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar
+
+import numpy as np
+
+from ..formulas.designs import Columned, design_for
+from ..formulas.encoding import Encoding
+from ..formulas.syntax import Model, needs_one_response
+from ..numerics.arrays import Bools, Floats, Ints
+from ..numerics.criteria import QUANTITIES, Statistics
+from ..numerics.design import Columns, Design
+from ..numerics.solution import Solution
+from ..numerics.subsets import Subset, Terms
+from ..numerics.triangle import Triangle
+from ..progress import Advance
+
+
+@dataclass(frozen=True)
+class Candidates:
+    """Models on one design. What `base` fits inside one row or group alone is left out of cross-validation."""
+
+    design: Design
+    models: Sequence[Columns]
+    base: Columns = ()
+    validations: dict[str, Bools | None] = field(default_factory=dict)  # the criteria wanted, and their rows if not all
+    may_join_base: Columns = ()  # if every model spans them under other names
+    triangle: Triangle | None = None  # if one with their columns is at hand
+
+
+@dataclass(frozen=True)
+class Validated:
+    """One model's loss on the rows or groups left out."""
+
+    loss: float
+    obstacle: int = -1  # if the loss is NaN, a row that the model cannot predict
+    is_partialled: bool = False
+
+
+@dataclass(frozen=True)
+class Measure:
+    """What the criteria and the notes need to know of one model."""
+
+    n_params: int
+    deviance: float
+    validated: dict[str, Validated] = field(default_factory=dict)
+    llf: float | None = None  # None: the Gaussian one
+    has_constant: bool = True
+    total_variance: float = np.nan
+    is_imprecise: bool = False
+
+
+@dataclass(frozen=True)
+class Moves:
+    """A model as it is, without each of some terms, and with each of some others."""
+
+    n_params: Ints
+    deviances: Floats
+    losses: Floats
+    state: Any = None  # for the likelihood to start from at the next step
+
+
+@dataclass(frozen=True)
+class SubsetScorer(ABC):
+    """The losses of subsets of terms under one criterion; lower is better, and NaN is undefined."""
+
+    terms: Terms
+    criterion: str
+    statistics: Statistics
+
+    @abstractmethod
+    def score(self, subsets: Sequence[Subset]) -> Moves: ...
+
+    @abstractmethod
+    def floors(self, subsets: Sequence[Subset]) -> list[Floats]:
+        """Entry j of each: no subset of it that has its first j terms has a lower loss."""
+
+    def moves(self, subset: Subset, drops: Sequence[int], adds: Sequence[int], last: Moves | None) -> Moves:
+        return self.score(neighbours(subset, drops, adds))
+
+    def best(self, n_best: int | None, advance: Advance) -> list[Subset] | None:
+        """The result of the exact search, if the likelihood has a quicker one than the general search."""
+        return None
+
+
+def neighbours(subset: Subset, drops: Sequence[int], adds: Sequence[int]) -> list[Subset]:
+    return [subset, *(tuple(t for t in subset if t != term) for term in drops), *((*subset, term) for term in adds)]
+
+
+@dataclass(frozen=True)
+class Likelihood(ABC):
+    sigma2: float | str | None = None
+    dk_params: int = 0
+
+    columns: ClassVar[tuple[str, ...]]  # of the table
+    name: ClassVar[str]  # as a sentence names it
+    absorbs: ClassVar[bool] = False
+
+    def design(self, encoding: Encoding, model: Model, columned: Sequence[Columned]) -> Design:
+        """For models that have the same effects, and the response of `model`."""
+        if len(model.responses) > 1:
+            raise needs_one_response(model.formula)
+        return design_for(encoding, model.responses, columned)
+
+    def default_criterion(self, design: Design) -> str:
+        return "group_cv" if design.groups is not None else "cp" if design.weights is None else "loocv"
+
+    @abstractmethod
+    def measure(self, candidates: Candidates) -> list[Measure]: ...
+
+    @abstractmethod
+    def statistics(self, nobs: int, log_det: Any, measures: Sequence[Measure]) -> Statistics:
+        """What some models' criteria share, such as the noise variance of the largest."""
+
+    @abstractmethod
+    def scorer(self, design: Design, terms: Terms, criterion: str) -> SubsetScorer: ...
+
+    def table(self, statistics: Statistics, measures: Sequence[Measure]) -> dict[str, Any]:
+        losses: dict[str, Any] = {
+            name: np.array([m.validated[name].loss for m in measures]) for name in measures[0].validated
+        }
+        statistics = replace(
+            statistics,
+            n_params=np.array([m.n_params for m in measures]),
+            deviance=np.array([m.deviance for m in measures]),
+            given_llf=None if measures[0].llf is None else np.array([m.llf for m in measures]),
+            **losses,
+        )
+        names = [name for name in self.columns if not QUANTITIES[name].cross_validated or name in losses]
+        return {name: QUANTITIES[name].formula(statistics) for name in names}
+
+    # Estimates and their errors come from the least-squares problem that has the same solution.
+
+    def linearised(self, design: Design, columns: Columns) -> Design:
+        return design
+
+    def solve(self, design: Design, columns: Columns) -> Solution:
+        return Solution.of(Triangle.of(self.linearised(design, columns), columns), columns)
+
+    def solve_each(self, design: Design, models: Sequence[Columns]) -> Iterator[list[Solution]]:
+        """In order, with those that share a triangle together."""
+        return ([self.solve(design, columns)] for columns in models)
+
+    def dispersion(self, solution: Solution) -> float:
+        return solution.rss / solution.df_resid if solution.df_resid > 0 else np.nan
+
+    def mean(self, linear: Floats) -> Floats:
+        return linear
+
+    def loss(self, response: Floats, mean: Floats) -> Floats:
+        return (response - mean) ** 2
+
+
+def largest(measures: Sequence[Measure]) -> Measure:
+    """The model with most parameters, and among those the best fit."""
+    return min(measures, key=lambda m: (np.isnan(m.deviance), -m.n_params, m.deviance))

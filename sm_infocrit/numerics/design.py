@@ -1,0 +1,88 @@
+"""What a likelihood sees of the data: named columns that are built block by block, a response, weights and groups."""
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from .arrays import Floats, Ints, RowIndex
+from .chronology import Chronology
+from .effects import Effects
+
+Column = Hashable
+Columns = tuple[Column, ...]
+Fill = Callable[[RowIndex, Floats], None]  # writes some rows of some columns, a column in each row of the target
+CONSTANT: Column = ()
+MAX_COLUMNS = 5000
+
+
+@dataclass(frozen=True)
+class Design:
+    filler: Callable[[Sequence[Column]], Fill]
+    response: Floats
+    weights: Floats | None = None
+    groups: Ints | None = None  # from 0, none unused
+    effects: Effects | None = None  # which every model holds besides its columns
+    centred: bool = False  # every model holds a constant of ones, so the mean of y can be taken out first
+    offset: Floats | None = None
+    trials: Floats | None = None  # behind a response of proportions
+    chronology: Chronology | None = None
+
+    @classmethod
+    def of_arrays(cls, columns: dict[Column, Floats], response: Floats, weights: Floats | None = None) -> "Design":
+        def filler(chosen: Sequence[Column]) -> Fill:
+            def fill(rows: RowIndex, out: Floats) -> None:
+                for position, column in enumerate(chosen):
+                    out[position] = columns[column][rows] if column in columns else 1
+
+            return fill
+
+        return cls(filler, response, weights)
+
+    @property
+    def nobs(self) -> int:
+        return len(self.response)
+
+    @property
+    def log_det(self) -> float:
+        """Of the noise's covariance, in units of its variance."""
+        return 0.0 if self.weights is None else -float(np.log(self.weights).sum())
+
+    def matrix(self, columns: Sequence[Column], rows: RowIndex = slice(None)) -> Floats:
+        """Unweighted, with a column in each row."""
+        refuse_too_wide(len(columns))
+        matrix = np.empty((len(columns), len(self.response[rows])))
+        self.filler(columns)(rows, matrix)
+        return matrix
+
+    def take(self, rows: Ints) -> "Design":
+        def filler(columns: Sequence[Column]) -> Fill:
+            fill = self.filler(columns)
+            return lambda part, out: fill(rows[part], out)
+
+        weights, offset, trials = (None if v is None else v[rows] for v in (self.weights, self.offset, self.trials))
+        roots = None if weights is None else np.sqrt(weights)
+        return replace(
+            self,
+            filler=filler,
+            response=self.response[rows],
+            weights=weights,
+            groups=None if self.groups is None else pd.factorize(self.groups[rows])[0],
+            effects=self.effects and Effects.of([factor.take(rows) for factor in self.effects.factors], roots),
+            offset=offset,
+            trials=trials,
+            chronology=self.chronology and self.chronology.take(rows),
+        )
+
+
+def union(models: Iterable[Iterable[Column]]) -> Columns:
+    return tuple(dict.fromkeys(column for model in models for column in model))
+
+
+def refuse_too_wide(count: int, what: str = "The models have") -> None:
+    if count > MAX_COLUMNS:
+        raise ValueError(
+            f"{what} {count:,} columns; the limit is {MAX_COLUMNS:,}. Look for a factor with very many levels, such "
+            "as an identifier, and pass it as absorb=, merge its levels or leave it out."
+        )

@@ -1,0 +1,1 @@
+"""A chosen model as an ordinary statsmodels result."""

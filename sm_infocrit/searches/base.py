@@ -1,0 +1,120 @@
+"""What every search does, and what it finds."""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+
+from ..data.table import Table
+from ..data.variables import Variables
+from ..formulas.encoding import Encoding
+from ..formulas.new_rows import new_variables
+from ..formulas.syntax import Model
+from ..likelihoods.base import Likelihood
+from ..likelihoods.least_squares import LeastSquares
+from ..numerics.arrays import Floats
+from ..numerics.criteria import QUANTITIES, least
+from ..numerics.design import Columns, Design
+from ..numerics.triangle import Triangle
+from .options import Options
+
+
+@dataclass(frozen=True)
+class Scores:
+    labels: pd.Index
+    models: list[Model]
+    table: dict[str, Any]
+    criterion: str
+    winner: int
+    undefined: dict[str, str] = field(default_factory=dict)  # why a criterion has no value somewhere
+    remarks: list[str] = field(default_factory=list)
+
+    @property
+    def chosen(self) -> Model:
+        return self.models[self.winner]
+
+
+def preferred(table: dict[str, Any], criterion: str) -> int:
+    """The position of the candidate that a criterion prefers; -1 if none has a value."""
+    return int(least(QUANTITIES[criterion].loss(table[criterion])[:, None], table["n_params"])[0])
+
+
+@dataclass(frozen=True)
+class Task:
+    """What a search runs on."""
+
+    encoding: Encoding
+    likelihood: Likelihood
+    options: Options
+    progress: bool = False
+    is_brief: bool = False  # only the winner is wanted, as in a fold
+
+
+@dataclass(frozen=True)
+class Space(ABC):
+    """All that a search can choose, as columns of one design, so that it can choose again at little cost."""
+
+    design: Design
+    columns: Columns
+    base: Columns
+    largest: Columns  # the candidate with most columns
+
+    draws_at_once: ClassVar[int] = 8
+
+    @abstractmethod
+    def choose(self, triangle: Triangle, responses: Floats, likelihood: LeastSquares, criterion: str) -> list[Hashable]:
+        """The winner's key for each column of `responses`, in the triangle's coordinates. No row is left out."""
+
+    @abstractmethod
+    def keys(self) -> Any:
+        """Of every model, lazily."""
+
+    @abstractmethod
+    def columns_of(self, key: Any) -> Columns: ...
+
+    @abstractmethod
+    def model_of(self, key: Any) -> Model: ...
+
+    @abstractmethod
+    def key_of(self, model: Model) -> Hashable: ...
+
+
+@dataclass(frozen=True)
+class Search(ABC):
+    models: list[Model]  # those whose factors must be learnt
+
+    @abstractmethod
+    def run(self, task: Task) -> Scores: ...
+
+    @abstractmethod
+    def space(self, task: Task, scores: Scores) -> Space: ...
+
+    @abstractmethod
+    def names(self, labels: pd.Index, models: Sequence[Model], winner: int) -> list[str]:
+        """Each candidate as a sentence names it."""
+
+    def frequencies(self, scores: Scores, wins: Counter[Model]) -> pd.Series:
+        """The share of some wins that each candidate has."""
+        positions = {model: position for position, model in reversed(list(enumerate(scores.models)))}
+        counts = np.bincount([positions[model] for model in wins], list(wins.values()), len(scores.labels))
+        return pd.Series(counts / counts.sum(), scores.labels, name="frequency")
+
+    def spellings(self, name: Any, scores: Scores, position: int) -> set[str]:
+        """What a coefficient may be called in one candidate."""
+        return {name}
+
+    def varying(self, model: Model) -> list[str]:
+        """The codes of a model's factors whose size is chosen."""
+        return []
+
+    def read_new(self, encoding: Encoding, data: Any) -> Variables:
+        """What the encoding's factors, and the options, need of new data."""
+        names = [name for source in encoding.sources.values() for name in source.expression.column_names()]
+        table = Table(data)
+        # With no column to use, as for a constant, any one tells the number of rows.
+        used = [name for name in (*names, *encoding.dataset.roles.values()) if name in table] or table.names[:1]
+        return new_variables({name: table[name] for name in used}, used, table.index)

@@ -1,0 +1,91 @@
+"""A search among models that are listed in full."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..formulas.syntax import Model
+from ..likelihoods.least_squares import LeastSquares
+from ..numerics.arrays import Floats, Ints
+from ..numerics.criteria import Statistics, least
+from ..numerics.design import Columns, union
+from ..numerics.triangle import Triangle
+from .base import Scores, Search, Space, Task
+from .scoring import bases, columned_for, concluded, measure_models, term_counts
+
+
+@dataclass(frozen=True)
+class ListSpace(Space):
+    """Its keys are positions in the table."""
+
+    models: list[Model]
+    model_columns: list[Columns]
+    n_terms: Ints
+    n_searched: int
+
+    draws_at_once = 1000
+
+    def choose(self, triangle: Triangle, responses: Floats, likelihood: LeastSquares, criterion: str) -> list[Hashable]:
+        chains = triangle.chains(self.model_columns)
+        rss = np.vstack([chain.rss(responses) for chain in chains])
+        losses = self.losses(triangle, triangle.nobs, triangle.n_params(chains), rss, likelihood, criterion)
+        return list(least(losses, triangle.n_params(chains)).tolist())
+
+    def losses(
+        self, triangle: Triangle, nobs: int, n_params: Ints, rss: Floats, likelihood: LeastSquares, criterion: str
+    ) -> Floats:
+        """From an RSS with a row for each model and a column for each response."""
+        common = Statistics(nobs, dk_params=likelihood.dk_params, total_variance=1.0, n_searched=self.n_searched)
+        common = likelihood.with_noise(common, n_params.max(), rss[n_params == n_params.max()].min(axis=0))
+        rss = rss * (rss > triangle.rss_floor(triangle.response_norm))
+        return common.losses(criterion, n_params=n_params[:, None], deviance=rss, n_terms=self.n_terms[:, None])
+
+    def keys(self) -> range:
+        return range(len(self.models))
+
+    def columns_of(self, key: Any) -> Columns:
+        return self.model_columns[key]
+
+    def model_of(self, key: Any) -> Model:
+        return self.models[key]
+
+    def key_of(self, model: Model) -> int:
+        return self.models.index(model)
+
+
+@dataclass(frozen=True)
+class Listed(Search):
+    labels: pd.Index
+
+    def run(self, task: Task) -> Scores:
+        return concluded(self, task, self.labels, self.models, measure_models(task, self.models))
+
+    def space(self, task: Task, scores: Scores) -> ListSpace:
+        laid_out = columned_for(task, scores.models)
+        design, columns = task.likelihood.design(task.encoding, scores.chosen, laid_out), [m.columns for m in laid_out]
+        base = bases(task, laid_out)[0]
+        return ListSpace(
+            design,
+            union(columns),
+            base,
+            max(columns, key=len),
+            scores.models,
+            columns,
+            *term_counts(task, scores.models),
+        )
+
+    def names(self, labels: pd.Index, models: Sequence[Model], winner: int) -> list[str]:
+        return [repr(label) if isinstance(label, str) else f"model {label}" for label in labels.tolist()]
+
+
+def listed_formulas(models: list[Model], labels: pd.Index) -> Listed:
+    for label, model in zip(labels, models, strict=True):
+        if model.responses != models[0].responses:
+            raise ValueError(
+                f"{label!r} has the response {model.response}, but {labels[0]!r} has {models[0].response}. Errors on "
+                "different responses cannot be compared; give every model the same one."
+            )
+    return Listed(models, labels)

@@ -1,0 +1,202 @@
+"""A search over the subsets of a formula's terms."""
+
+import importlib.util
+from collections import Counter
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..arguments import listing
+from ..formulas.rare_levels import RareLevels
+from ..formulas.syntax import Model
+from ..likelihoods.base import Candidates, SubsetScorer
+from ..likelihoods.least_squares import LeastSquares
+from ..numerics.arrays import Floats
+from ..numerics.criteria import QUANTITIES
+from ..numerics.design import Columns, union
+from ..numerics.subsets import Subset, Terms
+from ..numerics.triangle import Triangle
+from ..progress import progress_bar
+from . import remarks
+from .base import Scores, Search, Space, Task, preferred
+from .exact import best_subsets
+from .greedy import greedy_path
+from .scoring import Measured, columned_for, concluded, criterion_for, rarities_for, validated_rows
+from .term_space import TermSpace
+
+METHODS = ("exhaustive", "forward", "backward", "stepwise")
+
+
+@dataclass(frozen=True)
+class SubsetSpace(Space):
+    """Its keys are subsets."""
+
+    search: "Subsets"
+    terms: Terms
+
+    def choose(self, triangle: Triangle, responses: Floats, likelihood: LeastSquares, criterion: str) -> list[Hashable]:
+        scorer, whole = likelihood.scorer_on(triangle, self.terms, criterion), triangle.chains([self.terms.whole])
+        search, winners = replace(self.search, n_best=1), list[Hashable]()
+        for response, rss in zip(responses.T, whole[0].rss(responses)[0], strict=True):
+            statistics = likelihood.with_noise(scorer.statistics, triangle.n_params(whole)[0], rss)
+            own = replace(
+                scorer, triangle=replace(triangle, response=response), statistics=statistics, is_repeated=True
+            )
+            winners.append(tuple(sorted(search.listed(own, False)[-1])))
+        return winners
+
+    def keys(self) -> Iterator[Subset]:
+        return self.terms.subsets()
+
+    def columns_of(self, key: Any) -> Columns:
+        return self.terms.model(key)
+
+    def model_of(self, key: Any) -> Model:
+        return self.search.terms.model(key)
+
+    def key_of(self, model: Model) -> Subset:
+        return self.search.terms.subset(model)
+
+    @property
+    def n_spare(self) -> int:
+        """The rows that the smallest model leaves."""
+        return self.design.nobs - len(self.base) - (self.design.effects.rank if self.design.effects else 0)
+
+    @property
+    def is_wide(self) -> bool:
+        """Whether chance alone would pass off many terms as real under a criterion that ignores their number."""
+        spare = self.n_spare
+        return len(self.terms) > 3 and len(self.columns) - len(self.base) > max(spare / 4, min(10, spare / 2))
+
+
+@dataclass(frozen=True)
+class Subsets(Search):
+    terms: TermSpace
+    method: str
+    max_terms: int | None
+    n_best: int | None  # None: the best of each size
+
+    @classmethod
+    def of(cls, whole: Model, keep: Any, method: str, max_terms: int | None, n_best: int | None) -> "Subsets":
+        terms = TermSpace.of(whole, keep)
+        return cls(terms.extremes(), terms, method, max_terms, n_best)
+
+    @property
+    def is_greedy(self) -> bool:
+        return self.method != "exhaustive"
+
+    def run(self, task: Task) -> Scores:
+        likelihood, space = task.likelihood, self.space(task)
+        design, terms, most = space.design, space.terms, space.terms.max_terms
+        if self.n_best is None and self.max_terms is None:  # the table has every size, whatever may win
+            terms = replace(terms, max_terms=len(terms))
+        criterion = criterion_for(task, design, "ebic" if space.is_wide else None)
+        rarities = rarities_for(task, design, self.models[:2], criterion)
+        rows = validated_rows(rarities)
+        scorer = searching = likelihood.scorer(design, terms, criterion)
+        if (kept := rows.get(criterion)) is not None:
+            searching = likelihood.scorer(design.take(np.flatnonzero(kept)), terms, criterion)
+        subsets = self.listed(searching, task.progress)
+
+        columns, triangle = [terms.model(subset) for subset in subsets], getattr(scorer, "triangle", None)
+        measures = likelihood.measure(Candidates(design, columns, terms.base, rows, triangle=triangle))
+        statistics = replace(scorer.statistics, n_terms=np.array([len(subset) for subset in subsets]))
+        measured = Measured(criterion, likelihood.table(statistics, measures), measures, rarities)
+        models = [self.terms.model(subset) for subset in subsets]
+        labels = pd.Index([model.formula for model in models], name="formula")
+        eligible = {name: values[: sum(len(own) <= most for own in subsets)] for name, values in measured.table.items()}
+        winner = len(models) - 1 if self.is_greedy else preferred(eligible, criterion)
+        scores = concluded(self, task, labels, models, measured, winner)
+        if task.is_brief:
+            return scores
+        said = list(self._on_unscored(searching, subsets[scores.winner], rarities.get(criterion)))
+        if space.is_wide and task.options.criterion is None:
+            said.append(
+                f"With {len(space.columns):,} columns for {design.nobs:,} rows, ebic chose: the other criteria would "
+                "take many terms that are only lucky."
+            )
+            if self.max_terms is None and len(subsets[scores.winner]) == most < len(terms):
+                said.append(f"So few rows allow {most} terms by default, and all were used. max_terms= allows more.")
+        return replace(scores, remarks=[*said, *scores.remarks])
+
+    def space(self, task: Task, scores: Scores | None = None) -> SubsetSpace:
+        self.terms.refuse_recoding(task.encoding, self.models)
+        whole, smallest = columned_for(task, self.models[:2])
+        design, free = task.likelihood.design(task.encoding, self.terms.whole, [whole, smallest]), self.terms.free
+        columns = [whole.by_term.get(term, ()) for term in free]
+        base = union(own for term, own in whole.by_term.items() if term not in set(free))
+        most = len(free) if self.max_terms is None else min(self.max_terms, len(free))
+        terms = Terms(base, columns, self.terms.margins, most)
+        space = SubsetSpace(design, union([terms.whole]), base, union([terms.whole]), self, terms)
+        if (
+            self.max_terms is None
+            and task.options.criterion is None
+            and space.is_wide
+            and space.n_spare < len(terms.whole) - len(base) + 15
+        ):
+            # Near an exact fit no penalty is enough, so the default stops short of it.
+            return replace(
+                space, terms=replace(terms, max_terms=min(most, int(space.n_spare / np.log(max(space.n_spare, 3)))))
+            )
+        return space
+
+    def listed(self, scorer: SubsetScorer, progress: bool) -> list[Subset]:
+        """The best models, or the path to one."""
+        nobs, everything = scorer.statistics.nobs, tuple(range(len(scorer.terms)))
+        may_saturate = self.method in ("backward", "stepwise") and not np.isfinite(scorer.statistics.mallows_sigma2)
+        if may_saturate and scorer.score([everything]).n_params[0] >= nobs:
+            raise ValueError(
+                f"The {self.method} search starts from the whole formula, which has at least as many columns as the "
+                f"{nobs:,} rows. Use method='forward'."
+            )
+        if self.is_greedy:
+            path = greedy_path(scorer, self.method)
+            return list(progress_bar(progress, f"{self.method} search", "steps", steps=path) if progress else path)
+        hint = " (the extra `fast`, numba, may speed this up)" if progress and not _has_numba() else ""
+        with progress_bar(progress, f"exact search{hint}", "nodes") as bar:
+            # If no model has a value, the smallest stands in, and the error says what the criterion needs.
+            return best_subsets(scorer, self.n_best, bar.update) or [()]
+
+    def _on_unscored(self, scorer: SubsetScorer, chosen: Subset, rare: RareLevels | None) -> Iterator[str]:
+        """Names the terms that stayed out for want of a value, and not on their merits."""
+        absent = [term for term in range(len(scorer.terms)) if term not in chosen]
+        if not absent or not QUANTITIES[scorer.criterion].cross_validated:
+            return
+        moves = scorer.score([tuple(sorted({*chosen, *scorer.terms.margins[term], term})) for term in absent])
+        lacking = np.isnan(moves.losses) & (moves.n_params < scorer.statistics.nobs)
+        if lacking.any():
+            names = listing((":".join(self.terms.free[absent[j]]) for j in np.flatnonzero(lacking)), 12)
+            reason = (
+                f"It needs {QUANTITIES[scorer.criterion].needs}; choose by another criterion to give them a chance."
+            )
+            reason = remarks.unscorable(rare, scorer.criterion) if rare and rare.unscorable else reason
+            yield f"{scorer.criterion} cannot score {names}, which therefore stayed out. {reason}"
+
+    def names(self, labels: pd.Index, models: Sequence[Model], winner: int) -> list[str]:
+        return [
+            f"the model with {difference(model, models[winner])}" if model != models[winner] else "the chosen model"
+            for model in models
+        ]
+
+    def frequencies(self, scores: Scores, wins: Counter[Model]) -> pd.Series:
+        """The models that won, most often first, and then the rest of the table."""
+        counts = dict.fromkeys(scores.labels, 0) | {model.formula: count for model, count in wins.items()}
+        shares = pd.Series(counts, name="frequency").rename_axis("formula") / wins.total()
+        return shares.sort_values(ascending=False, kind="stable")
+
+
+def difference(model: Model, chosen: Model) -> str:
+    """What a model adds to the chosen one and drops from it."""
+    own, others = model.term_names, chosen.term_names
+    changes = [
+        *(f"+ {name}" for name in own if name not in others),
+        *(f"- {name}" for name in others if name not in own),
+    ]
+    return " ".join(changes) or "chosen"
+
+
+def _has_numba() -> bool:
+    return importlib.util.find_spec("numba") is not None

@@ -1,0 +1,155 @@
+"""A selection in the current format. Changing a key raises `FORMAT`, and needs a reader for the old one."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from ..data.dataset import Dataset
+from ..data.variables import Variables
+from ..formulas.placeholders import Template
+from ..formulas.syntax import Model
+from ..numerics.chronology import Chronology
+from ..numerics.covariance import Covariance
+from ..searches.base import Scores, Search
+from ..searches.fitted import Fitted
+from ..searches.grid import Grid
+from ..searches.listed import Listed
+from ..searches.options import Options
+from ..searches.run import Outcome, Request
+from ..searches.subsets import Subsets
+from .fits import portable_fit
+from .values import FORMAT, pack_all, unpack_all
+
+
+@dataclass(frozen=True)
+class Record:
+    """All that a selection is. The encoding is learnt again when it is needed."""
+
+    request: Request
+    scores: Scores
+    covariance: Covariance
+    nobs: int
+    n_groups: int
+
+    def outcome(self) -> Outcome:
+        encoding = self.request.encode()
+        timeline = self.request.timeline(encoding)
+        return Outcome(self.request, encoding, timeline, self.request.likelihood(), self.scores, self.covariance)
+
+
+def write_record(record: Record) -> dict[str, Any]:
+    scores, covariance, chronology = record.scores, record.covariance, record.covariance.chronology
+    return {
+        "format": FORMAT,
+        "request": write_request(record.request),
+        "scores": {
+            "labels": scores.labels,
+            "models": list(map(_write_model, scores.models)),
+            "table": scores.table,
+            "criterion": scores.criterion,
+            "winner": scores.winner,
+            "undefined": scores.undefined,
+            "remarks": scores.remarks,
+        },
+        "covariance": {
+            "kind": covariance.kind,
+            "keywords": covariance.keywords,
+            "clusters": covariance.clusters,
+            "chronology": chronology and (chronology.units, chronology.ticks),
+            "use_t": covariance.use_t,
+            "is_named": covariance.is_named,
+        },
+        "nobs": record.nobs,
+        "n_groups": record.n_groups,
+    }
+
+
+def read_record(state: dict[str, Any]) -> Record:
+    scores, covariance = state["scores"], state["covariance"]
+    return Record(
+        read_request(state["request"]),
+        Scores(
+            labels=scores["labels"],
+            models=[Model(*model) for model in scores["models"]],
+            table=scores["table"],
+            criterion=scores["criterion"],
+            winner=scores["winner"],
+            undefined=scores["undefined"],
+            remarks=scores["remarks"],
+        ),
+        Covariance(
+            kind=covariance["kind"],
+            keywords=covariance["keywords"],
+            clusters=covariance["clusters"],
+            chronology=covariance["chronology"] and Chronology(*covariance["chronology"]),
+            use_t=covariance["use_t"],
+            is_named=covariance["is_named"],
+        ),
+        state["nobs"],
+        state["n_groups"],
+    )
+
+
+def write_request(request: Request) -> dict[str, Any]:
+    dataset, options = request.dataset, request.options
+    return {
+        "search": _write_search(request.search),
+        "columns": dataset.variables.columns,
+        "names": pack_all(dataset.variables.names),
+        "index": dataset.variables.index,
+        "roles": dataset.roles,
+        "excluded": dataset.excluded,
+        "given": dataset.given,
+        "criterion": options.criterion,
+        "sigma2": options.sigma2,
+        "dk_params": options.dk_params,
+        "absorbed": options.absorbed,
+        "most_dummies": options.most_dummies,
+    }
+
+
+def read_request(state: dict[str, Any]) -> Request:
+    variables = Variables(state["columns"], unpack_all(state["names"]), state["index"])
+    options = Options(
+        criterion=state["criterion"],
+        sigma2=state["sigma2"],
+        dk_params=state["dk_params"],
+        absorbed=state["absorbed"],
+        most_dummies=state["most_dummies"],
+    )
+    return Request(
+        _read_search(state["search"]), Dataset(variables, state["roles"], state["excluded"], state["given"]), options
+    )
+
+
+def _write_model(model: Model) -> tuple[Any, ...]:
+    return model.responses, model.terms, model.text
+
+
+def _write_search(search: Search) -> dict[str, Any]:
+    if isinstance(search, Subsets):
+        whole, keep = _write_model(search.terms.whole), search.terms.model(()).term_names
+        return {
+            "whole": whole,
+            "keep": keep,
+            "method": search.method,
+            "max_terms": search.max_terms,
+            "n_best": search.n_best,
+        }
+    assert isinstance(search, Listed)
+    stored = {"models": list(map(_write_model, search.models)), "labels": search.labels}
+    if isinstance(search, Grid):
+        template = {"template": search.template.formula, "shadowed": sorted(search.template.columns)}
+        return stored | template | {"placeholders": search.placeholders, "is_default": search.is_default}
+    if isinstance(search, Fitted):
+        return stored | {"fits": [portable_fit(fit, search.frame) for fit in search.fits], "frame": search.frame}
+    return stored
+
+
+def _read_search(state: dict[str, Any]) -> Search:
+    if "whole" in state:
+        return Subsets.of(Model(*state["whole"]), state["keep"], state["method"], state["max_terms"], state["n_best"])
+    models, labels = [Model(*model) for model in state["models"]], state["labels"]
+    if "template" in state:
+        template = Template(state["template"], frozenset(state["placeholders"]), frozenset(state["shadowed"]))
+        return Grid(models, labels, template, state["placeholders"], state["is_default"])
+    return Fitted(models, labels, state["fits"], state["frame"]) if "fits" in state else Listed(models, labels)

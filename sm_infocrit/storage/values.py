@@ -1,0 +1,74 @@
+"""The names and the learnt state of formulas in a form that pickles; modules and patsy's objects do not."""
+
+import importlib
+from types import ModuleType
+from typing import Any
+
+import patsy
+
+from ..formulas.patsy_transforms import PassMissing
+from ..formulas.scope import DEFAULT_NAMES
+from ..internals import transform_class
+from ..terms import BASES, basis_of
+from ..terms.basis import Basis
+from ..terms.poly import Polynomials, stored_polynomials
+
+FORMAT = 2
+
+
+def format_of(state: dict[str, Any]) -> int:
+    if state["format"] > FORMAT:
+        raise ValueError("This pickle was written by a newer sm_infocrit. Upgrade to read it.")
+    return int(state["format"])
+
+
+def pack(value: Any) -> tuple[Any, ...]:
+    if basis := basis_of(value):
+        return "default", basis.name
+    for name, default in DEFAULT_NAMES.items():
+        if value is default:
+            return "default", name
+    if isinstance(value, ModuleType):
+        return "module", value.__name__
+    if isinstance(value, PassMissing):
+        return "pass_missing", pack(value.inner)
+    if isinstance(value, Basis):
+        return "basis", value.name, vars(value)
+    if transform_class(value):
+        return "transform", transform_class(value)
+    if type(value).__module__.startswith("patsy."):
+        return "instance", type(value), vars(value)
+    return "value", value
+
+
+def unpack(packed: tuple[Any, ...]) -> Any:
+    match packed:
+        case "default", name:
+            return DEFAULT_NAMES[name]
+        case "module", name:
+            return importlib.import_module(name)
+        case "pass_missing", inner:
+            return PassMissing(unpack(inner))
+        case "basis", name, state:
+            return BASES[name](**state)
+        case "poly", degree, state:  # format 1
+            return stored_polynomials(state) if state else Polynomials((("numbers", 0),), degree, True, "powers")
+        case "transform", transform:
+            return patsy.stateful_transform(transform)
+        case "instance", instance_class, attributes:
+            return instance(instance_class, attributes)
+    return packed[1]
+
+
+def instance(instance_class: type, attributes: dict[str, Any]) -> Any:
+    made: Any = object.__new__(instance_class)
+    vars(made).update(attributes)
+    return made
+
+
+def pack_all(values: dict[str, Any]) -> dict[str, Any]:
+    return {name: pack(value) for name, value in values.items()}
+
+
+def unpack_all(values: dict[str, Any]) -> dict[str, Any]:
+    return {name: unpack(value) for name, value in values.items()}

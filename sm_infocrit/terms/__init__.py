@@ -1,0 +1,15 @@
+"""The formula terms. Each is one file that defines a `Basis`; listing it in `BASES` is its registration."""
+
+from typing import Any
+
+from .basis import Basis
+from .bs import BSplines
+from .lags import Lags
+from .poly import Polynomials
+
+BASES: dict[str, type[Basis]] = {basis.name: basis for basis in (Polynomials, Lags, BSplines)}
+
+
+def basis_of(function: Any) -> type[Basis] | None:
+    """The basis that a function in a formula stands for, under whatever name."""
+    return next((basis for basis in BASES.values() if any(function is own for own in basis.functions)), None)

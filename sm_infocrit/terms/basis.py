@@ -1,0 +1,160 @@
+"""What a formula term declares, and how it joins patsy's formulas."""
+
+import inspect
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+
+from ..internals import make_stateful, require_patsy
+from ..numerics.arrays import Bools, Floats
+from .columns import Columns
+
+
+class Basis(ABC):
+    """A term with what it has learnt. Subclasses are frozen dataclasses of plain values, which are its stored state.
+
+    Methods take the call's arguments as a dict by name.
+    """
+
+    name: ClassVar[str]
+    functions: ClassVar[tuple[Callable[..., Any], ...]]  # set by `stands_for`; the first is the public one
+    size: ClassVar[str]  # the argument that a selection varies
+    row_arguments: ClassVar[tuple[str, ...]] = ("x",)  # those with one value a row
+    default_sizes: ClassVar[range | None] = None
+    nests: ClassVar[bool] = False  # the columns of a smaller size are among those of a larger
+    reads_earlier_rows: ClassVar[bool] = False  # it then takes `by` and `time`
+
+    @classmethod
+    def bind(cls, positional: Sequence[Any], keywords: Mapping[str, Any]) -> dict[str, Any]:
+        """The arguments given, by name. They may be values or syntax."""
+        return dict(inspect.signature(cls.functions[0]).bind(*positional, **keywords).arguments)
+
+    @classmethod
+    @abstractmethod
+    def learn(cls, arguments: dict[str, Any], rows: Bools | None) -> "Basis":
+        """Learn from some rows, or from all, whether or not their response is known."""
+
+    def settle(self, inputs: Floats) -> "Basis":
+        """Learn the rest from the rows fitted."""
+        return self
+
+    @abstractmethod
+    def inputs(self, arguments: dict[str, Any]) -> Floats:
+        """What the columns are computed from: a row for each row of the data, with NaN where it is missing."""
+
+    @abstractmethod
+    def columns(self, inputs: Floats) -> Floats:
+        """The columns for some complete rows of the inputs, one in each row of the result."""
+
+    @property
+    @abstractmethod
+    def width(self) -> int: ...
+
+    # What a term whose sizes nest adds.
+
+    @classmethod
+    def cover(cls, sizes: Sequence[Any]) -> Any:
+        """The size whose columns include those of all of `sizes`."""
+        return max(sizes)
+
+    def positions(self, size: Any, code: str) -> Sequence[int]:
+        """Of the columns of a smaller size among these. `code` names the factor in an error."""
+        raise NotImplementedError
+
+    def part(self, size: Any) -> "Basis":
+        """The basis of a smaller size."""
+        raise NotImplementedError
+
+    def allows(self, size: Any) -> bool:
+        """Whether the rows fitted have enough distinct values."""
+        return True
+
+    # What a term may add.
+
+    polynomial: ClassVar[bool] = False  # it has `powers`, and its span with the constant is the same on any rows
+
+    @classmethod
+    def variables(cls, arguments: dict[str, Any]) -> list[Any]:
+        """The arguments that the columns are a function of."""
+        return [arguments[cls.row_arguments[0]]]
+
+    def reported(self, inputs: Floats, span_only: bool = False) -> "Basis":
+        """The columns that users know, or any with their span, if `settle` leaves others that need a constant."""
+        return self
+
+    def at_zero(self) -> Floats | None:
+        """The columns at x = 0, if coefficients that interact with the term are read there; NaN if x has no zero."""
+        return None
+
+    def powers(self, centers: Sequence[Any]) -> tuple[Floats, list[tuple[int, ...]]]:
+        """Each column's coefficients on the constant and on the plain powers, and those powers' exponents."""
+        raise NotImplementedError
+
+    def __call__(self, arguments: dict[str, Any]) -> Floats:
+        """The columns for every row, NaN where an input is missing."""
+        return expand(self, self.inputs(arguments)).view(Columns)
+
+
+def expand(basis: Basis, inputs: Floats) -> Floats:
+    present = ~np.isnan(inputs).any(axis=1)
+    if present.all() or basis.reads_earlier_rows:
+        return basis.columns(inputs).T
+    columns = np.full((len(inputs), basis.width), np.nan)
+    columns[present] = basis.columns(inputs[present]).T
+    return columns
+
+
+def learn_whole(basis: type[Basis], arguments: dict[str, Any], rows: Bools | None = None) -> Basis:
+    """For a term that does not know the rows fitted: it learns from all that it has inputs for."""
+    learnt = basis.learn(arguments, rows)
+    inputs = learnt.inputs(arguments)
+    inputs = inputs[~np.isnan(inputs).any(axis=1) & (True if rows is None else rows)]
+    if basis.polynomial and not len(inputs):
+        raise ValueError(f"The x of {basis.name} is missing in all rows. Check the column.")
+    learnt = learnt.settle(inputs)
+    if basis.nests:
+        learnt.positions(arguments[basis.size], basis.name)  # raises if the rows do not allow it
+    return learnt.reported(inputs)
+
+
+class Transform:
+    """patsy's stateful-transform protocol, by which a term works in anyone's `smf.ols`."""
+
+    kind: type[Basis]
+
+    def __init__(self) -> None:
+        self._chunks: list[dict[str, Any]] = []
+
+    def memorize_chunk(self, *positional: Any, **keywords: Any) -> None:
+        self._chunks.append(self.kind.bind(positional, keywords))
+
+    def memorize_finish(self) -> None:
+        arguments, *later = self._chunks
+        for name in arguments.keys() & set(self.kind.row_arguments) if later else ():
+            arguments[name] = pd.concat([pd.Series(chunk[name]) for chunk in self._chunks], ignore_index=True)
+        self.basis, self._chunks = learn_whole(self.kind, arguments), []
+
+    def transform(self, *positional: Any, **keywords: Any) -> Floats:
+        return self.basis(self.kind.bind(positional, keywords))
+
+
+def stands_for(basis: type[Basis], *aliases: Callable[..., Any]) -> Callable[[Any], Any]:
+    """Make a function the public face of a basis. In selections, `aliases` mean the same."""
+
+    def attach(function: Any) -> Any:
+        basis.functions = (function, *aliases)
+        make_stateful(function, type("Transform", (Transform,), {"kind": basis}))
+        return function
+
+    return attach
+
+
+def stateless(name: str, remedy: str = "") -> ValueError:
+    require_patsy()
+    return ValueError(
+        f"{name} keeps its state only inside a formula and under its bare name, so this call would predict from a "
+        f"different basis. Write `from sm_infocrit import {name}` and 'y ~ {name}(x, 3)'{remedy}."
+    )

@@ -1,0 +1,131 @@
+"""`lags`: earlier values of a variable."""
+
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..arguments import whole_number
+from ..data.clock import MISSING, Clock
+from ..data.values import as_column, as_numbers, joint_codes
+from ..numerics.arrays import Bools, Floats
+from ..numerics.chronology import Chronology
+from .basis import Basis, stands_for
+
+MAX_ORDER = 1000
+_TIME = "The time of lags"
+
+
+@dataclass(frozen=True)
+class Lags(Basis):
+    distances: tuple[int, ...]
+    start: int
+    clock: tuple[str, int, int] | None  # None: by row order
+
+    name, size, nests, reads_earlier_rows = "lags", "order", True, True
+    row_arguments = ("x", "by", "time")
+
+    @classmethod
+    def learn(cls, arguments: dict[str, Any], rows: Bools | None) -> "Lags":
+        start, time = 1, arguments.get("time")
+        clock = None if time is None else astuple(Clock.learn(_companion(time, arguments["x"], "time"), _TIME))
+        return cls(_distances(arguments["order"], start), start, clock)
+
+    @classmethod
+    def cover(cls, sizes: Sequence[Any]) -> Any:
+        return max(whole_number(size, "The order of lags", 0, MAX_ORDER) for size in sizes)
+
+    def positions(self, size: Any, code: str) -> Sequence[int]:
+        positions = {lag: j for j, lag in enumerate(self.distances)}
+        return [positions[lag] for lag in _distances(size, self.start)]
+
+    def part(self, size: Any) -> "Lags":
+        return replace(self, distances=_distances(size, self.start))
+
+    @property
+    def width(self) -> int:
+        return len(self.distances)
+
+    def inputs(self, arguments: dict[str, Any]) -> Floats:
+        values = as_numbers(arguments["x"], "The x of lags")
+        chronology = self.chronology(arguments)
+        positions = np.full(max(self.distances, default=0) + 1, -1)
+        positions[list(self.distances)] = range(self.width)
+        lagged = np.full((len(values), self.width + 1), np.nan, order="F")  # the last takes the lags not asked for
+        lagged[:, positions[0]] = values
+        for later, earlier, distances in chronology.pairs(len(positions) - 1):
+            lagged[later, positions[distances]] = values[earlier]
+        return lagged[:, :-1]
+
+    def columns(self, inputs: Floats) -> Floats:
+        return inputs.T
+
+    def chronology(self, arguments: dict[str, Any]) -> Chronology:
+        x, by = arguments["x"], arguments.get("by")
+        several = isinstance(by, list | tuple) and len(by) > 0 and np.ndim(by[0]) == 1
+        keys = [_companion(key, x, "by") for key in ([] if by is None else by if several else [by])]
+        units = joint_codes([pd.factorize(key)[0] for key in keys], len(as_column(x, "The x of lags")))
+        if self.clock is None:
+            return Chronology.of_row_order(units)
+        times = _companion(arguments["time"], x, "time")
+        ticks = Clock(*self.clock).ticks(times, _TIME)
+        chronology = Chronology(np.where(ticks == MISSING, -1, units), ticks)
+        if (row := chronology.repeated()) is not None:
+            remedy = "Name the panel's unit with by=, or keep" if by is None else "Keep"
+            raise ValueError(
+                f"{_TIME} has repeated values, such as {times.iloc[row]}, so the earlier row is ambiguous. {remedy} "
+                "one row for each unit and time."
+            )
+        return chronology
+
+
+def _distances(order: Any, start: int) -> tuple[int, ...]:
+    return tuple(range(start, start + whole_number(order, "The order of lags", 0, MAX_ORDER)))
+
+
+def _companion(values: Any, x: Any, name: str) -> pd.Series:
+    length = np.size(x)
+    if isinstance(values, str) and length != 1:
+        raise ValueError(f"{name}= of lags takes the column itself. Write {name}={values}, without quotes.")
+    column = as_column(values, f"{name}= of lags")
+    if len(column) != length:
+        raise ValueError(f"{name}= of lags has length {len(column):,}, but x has {length:,}. Give one value a row.")
+    if isinstance(values, pd.Series) and isinstance(x, pd.Series) and not values.index.equals(x.index):
+        raise ValueError(f"{name}= of lags has a different index from x. Put both in one DataFrame.")
+    return column
+
+
+@stands_for(Lags)
+def lags(x: Any, order: int, by: Any = None, time: Any = None) -> Floats:
+    """The columns x[t-1], ..., x[t-order]. `predict` needs the earlier rows in its data too.
+
+    Parameters
+    ----------
+    x : array_like
+        Numbers.
+    order : int
+        From 0 (no columns) to 1,000.
+    by : array_like or list of array_like, optional
+        The unit of a panel. Lags stay inside it.
+    time : array_like, optional
+        Dates, periods or integers, at any regular step. Rows may then be in any order, and a gap gives a missing
+        value. Without it, rows must be in time order.
+
+    Returns
+    -------
+    ndarray
+        A column for each lag, NaN where the earlier value is not there.
+
+    Examples
+    --------
+    >>> from sm_infocrit import lags
+    >>> lags([10, 20, 30, 50], 2, time=[1, 2, 3, 5])
+    array([[nan, nan],
+           [10., nan],
+           [20., 10.],
+           [nan, 30.]])
+    """
+    arguments = {"x": x, "order": order, "by": by, "time": time}
+    return Lags.learn(arguments, None)(arguments)

@@ -1,0 +1,222 @@
+"""Formulas as people type them: the right value, or an error that names the cause."""
+
+import pickle
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pandas as pd
+import patsy
+import pytest
+import statsmodels.formula.api as smf
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+from scipy import stats
+
+import sm_infocrit as ic
+from sm_infocrit.formulas.syntax import parse
+from tests.reference import refit
+
+TERMS = st.recursive(
+    st.sampled_from(["a", "b", "c", "f(d,  e)", "0", "1", "-1"]),
+    lambda inner: st.tuples(
+        inner, st.sampled_from([" + ", " + ", " - ", ":", "*", "/"]), inner, st.sampled_from(["", "", "**2"])
+    ).map(lambda parts: "({}{}{}){}".format(*parts)),
+    max_leaves=7,
+)
+
+
+@settings(max_examples=400)
+@given(TERMS)
+def test_terms_expand_as_in_patsy(right):
+    try:
+        expected = patsy.ModelDesc.from_formula(f"y ~ {right}").rhs_termlist
+    except patsy.PatsyError:
+        with pytest.raises(ValueError, match="cannot be read"):
+            parse(f"y ~ {right}", False)
+    else:
+        assert parse(f"y ~ {right}", False).terms == tuple(tuple(f.code for f in term.factors) for term in expected)
+
+
+@pytest.mark.parametrize(
+    "right", ["*".join(f"x{j}" for j in range(24)), "({})**9".format("+".join(f"x{j}" for j in range(60)))]
+)
+def test_terms_are_counted_before_they_are_expanded(right):
+    with pytest.raises(ValueError, match="2,000 terms"):
+        ic.select_terms(f"y ~ {right}", {})
+
+
+def test_long_formulas_leave_the_recursion_limit_alone():
+    limit, formulas = (
+        sys.getrecursionlimit(),
+        [" + ".join(["y ~ 1", *(f"x{k}_{j}" for j in range(1200))]) for k in range(3)],
+    )
+    with ThreadPoolExecutor(3) as pool:
+        assert [len(model.terms) for model in pool.map(parse, formulas)] == [1201] * 3
+    assert sys.getrecursionlimit() == limit
+
+
+@pytest.mark.parametrize(
+    ("formula", "remedy"),
+    [
+        ("y ~ I(year^2)", r"\*\*"),
+        ("y ~ x^2", r"\*\*"),
+        ("y ~ (x + z)^2", r"\*\*"),
+        ("y ~ x**2", r"I\(x\*\*2\)"),
+        ("y ~ factor(g)", r"C\("),
+        ("y ~ as.factor(g)", r"C\("),
+        ("y ~ x + offset(z)", "offset="),
+    ],
+)
+def test_habits_from_r_are_told_what_to_write(panel, formula, remedy):
+    with pytest.raises(ValueError, match=remedy):
+        ic.compare([formula], panel)
+
+
+@pytest.mark.parametrize("formula", ["y ~ x**d", "y ~ (x + z)**d"])
+def test_placeholder_that_changes_nothing_is_refused(panel, formula):
+    with pytest.raises(ValueError, match=r"poly\(x, d\)"):
+        ic.select_degree(formula, panel, degrees=[2, 3])
+
+
+def test_exclusive_or_of_truth_values_stays(panel):
+    assert_allclose(
+        ic.compare(["y ~ I((x > 2) ^ (z > 0))"], panel).best.aic, refit("y ~ I((x > 2) != (z > 0))", panel).aic
+    )
+
+
+def by_range(x):
+    return (x - x.min()) / (x.max() - x.min())
+
+
+@pytest.mark.parametrize(
+    "term",
+    [
+        "poly(x - x.mean(), 2)",
+        "I((x - np.mean(x)) / np.std(x))",
+        "I(x > x.median())",
+        "I(x / max(x))",
+        "I(x - x.quantile(0.2)):z",
+        "bs(x, knots=np.percentile(x, [30, 60]))",
+        "I(x - x[g == 'a'].mean())",
+        "g.map(x.groupby(g).mean())",
+        "by_range(x)",
+        "x.map(lambda v: v * v)",
+        "pd.cut(x, [0, 2, 3, 5])",
+    ],
+)
+def test_prediction_does_not_depend_on_the_other_new_rows(panel, term):
+    best = ic.compare([f"y ~ {term}"], panel).best
+    for fit in (best, pickle.loads(pickle.dumps(best))):
+        for rows in (panel[:4], panel[50:51], panel[::-7], panel):
+            assert_allclose(fit.predict(rows), best.fittedvalues[rows.index])
+
+
+def zscore(x):
+    return stats.zscore(x)
+
+
+@pytest.mark.parametrize(
+    "term",
+    [
+        "x.rank()",
+        "zscore(x)",
+        "x.groupby(g).transform('mean')",
+        "x.cumsum()",
+        "I(x - x.iloc[0])",
+        "np.arange(len(x))",
+        "pd.qcut(x, 3)",
+    ],
+)
+def test_function_of_a_whole_column_is_right_on_its_own_rows_and_else_refused(panel, term):
+    best = ic.compare([f"y ~ {term}"], panel).best
+    assert_allclose(best.predict(panel), best.fittedvalues)
+    for rows in (panel[50:51], panel[-9:]):
+        with pytest.raises(ValueError, match="other rows of its column"):
+            best.predict(rows)
+
+
+@pytest.mark.parametrize(
+    ("term", "lost"),
+    [
+        ("x.shift(2)", 2),
+        ("x.diff()", 1),
+        ("x.rolling(3).mean()", 2),
+        ("x.groupby(unit).shift(1)", 1),
+        ("np.r_[np.nan, x[:-1]]", 1),
+        ("x.diff().fillna(0)", 1),
+        ("lags(x.clip(0, 3), 1, by=unit, time=year)", 1),
+    ],
+)
+def test_hand_written_shifts_predict_from_the_rows_given(panel, term, lost):
+    best = ic.compare([f"y ~ {term}"], panel).best
+    assert_allclose(best.predict(panel[-8:]), np.r_[[np.nan] * lost, best.fittedvalues[lost - 8 :]])
+
+
+@pytest.mark.parametrize(
+    ("term", "plain"),
+    [
+        ("I(np.log(w) > 0)", "I(w > 1)"),
+        ("I(1 * (abs(w) > 1))", "I(w > 1)"),
+        ("w.gt(1)", "I(w > 1)"),
+        ("np.greater(w, 1)", "I(w > 1)"),
+        ("I((w > 1).astype(int))", "I(w > 1)"),
+        ("I(~(w.values > 1))", "I(w > 1)"),
+        ("x.where(w > 1, 0)", "I(x * (w > 1))"),
+        ("np.select([w > 1], [x], 0)", "I(x * (w > 1))"),
+        ("w.between(1, 9)", "I(w > 1)"),
+        ("np.floor(w).isin([1])", "I(w > 1)"),
+        ("np.floor(w).astype(str)", "I(w > 1)"),
+    ],
+)
+def test_what_is_decided_on_a_missing_value_is_missing(panel, term, plain):
+    panel.loc[5:14, "w"] = np.nan
+    assert_allclose(ic.compare([f"y ~ {term}"], panel).table.aic, refit(f"y ~ {plain}", panel.dropna()).aic)
+
+
+def test_missing_values_follow_three_valued_logic_and_shifts(panel):
+    panel.loc[5:14, "w"] = np.nan
+    assert ic.compare(["y ~ I(w.isna() | (w > 1))", "y ~ np.where(w.isna(), 0, w > 1)"], panel).nobs == 120
+    assert ic.compare(["y ~ I((w > 1) & (z > 0))"], panel).n_dropped == (panel.z[5:15] > 0).sum()
+    assert ic.compare(["y ~ I(w.diff() > 0)"], panel).n_dropped == 12
+    assert ic.compare(["y ~ lags(w > 1, 1)", "y ~ I(lags(w, 1) > 1)"], panel).n_dropped == 11
+
+
+@pytest.mark.parametrize("code", ["x - lags(x, 1)", "lags(x, 1) - x.values", "np.where(x > 0, x - lags(x, 1), 0)"])
+def test_lags_meet_a_variable_row_by_row(panel, code):
+    expected = refit("y ~ x.diff()", panel).aic
+    assert_allclose([ic.compare([f"y ~ I({code})"], panel).best.aic, refit(f"y ~ I({code})", panel).aic], expected)
+
+
+@pytest.mark.parametrize("code", ["id % 2", "np.mod(id, 2)", "(id - 10**17) ** 2 % 4", "id - id // 2 * 2"])
+@pytest.mark.parametrize("dtype", ["int64", "Int64"])
+def test_long_identifiers_stay_exact(panel, code, dtype):
+    data = panel.assign(id=pd.array(10**17 + np.arange(120), dtype), odd=np.arange(120) % 2)
+    assert_allclose(ic.compare([f"y ~ I({code})"], data).table.aic, refit("y ~ odd", panel.assign(odd=data.odd)).aic)
+
+
+@pytest.mark.parametrize("code", ["k**4 / 1e28", "k * k * k * k / 1e28", "np.power(k, 4) / 1e28", "k.pow(4) / 1e28"])
+def test_integers_do_not_wrap(panel, code):
+    data = panel.assign(k=(panel.x * 1e7).astype(int))
+    assert_allclose(ic.compare([f"y ~ I({code})"], data).table.aic, refit("y ~ I((k / 1e7)**4)", data).aic)
+
+
+def test_contrast_that_does_not_span_the_constant(panel):
+    coding = np.eye(12)[:, :2]  # noqa: F841
+    for formula in ("y ~ 0 + C(unit, coding) + poly(x, {})", "y ~ C(unit, coding) + poly(x, {}):g"):
+        poly = ic.poly  # noqa: F841
+        assert_allclose(
+            ic.select_degree(formula.format("d"), panel, degrees=[2]).table.aic,
+            smf.ols(formula.format(2), panel).fit().aic,
+        )
+
+
+@pytest.mark.parametrize(
+    "column", ["frame.loc[:, 'z']", "frame[['z']]", "frame.iloc[:, 3]", "frame[name]", "frame.groupby('g').z.shift()"]
+)
+def test_no_way_of_picking_a_column_stores_the_others(panel, column):
+    frame, name = panel.assign(secret="do not store"), "z"  # noqa: F841
+    selection = ic.compare([f"frame.y ~ {column}"])
+    assert b"do not store" not in pickle.dumps((selection, selection.best))
+    assert_allclose(selection.best.ssr, smf.ols(f"y ~ {column}", panel).fit().ssr)
