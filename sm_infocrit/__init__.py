@@ -20,6 +20,7 @@ from .simulation.decomposition import decompose_error
 from .simulation.random_x import simulate_random_x
 from .terms.bs import bs
 from .terms.lags import lags
+from .terms.ns import ns
 from .terms.poly import PolynomialBasis, poly
 
 __version__ = "0.1.0"
@@ -39,6 +40,7 @@ __all__ = [
     "datasets",
     "decompose_error",
     "lags",
+    "ns",
     "optimism",
     "poly",
     "raw_coefficients",

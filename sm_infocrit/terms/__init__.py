@@ -5,9 +5,10 @@ from typing import Any
 from .basis import Basis
 from .bs import BSplines
 from .lags import Lags
+from .ns import NaturalSplines
 from .poly import Polynomials
 
-BASES: dict[str, type[Basis]] = {basis.name: basis for basis in (Polynomials, Lags, BSplines)}
+BASES: dict[str, type[Basis]] = {basis.name: basis for basis in (Polynomials, Lags, BSplines, NaturalSplines)}
 
 
 def basis_of(function: Any) -> type[Basis] | None:
