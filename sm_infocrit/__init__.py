@@ -19,6 +19,7 @@ from .simulation.covariance import OptimismEstimate, simulate_optimism
 from .simulation.decomposition import decompose_error
 from .simulation.random_x import simulate_random_x
 from .terms.bs import bs
+from .terms.fourier import fourier
 from .terms.lags import lags
 from .terms.ns import ns
 from .terms.poly import PolynomialBasis, poly
@@ -39,6 +40,7 @@ __all__ = [
     "criteria",
     "datasets",
     "decompose_error",
+    "fourier",
     "lags",
     "ns",
     "optimism",

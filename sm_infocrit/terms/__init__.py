@@ -4,11 +4,14 @@ from typing import Any
 
 from .basis import Basis
 from .bs import BSplines
+from .fourier import Harmonics
 from .lags import Lags
 from .ns import NaturalSplines
 from .poly import Polynomials
 
-BASES: dict[str, type[Basis]] = {basis.name: basis for basis in (Polynomials, Lags, BSplines, NaturalSplines)}
+BASES: dict[str, type[Basis]] = {
+    basis.name: basis for basis in (Polynomials, Lags, BSplines, NaturalSplines, Harmonics)
+}
 
 
 def basis_of(function: Any) -> type[Basis] | None:
