@@ -1,7 +1,8 @@
 """`poly` for formulas and `PolynomialBasis` for arrays."""
 
+import ast
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import astuple, dataclass, replace
 from functools import lru_cache
 from numbers import Real
@@ -14,6 +15,7 @@ from ..arguments import whole_number
 from ..data.axis import Axis
 from ..data.values import refuse_infinite
 from ..numerics.arrays import Bools, Floats
+from ..numerics.design import MAX_COLUMNS
 from ..numerics.polynomial import NewtonBasis
 from .basis import Basis, learn_whole, stands_for, stateless
 
@@ -35,13 +37,33 @@ class Polynomials(Basis):
     name, size, nests, default_sizes, polynomial = "poly", "degree", True, range(1, 16), True
 
     @classmethod
+    def bind(cls, positional: Sequence[Any], keywords: Mapping[str, Any]) -> dict[str, Any]:
+        """As in R, the last of several arguments is the degree unless that is named; `raw` may follow it."""
+        rest, named = list(positional), dict(keywords)
+        last = rest[-1] if rest else None
+        if len(rest) > 2 and isinstance(last.value if isinstance(last, ast.Constant) else last, bool | np.bool_):
+            named["raw"] = rest.pop()
+        if "degree" not in named and len(rest) > 1:
+            named["degree"] = rest.pop()
+        if "degree" not in named:
+            raise TypeError("poly needs a degree, as in poly(x, 2) or poly(a, b, degree=2).")
+        return {"others": ()} | super().bind(rest, named)
+
+    @classmethod
+    def variables(cls, arguments: dict[str, Any]) -> list[Any]:
+        return [arguments["x"], *arguments.get("others", ())]
+
+    @classmethod
     def learn(cls, arguments: dict[str, Any], rows: Bools | None) -> "Polynomials":
         axes, raw = [Axis.of(x, _name(x)) for x in cls.variables(arguments)], bool(arguments.get("raw"))
         if raw and (times := [axis.kind for axis in axes if axis.kind != "numbers"]):
             raise ValueError(
                 f"raw=True needs numbers, not {times[0]}. Leave it out and call raw_coefficients on the fit."
             )
-        return cls(tuple(map(astuple, axes)), cls.cover([arguments["degree"]]), raw)
+        basis = cls(tuple(map(astuple, axes)), cls.cover([arguments["degree"]]), raw)
+        if basis.width > MAX_COLUMNS:
+            raise ValueError(f"It has {basis.width:,} columns; the limit is {MAX_COLUMNS:,}. Lower the degree.")
+        return basis
 
     @classmethod
     def cover(cls, sizes: Sequence[Any]) -> int:
@@ -206,7 +228,7 @@ def stored_polynomials(state: dict[str, Any]) -> Polynomials:
 
 
 @stands_for(Polynomials)
-def poly(x: Any, degree: int, raw: bool = False) -> Floats:
+def poly(x: Any, *others: Any, degree: int | None = None, raw: bool = False) -> Floats:
     """R's orthonormal polynomials as a formula term, learnt at the fit and reused by `predict`.
 
     Import it by this bare name. patsy keeps no state for a dotted call such as ``ic.poly(x, 2)``, nor outside
@@ -216,15 +238,17 @@ def poly(x: Any, degree: int, raw: bool = False) -> Floats:
     ----------
     x : array_like
         Numbers, dates, durations or periods. A missing value gives a missing row.
+    *others : array_like
+        More variables, which give all the products up to the total degree: ``poly(a, b, degree=2)``.
     degree : int
-        From 0 (no columns) to 100, and below the number of distinct values.
+        From 0 (no columns) to 100, and below the number of distinct values. As the last argument it needs no name.
     raw : bool, default False
         Plain powers of x, which statsmodels fits badly when x is far from zero.
 
     Returns
     -------
     ndarray
-        `degree` columns.
+        For one variable, `degree` columns.
 
     Examples
     --------
