@@ -1,6 +1,6 @@
 """`lags`: earlier values of a variable."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import astuple, dataclass, replace
 from typing import Any
 
@@ -29,13 +29,16 @@ class Lags(Basis):
 
     @classmethod
     def learn(cls, arguments: dict[str, Any], rows: Bools | None) -> "Lags":
-        start, time = 1, arguments.get("time")
+        start, time = whole_number(arguments.get("start", 1), "start of lags", 0, MAX_ORDER), arguments.get("time")
         clock = None if time is None else astuple(Clock.learn(_companion(time, arguments["x"], "time"), _TIME))
         return cls(_distances(arguments["order"], start), start, clock)
 
     @classmethod
     def cover(cls, sizes: Sequence[Any]) -> Any:
-        return max(whole_number(size, "The order of lags", 0, MAX_ORDER) for size in sizes)
+        orders = [_checked(size) for size in sizes]
+        if all(isinstance(order, int) for order in orders):
+            return max(orders)  # type: ignore[type-var]
+        return _Cover(orders)
 
     def positions(self, size: Any, code: str) -> Sequence[int]:
         positions = {lag: j for j, lag in enumerate(self.distances)}
@@ -81,8 +84,21 @@ class Lags(Basis):
         return chronology
 
 
+class _Cover(list[Any]):
+    """Several orders, of which some are lists."""
+
+
+def _checked(order: Any) -> int | tuple[int, ...]:
+    if isinstance(order, str) or not isinstance(order, Iterable):
+        return whole_number(order, "The order of lags", 0, MAX_ORDER)
+    return tuple(dict.fromkeys(whole_number(lag, "Each lag", 0, MAX_ORDER) for lag in order))
+
+
 def _distances(order: Any, start: int) -> tuple[int, ...]:
-    return tuple(range(start, start + whole_number(order, "The order of lags", 0, MAX_ORDER)))
+    if isinstance(order, _Cover):
+        return tuple(sorted({lag for own in order for lag in _distances(own, start)}))
+    checked = _checked(order)
+    return tuple(range(start, start + checked)) if isinstance(checked, int) else checked
 
 
 def _companion(values: Any, x: Any, name: str) -> pd.Series:
@@ -98,20 +114,22 @@ def _companion(values: Any, x: Any, name: str) -> pd.Series:
 
 
 @stands_for(Lags)
-def lags(x: Any, order: int, by: Any = None, time: Any = None) -> Floats:
+def lags(x: Any, order: int | Iterable[int], by: Any = None, time: Any = None, start: int = 1) -> Floats:
     """The columns x[t-1], ..., x[t-order]. `predict` needs the earlier rows in its data too.
 
     Parameters
     ----------
     x : array_like
         Numbers.
-    order : int
-        From 0 (no columns) to 1,000.
+    order : int or list of int
+        The number of lags, from 0 (no columns) to 1,000; or the lags themselves, as in ``[1, 4]``.
     by : array_like or list of array_like, optional
         The unit of a panel. Lags stay inside it.
     time : array_like, optional
         Dates, periods or integers, at any regular step. Rows may then be in any order, and a gap gives a missing
         value. Without it, rows must be in time order.
+    start : int, default 1
+        The first lag, where `order` is a number. With 0 the columns start at x[t], so order 0 drops x itself.
 
     Returns
     -------
@@ -127,5 +145,5 @@ def lags(x: Any, order: int, by: Any = None, time: Any = None) -> Floats:
            [20., 10.],
            [nan, 30.]])
     """
-    arguments = {"x": x, "order": order, "by": by, "time": time}
+    arguments = {"x": x, "order": order, "by": by, "time": time, "start": start}
     return Lags.learn(arguments, None)(arguments)
