@@ -1,13 +1,16 @@
-"""Values made by r/make_values.R."""
+"""Values made by r/make_values.R and the other scripts beside it."""
 
+import pickle
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 
 import sm_infocrit as ic
+from sm_infocrit import bs, ns, poly  # noqa: F401  (formulas use them)
 
 
 def read(name):
@@ -53,3 +56,15 @@ def test_best_of_each_size_is_leaps():
     selection = ic.select_terms("y ~ z1 + z2 + z3 + z4 + z5 + z6 + z7", read("data").dropna(), by_size=True)
     table = selection.table.iloc[1:]
     assert_allclose(np.column_stack([table.mse * selection.nobs, table.mallows_cp]), read("leaps"), rtol=1e-10)
+
+
+@pytest.mark.filterwarnings("ignore:Some x are outside")
+@pytest.mark.parametrize("term", read("terms").term.unique())
+def test_terms_have_r_s_coefficients_and_predictions(term):
+    """In a selection, in the user's own smf.ols, and after pickling. R gives no value for a column of zeros."""
+    expected, data = read("terms").query("term == @term").value.fillna(0), read("data").dropna()
+    formula = "y ~ " + term.replace("c(1, 2)", "[1, 2]").replace("pmin", "np.minimum")
+    new = pd.DataFrame({"x": [0.05, 1, 2.5, 7], "z1": [-4, 0, 1, 5], "z2": [1, 2, 0, -1]})
+    best = ic.compare([formula], data).best
+    for fit in (best, pickle.loads(pickle.dumps(best)), smf.ols(formula, data).fit()):
+        assert_allclose([*fit.params, *fit.predict(new)], expected, rtol=1e-8, atol=1e-11)

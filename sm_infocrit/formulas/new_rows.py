@@ -25,7 +25,7 @@ def new_variables(data: Any, names: list[Any], index: Any = None) -> Variables:
     index = index if isinstance(index, pd.Index) else indexes[0] if indexes else pd.RangeIndex(longest)
     for name, value in given.items():
         if np.ndim(value) == 0 or (has_rows(value, len(index)) and np.ndim(value) == 1):
-            given[name] = as_column(value if np.ndim(value) else [value] * len(index), name).set_axis(index)
+            given[name] = as_column(value if np.ndim(value) else [value] * len(index), str(name)).set_axis(index)
     return Variables(given, {}, index)
 
 

@@ -58,15 +58,16 @@ def compare(
     arguments = Arguments.of(locals(), caller_scope())
     listed, labels = _labelled(models)
     if isinstance(listed[0], str):
-        return Comparison(select(arguments.request(listed_formulas(list(map(parse, listed)), labels)), arguments))
+        search = listed_formulas([parse(arguments.formula(formula)) for formula in listed], labels)
+        return Comparison(select(arguments.request(search), arguments))
     if weights is not None:
         raise ValueError("Fitted results bring their own weights. Refit them with WLS, or pass formulas and weights=.")
     if data is None:
         arguments = replace(
             arguments, table=Table(getattr(getattr(getattr(listed[0], "model", 0), "data", 0), "frame", None))
         )
-    search, dataset = read_fits(listed, labels, arguments.table, arguments.roles)
-    return Comparison(select(Request(search, dataset, arguments.options), arguments))
+    fitted, dataset = read_fits(listed, labels, arguments.table, arguments.roles)
+    return Comparison(select(Request(fitted, dataset, arguments.options), arguments))
 
 
 class Comparison(Selection):

@@ -6,7 +6,6 @@ from functools import cache
 from typing import Any
 
 from ..formulas.scope import caller_scope
-from ..formulas.syntax import checked_formula
 from ..searches.grid import Grid
 from .selection import Selection
 from .start import Arguments, select
@@ -64,7 +63,7 @@ def select_degree(
     (6, 'y ~ poly(x, 6)')
     """
     arguments = Arguments.of(locals(), caller_scope())
-    search = Grid.checked(checked_formula(formula), degrees, arguments.table)
+    search = Grid.checked(arguments.formula(formula), degrees, arguments.table)
     return DegreeSelection(select(arguments.request(search), arguments))
 
 

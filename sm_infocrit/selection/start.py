@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ..data.dataset import Dataset
+from ..data.dataset import Dataset, column_name
 from ..data.table import Table
+from ..formulas.dot import expand_dot
 from ..formulas.scope import read_variables
-from ..formulas.syntax import codes_of
+from ..formulas.syntax import checked_formula, codes_of
 from ..searches.base import Search
 from ..searches.cov_type import read_covariance
 from ..searches.options import Options
@@ -31,6 +32,16 @@ class Arguments:
         options = Options.checked(given["criterion"], given["sigma2"], given["dk_params"])
         roles = {role: given[role] for role in ("weights", "groups")}
         return cls(Table(given["data"]), scope, options, roles, given["cov_type"], given["cov_kwds"])
+
+    def formula(self, formula: Any) -> str:
+        """With `.` written out."""
+        labels = (
+            [value for key, value in (self.cov_kwds or {}).items() if key in ("groups", "time")]
+            if isinstance(self.cov_kwds, Mapping)
+            else []
+        )
+        used = {column_name(value, self.table) for value in (*self.roles.values(), *labels)}
+        return expand_dot(checked_formula(formula), self.table, used)
 
     def request(self, search: Search) -> Request:
         variables = read_variables(codes_of(search.models), self.table, self.scope)

@@ -5,7 +5,7 @@ from typing import Any
 
 from ..arguments import one_of, whole_number
 from ..formulas.scope import caller_scope
-from ..formulas.syntax import checked_formula, parse
+from ..formulas.syntax import parse
 from ..searches.options import MAX_CANDIDATES
 from ..searches.subsets import METHODS, Subsets
 from .selection import Selection
@@ -73,7 +73,7 @@ def select_terms(
     if by_size and method != "exhaustive":
         raise ValueError(f"by_size needs method='exhaustive'; the table of the {method} search is its path.")
     max_terms = None if max_terms is None else whole_number(max_terms, "max_terms")
-    search = Subsets.of(parse(checked_formula(formula)), keep, method, max_terms, None if by_size else n_best)
+    search = Subsets.of(parse(arguments.formula(formula)), keep, method, max_terms, None if by_size else n_best)
     return TermSelection(select(arguments.request(search), arguments, progress))
 
 

@@ -32,7 +32,9 @@ class Harmonics(Basis):
         pairs, t = cls.cover([arguments["order"]]), _counted(arguments["t"])
         is_discrete = not (t % 1 > 0).any()
         if is_discrete and 2 * pairs > float(period):
-            raise ValueError(f"A period of {period} has at most {int(period / 2)} pairs on whole t. Lower the order.")
+            raise ValueError(
+                f"A period of {period} has at most {int(float(period) / 2)} pairs on whole t. Lower the order."
+            )
         return cls(float(period), pairs, is_discrete)
 
     @classmethod

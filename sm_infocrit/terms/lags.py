@@ -37,7 +37,7 @@ class Lags(Basis):
     def cover(cls, sizes: Sequence[Any]) -> Any:
         orders = [_checked(size) for size in sizes]
         if all(isinstance(order, int) for order in orders):
-            return max(orders)  # type: ignore[type-var]
+            return max(orders)
         return _Cover(orders)
 
     def positions(self, size: Any, code: str) -> Sequence[int]:

@@ -220,3 +220,26 @@ def test_no_way_of_picking_a_column_stores_the_others(panel, column):
     selection = ic.compare([f"frame.y ~ {column}"])
     assert b"do not store" not in pickle.dumps((selection, selection.best))
     assert_allclose(selection.best.ssr, smf.ols(f"y ~ {column}", panel).fit().ssr)
+
+
+@pytest.mark.parametrize(
+    ("formula", "plain"),
+    [
+        ("np.log(y) ~ .", "np.log(y) ~ x + z + g + year"),
+        ('y ~ . - Q("x.1 - z") - Q(7)', "y ~ z + g"),
+        ("y ~ (. - Q('class'))**2", "y ~ (x + z + year)**2"),
+        ("y ~ C:. - C:Q('class')", "y ~ z:x + z + z:year"),
+    ],
+)
+def test_dot_is_every_column_that_nothing_else_uses(panel, formula, plain):
+    data = panel.rename(columns={"x": "x.1 - z", "z": "C", "g": "class", "year": 7})
+    selection = ic.compare([formula], data, weights=data.w, groups="unit")
+    assert_allclose(selection.best.predict(data), refit(plain, panel, "w").fittedvalues)
+
+
+def test_dot_in_the_other_entry_points(panel):
+    data = panel[["y", "x", "z", "w"]].rename(columns={"w": "d"})
+    assert ic.select_terms("y ~ .", data, criterion="bic").terms == ["x", "z"]
+    assert_allclose(
+        ic.select_degree("y ~ . - x + poly(x, d)", data).table.aic[2], refit("y ~ z + w + poly(x, 2)", panel).aic
+    )

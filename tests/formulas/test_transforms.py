@@ -216,3 +216,32 @@ def test_spline_extends_its_end_pieces_with_a_warning(curve):
     with pytest.warns(RuntimeWarning, match="outside the range"):
         found = ic.compare(["y ~ bs(x, df=3)"], curve).best.predict(new)
     assert_allclose(found, np.polynomial.Polynomial.fit(curve.x, curve.y, 3)(new.x))
+
+
+def test_chosen_lags_and_a_first_lag(panel):
+    formula = "y ~ lags(y, [4, 1]) + lags(y, 1) + lags(z, d, start=0)"
+    selection, own = ic.select_degree(formula, panel, degrees=[0, 2]), "y ~ y.shift(4) + y.shift(1)"
+    assert_allclose(selection.table.aic, [refit(f, panel).aic for f in (own, own + " + z + z.shift(1)")])
+    assert_allclose(selection.fit(0).predict(panel)[4:], refit(own, panel).fittedvalues)
+    assert_allclose(refit("y ~ lags(y, [4, 1])", panel).params, refit(own, panel).params)
+
+
+def test_fourier_terms_stop_at_the_period(panel):
+    data = panel.assign(t=range(120), month=pd.period_range("2001-01", periods=120, freq="M"))
+    for t in ("t", "month"):
+        table = ic.select_degree(f"y ~ fourier({t}, d, period=12)", data, degrees=[1, 6], criterion="aic").table
+        expected = ["y ~ np.sin(np.pi * t / 6) + np.cos(np.pi * t / 6)", "y ~ C(t % 12)"]
+        assert_allclose(table.aic, [refit(formula, data).aic for formula in expected])
+    with pytest.raises(ValueError, match="at most 6 pairs"):
+        ic.select_degree("y ~ fourier(t, d, period=12)", data, degrees=[7])
+
+
+def test_natural_spline_on_top_coded_x_holds_the_line(panel):
+    data = panel.assign(x=np.minimum(panel.x, 2.5)).eval("y = 3 * x")
+    assert_allclose(ic.select_degree("y ~ ns(x, d)", data, degrees=range(1, 9)).table.mse, 0, atol=1e-20)
+
+
+def test_polynomial_in_two_variables_is_restated_as_powers(panel):
+    found = ic.raw_coefficients(refit("y ~ poly(x, z, degree=2)", panel), center={"x": 2})
+    expected = refit("y ~ " + " + ".join(found.index[1:]), panel)
+    assert_allclose(found, np.column_stack([expected.params[found.index], expected.bse[found.index]]))

@@ -28,6 +28,10 @@ FORMULAS = [
     "y ~ np.vander(x, @ + 1)[:, :-1]",
     "y ~ I(x**@) + C(g, Treatment('b'))",
     "y ~ (x + z + g)**@",
+    "y ~ ns(x, @) * g",
+    "y ~ poly(x, z, degree=@) + g",
+    "y ~ 0 + poly(x, z, @, raw=True)",
+    "y ~ fourier(many, @, period=8) + fourier(x, @, 3.5)",
 ]
 
 
