@@ -11,8 +11,11 @@ from .fits.raw import raw_coefficients
 from .fits.reading import UnsupportedFitError
 from .reporting.summary import Summary
 from .selection.assessment import Assessment
+from .selection.average import Average
 from .selection.comparison import compare
+from .selection.cross_validation import CrossValidation
 from .selection.degree import select_degree
+from .selection.effect import Effect
 from .selection.selection import Selection
 from .selection.terms import select_terms
 from .simulation.covariance import OptimismEstimate, simulate_optimism
@@ -27,6 +30,9 @@ from .terms.poly import PolynomialBasis, poly
 __version__ = "0.1.0"
 __all__ = [
     "Assessment",
+    "Average",
+    "CrossValidation",
+    "Effect",
     "IdentityCheck",
     "OptimismEstimate",
     "PolynomialBasis",

@@ -55,3 +55,9 @@ def listing(items: Iterable[Any], most: int = 6) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def error_rate(alpha: Any) -> float:
+    if isinstance(alpha, bool) or not isinstance(alpha, Real) or not 0 < float(alpha) < 1:
+        raise ValueError(f"alpha must be between 0 and 1, as 0.05 is for 95% intervals; got {brief(alpha)}.")
+    return float(alpha)

@@ -9,11 +9,12 @@ import pandas as pd
 from statsmodels.regression.linear_model import RegressionResults
 
 from ..arguments import noise_variance, whole_number
+from ..likelihoods.least_squares import LeastSquares
 from ..numerics.criteria import QUANTITIES, Statistics
 from ..numerics.validation import validate
 from .reading import LeastSquaresFit
 
-_OF_ONE_FIT = [name for name in QUANTITIES if name not in ("ebic", "mallows_cp", "group_cv")]
+_OF_ONE_FIT = [name for name in LeastSquares.columns if name not in ("ebic", "mallows_cp", "group_cv")]
 
 
 def optimism(fit: Any, *, sigma2: float | None = None, random_x: bool = False) -> float:

@@ -121,22 +121,26 @@ class Encoding:
         column = self.dataset.column("groups")
         return (None, None) if column is None else pd.factorize(column.iloc[self.kept])
 
+    def only(self, models: Sequence[Model]) -> "Encoding":
+        """Without the factors that these models lack."""
+        terms = [*(term for model in models for term in model.terms), *self.absorbed]
+        parts = {code: self.parts[code] for term in terms for code in term}
+        return replace(self, parts=parts, sources={key: self.sources[key] for key, _ in parts.values()})
+
     def reported(self, models: Sequence[Model]) -> "Encoding":
         """For just these models, with the columns whose coefficients users know."""
-        codes = dict.fromkeys(
-            code for terms in (*(m.terms for m in models), self.absorbed) for t in terms for code in t
-        )
-        sources, values = {}, {}
-        for key in dict.fromkeys(self.parts[code][0] for code in codes):
-            source, inputs = self.sources[key], self.values[key]
+        own, sources, values = self.only(models), {}, {}
+        for key, source in own.sources.items():
+            inputs = self.values[key]
             if isinstance(source, Expansion):
-                basis, sizes = source.basis, [size for own, size in map(self.parts.get, codes) if own == key]  # type: ignore[misc]
+                basis = source.basis
                 if basis.nests:
-                    positions, basis = basis.positions(size := basis.cover(sizes), key), basis.part(size)
+                    size = basis.cover([size for source_key, size in own.parts.values() if source_key == key])
+                    positions, basis = basis.positions(size, key), basis.part(size)
                     inputs = inputs[:, positions] if basis.reads_earlier_rows else inputs
                 source = replace(source, basis=basis.reported(inputs[self.kept]))
             sources[key], values[key] = source, inputs
-        return replace(self, sources=sources, values=values, parts={code: self.parts[code] for code in codes})
+        return replace(own, sources=sources, values=values)
 
     def on(self, variables: Variables, known: Mapping[str, Any] | None = None) -> "Encoding":
         """The same factors on other data, whose complete rows take the place of those fitted.

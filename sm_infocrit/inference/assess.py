@@ -87,7 +87,8 @@ class Simulation:
             return self._in_the_triangle(space, triangle, n_draws)
         keys = list(islice(space.keys(), _MOST_ENUMERATED + 1))
         is_rare = rarities_for(outcome.task, space.design, outcome.request.search.models, criterion)[criterion]
-        if len(keys) <= _MOST_ENUMERATED and not is_rare and not getattr(outcome.request.search, "is_greedy", False):
+        is_least = outcome.request.options.rule == "min" and not getattr(outcome.request.search, "is_greedy", False)
+        if len(keys) <= _MOST_ENUMERATED and is_least and not is_rare:
             return self._on_every_row(space, keys, triangle, n_draws)
         return self._by_running_again(n_draws)
 

@@ -1,7 +1,5 @@
 """The variance of the noise, as free as the rows allow of the search's overfitting."""
 
-from dataclasses import replace
-
 from ..likelihoods.least_squares import LeastSquares
 from ..numerics.design import Columns
 from ..numerics.triangle import Triangle
@@ -26,6 +24,6 @@ def reference_model(space: Space, triangle: Triangle) -> Columns:
         if all(column in triangle.positions for column in columns) and leaves_enough(triangle, columns):
             return columns
     if isinstance(space, SubsetSpace):
-        space = replace(space, search=replace(space.search, method="forward"))
+        space = space.greedily()
     criterion = "ebic" if isinstance(space, SubsetSpace) else "aicc"
     return space.columns_of(space.choose(triangle, triangle.response[:, None], LeastSquares(), criterion)[0])

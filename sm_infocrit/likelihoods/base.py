@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 import numpy as np
+from scipy import stats
 
 from ..formulas.designs import Columned, design_for
 from ..formulas.encoding import Encoding
@@ -13,6 +14,7 @@ from ..formulas.syntax import Model, needs_one_response
 from ..numerics.arrays import Bools, Floats, Ints
 from ..numerics.criteria import QUANTITIES, Statistics
 from ..numerics.design import Columns, Design
+from ..numerics.effects import Effect, Effects
 from ..numerics.solution import Solution
 from ..numerics.subsets import Subset, Terms
 from ..numerics.triangle import Triangle
@@ -29,6 +31,7 @@ class Candidates:
     validations: dict[str, Bools | None] = field(default_factory=dict)  # the criteria wanted, and their rows if not all
     may_join_base: Columns = ()  # if every model spans them under other names
     triangle: Triangle | None = None  # if one with their columns is at hand
+    with_spread: bool = False  # the losses' standard errors are wanted
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,7 @@ class Validated:
     loss: float
     obstacle: int = -1  # if the loss is NaN, a row that the model cannot predict
     is_partialled: bool = False
+    std_error: float = np.nan
 
 
 @dataclass(frozen=True)
@@ -98,6 +102,7 @@ class Likelihood(ABC):
     columns: ClassVar[tuple[str, ...]]  # of the table
     name: ClassVar[str]  # as a sentence names it
     absorbs: ClassVar[bool] = False
+    is_gaussian: ClassVar[bool] = True  # so the mean is linear in the coefficients
 
     def design(self, encoding: Encoding, model: Model, columned: Sequence[Columned]) -> Design:
         """For models that have the same effects, and the response of `model`."""
@@ -150,8 +155,37 @@ class Likelihood(ABC):
     def mean(self, linear: Floats) -> Floats:
         return linear
 
-    def loss(self, response: Floats, mean: Floats) -> Floats:
-        return (response - mean) ** 2
+    def with_own_effects(self, design: Design, linear: Floats, factors: Sequence[Effect]) -> Floats:
+        """The linear predictor of some new rows, plus effects that are estimated on those rows themselves."""
+        roots = np.ones(design.nobs) if design.weights is None else np.sqrt(design.weights)
+        return (
+            design.response
+            - Effects.of(factors, roots).residual(((design.response - linear) * roots)[:, None])[:, 0] / roots
+        )
+
+    def observed(self, encoding: Encoding, model: Model) -> Design:
+        """The response and weights of an encoding's rows, to judge predictions by."""
+        weights = encoding.dataset.numbers("weights")
+        response = encoding.responses[model.responses[0]][encoding.rows, 0]
+        return Design.of_arrays({}, response, None if weights is None else weights[encoding.rows])
+
+    def losses(self, observed: Design, means: Floats) -> Floats:
+        """By row, on the scale of loocv."""
+        return (observed.response - means) ** 2 * (1 if observed.weights is None else observed.weights)
+
+    def scale_of_llf(self, solution: Solution) -> float:
+        """The change in the linearised RSS that changes -2 llf by 1."""
+        return self.dispersion(solution)
+
+    def limits(self, linear: Floats, half: Floats) -> tuple[Floats, Floats]:
+        """Of the mean, from an interval for the linear predictor."""
+        return linear - half, linear + half
+
+    def new_response(
+        self, design: Design, linear: Floats, deviations: Floats, dispersions: Floats, df: float, alpha: float
+    ) -> tuple[Floats, Floats]:
+        """An interval for one, given the standard errors of its linear predictor."""
+        return self.limits(linear, stats.t.isf(alpha / 2, df) * np.sqrt(deviations**2 + dispersions))
 
 
 def largest(measures: Sequence[Measure]) -> Measure:

@@ -88,14 +88,16 @@ def _validated(
     if kept is not None:
         triangle = Triangle.of(triangle.design.take(kept), list(triangle.positions))
         chains = triangle.chains(models, base)
-    result = validate(triangle, chains, criterion)
+    result = validate(triangle, chains, criterion, None, candidates.with_spread)
     if (result.obstacles >= 0).any() and (spanned := [c for c in candidates.may_join_base if c not in base]):
         for chain in chains:  # as with a factor that every model has, but in its own coding
             span = triangle.span(models[chain.members[0]])
             spanned = [column for column in spanned if span.holds(triangle.positions[column])]
-        result = validate(triangle, triangle.chains(models, (*base, *spanned)), criterion) if spanned else result
+        result = (
+            validate(triangle, triangle.chains(models, (*base, *spanned)), criterion, None, candidates.with_spread)
+            if spanned
+            else result
+        )
     obstacles = result.obstacles if kept is None else np.where(result.obstacles < 0, -1, kept[result.obstacles])
-    return [
-        Validated(*pair, result.is_partialled)
-        for pair in zip(result.errors[:, 0].tolist(), obstacles.tolist(), strict=True)
-    ]
+    rows_of_table = zip(result.errors[:, 0].tolist(), obstacles.tolist(), result.std_errors.tolist(), strict=True)
+    return [Validated(loss, obstacle, result.is_partialled, spread) for loss, obstacle, spread in rows_of_table]

@@ -24,7 +24,7 @@ class BestSubsets:
         self._basis, self._triangle = np.linalg.qr(self._base.residual(triangle.matrix[:, columns]))
         is_quick = len(columns) <= _MOST_INTERPRETED and not repeated  # over sooner than numba could start
         self._search = kernel.search if is_quick or kernel.compiled_search is None else kernel.compiled_search
-        self._tolerance = _alias_tolerance(triangle, terms)
+        self._tolerance = alias_tolerance(triangle, terms)
         self._widths = np.array([len(columns) for columns in terms.columns], dtype=np.int64)
         self._needs = np.zeros((len(terms), len(terms)), dtype=bool)
         for term, margins in enumerate(terms.margins):
@@ -91,7 +91,7 @@ class BestSubsets:
         return [tuple(np.flatnonzero(members).tolist()) for members in found.members[np.isfinite(found.costs)]]
 
 
-def _alias_tolerance(triangle: Triangle, terms: Terms) -> float:
+def alias_tolerance(triangle: Triangle, terms: Terms) -> float:
     """A pivot size between what rounding leaves of an aliased column and the least that a real column has."""
     span = triangle.span(terms.whole)
     if not span.aliased:

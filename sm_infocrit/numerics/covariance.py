@@ -144,8 +144,8 @@ class Covariance:
             total += products + products.T
         return total
 
-    def unless_nonrobust(self, kind: str) -> "Covariance":
-        return self if self.kind != "nonrobust" else replace(self, kind=kind)
+    def robust_unless_named(self) -> "Covariance":
+        return self if self.is_named or self.is_robust else replace(self, kind="HC3")
 
 
 _CORRECTIONS = {"hac-panel": "hac", "hac-groupsum": "cluster"} | dict.fromkeys(("cluster", *_JACKKNIVES), True)

@@ -32,6 +32,7 @@ class Statistics:
     total_variance: float = np.nan
     loocv: Any = np.nan
     group_cv: Any = np.nan
+    std_error: Any = np.nan
     given_llf: Any = None  # None: the Gaussian one, from the RSS
     n_terms: Any = 0  # of the `n_searched` that there were to choose from
     n_searched: int = 0
@@ -157,6 +158,7 @@ QUANTITIES = {
         needs="a model that can be fitted without any one group",
         cross_validated=True,
     ),
+    "std_error": Quantity(lambda s: s.std_error, "error", "standard error of the criterion", is_criterion=False),
 }
 CRITERIA = [name for name, quantity in QUANTITIES.items() if quantity.is_criterion]
 

@@ -1,7 +1,8 @@
 """The subsets of terms that a search may visit."""
 
+import math
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from .design import Columns
 
@@ -34,6 +35,20 @@ class Terms:
     def droppable(self, subset: Subset) -> list[int]:
         needed = set[int]().union(*(self.margins[term] for term in subset))
         return [term for term in subset if term not in needed]
+
+    def count(self, most: int) -> int:
+        """Of the allowed subsets, or any number above `most`."""
+        loose = [term for term in range(len(self)) if not any(term in margins for margins in self.margins)]
+        tied = replace(
+            self, margins=[frozenset([term]) if term in loose else own for term, own in enumerate(self.margins)]
+        )
+        total = 0
+        for subset in tied.subsets():  # of the terms that others need; the rest are then free or barred
+            free = sum(self.margins[term].issubset(subset) for term in loose)
+            total += sum(math.comb(free, size) for size in range(min(free, self.max_terms - len(subset)) + 1))
+            if total > most:
+                break
+        return total
 
     def subsets(self, start: Subset = ()) -> Iterator[Subset]:
         """Every allowed subset, depth first, so that neighbours are often nested."""

@@ -1,4 +1,7 @@
-"""Criteria by candidate: lines for degrees, a heat map for a grid, and dots for models."""
+"""Criteria by candidate: lines for degrees, a heat map for a grid, and dots for models.
+
+Each takes a selection's table, with the criterion that chose in `attrs`.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -15,9 +18,11 @@ MOST_DOTS = 30
 _SCALE_LABELS = {"error": "mean squared error", "likelihood": "information criterion"}
 
 
-def plot_lines(table: pd.DataFrame, names: Sequence[str], preferred: Mapping[str, int], chosen: int, ax: Any) -> Any:
+def plot_lines(table: pd.DataFrame, names: Sequence[str], preferred: Mapping[str, int], ax: Any) -> Any:
     """A panel for each scale that the criteria are on."""
     panels: dict[str, list[str]] = {}
+    criterion = table.attrs["criterion"]
+    chosen = preferred[criterion]
     for name in names:
         panels.setdefault(_SCALE_LABELS.get(QUANTITIES[name].scale, name), []).append(name)
     axes = make_axes(ax, len(panels), (7.0, 1.8 + 2.6 * len(panels)), side="bottom")
@@ -30,6 +35,13 @@ def plot_lines(table: pd.DataFrame, names: Sequence[str], preferred: Mapping[str
                 else {"color": "0.5", "ls": "--"}
             )
             (line,) = panel.plot(table.index, values, label=name, **style)
+            if name == criterion and "std_error" in table:
+                panel.errorbar(
+                    table.index, values, table.std_error, fmt="none", color=line.get_color(), lw=1, capsize=2
+                )
+                panel.axhline(
+                    _threshold(table, name), color=line.get_color(), lw=0.8, ls="--", label="best + one standard error"
+                )
             if name in preferred:
                 panel.scatter(
                     table.index[preferred[name]], values[preferred[name]], 90, "none", edgecolors=line.get_color()
@@ -42,6 +54,10 @@ def plot_lines(table: pd.DataFrame, names: Sequence[str], preferred: Mapping[str
         panel.legend()
     axes[0].set_title("Criteria by candidate (each one's choice is circled)")
     return axes[0].figure
+
+
+def _threshold(table: pd.DataFrame, name: str) -> float:
+    return float((table[name] + table.std_error).iloc[np.nanargmin(table[name])])
 
 
 def _keep_minima_readable(panel: Any, values: Floats) -> None:
@@ -138,6 +154,11 @@ def _dots(panel: Any, table: pd.DataFrame, name: str, preferred: Mapping[str, in
     values = table[name].to_numpy(float)[order]
     colours = [CHOSEN if position == preferred.get(name) else OTHER for position in order]
     panel.scatter(_finite(values), range(len(order)), 45, colours, zorder=3)
+    if "std_error" in table and name == table.attrs["criterion"]:
+        panel.errorbar(
+            _finite(values), range(len(order)), xerr=table.std_error.iloc[order], fmt="none", ecolor=colours, lw=1
+        )
+        panel.axvline(_threshold(table, name), color="0.3", lw=0.8, ls="--")
     for row in np.flatnonzero(~np.isfinite(values)):
         text = "undefined" if np.isnan(values[row]) else "exact fit"
         panel.text(0.02, row, text, transform=panel.get_yaxis_transform(), va="center", color=colours[row])

@@ -22,6 +22,10 @@ def significant(value: float, digits: int) -> str:
     return formatted(np.array([value]), digits)[0]
 
 
+def p_value(value: float) -> str:
+    return "n/a" if np.isnan(value) else "<0.001" if value < 0.001 else f"{value:.3f}"
+
+
 def formatted(values: Floats, digits: int = 5, alike: bool = True) -> list[str]:
     """Numbers with `digits` significant figures; if `alike`, with the decimals that the smallest needs."""
     sizes = np.abs(values[np.isfinite(values) & (values != 0)])
@@ -72,7 +76,11 @@ def selection_summary(
             *notes,
             f"{MOST_ROWS} of the {len(table):,} candidates are shown, the best by {criterion}; table has all.",
         ]
-    usual = [name for name in (*_LEADING, criterion, *_USUAL_CRITERIA) if name in table and table[name].notna().any()]
+    usual = [
+        name
+        for name in (*_LEADING, criterion, "std_error", *_USUAL_CRITERIA)
+        if name in table and table[name].notna().any()
+    ]
     names, columns = wanted or list(dict.fromkeys(usual)), {}
     for name in names:
         cells = _column(name, table[name].to_numpy()[shown], digits)

@@ -11,6 +11,7 @@ import pandas as pd
 
 from ..data.table import Table
 from ..data.variables import Variables
+from ..formulas.designs import columned
 from ..formulas.encoding import Encoding
 from ..formulas.new_rows import new_variables
 from ..formulas.syntax import Model
@@ -18,7 +19,7 @@ from ..likelihoods.base import Likelihood
 from ..likelihoods.least_squares import LeastSquares
 from ..numerics.arrays import Floats
 from ..numerics.criteria import QUANTITIES, least
-from ..numerics.design import Columns, Design
+from ..numerics.design import Column, Columns, Design
 from ..numerics.triangle import Triangle
 from .options import Options
 
@@ -70,6 +71,10 @@ class Space(ABC):
         """The winner's key for each column of `responses`, in the triangle's coordinates. No row is left out."""
 
     @abstractmethod
+    def without(self, column: Column) -> "Space":
+        """The same choice among models that lack a column which all of these have."""
+
+    @abstractmethod
     def keys(self) -> Any:
         """Of every model, lazily."""
 
@@ -102,6 +107,18 @@ class Search(ABC):
         positions = {model: position for position, model in reversed(list(enumerate(scores.models)))}
         counts = np.bincount([positions[model] for model in wins], list(wins.values()), len(scores.labels))
         return pd.Series(counts / counts.sum(), scores.labels, name="frequency")
+
+    def is_same_with(self, task: Task, scores: Scores, space: Space, nobs: int) -> bool:
+        """Whether it would have these candidates and this criterion on only `nobs` of the rows."""
+        return True
+
+    def joined(self, task: Task, scores: Scores, models: Sequence[Model]) -> Model:
+        """A model that holds all of some candidates."""
+        every = models[0].with_terms(term for model in models for term in model.terms)
+        columns = {term: set(own) for term, own in columned(task.encoding, [every])[0].by_term.items()}
+        inside = [term for term, own in columns.items() if any(own < other for other in columns.values())]
+        joined = every.with_terms(term for term in every.terms if term not in inside)
+        return next((model for model in models if set(model.terms) == set(joined.terms)), joined)
 
     def spellings(self, name: Any, scores: Scores, position: int) -> set[str]:
         """What a coefficient may be called in one candidate."""

@@ -14,7 +14,7 @@ from ..formulas.placeholders import Template
 from ..formulas.syntax import Model, parse
 from ..terms import BASES
 from ..terms.bs import MAX_DF
-from .base import Scores, Task
+from .base import Scores, Space, Task
 from .listed import Listed
 from .options import MAX_CANDIDATES
 from .scoring import columned_for
@@ -77,6 +77,15 @@ class Grid(Listed):
             f"{nobs:,} rows are too few for {self.template.formula!r}: even degree 1 has "
             f"{len(own.columns) + nobs - spare:,} columns. Use more rows or fewer controls, or pass degrees=."
         )
+
+    def is_same_with(self, task: Task, scores: Scores, space: Space, nobs: int) -> bool:
+        return self.n_affordable(task, nobs) == len(scores.models)
+
+    def joined(self, task: Task, scores: Scores, models: Sequence[Model]) -> Model:
+        """The candidate with the largest of each size."""
+        grid = points(self.placeholders, scores.labels)
+        own = [grid[scores.models.index(model)] for model in models]
+        return scores.models[grid.index({name: max(point[name] for point in own) for name in self.placeholders})]
 
     def spellings(self, name: Any, scores: Scores, position: int) -> set[str]:
         if not isinstance(name, str) or not any(placeholder in name for placeholder in self.placeholders):

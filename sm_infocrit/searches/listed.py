@@ -1,7 +1,7 @@
 """A search among models that are listed in full."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from ..formulas.syntax import Model
 from ..likelihoods.least_squares import LeastSquares
 from ..numerics.arrays import Floats, Ints
 from ..numerics.criteria import Statistics, least
-from ..numerics.design import Columns, union
+from ..numerics.design import Column, Columns, union
 from ..numerics.triangle import Triangle
 from .base import Scores, Search, Space, Task
 from .scoring import bases, columned_for, concluded, measure_models, term_counts
@@ -42,6 +42,21 @@ class ListSpace(Space):
         common = likelihood.with_noise(common, n_params.max(), rss[n_params == n_params.max()].min(axis=0))
         rss = rss * (rss > triangle.rss_floor(triangle.response_norm))
         return common.losses(criterion, n_params=n_params[:, None], deviance=rss, n_terms=self.n_terms[:, None])
+
+    def without(self, column: Column) -> "ListSpace":
+        return replace(self, model_columns=[tuple(c for c in own if c != column) for own in self.model_columns])
+
+    def among(self, keys: list[int]) -> "ListSpace":
+        columns = [self.model_columns[key] for key in keys]
+        models, largest = [self.models[key] for key in keys], max(columns, key=len)
+        return replace(
+            self,
+            columns=union(columns),
+            largest=largest,
+            models=models,
+            model_columns=columns,
+            n_terms=self.n_terms[keys],
+        )
 
     def keys(self) -> range:
         return range(len(self.models))

@@ -5,6 +5,7 @@ from typing import Any
 
 from ..data.dataset import Dataset
 from ..formulas.encoding import Encoding
+from ..formulas.syntax import Model
 from ..formulas.timeline import Timeline, find_timeline, row_variables
 from ..likelihoods.base import Likelihood
 from ..likelihoods.least_squares import LeastSquares
@@ -58,6 +59,10 @@ class Outcome:
     @property
     def task(self) -> Task:
         return Task(self.encoding, self.likelihood, self.request.options, is_brief=True)
+
+    def peers(self) -> list[Model]:
+        """The candidates whose errors are on the scale of the chosen one's."""
+        return [model for model in self.scores.models if model.responses == self.scores.chosen.responses]
 
     def space(self) -> Space:
         return self.request.search.space(self.task, self.scores)

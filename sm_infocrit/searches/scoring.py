@@ -34,10 +34,10 @@ def columned_for(task: Task, models: Sequence[Model], apart: bool = False) -> li
 
 
 def criterion_for(task: Task, design: Design, default: str | None = None) -> str:
-    criterion, likelihood = (
-        task.options.criterion or default or task.likelihood.default_criterion(design),
-        task.likelihood,
-    )
+    likelihood = task.likelihood
+    if task.options.rule == "one_se":
+        default = "loocv" if design.groups is None else "group_cv"
+    criterion = task.options.criterion or default or likelihood.default_criterion(design)
     if criterion == "group_cv" and design.groups is None:
         raise ValueError("The criterion group_cv needs groups. Pass groups=, a column name or one label a row.")
     if criterion not in likelihood.columns:
@@ -89,7 +89,8 @@ def measure_models(task: Task, models: Sequence[Model]) -> Measured:
             rarities = rarities_for(task, design, models, criterion)
         columns = [laid_out[position].columns for position in positions]
         candidates = Candidates(design, columns, base, validated_rows(rarities), others if len(batches) == 1 else ())
-        found.update(zip(positions, likelihood.measure(candidates), strict=True))
+        measures = likelihood.measure(replace(candidates, with_spread=task.options.rule == "one_se"))
+        found.update(zip(positions, measures, strict=True))
     measures = [_unless_unscorable(found[position], model, rarities) for position, model in enumerate(models)]
     n_terms, n_searched = term_counts(task, models)
     statistics = replace(
@@ -120,6 +121,11 @@ def concluded(
     """`winner` is by default the candidate that the criterion prefers."""
     table, criterion = measured.table, measured.criterion
     winner = preferred(table, criterion) if winner is None else winner
+    if task.options.rule == "one_se" and winner >= 0:
+        table = table | {"std_error": np.array([m.validated[criterion].std_error for m in measured.measures])}
+        best = preferred(table, criterion)
+        within = np.flatnonzero(table[criterion] <= table[criterion][best] + table["std_error"][best])
+        winner = min(within.tolist(), key=lambda p: (table["n_params"][p], table[criterion][p]), default=best)
     lacking = [name for name in CRITERIA if name in table and np.isnan(table[name]).any()]
     undefined = {
         name: remarks.why_undefined(task, name, measured.measures, measured.rarities.get(name)) for name in lacking

@@ -16,14 +16,14 @@ from ..likelihoods.base import Candidates, SubsetScorer
 from ..likelihoods.least_squares import LeastSquares
 from ..numerics.arrays import Floats
 from ..numerics.criteria import QUANTITIES
-from ..numerics.design import Columns, union
+from ..numerics.design import Column, Columns, union
 from ..numerics.subsets import Subset, Terms
 from ..numerics.triangle import Triangle
 from ..progress import progress_bar
 from . import remarks
 from .base import Scores, Search, Space, Task, preferred
 from .exact import best_subsets
-from .greedy import greedy_path
+from .greedy import eliminations, greedy_path
 from .scoring import Measured, columned_for, concluded, criterion_for, rarities_for, validated_rows
 from .term_space import TermSpace
 
@@ -47,6 +47,12 @@ class SubsetSpace(Space):
             )
             winners.append(tuple(sorted(search.listed(own, False)[-1])))
         return winners
+
+    def without(self, column: Column) -> "SubsetSpace":
+        return replace(self, terms=replace(self.terms, base=tuple(c for c in self.base if c != column)))
+
+    def greedily(self) -> "SubsetSpace":
+        return replace(self, search=replace(self.search, method="forward"))
 
     def keys(self) -> Iterator[Subset]:
         return self.terms.subsets()
@@ -101,19 +107,28 @@ class Subsets(Search):
             searching = likelihood.scorer(design.take(np.flatnonzero(kept)), terms, criterion)
         subsets = self.listed(searching, task.progress)
 
+        with_spread = task.options.rule == "one_se"
+        if with_spread and self.method in ("backward", "stepwise"):  # the smaller models lie past the end of the path
+            seen = set(map(frozenset, subsets))
+            subsets += [subset for subset, _ in eliminations(searching, subsets[-1]) if frozenset(subset) not in seen]
+
         columns, triangle = [terms.model(subset) for subset in subsets], getattr(scorer, "triangle", None)
-        measures = likelihood.measure(Candidates(design, columns, terms.base, rows, triangle=triangle))
+        measures = likelihood.measure(
+            Candidates(design, columns, terms.base, rows, triangle=triangle, with_spread=with_spread)
+        )
         statistics = replace(scorer.statistics, n_terms=np.array([len(subset) for subset in subsets]))
         measured = Measured(criterion, likelihood.table(statistics, measures), measures, rarities)
         models = [self.terms.model(subset) for subset in subsets]
         labels = pd.Index([model.formula for model in models], name="formula")
-        eligible = {name: values[: sum(len(own) <= most for own in subsets)] for name, values in measured.table.items()}
-        winner = len(models) - 1 if self.is_greedy else preferred(eligible, criterion)
+        eligible = measured.table | {
+            criterion: np.where([len(s) <= most for s in subsets], measured.table[criterion], np.nan)
+        }
+        winner = len(models) - 1 if self.is_greedy and not with_spread else preferred(eligible, criterion)
         scores = concluded(self, task, labels, models, measured, winner)
         if task.is_brief:
             return scores
         said = list(self._on_unscored(searching, subsets[scores.winner], rarities.get(criterion)))
-        if space.is_wide and task.options.criterion is None:
+        if criterion == "ebic" and task.options.criterion is None:
             said.append(
                 f"With {len(space.columns):,} columns for {design.nobs:,} rows, ebic chose: the other criteria would "
                 "take many terms that are only lucky."
@@ -134,6 +149,7 @@ class Subsets(Search):
         if (
             self.max_terms is None
             and task.options.criterion is None
+            and task.options.rule == "min"
             and space.is_wide
             and space.n_spare < len(terms.whole) - len(base) + 15
         ):
@@ -174,6 +190,13 @@ class Subsets(Search):
             )
             reason = remarks.unscorable(rare, scorer.criterion) if rare and rare.unscorable else reason
             yield f"{scorer.criterion} cannot score {names}, which therefore stayed out. {reason}"
+
+    def is_same_with(self, task: Task, scores: Scores, space: Space, nobs: int) -> bool:
+        assert isinstance(space, SubsetSpace)
+        return bool(task.options.criterion) or not replace(space, design=space.design.take(np.arange(nobs))).is_wide
+
+    def joined(self, task: Task, scores: Scores, models: Sequence[Model]) -> Model:
+        return self.terms.model({term for model in models for term in self.terms.subset(model)})
 
     def names(self, labels: pd.Index, models: Sequence[Model], winner: int) -> list[str]:
         return [

@@ -24,6 +24,7 @@ def compare(
     data: Any = None,
     *,
     criterion: str | None = None,
+    rule: str = "min",
     sigma2: float | str | None = None,
     dk_params: int = 0,
     weights: Any = None,

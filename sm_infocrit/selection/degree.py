@@ -17,6 +17,7 @@ def select_degree(
     *,
     degrees: Iterable[int] | Mapping[str, Iterable[int]] | None = None,
     criterion: str | None = None,
+    rule: str = "min",
     sigma2: float | str | None = None,
     dk_params: int = 0,
     weights: Any = None,

@@ -1,10 +1,12 @@
 """Which picture of the chosen fit to draw, and the numbers for it."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from ..inference.curve import partial_residuals, sweep
+from ..inference.intervals import Band
 from ..inference.predictor import Predictor
 from ..reporting.fit_plots import Line, plot_curves, plot_observed_against_fitted
 from ..searches.run import Outcome
@@ -12,7 +14,7 @@ from ..searches.run import Outcome
 _MOST_POINTS = 20_000
 
 
-def plot_chosen(outcome: Outcome, predictor: Predictor, x: Any, by: Any, ax: Any) -> Any:
+def plot_chosen(outcome: Outcome, predictor: Predictor, band: Callable[[], Band], x: Any, by: Any, ax: Any) -> Any:
     encoding, model, nobs = predictor.encoding, predictor.model, predictor.encoding.nobs
     shown = np.sort(np.random.default_rng(0).choice(nobs, min(nobs, _MOST_POINTS), replace=False))
     on = encoding.at(np.isin(np.arange(len(encoding.rows)), np.flatnonzero(encoding.rows)[shown]))
@@ -24,16 +26,9 @@ def plot_chosen(outcome: Outcome, predictor: Predictor, x: Any, by: Any, ax: Any
     found = sweep(outcome, predictor, shown, x, by)
     if found is None:
         return plot_observed_against_fitted(observed, fitted, model.response, title, points, ax)
-    from scipy import stats
-
-    V = outcome.covariance.of(predictor.solution, predictor.dispersion)
-    lines = []
+    lines, residuals = [], observed - fitted
     for curve in found.curves:
-        mean = predictor.linear(curve.regressors)
-        half = stats.t.ppf(0.975, predictor.solution.df_resid) * np.sqrt(
-            ((curve.regressors.matrix @ V) * curve.regressors.matrix).sum(1)
-        )
-        y = partial_residuals(predictor, curve, observed - fitted)
-        lines.append(Line(curve.label, curve.grid, mean, mean - half, mean + half, curve.x, y))
+        y = partial_residuals(predictor, curve, residuals) if found.holds_others else observed[curve.rows]
+        lines.append(Line(curve.label, curve.grid, *band().of_mean(curve.regressors, 0.05), curve.x, y))
     points = points.replace("data", "partial residuals") if found.holds_others else points
     return plot_curves(lines, str(found.variable), model.response, title, points, found.holds_others, ax)

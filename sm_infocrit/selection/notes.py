@@ -27,7 +27,8 @@ def write_notes(
         )
     yield from own
     yield from scores.remarks
-    yield from _on_disagreement(scores.criterion, preferred, names)
+    if outcome.request.options.rule == "min":
+        yield from _on_disagreement(scores.criterion, preferred, names)
     yield from _on_undefined(outcome, names)
     yield from _on_winner(outcome)
 

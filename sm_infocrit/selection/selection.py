@@ -4,26 +4,28 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from ..arguments import one_of
+from ..arguments import error_rate, one_of
 from ..draws import generator
+from ..formulas.encoding import Encoding
+from ..inference.averaging import INFORMATION_CRITERIA
 from ..inference.coefficient import coefficient_table
+from ..inference.intervals import Band
 from ..inference.predictor import Predictor, candidate
-from ..numerics.criteria import CRITERIA, QUANTITIES
+from ..inference.term_tests import term_tests
 from ..reporting.summary import Report, Summary
 from ..results.build import result_of
-from ..searches.base import preferred
 from ..searches.run import Outcome
 from ..storage.format_1 import read_record_1
 from ..storage.selections import Record, read_record, write_record
 from ..storage.values import format_of
 from .assessment import Assessment, assess
+from .average import Average, average, weights_of
+from .cross_validation import CrossValidation, cross_validate
+from .effect import Effect, effect
 from .fit_plot import plot_chosen
 from .views import view_of
-
-_LIKELIHOOD_CRITERIA = [name for name in CRITERIA if QUANTITIES[name].scale == "likelihood" and name != "ebic"]
 
 
 class Selection(Report):
@@ -148,7 +150,7 @@ class Selection(Report):
         Returns
         -------
         Series
-            By candidate; 0 where the criterion is undefined.
+            By candidate; 0 where the criterion is undefined. After a search over terms, by every subset.
 
         Examples
         --------
@@ -157,14 +159,172 @@ class Selection(Report):
         >>> selection.model_weights().round(2).tolist()
         [0.22, 0.78]
         """
-        criterion = one_of(criterion, "criterion for model weights", _LIKELIHOOD_CRITERIA)
-        scores = self._record.scores
-        values, best = scores.table[criterion], preferred(scores.table, criterion)
-        if best < 0:
-            raise ValueError(f"No candidate has a value of {criterion}. {scores.undefined.get(criterion, '')}")
-        is_exact = np.isinf(values[best])
-        weights = np.arange(len(values)) == best if is_exact else np.nan_to_num(np.exp((values[best] - values) / 2))
-        return pd.Series(weights / weights.sum(), scores.labels, name=f"{criterion}_weight")
+        criterion = one_of(criterion, "criterion for model weights", INFORMATION_CRITERIA)
+        return weights_of(self._outcome, criterion).rename(f"{criterion}_weight")
+
+    def predict(self, data: Any = None) -> pd.Series:
+        """The chosen model's predictions.
+
+        Parameters
+        ----------
+        data : DataFrame or dict, optional
+            By default the data of the selection.
+
+        Returns
+        -------
+        Series
+            NaN where a regressor is missing.
+
+        Examples
+        --------
+        >>> import sm_infocrit as ic
+        >>> ic.select_degree("y ~ poly(x, d)", ic.datasets.load_curve()).predict({"x": [0.5, 1.0]}).size
+        2
+        """
+        return self._predictor.predict(self._encoded(data))
+
+    def intervals(self, data: Any = None, *, alpha: float = 0.05) -> pd.DataFrame:
+        """Predictions with intervals that count the search.
+
+        The chosen fit's own intervals are widened by as much as a bootstrap of the whole selection shows they must be
+        to cover on average over the x of the data. The result is the same on each call.
+
+        Parameters
+        ----------
+        data : DataFrame or dict, optional
+            By default the data of the selection.
+        alpha : float, default 0.05
+
+        Returns
+        -------
+        DataFrame
+            `mean`, its limits `mean_ci_lower` and `mean_ci_upper`, and those of a new response, `obs_ci_lower` and
+            `obs_ci_upper`.
+
+        Examples
+        --------
+        >>> import sm_infocrit as ic
+        >>> data = ic.datasets.load_curve()
+        >>> band = ic.select_degree("y ~ poly(x, d)", data).intervals(data)
+        >>> bool(data.f.between(band.mean_ci_lower, band.mean_ci_upper).all())
+        True
+        """
+        alpha, on = error_rate(alpha), self._encoded(data)
+        return self._band.table(on, alpha)
+
+    def term_tests(self) -> pd.DataFrame:
+        """Test every term searched, so that the chance of any false finding is at most the level.
+
+        Each is tested in the model with all the terms that do not contain it, and the p-values are adjusted by
+        Holm's method. It refuses where that model cannot be fitted.
+
+        Returns
+        -------
+        DataFrame
+            By term, `df`, the F `statistic` and `pvalue`; NaN for a term that others repeat.
+
+        Examples
+        --------
+        >>> import statsmodels.api as sm
+        >>> import sm_infocrit as ic
+        >>> selection = ic.select_terms("STACKLOSS ~ .", sm.datasets.stackloss.load_pandas().data)
+        >>> selection.term_tests().pvalue.round(3).to_dict()
+        {'AIRFLOW': 0.0, 'WATERTEMP': 0.005, 'ACIDCONC': 0.344}
+        """
+        return term_tests(self._outcome)
+
+    def effect(self, name: str, *, alpha: float = 0.05) -> Effect:
+        """Estimate one regressor's effect by post-double-selection, with robust or clustered errors.
+
+        The controls are chosen again, once to predict the response and once to predict the regressor, and both sets
+        are kept. There may be more controls than rows.
+
+        Parameters
+        ----------
+        name : str
+            A regressor that every candidate holds, as in ``best.params``.
+        alpha : float, default 0.05
+
+        Returns
+        -------
+        Effect
+
+        Examples
+        --------
+        >>> import statsmodels.api as sm
+        >>> import sm_infocrit as ic
+        >>> data = sm.datasets.stackloss.load_pandas().data
+        >>> effect = ic.select_terms("STACKLOSS ~ .", data, keep=["AIRFLOW"]).effect("AIRFLOW")
+        >>> effect.ci_lower > 0
+        True
+        """
+        return effect(self._outcome, name, error_rate(alpha))
+
+    def average(self, method: str | None = None, *, progress: bool = True) -> Average:
+        """Average the candidates instead of choosing one. After a search over terms, these are all the subsets.
+
+        Parameters
+        ----------
+        method : {"mallows", "jackknife", "aic", "aicc", "bic"}, optional
+            Hansen's weights, Hansen and Racine's, or Akaike weights. By default mallows; jackknife with weights or
+            groups; bic for any likelihood but least squares.
+        progress : bool, default True
+            Show a bar after two seconds.
+
+        Returns
+        -------
+        Average
+
+        Examples
+        --------
+        >>> import sm_infocrit as ic
+        >>> average = ic.select_degree("y ~ poly(x, d)", ic.datasets.load_curve()).average("mallows")
+        >>> round(float(average.weights.sum()), 9)
+        1.0
+        """
+        return average(self._record, self._outcome, method, progress)
+
+    def cross_validate(
+        self,
+        folds: Any = None,
+        *,
+        repeats: int = 1,
+        horizon: int | None = None,
+        rng: Any = None,
+        n_jobs: int | None = None,
+        progress: bool = True,
+    ) -> CrossValidation:
+        """Estimate the error on new rows by repeating the whole selection without each fold.
+
+        Parameters
+        ----------
+        folds : int, "loo", array_like or splitter, optional
+            A number of folds, each row or group in turn, one label a row, or an object with scikit-learn's `split`.
+            By default ten random folds, of whole groups under `groups`. A time series gets a rolling origin over its
+            second half, and a number is then how often the model is chosen anew.
+        repeats : int, default 1
+            How often to draw random folds.
+        horizon : int, optional
+            For a rolling origin, how many steps ahead to forecast; 1 by default. It gives a panel a rolling origin.
+        rng : int or numpy.random.Generator, optional
+            A seed or a generator, as in SciPy.
+        n_jobs : int, optional
+            joblib workers. The result does not depend on it.
+        progress : bool, default True
+            Show a bar after two seconds.
+
+        Returns
+        -------
+        CrossValidation
+
+        Examples
+        --------
+        >>> import sm_infocrit as ic
+        >>> selection = ic.select_degree("y ~ poly(x, d)", ic.datasets.load_curve())
+        >>> bool(selection.cross_validate("loo").error > selection.table.loocv.min())
+        True
+        """
+        return cross_validate(self._outcome, self.notes, folds, repeats, horizon, generator(rng), n_jobs, progress)
 
     def assess(
         self,
@@ -285,7 +445,7 @@ class Selection(Report):
         >>> ic.select_degree("y ~ poly(x, d)", ic.datasets.load_curve()).plot_fit().axes[0].get_title()
         'y ~ poly(x, 6)'
         """
-        return plot_chosen(self._outcome, self._predictor, x, by, ax)
+        return plot_chosen(self._outcome, self._predictor, lambda: self._band, x, by, ax)
 
     def __getstate__(self) -> dict[str, Any]:
         return write_record(self._record) | {"notes": self.notes}
@@ -302,6 +462,14 @@ class Selection(Report):
     @cached_property
     def _predictor(self) -> Predictor:
         return candidate(self._outcome, self._record.scores.winner)
+
+    @cached_property
+    def _band(self) -> Band:
+        return Band.of(self._outcome, self._predictor)
+
+    def _encoded(self, data: Any) -> Encoding:
+        encoding = self._predictor.encoding
+        return encoding if data is None else encoding.on(self._record.request.search.read_new(encoding, data))
 
     def _fit(self, position: int) -> Any:
         if position not in self._fits or self._fits[position].model.exog is None:  # as after remove_data()

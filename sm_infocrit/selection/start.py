@@ -29,7 +29,7 @@ class Arguments:
     @classmethod
     def of(cls, given: Mapping[str, Any], scope: Mapping[str, Any]) -> "Arguments":
         """`given` holds an entry point's arguments by name."""
-        options = Options.checked(given["criterion"], given["sigma2"], given["dk_params"])
+        options = Options.checked(given["criterion"], given["sigma2"], given["dk_params"], given["rule"])
         roles = {role: given[role] for role in ("weights", "groups")}
         return cls(Table(given["data"]), scope, options, roles, given["cov_type"], given["cov_kwds"])
 

@@ -22,6 +22,7 @@ def select_terms(
     n_best: int = 10,
     by_size: bool = False,
     criterion: str | None = None,
+    rule: str = "min",
     sigma2: float | str | None = None,
     dk_params: int = 0,
     weights: Any = None,
@@ -73,7 +74,8 @@ def select_terms(
     if by_size and method != "exhaustive":
         raise ValueError(f"by_size needs method='exhaustive'; the table of the {method} search is its path.")
     max_terms = None if max_terms is None else whole_number(max_terms, "max_terms")
-    search = Subsets.of(parse(arguments.formula(formula)), keep, method, max_terms, None if by_size else n_best)
+    lists_sizes = by_size or (arguments.options.rule == "one_se" and method == "exhaustive")
+    search = Subsets.of(parse(arguments.formula(formula)), keep, method, max_terms, None if lists_sizes else n_best)
     return TermSelection(select(arguments.request(search), arguments, progress))
 
 
@@ -83,7 +85,3 @@ class TermSelection(Selection):
     @property
     def terms(self) -> list[str]:
         return self._record.scores.chosen.term_names
-
-    def model_weights(self, criterion: str = "aic") -> Any:
-        """Not available, since the table holds only some of the models."""
-        raise ValueError("Model weights need all the models. Call compare(list(selection.table.index), data).")

@@ -1,7 +1,7 @@
 """How each kind of selection shows itself: its table, labels, summary, notes and plot."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any, ClassVar
 
@@ -9,10 +9,11 @@ import numpy as np
 import pandas as pd
 
 from ..arguments import brief, listing, one_of, whole_number
+from ..inference.term_tests import term_tests
 from ..numerics.criteria import CRITERIA, QUANTITIES
 from ..reporting.criterion_plots import MOST_DOTS, plot_dots, plot_grid, plot_lines, plot_terms, ranking
 from ..reporting.summary import Summary
-from ..reporting.tables import label_texts, selection_summary
+from ..reporting.tables import formatted, label_texts, p_value, selection_summary
 from ..searches.base import Scores, preferred
 from ..searches.exact import MAX_TERMS
 from ..searches.grid import Grid, points
@@ -72,9 +73,9 @@ class View:
         )
 
     def plot(self, criteria: Any, ax: Any) -> Any:
-        return self._plot(
-            self.table(), self._columns(self._plotted() if criteria is None else criteria, "criteria"), ax
-        )
+        table = self.table()
+        table.attrs["criterion"] = self.scores.criterion
+        return self._plot(table, self._columns(self._plotted() if criteria is None else criteria, "criteria"), ax)
 
     def _columns(self, wanted: Any, argument: str) -> list[str]:
         names = [
@@ -99,7 +100,8 @@ class View:
             yield "Counting", f"aic and bic add {options.dk_params} to n_params"
 
     def _rule(self) -> str:
-        return f"by {self.scores.criterion}"
+        is_least = self.record.request.options.rule == "min"
+        return f"by {self.scores.criterion}" + ("" if is_least else " and the one-standard-error rule")
 
     def _row_labels(self) -> tuple[str, list[str]]:
         return ", ".join(self.scores.labels.names), label_texts(self.scores.labels)
@@ -132,12 +134,16 @@ class GridView(View):
 
     def _plotted(self) -> Sequence[str]:
         criterion, companions = self.scores.criterion, {"error": ["mse", "cp", "loocv"], "likelihood": ["aic", "bic"]}
-        others = companions.get(QUANTITIES[criterion].scale, []) if self.scores.labels.nlevels == 1 else []
+        others = (
+            companions.get(QUANTITIES[criterion].scale, [])
+            if self.scores.labels.nlevels == 1 and "std_error" not in self.scores.table
+            else []
+        )
         return [criterion, *(name for name in others if name in self.scores.table)]
 
     def _plot(self, table: pd.DataFrame, names: list[str], ax: Any) -> Any:
         if table.index.nlevels == 1:
-            return plot_lines(table, names, self.preferred(), self.scores.winner, ax)
+            return plot_lines(table, names, self.preferred(), ax)
         return (
             plot_grid(table, names, self.preferred(), ax)
             if table.index.nlevels == 2
@@ -160,6 +166,26 @@ class SubsetsView(View):
 
     def preferred(self) -> dict[str, int]:
         return {self.scores.criterion: self.scores.winner}
+
+    def summary(
+        self, outcome: Callable[[], Outcome], notes: list[str], columns: Any, digits: Any, title: Any
+    ) -> Summary:
+        """With the tests of the chosen terms."""
+        summary, chosen = super().summary(outcome, notes, columns, digits, title), self.scores.chosen.term_names
+        try:
+            tests = term_tests(outcome()).filter(chosen, axis=0) if chosen else pd.DataFrame()
+        except ValueError as error:
+            return replace(summary, notes=[*summary.notes, f"The chosen fit's p-values ignore the search. {error}"])
+        if tests.empty:
+            return summary
+        cells = zip(formatted(tests.statistic.to_numpy(), digits or 3, False), map(p_value, tests.pvalue), strict=True)
+        rows = [[term, str(df), *pair] for term, df, pair in zip(tests.index, tests.df, cells, strict=True)]
+        meaning = "from term_tests; unlike those of the chosen fit, they allow for all the terms searched"
+        return replace(
+            summary,
+            further=[[["chosen term", "df", "F", "p-value"], *rows]],
+            legend=[*summary.legend, ("p-value", meaning)],
+        )
 
     def _row_labels(self) -> tuple[str, list[str]]:
         models = self.scores.models

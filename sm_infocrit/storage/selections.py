@@ -102,6 +102,7 @@ def write_request(request: Request) -> dict[str, Any]:
         "criterion": options.criterion,
         "sigma2": options.sigma2,
         "dk_params": options.dk_params,
+        "rule": options.rule,
         "absorbed": options.absorbed,
         "most_dummies": options.most_dummies,
     }
@@ -113,6 +114,7 @@ def read_request(state: dict[str, Any]) -> Request:
         criterion=state["criterion"],
         sigma2=state["sigma2"],
         dk_params=state["dk_params"],
+        rule=state["rule"],
         absorbed=state["absorbed"],
         most_dummies=state["most_dummies"],
     )

@@ -76,6 +76,11 @@ class Basis(ABC):
 
     polynomial: ClassVar[bool] = False  # it has `powers`, and its span with the constant is the same on any rows
 
+    @property
+    def is_same_on_any_rows(self) -> bool:
+        """Whether the models that hold it would span the same had it been learnt on other rows."""
+        return self.nests
+
     @classmethod
     def variables(cls, arguments: dict[str, Any]) -> list[Any]:
         """The arguments that the columns are a function of."""

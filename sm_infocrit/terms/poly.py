@@ -107,6 +107,10 @@ class Polynomials(Basis):
         return replace(self, form="orthonormal", orthonormalizers=tuple(matrices))
 
     @property
+    def is_same_on_any_rows(self) -> bool:
+        return self.form != "orthonormal"
+
+    @property
     def width(self) -> int:
         return math.comb(self.degree + len(self.axes), self.degree) - 1
 

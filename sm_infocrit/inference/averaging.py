@@ -1,0 +1,190 @@
+"""Weights for the candidates, and the mixture of their predictions."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..formulas.designs import Columned, columned
+from ..formulas.encoding import Encoding
+from ..formulas.syntax import Model
+from ..likelihoods.least_squares import LeastSquares
+from ..numerics.arrays import Floats, slices
+from ..numerics.design import MAX_COLUMNS, union
+from ..numerics.simplex import best_mixture
+from ..numerics.solution import Solution
+from ..numerics.triangle import Triangle, triangles
+from ..numerics.validation import held_out_residuals
+from ..searches.base import Scores, Space
+from ..searches.listed import Listed, ListSpace
+from ..searches.run import Outcome
+from ..searches.scoring import rarities_for, validated_rows
+from ..searches.subsets import Subsets, SubsetSpace
+from .predictor import Predictor, fewest_absorbed, spread
+
+INFORMATION_CRITERIA = ("aic", "aicc", "bic", "hqic")
+MAX_LISTED = 2**14
+_MAX_RESIDUALS = 2**27
+
+
+@dataclass(frozen=True)
+class Mixture:
+    """Coefficients on the columns of some models, with a row for each part of the mixture."""
+
+    models: list[Model]
+    shares: Floats
+    coefficients: Floats
+
+    def predict(self, layout: Predictor, on: Encoding) -> pd.Series:
+        regressors, means = layout.regressors(on), np.zeros(on.nobs)
+        for part in slices(len(self.shares), max(1, 2**22 // max(on.nobs, 1))):
+            means += self.shares[part] @ layout.likelihood.mean(
+                regressors.known + self.coefficients[part] @ regressors.matrix.T
+            )
+        return pd.Series(spread(means, on), on.dataset.variables.index)
+
+
+def joint_layout(outcome: Outcome, models: Sequence[Model]) -> tuple[Predictor, list[Columned], list[str]]:
+    """A predictor on the columns of all the models, whose coefficients are not used; each model's; and their names."""
+    encoding, likelihood = outcome.encoding.reported(models), outcome.likelihood
+    laid_out = columned(encoding, models, fewest_absorbed(outcome) if likelihood.absorbs else np.inf)
+    by_size = sorted(laid_out, key=lambda own: -len(own.columns))
+    columns, names = union(own.columns for own in by_size), dict[Any, str]()
+    for own in by_size:
+        if not names.keys() >= set(own.columns):
+            names = dict(zip(own.columns, own.names(encoding), strict=True)) | names
+    design = likelihood.design(encoding, models[0], laid_out)
+    joint = replace(laid_out[0], coding={}, by_term={(): columns})
+    predictor = Predictor(
+        encoding, models[0], joint, likelihood, design, Solution.of(Triangle.of(design, columns), columns)
+    )
+    return predictor, laid_out, [names[column] for column in columns]
+
+
+def akaike_weights(values: Floats, criterion: str) -> Floats:
+    """0 where the criterion is undefined. Among exact fits, the first takes all."""
+    if np.isnan(values).all():
+        raise ValueError(f"No candidate has a value of {criterion}. Use smaller models or more rows.")
+    best = int(np.nanargmin(values))
+    weights = (
+        np.arange(len(values)) == best if np.isinf(values[best]) else np.nan_to_num(np.exp((values[best] - values) / 2))
+    )
+    return weights / weights.sum()
+
+
+def refuse_unsound(outcome: Outcome, method: str) -> None:
+    if method in INFORMATION_CRITERIA:
+        return
+    if not isinstance(outcome.likelihood, LeastSquares) or np.isnan(outcome.scores.table["mse"]).all():
+        raise ValueError(f"{method} weights are for least squares on one response. Use 'aic', 'aicc' or 'bic'.")
+    if method == "mallows" and "groups" in outcome.encoding.dataset.roles:
+        raise ValueError(
+            "Mallows weights take the rows for independent. With groups use 'jackknife', which leaves out each."
+        )
+
+
+def listed_in_full(outcome: Outcome) -> Outcome:
+    """A search over terms, as the list of all its subsets."""
+    search, space = outcome.request.search, outcome.space()
+    assert isinstance(search, Subsets) and isinstance(space, SubsetSpace)
+    models = list(map(search.terms.model, islice(space.keys(), MAX_LISTED + 1)))
+    if len(models) > MAX_LISTED:
+        raise ValueError(
+            f"Here each subset must be fitted, and there are more than {MAX_LISTED:,}, which is the limit. Lower "
+            "max_terms, or hold some terms with keep=."
+        )
+    listed = Listed(models, pd.Index([model.formula for model in models], name="formula"))
+    options = replace(outcome.request.options, criterion="aic", rule="min")
+    scores = listed.run(replace(outcome.task, options=options))
+    return replace(outcome, request=replace(outcome.request, search=listed), scores=scores)
+
+
+def listed_weights(outcome: Outcome, method: str) -> Floats:
+    scores = outcome.scores
+    if method in INFORMATION_CRITERIA:
+        order = np.argsort(scores.table["n_params"], kind="stable")
+        return akaike_weights(scores.table[method][order], method)[np.argsort(order)]
+    space = outcome.space()
+    assert isinstance(space, ListSpace)
+    if len(scores.models) * space.design.nobs > _MAX_RESIDUALS and (
+        method == "jackknife" or len(space.columns) >= MAX_COLUMNS
+    ):
+        raise ValueError(
+            f"{method} weights would hold over {_MAX_RESIDUALS:,} residuals, which is the limit. Use 'aic' or fewer "
+            "candidates."
+        )
+    if method == "jackknife":
+        vectors, prices = _held_out(outcome, space), np.zeros(len(scores.models))
+    else:
+        vectors, prices = _residuals(space), 2 * mallows_variance(outcome, scores) * scores.table["n_params"]
+    usable, weights = (
+        np.flatnonzero(np.isfinite(vectors).all(axis=1) & (scores.table["n_params"] < space.design.nobs)),
+        np.zeros(len(prices)),
+    )
+    if not len(usable):
+        raise ValueError("No candidate can predict every row or group from the others. Use 'aic', 'aicc' or 'bic'.")
+    weights[usable] = best_mixture(vectors[usable], prices[usable])
+    return weights
+
+
+def mallows_variance(outcome: Outcome, scores: Scores) -> float:
+    """The known variance, else the largest model's, as in mallows_cp."""
+    table, nobs = scores.table, outcome.encoding.nobs
+    row = {name: values[np.nanargmax(table["mse"])] for name, values in table.items()}
+    variance = row["mse"] * nobs / (row["mallows_cp"] + nobs - 2 * row["n_params"]) if row["mse"] else np.nan
+    if not variance > 0:
+        raise ValueError(
+            "Mallows weights need the noise variance, and the largest model leaves none. Pass sigma2=, or use "
+            "'jackknife'."
+        )
+    return float(variance)
+
+
+def _residuals(space: ListSpace) -> Floats:
+    if len(space.columns) < MAX_COLUMNS:
+        triangle = Triangle.of(space.design, space.columns)
+        return np.array([triangle.span(columns).residual(triangle.response) for columns in space.model_columns])
+    return np.array(
+        [
+            Solution.of(t, own).residuals()
+            for t, batch in triangles(space.design, space.model_columns, ())
+            for own in batch
+        ]
+    )
+
+
+def _held_out(outcome: Outcome, space: ListSpace) -> Floats:
+    design = validated_design(outcome, space)
+    batches = triangles(design, space.model_columns, space.base)
+    return np.vstack([held_out_residuals(t, t.chains(batch, space.base), design.groups) for t, batch in batches])
+
+
+def validated_design(outcome: Outcome, space: Space) -> Any:
+    """Without the rows of levels that are too rare to be predicted."""
+    criterion = "loocv" if space.design.groups is None else "group_cv"
+    models = outcome.request.search.models[: 2 if isinstance(space, SubsetSpace) else None]
+    rows = validated_rows(rarities_for(outcome.task, space.design, models, criterion))[criterion]
+    return space.design if rows is None else space.design.take(np.flatnonzero(rows))
+
+
+def listed_mixture(outcome: Outcome, weights: Floats) -> tuple[Mixture, list[str]]:
+    """And the names of its columns."""
+    table, used = outcome.scores.table, np.flatnonzero(weights > 1e-14)
+    held = (
+        np.arange(len(weights))
+        if table["n_params"].sum() <= MAX_COLUMNS or len(outcome.space().columns) <= 500
+        else used
+    )
+    models = [outcome.scores.models[position] for position in held]
+    layout, laid_out, names = joint_layout(outcome, models)
+    positions = {column: position for position, column in enumerate(layout.columned.columns)}
+    batches = layout.likelihood.solve_each(layout.design, [laid_out[j].columns for j in np.searchsorted(held, used)])
+    coefficients = np.zeros((len(used), len(positions)))
+    for row, solution in zip(coefficients, (solution for batch in batches for solution in batch), strict=True):
+        np.add.at(row, np.array([positions[column] for column in solution.columns], dtype=int), solution.coefficients)
+    if layout.likelihood.is_gaussian:
+        return Mixture(models, np.ones(1), weights[None, used] @ coefficients), names
+    return Mixture(models, weights[used], coefficients), names

@@ -1,0 +1,108 @@
+"""Which rows each fold trains on and which it predicts."""
+
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..arguments import brief, whole_number
+from ..data.dataset import on_rows
+from ..data.table import Table
+from ..numerics.arrays import Bools, Ints
+from ..searches.run import Outcome
+
+
+@dataclass(frozen=True)
+class Fold:
+    """Rows are positions among all those of the data."""
+
+    test: Ints
+    train: Ints | None = None  # None: all the others
+    until: int | None = None  # if so, train on the rows up to this tick
+
+
+@dataclass(frozen=True)
+class Plan:
+    description: str
+    partitions: Sequence[Ints] = ()  # each gives every row a fold from 0, or -1 if it is never left out
+    others: Sequence[Fold] = ()
+    horizon: int | None = None
+
+    def __len__(self) -> int:
+        return sum(int(labels.max()) + 1 for labels in self.partitions) + len(self.others)
+
+
+def parts_of(labels: Ints) -> list[Ints]:
+    """The rows of each label from 0."""
+    order = np.argsort(labels.astype(np.int16) if labels.max() < 2**15 else labels, kind="stable")
+    return [*np.split(order, np.cumsum(np.bincount(labels + 1))[:-1])[1:]]
+
+
+def plan_folds(outcome: Outcome, folds: Any, repeats: Any, rng: np.random.Generator) -> Plan:
+    encoding, repeats = outcome.encoding, whole_number(repeats, "repeats", 1, 1000)
+    groups, is_random = (
+        encoding.groups()[0],
+        folds is None or (np.ndim(folds) == 0 and not isinstance(folds, str) and not hasattr(folds, "split")),
+    )
+    units, noun = (np.arange(encoding.nobs), "row") if groups is None else (groups, "group")
+    if repeats > 1 and not is_random:
+        raise ValueError("repeats needs random folds, since these would be the same each time. Pass a number of folds.")
+    if is_random:
+        n_units = int(units.max()) + 1
+        count = min(10, n_units) if folds is None else whole_number(folds, "folds", 2)
+        if count > n_units or n_units < 2:
+            raise ValueError(
+                f"{max(count, 2):,} folds need as many {noun}s, and there are {n_units:,}. Use fewer folds."
+            )
+        partitions = [_everywhere((rng.permutation(n_units) % count)[units], encoding.rows) for _ in range(repeats)]
+        how = (
+            f"{count:,} random folds" + " of whole groups" * (groups is not None) + f", {repeats} times" * (repeats > 1)
+        )
+        return Plan(how, partitions)
+    if isinstance(folds, str):
+        if folds.lower() != "loo":
+            raise ValueError(
+                f"folds must be a number, 'loo', one label a row or a splitter; got {brief(folds)}. For a column, pass "
+                f"data[{folds!r}]."
+            )
+        return Plan(f"each {noun} left out in turn", [_everywhere(units, encoding.rows)])
+    if hasattr(folds, "split"):
+        own = list(_split(outcome, folds))
+        return Plan(f"{len(own):,} folds from {type(folds).__name__}", others=own)
+    index = encoding.dataset.variables.index
+    codes, labels = pd.factorize(on_rows(folds, "folds", Table(None), index, encoding.rows), sort=True)
+    if len(labels) < 2:
+        raise ValueError("folds has a single label in the rows fitted. Cross-validation needs at least two.")
+    partition = _everywhere(codes, encoding.rows)
+    if len(folds) == len(index):  # a dropped row still tells a spline its x, so it leaves with its fold
+        partition = pd.Index(labels).get_indexer(
+            folds.reindex(index)
+            if isinstance(folds, pd.Series) and not folds.index.equals(index)
+            else np.asarray(folds)
+        )
+    return Plan(f"{len(labels):,} given folds", [partition])
+
+
+def _everywhere(labels: Ints, rows: Bools) -> Ints:
+    partition = np.full(len(rows), -1)
+    partition[rows] = labels
+    return partition
+
+
+def _split(outcome: Outcome, splitter: Any) -> Iterator[Fold]:
+    """It is given all the rows of the data, as in a loop over `splitter.split(data)`."""
+    encoding, groups = outcome.encoding, outcome.encoding.dataset.column("groups")
+    response = np.nan_to_num(encoding.responses[outcome.scores.chosen.responses[0]][:, 0])
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The groups parameter is ignored")
+        splits = list(
+            splitter.split(np.zeros((len(response), 1)), response, None if groups is None else pd.factorize(groups)[0])
+        )
+    for train, test in splits:
+        train, test = (np.arange(len(response))[rows] for rows in (train, test))
+        if np.intersect1d(train, test).size:
+            raise ValueError("The splitter gave a fold that trains on rows it tests. Its error would be too low.")
+        yield Fold(test, train)

@@ -1,0 +1,111 @@
+"""The error of a whole selection on new rows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..arguments import counted
+from ..inference.cross_validation import run_folds
+from ..inference.folds import plan_folds
+from ..numerics.validation import std_error_of_mean
+from ..reporting.summary import Report, Summary
+from ..reporting.tables import significant
+from ..searches.run import Outcome
+from .notes import bearing_on_error
+from .winners import plot_winners, winners_table
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class CrossValidation(Report):
+    """What `Selection.cross_validate` returns.
+
+    Attributes
+    ----------
+    error : float
+        The mean loss on the rows left out, on the scale of `loocv`.
+    std_error : float
+        Its standard error over those rows, or over their groups or stretches of time.
+    predictions : Series
+        For each row fitted, its prediction when left out: the mean over repeats, NaN if it has none.
+    frequencies : Series
+        How often each candidate won; sums to 1.
+    chosen : label
+        The candidate that won on all the rows.
+    training_error : float
+        That candidate's mean loss on the rows it was fitted to.
+    folds, loss : str
+        How the rows were split, and what was averaged.
+    notes : tuple of str
+
+    Examples
+    --------
+    >>> import sm_infocrit as ic
+    >>> found = ic.select_degree("y ~ poly(x, d)", ic.datasets.load_curve()).cross_validate(rng=0)
+    >>> found.error > found.training_error
+    True
+    """
+
+    error: float
+    std_error: float
+    predictions: pd.Series
+    frequencies: pd.Series
+    chosen: Any
+    training_error: float
+    folds: str
+    loss: str
+    notes: tuple[str, ...]
+
+    def summary(self) -> Summary:
+        """The error beside the training error, and the most frequent winners."""
+        facts = [
+            ("Folds", self.folds),
+            ("Error", f"{significant(self.error, 4)} (standard error {significant(self.std_error, 2)})"),
+            ("Training", significant(self.training_error, 4)),
+        ]
+        header, rows, legend, rest = winners_table(self.frequencies, self.chosen, "folds")
+        legend += [
+            ("Error", f"mean {self.loss} on new rows, with the whole selection repeated without them"),
+            ("Training", f"mean {self.loss} of the chosen model on its own rows"),
+        ]
+        return Summary("Cross-validation of the selection", facts, header, rows, legend, [*rest, *self.notes])
+
+    def plot(self, ax: Any = None) -> Any:
+        """Draw how often each candidate wins, on `ax` or in a new figure, and return the Figure."""
+        return plot_winners(self.frequencies, self.chosen, "folds", ax)
+
+
+def cross_validate(
+    outcome: Outcome,
+    notes: Sequence[str],
+    folds: Any,
+    repeats: Any,
+    horizon: Any,
+    rng: np.random.Generator,
+    n_jobs: int | None,
+    progress: bool,
+) -> CrossValidation:
+    encoding, scores = outcome.encoding, outcome.scores
+    plan = plan_folds(outcome, folds, repeats, rng)
+    totals, said = run_folds(outcome, plan, n_jobs, progress), list(bearing_on_error(notes))
+    counts = np.where(totals.counts > 0, totals.counts, np.nan)[encoding.kept]
+    losses, scored, groups = totals.losses[encoding.kept] / counts, ~np.isnan(counts), encoding.groups()[0]
+    if totals.n_unseen:
+        said.append(
+            f"{counted(totals.n_unseen, 'row')} left out had a level that the training rows lacked, and did not count."
+        )
+    if totals.is_partialled:
+        said.append("A new group's own effects are estimated from its rows, so the error is that within a new group.")
+    return CrossValidation(
+        error=float(totals.losses.sum() / totals.counts.sum()),
+        std_error=std_error_of_mean(losses[scored], None if groups is None else groups[scored]),
+        predictions=pd.Series(totals.predictions[encoding.kept] / counts, encoding.index, name="prediction"),
+        frequencies=outcome.request.search.frequencies(scores, totals.wins),
+        chosen=scores.labels.tolist()[scores.winner],
+        training_error=float(scores.table["mse"][scores.winner]),
+        folds=plan.description,
+        loss="squared error",
+        notes=tuple(said),
+    )
