@@ -81,7 +81,7 @@ class LeastSquaresFit:
     def n_hidden(self) -> int:
         """Parameters without columns: those by which `df_resid` was lowered, as is done after demeaning."""
         df_resid = min(self.model.df_resid, self.results.df_resid)
-        return max(round(self.model.nobs - self.model.rank - df_resid), 0)
+        return max(round(self.model.nobs - self.model.rank - df_resid), 0) + int(getattr(self.model, "n_unlisted", 0))
 
     @property
     def covariance(self) -> Floats | None:

@@ -26,7 +26,7 @@ def expand_dot(formula: str, table: Table, used: Collection[Any]) -> str:
     # A column keeps the spelling that the formula has for it, so that it can be subtracted.
     written = [formula[start:end] for start, end in spans if formula[start:end].startswith("Q(")]
     spellings = {name: code for code in written for name in read_code(code).quoted if code.endswith(("')", '")'))}
-    codes = [spellings.get(name, _code_for(name)) for name in table.names if name not in taken]
+    codes = [spellings.get(name, code_for(name)) for name in table.names if name not in taken]
     if not codes:
         raise ValueError("'.' stands for no column here, since the response and the options use them all.")
     for start, end in reversed(dots):
@@ -35,6 +35,6 @@ def expand_dot(formula: str, table: Table, used: Collection[Any]) -> str:
     return formula
 
 
-def _code_for(name: Any) -> str:
+def code_for(name: Any) -> str:
     is_plain = isinstance(name, str) and name.isidentifier() and name.isascii() and not keyword.iskeyword(name)
     return name if is_plain else f"Q({getattr(name, 'item', lambda: name)()!r})"

@@ -1,5 +1,6 @@
 """The order of the rows in time, from wherever it is known."""
 
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -15,6 +16,9 @@ from ..numerics.chronology import Chronology
 from .code import read_code
 from .encoding import Encoding
 from .factor import Given
+from .syntax import Model
+
+_LAG_TIMES = "the time of lags"
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,12 @@ class Timeline:
     time_name: Any = None  # of the column that holds the times, if one does
     unit_names: tuple[Any, ...] = ()
     lags_by_row: bool = False  # the formula takes earlier values without knowing these times
+
+    @property
+    def is_dated_series(self) -> bool:
+        """Whether the rows themselves, and not only a formula's lags, say that they are one series in time."""
+        is_dated = self.clock is not None and self.source != _LAG_TIMES
+        return is_dated and not self.is_panel and self.chronology.repeated() is None
 
     @property
     def is_panel(self) -> bool:
@@ -48,23 +58,28 @@ class Timeline:
             )
 
 
-def find_timeline(encoding: Encoding, trend: Any = None) -> Timeline | None:
-    """From `time=`, else the formula's lags, an index of dates, or `trend`: the variable whose degree is chosen."""
+def find_timeline(encoding: Encoding, trend: Any = None, is_needed: bool = False) -> Timeline | None:
+    """From `time=`, else the formula's lags, an index of dates, or `trend`: the variable whose degree is chosen.
+
+    The order of the rows serves last, if the formula takes earlier values by it or a timeline `is_needed`.
+    """
     variables = encoding.dataset.variables
     if order := encoding.dataset.order():
         units = [variables[order["by"]]] if "by" in order else []
         return timeline_of(variables[order["time"]], units, "time=", order["time"], (order["by"],) if units else ())
     lagged = list(_lag_arguments(encoding))
     by, unit_names = next(((by, names) for _, _, by, names in lagged if by), ([], ()))
+    if is_needed and not by and (name := encoding.dataset.roles.get("groups")) is not None:
+        by, unit_names = [variables[name]], (name,)
     for times, name, *_ in lagged:
         if times is not None:
-            return timeline_of(times, by, "the time of lags", name, unit_names)
+            return timeline_of(times, by, _LAG_TIMES, name, unit_names)
     looks_back = any(not isinstance(s, Given) and s.expression.looks_back() for s in encoding.sources.values())
     for times, source, name in _implicit_times(encoding, trend):
         timeline = timeline_of(times, by, source, name, unit_names)
         if timeline.chronology.repeated() is None:
             return replace(timeline, lags_by_row=looks_back)
-    if not looks_back:
+    if not looks_back and not is_needed:
         return None
     in_row_order = Chronology.of_row_order(joint_codes([pd.factorize(key)[0] for key in by], len(variables)))
     return Timeline(in_row_order, "the order of the rows", unit_names=unit_names)
@@ -122,3 +137,14 @@ def row_variables(encoding: Encoding, code: str) -> list[Any]:
     """The names in a factor's code that hold one value a row."""
     variables = encoding.dataset.variables
     return [] if code in encoding.dataset.given else list(filter(variables.has_rows, read_code(code).variables))
+
+
+def lagged_response(encoding: Encoding, model: Model) -> list[Any]:
+    """The variables of the response whose earlier values stand among the encoding's factors."""
+    if encoding.dataset.given:  # the codes are the names of a fit's terms
+        words = [set(re.split(r"\W+", code)) for code in encoding.sources]
+        lagged = {word for own in words if own & {"lags", "shift", "diff", "pct_change", "rolling"} for word in own}
+        return [name for name in re.findall(r"(?<![\w.])\w+(?![\w.(])", model.response) if name in lagged]
+    looking = (code for code, source in encoding.sources.items() if source.expression.looks_back())
+    lagged = {name for code in looking for name in row_variables(encoding, code)}
+    return [name for code in model.responses for name in row_variables(encoding, code) if name in lagged]

@@ -4,7 +4,6 @@ Drawing about the chosen fit would inherit its overfitting. So the draws are abo
 fraction of the noise, and the covariance found is scaled up (Ye's generalised degrees of freedom).
 """
 
-import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -18,8 +17,7 @@ from ..data.dataset import on_rows
 from ..data.table import Table
 from ..data.values import as_numbers, refuse_infinite
 from ..formulas.code import read_code
-from ..formulas.syntax import Model
-from ..formulas.timeline import row_variables
+from ..formulas.timeline import lagged_response, row_variables
 from ..likelihoods.least_squares import LeastSquares
 from ..numerics.arrays import Floats, slices
 from ..numerics.criteria import QUANTITIES, least
@@ -31,13 +29,11 @@ from ..searches.base import Space
 from ..searches.run import Outcome
 from ..searches.scoring import rarities_for
 from .noise import noise_variance_of
-from .predictor import Predictor, spread
+from .predictor import Predictor
+from .redrawing import SHARE_OF_NOISE, Batch, redrawn
 
-_SHARE_OF_NOISE = 0.6
 _BATCH_ENTRIES = 2**20
 _MOST_ENUMERATED = 4096
-# The winners of some draws, and each draw's noise times its change in the fit, in units of the noise drawn.
-Batch = tuple[Counter[Model], Floats]
 
 
 @dataclass(frozen=True)
@@ -64,20 +60,27 @@ class Simulation:
             refuse_infinite(mean, "mean")
         space, known = outcome.space(), outcome.request.options.sigma2 if sigma2 is None else noise_variance(sigma2)
         triangle = Triangle.of(space.design, space.columns if len(space.columns) < MAX_COLUMNS else space.largest)
-        variance = known if isinstance(known, float) else noise_variance_of(space, triangle)
+        if isinstance(known, float):
+            variance = known
+        elif isinstance(outcome.likelihood, LeastSquares):
+            variance = noise_variance_of(space, triangle)
+        else:
+            variance = outcome.likelihood.noise_variance(
+                Predictor.fit(encoding, outcome.scores.chosen, outcome.likelihood).solution
+            )
         if not variance > 0:
             raise ValueError("The fit leaves no residuals to estimate the noise from. Pass sigma2= to assess.")
         return cls(outcome, space, triangle, mean, variance, rng)
 
     @property
     def deviation(self) -> float:
-        return float(self.variance**0.5 * (_SHARE_OF_NOISE if self.mean is None else 1))
+        return float(self.variance**0.5 * (SHARE_OF_NOISE if self.mean is None else 1))
 
     def batches(self, n_draws: int) -> Iterator[Batch]:
         """By the quickest of three ways that serves."""
         outcome, space, criterion = self.outcome, self.space, self.outcome.scores.criterion
-        if len(space.columns) >= MAX_COLUMNS:
-            return self._by_running_again(n_draws)
+        if len(space.columns) >= MAX_COLUMNS or not isinstance(outcome.likelihood, LeastSquares):
+            return redrawn(outcome, self.mean, self.variance, self.rng, n_draws)
         triangle = (
             self.triangle
             if self.mean is None
@@ -90,7 +93,7 @@ class Simulation:
         is_least = outcome.request.options.rule == "min" and not getattr(outcome.request.search, "is_greedy", False)
         if len(keys) <= _MOST_ENUMERATED and is_least and not is_rare:
             return self._on_every_row(space, keys, triangle, n_draws)
-        return self._by_running_again(n_draws)
+        return redrawn(outcome, self.mean, self.variance, self.rng, n_draws)
 
     def _in_the_triangle(self, space: Space, triangle: Triangle, n_draws: int) -> Iterator[Batch]:
         """Noise is drawn in the triangle's few coordinates, with one chi-square for all the others."""
@@ -132,22 +135,6 @@ class Simulation:
             )
             yield self._batch(space, triangle, won, products - noise @ fitted)
 
-    def _by_running_again(self, n_draws: int) -> Iterator[Batch]:
-        outcome, encoding = self.outcome, self.outcome.encoding
-        chosen = Predictor.fit(encoding, outcome.scores.chosen, outcome.likelihood)
-        fitted, weights = chosen.means(encoding), 1.0 if chosen.design.weights is None else chosen.design.weights
-        centre = chosen.design.response if self.mean is None else self.mean
-        for _ in range(n_draws):
-            noise = self.deviation * self.rng.standard_normal(encoding.nobs) / np.sqrt(weights)
-            drawn = replace(
-                encoding, responses={outcome.scores.chosen.response: spread(centre + noise, encoding)[:, None]}
-            )
-            winner = outcome.request.run(drawn, outcome.timeline, is_brief=True).scores.chosen
-            change = Predictor.fit(drawn, winner, outcome.likelihood).means(drawn) - (
-                fitted if self.mean is None else centre
-            )
-            yield Counter([winner]), np.array([(weights * noise) @ change / self.deviation**2])
-
     def _batch(self, space: Space, triangle: Triangle, keys: list[Any], products: Floats) -> Batch:
         wins = Counter({space.model_of(key): count for key, count in Counter(keys).items()})
         return wins, products / self.deviation**2 + triangle.absorbed_rank
@@ -173,39 +160,20 @@ def _refuse_dependent_noise(outcome: Outcome) -> None:
             "assess draws independent noise, which is wrong for rows in groups. cross_validate gives the error on a "
             "new group."
         )
-    if code := _repeats_response(outcome):
+    if name := _repeats_response(outcome):
         raise ValueError(
-            f"The response also stands among the regressors, in {code}, so it cannot be redrawn at fixed X. "
+            f"{name} stands both in the response and among the regressors, so it cannot be redrawn at fixed X. "
             "cross_validate gives the error of its forecasts."
         )
 
 
-def _repeats_response(outcome: Outcome) -> str | None:
-    """A factor that lags one of the response's variables, or that completes a set holding all of them."""
-    encoding, search = outcome.encoding, outcome.request.search
-    frame = getattr(search, "frame", None)
-
-    def variables(code: str) -> set[Any]:
-        if frame is not None:  # the code is the name of a fit's term
-            return {name for name in frame.columns if str(name) in re.split(r"\W+", code)}
-        names = row_variables(encoding, code)
-        frames = [name for name in names if hasattr(encoding.dataset.variables[name], "columns")]
-        members = {
-            (name, word)
-            for name in frames
-            for word in read_code(code).words
-            if word in encoding.dataset.variables[name]
-        }
-        return members | set(names) - set(frames)
-
-    response = set().union(*map(variables, outcome.scores.chosen.responses))
-    unseen = set(response)
-    for code in sorted(encoding.sources):
-        shared = variables(code) & response
-        unseen -= shared
-        looks_back = (
-            re.search("lags|shift|diff", code) if frame is not None else encoding.source(code).expression.looks_back()
-        )
-        if shared and (not unseen or looks_back):
-            return code
-    return None
+def _repeats_response(outcome: Outcome) -> Any:
+    """A variable of the response that is lagged among the regressors, or the last of them if all stand there."""
+    encoding, model = outcome.encoding, outcome.scores.chosen
+    own = [name for code in model.responses for name in row_variables(encoding, code)]
+    if any(np.ndim(encoding.dataset.variables[name]) > 1 for name in own):  # a frame of the caller's: go by its columns
+        own = [word for code in model.responses for word in read_code(code).words]
+        looking = [source for source in encoding.sources.values() if source.expression.looks_back()]
+        return next((word for word in own if any(word in source.expression.syntax.words for source in looking)), None)
+    used = {name for code in encoding.sources for name in row_variables(encoding, code)}
+    return next(iter(lagged_response(encoding, model) or (own if used.issuperset(own) else [])), None)

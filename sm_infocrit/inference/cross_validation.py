@@ -14,8 +14,9 @@ from ..formulas.designs import effects_of
 from ..formulas.encoding import Encoding
 from ..formulas.new_rows import looks_only_back
 from ..formulas.syntax import Model, Term
-from ..formulas.timeline import Timeline
+from ..formulas.timeline import Timeline, lagged_response
 from ..numerics.arrays import Floats, Ints, is_nested
+from ..numerics.chronology import Chronology
 from ..parallel import run_each
 from ..progress import progress_bar
 from ..searches.run import Outcome
@@ -24,8 +25,10 @@ from ..terms.bs import ExtrapolationWarning
 from .folds import Fold, Plan, parts_of
 from .merged_folds import Judged, MergedFolds
 from .predictor import Predictor
+from .unrolling import Unroller, carried_errors, last_known, memory_of
 
 MAX_RUNS = 20_000
+_MOST_UNROLLED = 20  # times in one stretch of a rolling origin
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,7 @@ class Totals:
 
 def run_folds(outcome: Outcome, plan: Plan, n_jobs: int | None, progress: bool) -> Totals:
     _refuse_whole_columns(outcome.encoding)
-    n_rows, nested = len(outcome.encoding.rows), _nested_in_groups(outcome)
+    n_rows, nested = len(outcome.encoding.rows), [] if plan.horizon else _nested_in_groups(outcome)
     sums, counts, wins, n_unseen, is_partialled = (
         np.zeros((2, n_rows)),
         np.zeros(n_rows, int),
@@ -93,16 +96,18 @@ def _run_fold(
     request, test = read_request(stored), fold.test[fitted[fold.test]]
     train = np.zeros(len(fitted), dtype=bool) if fold.train is not None else np.ones(len(fitted), dtype=bool)
     train[fold.test if fold.train is None else fold.train] = fold.train is not None
+    if timeline and fold.until is not None:
+        train = (timeline.chronology.ticks <= fold.until) & (timeline.chronology.units >= 0)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ExtrapolationWarning)  # its cost is part of what is measured
         try:
             outcome = request.run(request.encode(train), timeline, is_brief=True)
         except ValueError as error:
             raise ValueError(f"The selection fails on the {train.sum():,} training rows of a fold. {error}") from error
-        return _judge(outcome, np.sort(test), nested)
+        return _judge(outcome, np.sort(test), nested, horizon)
 
 
-def _judge(outcome: Outcome, test: Ints, nested: list[Term]) -> Judged:
+def _judge(outcome: Outcome, test: Ints, nested: list[Term], horizon: int | None) -> Judged:
     model, likelihood = outcome.scores.chosen, outcome.likelihood
     encoding = outcome.encoding.only([model])
     predictor, on = (
@@ -127,7 +132,46 @@ def _judge(outcome: Outcome, test: Ints, nested: list[Term]) -> Judged:
     for term in unseen.keys() - set(nested):
         linear[unseen[term]] = np.nan
     means = likelihood.mean(linear)
+    if horizon and outcome.timeline:
+        means = _ahead(predictor, outcome.timeline.chronology, test, means, horizon)
+        if horizon > 1 and lagged_response(encoding, model):  # rows whose origin has a gap, or was passed over
+            scored = np.flatnonzero(~np.isnan(means) | np.isnan(linear))
+            test, means, held = test[scored], means[scored], held.take(scored)
     return Judged(test, means, likelihood.losses(held, means), Counter([model]), bool(is_new.any()))
+
+
+def _ahead(predictor: Predictor, chronology: Chronology, test: Ints, means: Floats, horizon: int) -> Floats:
+    """From `means`, which rest on the latest responses, the forecasts made `horizon` steps before."""
+    encoding, ticks, units = predictor.encoding, chronology.ticks, chronology.units
+    response = encoding.responses[predictor.model.responses[0]][:, 0]
+
+    def carried(rows: Ints, origins: Any) -> Floats:
+        if not predictor.solution.triangle.design.rho:
+            return np.zeros(len(rows))
+        last = last_known(chronology, encoding.at(~np.isnan(response)).rows, units[rows], origins + 0 * rows)
+        return carried_errors(predictor, encoding, chronology, last, ticks[rows])[0]
+
+    if horizon == 1 or not lagged_response(encoding, predictor.model):
+        return means + carried(test, ticks[test] - horizon)
+    if not predictor.likelihood.is_gaussian:
+        raise ValueError(
+            "With family=, a model with lags of the response is forecast one step ahead only. Use horizon=1."
+        )
+    forecasts, targets = np.full(len(test), np.nan), np.unique(ticks[test])
+    for target in targets[:: -(-len(targets) // _MOST_UNROLLED)]:
+        origin = target - horizon
+        window = np.flatnonzero((ticks <= target) & (ticks >= origin - memory_of(encoding)) & (units >= 0))
+        own = replace(
+            encoding.dataset.variables, columns=encoding.dataset.variables.names | encoding.dataset.variables.columns
+        )
+        unroller = Unroller.hiding(predictor, own.take(window), response[window], ticks[window] > origin)
+        steps = [np.flatnonzero(ticks[window] == tick) for tick in range(origin + 1, target + 1)]
+        path = unroller.unroll(steps, [carried(window[rows], origin) for rows in steps])
+        wanted = np.flatnonzero(ticks[test] == target)
+        forecasts[wanted] = path[np.searchsorted(window, test[wanted])]
+        if np.isnan(forecasts[wanted]).all() and min(map(len, steps)) and not np.isnan(response[window]).any():
+            unroller.refuse_unknown_lags(steps[-1])
+    return forecasts
 
 
 def _nested_in_groups(outcome: Outcome) -> list[Term]:

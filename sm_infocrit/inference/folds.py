@@ -8,11 +8,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..arguments import brief, whole_number
+from ..arguments import brief, counted, whole_number
 from ..data.dataset import on_rows
 from ..data.table import Table
 from ..numerics.arrays import Bools, Ints
 from ..searches.run import Outcome
+from .forecast import MAX_STEPS
+
+_MOST_ORIGINS = 200
+_ROLLING_ROWS = 4 * 10**6  # over all the selections of a default rolling origin
 
 
 @dataclass(frozen=True)
@@ -41,15 +45,22 @@ def parts_of(labels: Ints) -> list[Ints]:
     return [*np.split(order, np.cumsum(np.bincount(labels + 1))[:-1])[1:]]
 
 
-def plan_folds(outcome: Outcome, folds: Any, repeats: Any, rng: np.random.Generator) -> Plan:
+def plan_folds(outcome: Outcome, folds: Any, repeats: Any, horizon: Any, rng: np.random.Generator) -> Plan:
     encoding, repeats = outcome.encoding, whole_number(repeats, "repeats", 1, 1000)
     groups, is_random = (
         encoding.groups()[0],
         folds is None or (np.ndim(folds) == 0 and not isinstance(folds, str) and not hasattr(folds, "split")),
     )
     units, noun = (np.arange(encoding.nobs), "row") if groups is None else (groups, "group")
-    if repeats > 1 and not is_random:
+    is_rolling = is_random and outcome.timeline is not None and (groups is None or horizon is not None)
+    if horizon is not None and not is_rolling:
+        raise ValueError(
+            "horizon needs a rolling origin: pass time= to the selection, and leave out folds or give a number."
+        )
+    if repeats > 1 and (is_rolling or not is_random):
         raise ValueError("repeats needs random folds, since these would be the same each time. Pass a number of folds.")
+    if is_rolling:
+        return _rolling(outcome, folds, 1 if horizon is None else whole_number(horizon, "horizon", 1, MAX_STEPS))
     if is_random:
         n_units = int(units.max()) + 1
         count = min(10, n_units) if folds is None else whole_number(folds, "folds", 2)
@@ -84,6 +95,32 @@ def plan_folds(outcome: Outcome, folds: Any, repeats: Any, rng: np.random.Genera
             else np.asarray(folds)
         )
     return Plan(f"{len(labels):,} given folds", [partition])
+
+
+def _rolling(outcome: Outcome, count: Any, horizon: int) -> Plan:
+    """The second half of the times is forecast, in stretches before each of which the model is chosen anew."""
+    assert outcome.timeline
+    chronology, encoding = outcome.timeline.chronology, outcome.encoding
+    rows = np.flatnonzero(encoding.rows & (chronology.units >= 0))
+    ticks, positions = np.unique(chronology.ticks[rows], return_inverse=True)
+    first = max(len(ticks) // 2, int(np.searchsorted(ticks, ticks[0] + horizon)))
+    available = len(ticks) - first
+    count = (
+        min(available, int(np.clip(_ROLLING_ROWS // encoding.nobs, 10, _MOST_ORIGINS)))
+        if count is None
+        else whole_number(count, "folds", 1)
+    )
+    if not 0 < count <= available:
+        raise ValueError(
+            f"Only {available:,} times are left to forecast {horizon} ahead. Use fewer folds, or a shorter horizon."
+        )
+    stretches = np.where(positions < first, -1, (positions - first) * count // available)
+    folds = [Fold(rows[own], until=int(chronology.ticks[rows[own]].min()) - horizon) for own in parts_of(stretches)]
+    how = (
+        f"a rolling origin by {outcome.timeline.source}: the last {available:,} of {len(ticks):,} times, forecast "
+        f"{counted(horizon, 'step')} ahead, with {counted(count, 'selection')}"
+    )
+    return Plan(how, others=folds, horizon=horizon)
 
 
 def _everywhere(labels: Ints, rows: Bools) -> Ints:

@@ -32,8 +32,23 @@ class Band:
             raise ValueError("The chosen model leaves no residuals, so it has no intervals. Use smaller models.")
         sizes = studentized_errors(outcome, covariance)
         inflations = np.quantile(sizes, _LEVELS) / stats.norm.ppf((1 + _LEVELS) / 2) if len(sizes) else _LEVELS * 0
-        matrix = covariance.of(solution, predictor.dispersion)
-        return cls(predictor, matrix, covariance.df(solution.df_resid), np.maximum(inflations, 1))
+        factor, most_df = predictor.likelihood.allowance(solution)
+        matrix = factor * covariance.of(solution, predictor.dispersion)
+        return cls(predictor, matrix, min(covariance.df(solution.df_resid), most_df), np.maximum(inflations, 1))
+
+    @property
+    def df_of_noise(self) -> float:
+        """Many rows tell the noise well, even where few groups tell the coefficients."""
+        return min(self.predictor.solution.df_resid, max(self.df, 20))
+
+    @property
+    def rho(self) -> float:
+        """The autocorrelation that the variance of the noise implies."""
+        fitted, variance = (
+            self.predictor.solution.triangle.design.rho,
+            self.predictor.likelihood.noise_variance(self.predictor.solution),
+        )
+        return float(np.copysign(np.sqrt(max(1 - self.predictor.dispersion / variance, 0)), fitted)) if fitted else 0.0
 
     def deviations(self, regressors: Regressors, alpha: float) -> Floats:
         """The standard errors of the linear predictor, widened for the search."""
@@ -49,24 +64,30 @@ class Band:
 
     def table(self, on: Encoding, alpha: float) -> pd.DataFrame:
         predictor, regressors = self.predictor, self.predictor.regressors(on)
-        df = self.df if self.df == predictor.solution.df_resid else max(self.df, 30)  # many rows tell the noise
-        parts = predictor.linear(regressors), self.deviations(regressors, alpha), self._noise(on), df, alpha
+        parts = (
+            predictor.linear(regressors),
+            self.deviations(regressors, alpha),
+            self.noise(on),
+            self.df_of_noise,
+            alpha,
+        )
         columns = np.column_stack(
             [*self.of_mean(regressors, alpha), *predictor.likelihood.new_response(predictor.design, *parts)]
         )
         names = ["mean", "mean_ci_lower", "mean_ci_upper", "obs_ci_lower", "obs_ci_upper"]
         return pd.DataFrame(spread(columns, on), on.dataset.variables.index, names)
 
-    def _noise(self, on: Encoding) -> Floats:
+    def noise(self, on: Encoding) -> Floats:
         """Each new row's dispersion. Weights count only if the residuals show them to be inverse variances."""
         predictor, weights = self.predictor, self.predictor.design.weights
+        variance = predictor.likelihood.noise_variance(predictor.solution)
         if weights is None:
-            return np.full(on.nobs, predictor.dispersion)
+            return np.full(on.nobs, variance)
         squares = predictor.solution.residuals() ** 2
-        typical = predictor.dispersion * np.mean(squares / weights) / (squares.mean() or 1)
+        typical = variance * np.mean(squares / weights) / (squares.mean() or 1)
         name, variables = predictor.encoding.dataset.roles["weights"], on.dataset.variables
         are_precisions = np.log(squares.mean() or 1) - np.log(weights).mean() < np.log(np.mean(squares / weights) or 1)
         if not are_precisions or name not in variables.columns:
             return np.full(on.nobs, typical)
         own = as_numbers(variables[name], "weights")[on.rows]
-        return np.divide(predictor.dispersion, own, out=np.full(on.nobs, typical), where=own > 0)
+        return np.divide(variance, own, out=np.full(on.nobs, typical), where=own > 0)

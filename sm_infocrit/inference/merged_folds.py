@@ -51,6 +51,8 @@ class MergedFolds:
         encoding, likelihood = outcome.encoding, outcome.likelihood
         if not isinstance(likelihood, LeastSquares) or QUANTITIES[outcome.scores.criterion].cross_validated:
             return None
+        if outcome.request.may_switch_to_ar1(encoding, outcome.timeline):
+            return None
         responses = (code for code in encoding.responses if code not in encoding.dataset.given)
         if not all(Expression.of(code, encoding.dataset.variables).is_transparent() for code in responses):
             return None

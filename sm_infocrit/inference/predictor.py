@@ -14,6 +14,7 @@ from ..formulas.designs import WORTH_ABSORBING, Columned, columned
 from ..formulas.encoding import Encoding
 from ..formulas.syntax import Model
 from ..likelihoods.base import Likelihood
+from ..likelihoods.least_squares import LeastSquares
 from ..numerics.arrays import Floats
 from ..numerics.design import Design
 from ..numerics.solution import Solution
@@ -100,7 +101,7 @@ def check_against_table(outcome: Outcome, position: int, predictor: Predictor, s
         return
     expected, found = table["mse"][position] * nobs, solution.rss if ssr is None else float(ssr)
     total = solution.triangle.response_norm**2 + (solution.triangle.rows.level * solution.triangle.scales[0]) ** 2
-    if not same_rss(found, expected, total):
+    if not same_rss(found, expected, total) and not ("rho" in table and np.isclose(found, expected, 1e-5, 0)):
         is_delicate = solution.span.aliased or solution.span.magnification[-1] > 1e6
         raise ValueError(
             f"The coefficients of {predictor.model.formula} leave an RSS of {found:.10g}, but the table has "
@@ -112,3 +113,12 @@ def check_against_table(outcome: Outcome, position: int, predictor: Predictor, s
                 else "Something that the formula calls has changed since the selection, so run that again."
             )
         )
+
+
+def training_error(outcome: Outcome) -> float:
+    """The chosen model's mean loss on its own rows."""
+    scores = outcome.scores
+    if isinstance(outcome.likelihood, LeastSquares):
+        return float(scores.table["mse"][scores.winner])
+    chosen = Predictor.fit(outcome.encoding, scores.chosen, outcome.likelihood)
+    return float(outcome.likelihood.losses(chosen.design, chosen.means(outcome.encoding)).mean())

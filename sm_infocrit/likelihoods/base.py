@@ -55,6 +55,7 @@ class Measure:
     has_constant: bool = True
     total_variance: float = np.nan
     is_imprecise: bool = False
+    rho: float = np.nan
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,9 @@ class SubsetScorer(ABC):
     terms: Terms
     criterion: str
     statistics: Statistics
+    triangle: Triangle  # of the whole formula
+
+    most_exact: ClassVar[int] = 64  # terms for the branch and bound
 
     @abstractmethod
     def score(self, subsets: Sequence[Subset]) -> Moves: ...
@@ -132,6 +136,7 @@ class Likelihood(ABC):
             n_params=np.array([m.n_params for m in measures]),
             deviance=np.array([m.deviance for m in measures]),
             given_llf=None if measures[0].llf is None else np.array([m.llf for m in measures]),
+            rho=np.array([m.rho for m in measures]),
             **losses,
         )
         names = [name for name in self.columns if not QUANTITIES[name].cross_validated or name in losses]
@@ -172,6 +177,28 @@ class Likelihood(ABC):
     def losses(self, observed: Design, means: Floats) -> Floats:
         """By row, on the scale of loocv."""
         return (observed.response - means) ** 2 * (1 if observed.weights is None else observed.weights)
+
+    def noise_variance(self, solution: Solution) -> float:
+        """Of one response of weight 1 about its mean, in units of any variance function."""
+        return self.dispersion(solution)
+
+    def allowance(self, solution: Solution) -> tuple[float, float]:
+        """For what the linearised problem takes as known: a factor for variances, and most degrees of freedom."""
+        return 1.0, np.inf
+
+    def noise(
+        self, design: Design, solution: Solution, means: Floats, variance: float, rng: np.random.Generator
+    ) -> Floats:
+        """A draw of the response less its `means`."""
+        return rng.standard_normal(design.nobs) * np.sqrt(variance / design.precisions)
+
+    def written(self, design: Design, response: Floats) -> list[Floats]:
+        """A response as the columns left of the formula's tilde."""
+        return [response]
+
+    def natural(self, means: Floats) -> Floats:
+        """What the loss is linear in the response by."""
+        return means
 
     def scale_of_llf(self, solution: Solution) -> float:
         """The change in the linearised RSS that changes -2 llf by 1."""

@@ -10,7 +10,6 @@ from ..numerics.best_subsets import BestSubsets
 from ..numerics.criteria import QUANTITIES, linear_cost
 from ..numerics.moves import after_moves
 from ..numerics.subsets import Subset
-from ..numerics.triangle import Triangle
 from ..numerics.validation import validate
 from ..progress import Advance
 from .base import Moves, SubsetScorer, neighbours
@@ -18,7 +17,6 @@ from .base import Moves, SubsetScorer, neighbours
 
 @dataclass(frozen=True)
 class LeastSquaresScorer(SubsetScorer):
-    triangle: Triangle
     is_repeated: bool = False  # so compiling the exact search pays even where it is small
 
     @property

@@ -32,6 +32,7 @@ class Statistics:
     total_variance: float = np.nan
     loocv: Any = np.nan
     group_cv: Any = np.nan
+    rho: Any = np.nan
     std_error: Any = np.nan
     given_llf: Any = None  # None: the Gaussian one, from the RSS
     n_terms: Any = 0  # of the `n_searched` that there were to choose from
@@ -105,6 +106,7 @@ class Quantity:
 QUANTITIES = {
     "n_params": Quantity(lambda s: s.n_params, "count", "number of parameters", is_criterion=False),
     "mse": Quantity(lambda s: s.mse, "error", "mean squared error on the rows fitted", is_criterion=False),
+    "rho": Quantity(lambda s: s.rho, "fraction", "autocorrelation of the errors", is_criterion=False),
     "optimism": Quantity(lambda s: 2 * s.variance, "error", "how far mse understates the error", is_criterion=False),
     "cp": Quantity(lambda s: s.mse + 2 * s.variance, "error", "expected squared error on new y at the same x"),
     "rcp": Quantity(

@@ -28,6 +28,7 @@ class Design:
     offset: Floats | None = None
     trials: Floats | None = None  # behind a response of proportions
     chronology: Chronology | None = None
+    rho: float = 0.0  # of the AR(1) errors that the rows have been whitened for
 
     @classmethod
     def of_arrays(cls, columns: dict[Column, Floats], response: Floats, weights: Floats | None = None) -> "Design":
@@ -43,6 +44,12 @@ class Design:
     @property
     def nobs(self) -> int:
         return len(self.response)
+
+    @property
+    def precisions(self) -> Floats:
+        """The weights times any trials."""
+        weights = np.ones(self.nobs) if self.weights is None else self.weights
+        return weights if self.trials is None else weights * self.trials
 
     @property
     def log_det(self) -> float:

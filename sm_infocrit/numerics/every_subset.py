@@ -4,7 +4,7 @@ Each term in turn is projected out of the later columns, or passed over, which d
 costs a few vector operations for each subset. Coefficients are averaged by substituting back up the same tree.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -27,6 +27,11 @@ class Stack:
     sizes: Ints
     ranks: Ints
     slacks: Floats  # 1 - leverage by row, where the vectors are rows of the data
+
+    @classmethod
+    def joined(cls, stacks: Sequence["Stack"]) -> "Stack":
+        fields: Any = zip(*(vars(stack).values() for stack in stacks), strict=True)
+        return cls(*(np.concatenate(parts) for parts in fields))
 
     def take(self, rows: Any) -> "Stack":
         return Stack(*(values[rows] for values in vars(self).values()))
@@ -70,7 +75,7 @@ class EverySubset:
         """Some subsets, finished."""
         stacks: list[Stack] = []
         replace(self, wanted=members)._descend(self.root, 0, stacks.append)
-        joined = Stack(*map(np.concatenate, zip(*(vars(stack).values() for stack in stacks), strict=True)))
+        joined = Stack.joined(stacks)
         return joined.take(np.isin(joined.members, members))
 
     def mean_coefficients(self, weights: Floats) -> Floats:
@@ -115,7 +120,7 @@ class EverySubset:
             slacks = slacks - pivot**2 * inverses[:, None] if slacks.shape[1] else slacks
         with_term: Any = vectors, taken.members | np.uint64(1 << term), taken.sizes + 1, ranks, slacks
         without = stack.vectors[:, width:], stack.members, stack.sizes, stack.ranks, stack.slacks
-        below = self._descend(Stack(*map(np.concatenate, zip(without, with_term, strict=True))), term + 1, finish)
+        below = self._descend(Stack.joined([Stack(*without), Stack(*with_term)]), term + 1, finish)
         if below is None:
             return None
         sums, own = np.hstack([np.zeros((count, width)), below[:count]]), below[count:]

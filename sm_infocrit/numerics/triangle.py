@@ -144,13 +144,17 @@ class Triangle:
         return vector
 
 
-def triangles(design: Design, models: Sequence[Columns], base: Columns) -> Iterator[tuple[Triangle, Sequence[Columns]]]:
-    """Runs of models, factored together: the columns they share are factored once, at a cost that stays bounded."""
-    limit = max(_SHARED_WIDTH, 2 * max(map(len, models)))
-    start, columns = 0, set[Column]()
+def batches(models: Sequence[Columns]) -> Iterator[Sequence[Columns]]:
+    """Runs of models to factor together: the columns they share are factored once, at a cost that stays bounded."""
+    start, widest, columns = 0, 0, set[Column]()
     for position, model in enumerate(models):
         columns.update(model)
-        if len(columns) > limit:
-            yield Triangle.of(design, union([base, *models[start:position]])), models[start:position]
-            start, columns = position, set(model)
-    yield Triangle.of(design, union([base, *models[start:]])), models[start:]
+        widest = max(widest, len(model))
+        if len(columns) > max(_SHARED_WIDTH, 1.5 * widest):
+            yield models[start:position]
+            start, widest, columns = position, len(model), set(model)
+    yield models[start:]
+
+
+def triangles(design: Design, models: Sequence[Columns], base: Columns) -> Iterator[tuple[Triangle, Sequence[Columns]]]:
+    return ((Triangle.of(design, union([base, *batch])), batch) for batch in batches(models))

@@ -10,7 +10,7 @@ from ..numerics.criteria import QUANTITIES
 from .summary import LABEL_WIDTH, MARK, WIDTH, Summary, column_width
 
 MOST_ROWS = 40
-_LEADING = ("n_params", "mse")
+_LEADING = ("n_params", "mse", "rho")
 _USUAL_CRITERIA = ("cp", "aic", "bic", "loocv", "group_cv", "rcp")  # the last give way first
 
 
@@ -50,6 +50,8 @@ def _column(name: str, values: Floats, digits: int | None) -> list[str]:
         return [str(value) for value in values]
     if digits:
         return formatted(values, digits, alike=False)
+    if name == "rho":
+        return [f"{value:.3f}" for value in values]
     if QUANTITIES[name].scale in ("likelihood", "count"):
         return [f"{v:.{2 if abs(v) < 1e5 else 1}f}" if abs(v) < 1e9 else significant(v, 5) for v in values]
     return formatted(values)

@@ -4,9 +4,11 @@ from typing import Any
 
 from ..fits.reading import LeastSquaresFit
 from ..inference.predictor import Predictor, check_against_table
+from ..likelihoods.ar1 import AR1
 from ..searches.fitted import Fitted
 from ..searches.run import Outcome
 from .absorbed import absorbed_result
+from .ar1 import ar1_result
 from .least_squares import least_squares_result, with_our_solution
 
 
@@ -18,6 +20,8 @@ def result_of(outcome: Outcome, position: int, predictor: Predictor) -> Any:
         if not covariance.is_named and (is_statsmodels_right or rss == 0):
             return fit
         fit = with_our_solution(fit, search.frame, predictor.solution, covariance)
+    elif isinstance(outcome.likelihood, AR1):
+        fit = ar1_result(predictor, covariance)
     elif predictor.design.effects:
         fit = absorbed_result(predictor, covariance)
     else:

@@ -33,6 +33,7 @@ class Scores:
     winner: int
     undefined: dict[str, str] = field(default_factory=dict)  # why a criterion has no value somewhere
     remarks: list[str] = field(default_factory=list)
+    errors: str = "iid"
 
     @property
     def chosen(self) -> Model:
@@ -107,6 +108,11 @@ class Search(ABC):
         positions = {model: position for position, model in reversed(list(enumerate(scores.models)))}
         counts = np.bincount([positions[model] for model in wins], list(wins.values()), len(scores.labels))
         return pd.Series(counts / counts.sum(), scores.labels, name="frequency")
+
+    @property
+    def is_quick_to_refit(self) -> bool:
+        """Whether it may take a likelihood that is fitted for each model, without being asked to."""
+        return True
 
     def is_same_with(self, task: Task, scores: Scores, space: Space, nobs: int) -> bool:
         """Whether it would have these candidates and this criterion on only `nobs` of the rows."""

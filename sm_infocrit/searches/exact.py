@@ -15,7 +15,6 @@ from ..numerics.subsets import Subset
 from ..progress import Advance
 from .greedy import eliminations
 
-MAX_TERMS = 64
 _FEW_SUBSETS = 64
 _BATCH = 64
 
@@ -61,9 +60,9 @@ def _with_ties(loss: float) -> float:
 
 def best_subsets(scorer: SubsetScorer, n_best: int | None, advance: Advance) -> list[Subset]:
     """Best first, or with `n_best=None` the best of each size."""
-    if len(scorer.terms) > MAX_TERMS:
+    if len(scorer.terms) > scorer.most_exact:
         raise ValueError(
-            f"The exhaustive search takes at most {MAX_TERMS} terms beyond keep, and the formula has "
+            f"The exhaustive search takes at most {scorer.most_exact} terms beyond keep, and the formula has "
             f"{len(scorer.terms):,}. Use method='forward', 'backward' or 'stepwise'."
         )
     if (found := scorer.best(n_best, advance)) is not None:

@@ -32,6 +32,10 @@ class Fitted(Listed):
     fits: list[Any]
     frame: pd.DataFrame  # a copy of the columns that their formulas use
 
+    @property
+    def is_quick_to_refit(self) -> bool:
+        return False
+
     def run(self, task: Task) -> Scores:
         solved = [LeastSquaresFit.of(fit) for fit in self.fits]
         if not any(one.is_whitened or one.n_hidden for one in solved):

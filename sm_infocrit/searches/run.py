@@ -1,18 +1,25 @@
 """A selection from its request to its outcome."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
+
+import numpy as np
 
 from ..data.dataset import Dataset
 from ..formulas.encoding import Encoding
 from ..formulas.syntax import Model
-from ..formulas.timeline import Timeline, find_timeline, row_variables
+from ..formulas.timeline import Timeline, find_timeline, lagged_response, row_variables
+from ..likelihoods.ar1 import AR1
 from ..likelihoods.base import Likelihood
 from ..likelihoods.least_squares import LeastSquares
 from ..numerics.arrays import Bools
 from ..numerics.covariance import Covariance
-from .base import Scores, Search, Space, Task
+from .base import Scores, Search, Space, Task, preferred
 from .options import Options
+from .scoring import measure_models
+
+_DECISIVE_BIC = 4
+_MOST_COLUMNS_WITH_AR1 = 500
 
 
 @dataclass(frozen=True)
@@ -27,7 +34,7 @@ class Request:
         return Encoding.learn(self.search.models, self.dataset, self.options.absorbed, rows)
 
     def timeline(self, encoding: Encoding) -> Timeline | None:
-        return find_timeline(encoding, self.trend(encoding))
+        return find_timeline(encoding, self.trend(encoding), self.options.errors == "ar1")
 
     def trend(self, encoding: Encoding) -> Any:
         """The one variable whose degree is chosen, if there is one."""
@@ -37,14 +44,57 @@ class Request:
         names = {name for code in codes for name in row_variables(encoding, code)}
         return names.pop() if len(names) == 1 else None
 
-    def likelihood(self) -> Likelihood:
-        return LeastSquares(self.options.sigma2, self.options.dk_params)
+    def likelihood(self, errors: str | None, timeline: Timeline | None) -> Likelihood:
+        options = self.options
+        if errors != "ar1":
+            return LeastSquares(options.sigma2, options.dk_params)
+        assert timeline
+        timeline.require_steps("errors='ar1'")
+        return AR1(None, options.dk_params, timeline=timeline)
 
     def run(
         self, encoding: Encoding, timeline: Timeline | None, progress: bool = False, is_brief: bool = False
     ) -> "Outcome":
-        task = Task(encoding, self.likelihood(), self.options, progress, is_brief)
-        return Outcome(self, encoding, timeline, task.likelihood, self.search.run(task))
+        errors = self.options.errors or "iid"
+        task = Task(encoding, self.likelihood(errors, timeline), self.options, progress, is_brief)
+        scores = replace(self.search.run(task), errors=errors)
+        if timeline and self.may_switch_to_ar1(encoding, timeline):
+            serial = replace(task, likelihood=self.likelihood("ar1", timeline))
+            if reason := case_for_ar1(serial, scores, timeline):
+                task, scores = serial, self.search.run(serial)
+                scores = replace(scores, errors="ar1", remarks=[reason, *scores.remarks])
+        return Outcome(self, encoding, timeline, task.likelihood, scores)
+
+    def may_switch_to_ar1(self, encoding: Encoding, timeline: Timeline | None) -> bool:
+        """On rows that are not a time series, a rough curve would pass for autocorrelation."""
+        options, search = self.options, self.search
+        is_open = replace(options, dk_params=0) == Options() and "groups" not in self.dataset.roles
+        if not (is_open and timeline and timeline.is_dated_series and search.is_quick_to_refit):
+            return False
+        return not lagged_response(encoding, search.models[0]) and bool(
+            (timeline.chronology.units[encoding.rows] >= 0).all()
+        )
+
+
+def case_for_ar1(serial: Task, independent: Scores, timeline: Timeline) -> str | None:
+    """Why AR(1) errors are taken, if they beat independent ones decisively."""
+    bic, n_params = independent.table["bic"], independent.table["n_params"]
+    best = preferred(independent.table, "bic")
+    if (
+        best < 0
+        or not np.isfinite(bic[best])
+        or n_params.max() > _MOST_COLUMNS_WITH_AR1
+        or n_params[best] + 3 > serial.encoding.nobs
+    ):
+        return None
+    smaller = [model for model, count in zip(independent.models, n_params, strict=True) if count <= n_params[best]]
+    margin = bic[best] - np.nanmin(measure_models(replace(serial, is_brief=True), smaller).table["bic"])
+    if not margin > _DECISIVE_BIC:
+        return None
+    return (
+        f"The errors are taken as AR(1), and bic chose: the rows are a time series by {timeline.source}, and AR(1) "
+        f"errors beat independent ones by {margin:.1f} in bic. Pass errors='iid' to keep them independent."
+    )
 
 
 @dataclass(frozen=True)

@@ -94,6 +94,10 @@ class Subsets(Search):
     def is_greedy(self) -> bool:
         return self.method != "exhaustive"
 
+    @property
+    def is_quick_to_refit(self) -> bool:
+        return len(self.terms.free) <= (100 if self.is_greedy else 20)
+
     def run(self, task: Task) -> Scores:
         likelihood, space = task.likelihood, self.space(task)
         design, terms, most = space.design, space.terms, space.terms.max_terms
@@ -112,7 +116,7 @@ class Subsets(Search):
             seen = set(map(frozenset, subsets))
             subsets += [subset for subset, _ in eliminations(searching, subsets[-1]) if frozenset(subset) not in seen]
 
-        columns, triangle = [terms.model(subset) for subset in subsets], getattr(scorer, "triangle", None)
+        columns, triangle = [terms.model(subset) for subset in subsets], scorer.triangle
         measures = likelihood.measure(
             Candidates(design, columns, terms.base, rows, triangle=triangle, with_spread=with_spread)
         )
@@ -161,9 +165,11 @@ class Subsets(Search):
 
     def listed(self, scorer: SubsetScorer, progress: bool) -> list[Subset]:
         """The best models, or the path to one."""
-        nobs, everything = scorer.statistics.nobs, tuple(range(len(scorer.terms)))
-        may_saturate = self.method in ("backward", "stepwise") and not np.isfinite(scorer.statistics.mallows_sigma2)
-        if may_saturate and scorer.score([everything]).n_params[0] >= nobs:
+        nobs, triangle = scorer.statistics.nobs, scorer.triangle
+        if (
+            self.method in ("backward", "stepwise")
+            and triangle.n_params(triangle.chains([scorer.terms.whole]))[0] >= nobs
+        ):
             raise ValueError(
                 f"The {self.method} search starts from the whole formula, which has at least as many columns as the "
                 f"{nobs:,} rows. Use method='forward'."

@@ -10,6 +10,7 @@ import pandas as pd
 
 from ..draws import checked_draws, standard_error
 from ..inference.assess import Simulation
+from ..inference.predictor import Predictor, training_error
 from ..progress import progress_bar
 from ..reporting.summary import Report, Summary
 from ..reporting.tables import significant
@@ -100,16 +101,24 @@ def assess(
             bar.update(len(df))
     dfs, row = np.concatenate(parts), {name: values[scores.winner].item() for name, values in scores.table.items()}
     optimisms = dfs * (2 * simulation.variance / outcome.encoding.nobs)
+    training = training_error(outcome)
     return Assessment(
         optimism=float(optimisms.mean()),
         std_error=standard_error(optimisms),
         df=float(dfs.mean()),
-        error=row["mse"] + float(optimisms.mean()),
+        error=training + float(optimisms.mean()),
         frequencies=outcome.request.search.frequencies(scores, winners),
         chosen=scores.labels.tolist()[scores.winner],
         n_params=row["n_params"],
-        cp=row["cp"],
+        cp=row["cp"] if "cp" in row else training + _optimism_of_gls(outcome),
         criterion=scores.criterion,
         n_draws=n_draws,
         notes=bearing_on_error(notes),
     )
+
+
+def _optimism_of_gls(outcome: Outcome) -> float:
+    """Twice the mean variance of the fitted values, which is what cp adds where the table has none."""
+    chosen = Predictor.fit(outcome.encoding, outcome.scores.chosen, outcome.likelihood)
+    roots = chosen.regressors(outcome.encoding).matrix @ chosen.solution.root
+    return float(2 * chosen.dispersion * np.mean(np.square(roots).sum(axis=1) * chosen.design.precisions))

@@ -29,6 +29,9 @@ def compare(
     dk_params: int = 0,
     weights: Any = None,
     groups: Any = None,
+    absorb: Any = None,
+    time: Any = None,
+    errors: str | None = None,
     cov_type: str | None = None,
     cov_kwds: Mapping[str, Any] | None = None,
 ) -> "Comparison":
@@ -61,8 +64,9 @@ def compare(
     if isinstance(listed[0], str):
         search = listed_formulas([parse(arguments.formula(formula)) for formula in listed], labels)
         return Comparison(select(arguments.request(search), arguments))
-    if weights is not None:
-        raise ValueError("Fitted results bring their own weights. Refit them with WLS, or pass formulas and weights=.")
+    for name, value in {"weights": weights, "absorb": absorb, "errors": errors}.items():
+        if value is not None:
+            raise ValueError(f"Fitted results bring their own {name}. To set {name}=, pass formulas and the data.")
     if data is None:
         arguments = replace(
             arguments, table=Table(getattr(getattr(getattr(listed[0], "model", 0), "data", 0), "frame", None))

@@ -10,6 +10,7 @@ import pandas as pd
 from ..arguments import counted
 from ..inference.cross_validation import run_folds
 from ..inference.folds import plan_folds
+from ..inference.predictor import training_error
 from ..numerics.validation import std_error_of_mean
 from ..reporting.summary import Report, Summary
 from ..reporting.tables import significant
@@ -88,10 +89,14 @@ def cross_validate(
     progress: bool,
 ) -> CrossValidation:
     encoding, scores = outcome.encoding, outcome.scores
-    plan = plan_folds(outcome, folds, repeats, rng)
+    plan = plan_folds(outcome, folds, repeats, horizon, rng)
     totals, said = run_folds(outcome, plan, n_jobs, progress), list(bearing_on_error(notes))
     counts = np.where(totals.counts > 0, totals.counts, np.nan)[encoding.kept]
     losses, scored, groups = totals.losses[encoding.kept] / counts, ~np.isnan(counts), encoding.groups()[0]
+    if plan.horizon and outcome.timeline:  # errors at nearby times are correlated, so stretches stand for groups
+        times = np.unique(outcome.timeline.chronology.ticks[encoding.kept][scored], return_inverse=True)[1]
+        groups = np.zeros(len(scored), dtype=np.int64)
+        groups[scored] = times // max(2 * plan.horizon - 1, round(times.max() ** (1 / 3)))
     if totals.n_unseen:
         said.append(
             f"{counted(totals.n_unseen, 'row')} left out had a level that the training rows lacked, and did not count."
@@ -104,7 +109,7 @@ def cross_validate(
         predictions=pd.Series(totals.predictions[encoding.kept] / counts, encoding.index, name="prediction"),
         frequencies=outcome.request.search.frequencies(scores, totals.wins),
         chosen=scores.labels.tolist()[scores.winner],
-        training_error=float(scores.table["mse"][scores.winner]),
+        training_error=training_error(outcome),
         folds=plan.description,
         loss="squared error",
         notes=tuple(said),

@@ -22,6 +22,9 @@ def select_degree(
     dk_params: int = 0,
     weights: Any = None,
     groups: Any = None,
+    absorb: Any = None,
+    time: Any = None,
+    errors: str | None = None,
     cov_type: str | None = None,
     cov_kwds: Mapping[str, Any] | None = None,
 ) -> "DegreeSelection":

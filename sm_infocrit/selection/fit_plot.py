@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from ..inference.curve import partial_residuals, sweep
 from ..inference.intervals import Band
@@ -24,6 +25,20 @@ def plot_chosen(outcome: Outcome, predictor: Predictor, band: Callable[[], Band]
     )
     points = "data" if len(shown) == nobs else f"data ({len(shown):,} of {nobs:,} rows)"
     found = sweep(outcome, predictor, shown, x, by)
+    timeline = outcome.timeline
+    if (
+        timeline
+        and not timeline.is_panel
+        and x is None
+        and by is None
+        and (not found or found.variable != timeline.time_name)
+    ):
+        times = pd.Series(range(len(on.rows))) if timeline.times is None else timeline.times
+        times, order = times[on.rows], np.argsort(timeline.chronology.ticks[on.rows], kind="stable")
+        mean, lower, upper = (values[order] for values in band().of_mean(predictor.regressors(on), 0.05))
+        line = Line("", times.iloc[order], mean, lower, upper, times, observed)
+        name = timeline.time_name or ("row" if timeline.times is None else times.name or "time")
+        return plot_curves([line], str(name), model.response, title, points, False, ax)
     if found is None:
         return plot_observed_against_fitted(observed, fitted, model.response, title, points, ax)
     lines, residuals = [], observed - fitted

@@ -78,7 +78,7 @@ def _on_winner(outcome: Outcome) -> Iterator[str]:
             )
     if scores.table.get("mse", [1] * len(scores.models))[scores.winner] == 0:
         yield "The chosen model fits the response exactly, to rounding."
-    elif scores.criterion != "group_cv":
+    elif scores.criterion != "group_cv" and not (outcome.timeline is None and encoding.absorbed):
         yield from _on_autocorrelation(outcome, solution.residuals())
 
 
@@ -91,7 +91,12 @@ def _on_autocorrelation(outcome: Outcome, residuals: np.ndarray) -> Iterator[str
         if correlation > max(_STRONG_AUTOCORRELATION, 2.5 / len(residuals) ** 0.5):
             yield (
                 f"Residuals in neighbouring rows are autocorrelated ({correlation:.2f}). If the rows are in time "
-                "order, the criteria will overfit: add lags of the response, or pass time blocks as groups=."
+                "order, the criteria will overfit: "
+                + (
+                    "add lags of the response."
+                    if outcome.scores.errors == "ar1"
+                    else "pass time= and errors='ar1', or add lags of the response."
+                )
             )
 
 

@@ -6,11 +6,12 @@ from typing import Any
 
 import pandas as pd
 
-from ..arguments import error_rate, one_of
+from ..arguments import error_rate, one_of, whole_number
 from ..draws import generator
 from ..formulas.encoding import Encoding
 from ..inference.averaging import INFORMATION_CRITERIA
 from ..inference.coefficient import coefficient_table
+from ..inference.forecast import MAX_STEPS, forecast
 from ..inference.intervals import Band
 from ..inference.predictor import Predictor, candidate
 from ..inference.term_tests import term_tests
@@ -211,6 +212,35 @@ class Selection(Report):
         """
         alpha, on = error_rate(alpha), self._encoded(data)
         return self._band.table(on, alpha)
+
+    def forecast(self, steps: int, data: Any = None, *, alpha: float = 0.05) -> pd.DataFrame:
+        """Forecast the times after the last response, for each unit of a panel.
+
+        Parameters
+        ----------
+        steps : int
+            Up to 1,000.
+        data : DataFrame or dict, optional
+            Future values of the regressors: by their time if the data has it, else a row for each step. For a panel
+            it also names the units to forecast.
+        alpha : float, default 0.05
+
+        Returns
+        -------
+        DataFrame
+            By future time, `mean`, `obs_ci_lower` and `obs_ci_upper`, on the scale of the response as written.
+
+        Examples
+        --------
+        >>> import statsmodels.api as sm
+        >>> import sm_infocrit as ic
+        >>> data = sm.datasets.sunspots.load_pandas().data
+        >>> selection = ic.select_degree("SUNACTIVITY ~ lags(SUNACTIVITY, d)", data, degrees=range(12), time="YEAR")
+        >>> selection.forecast(2).index.tolist()
+        [2009.0, 2010.0]
+        """
+        steps, alpha = whole_number(steps, "steps", 1, MAX_STEPS), error_rate(alpha)
+        return forecast(self._outcome, self._band, steps, data, alpha)
 
     def term_tests(self) -> pd.DataFrame:
         """Test every term searched, so that the chance of any false finding is at most the level.

@@ -4,11 +4,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+import pandas as pd
+
 from ..data.dataset import Dataset, column_name
 from ..data.table import Table
-from ..formulas.dot import expand_dot
-from ..formulas.scope import read_variables
-from ..formulas.syntax import checked_formula, codes_of
+from ..formulas.code import read_code
+from ..formulas.dot import code_for, expand_dot
+from ..formulas.scope import DEFAULT_NAMES, read_variables
+from ..formulas.syntax import checked_formula, codes_of, distinct, parse
 from ..searches.base import Search
 from ..searches.cov_type import read_covariance
 from ..searches.options import Options
@@ -23,15 +27,25 @@ class Arguments:
     scope: Mapping[str, Any]
     options: Options
     roles: dict[str, Any]
+    absorbed: list[str]  # roles, and formula terms
     cov_type: Any
     cov_kwds: Any
 
     @classmethod
     def of(cls, given: Mapping[str, Any], scope: Mapping[str, Any]) -> "Arguments":
         """`given` holds an entry point's arguments by name."""
-        options = Options.checked(given["criterion"], given["sigma2"], given["dk_params"], given["rule"])
-        roles = {role: given[role] for role in ("weights", "groups")}
-        return cls(Table(given["data"]), scope, options, roles, given["cov_type"], given["cov_kwds"])
+        options, table = (
+            Options.checked(*(given[name] for name in ("criterion", "sigma2", "dk_params", "rule", "errors"))),
+            Table(given["data"]),
+        )
+        roles, absorbed = _read_absorb(given["absorb"], table)
+        if absorbed and options.errors == "ar1":
+            raise ValueError(
+                "Effects cannot be absorbed under errors='ar1'. Write the factor in the formula, or leave errors= out "
+                "and pass groups=, whose errors allow for any autocorrelation within a unit."
+            )
+        roles = {role: given[role] for role in ("weights", "groups", "time")} | roles
+        return cls(table, scope, options, roles, absorbed, given["cov_type"], given["cov_kwds"])
 
     def formula(self, formula: Any) -> str:
         """With `.` written out."""
@@ -41,15 +55,47 @@ class Arguments:
             else []
         )
         used = {column_name(value, self.table) for value in (*self.roles.values(), *labels)}
+        for entry in self.absorbed:
+            used |= (
+                set()
+                if entry in self.roles
+                else {n for code in parse(f"y ~ {entry}").regressors for n in read_code(code).variables}
+            )
         return expand_dot(checked_formula(formula), self.table, used)
 
     def request(self, search: Search) -> Request:
-        variables = read_variables(codes_of(search.models), self.table, self.scope)
-        return Request(search, Dataset.read(variables, self.table, self.roles), self.options)
+        written = [
+            term for entry in self.absorbed if entry not in self.roles for term in parse(f"y ~ 0 + {entry}").terms
+        ]
+        codes = [*codes_of(search.models), *(code for term in written for code in term)]
+        variables = read_variables(codes, self.table, self.scope)
+        builtins = {"C": DEFAULT_NAMES["C"], "Q": DEFAULT_NAMES["Q"]} if self.absorbed else {}
+        dataset = Dataset.read(replace(variables, names=builtins | variables.names), self.table, self.roles)
+        named = [(f"C({code_for(dataset.roles[entry])})",) for entry in self.absorbed if entry in self.roles]
+        return Request(search, dataset, replace(self.options, absorbed=distinct([*named, *written])))
+
+
+def _read_absorb(absorb: Any, table: Table) -> tuple[dict[str, Any], list[str]]:
+    """The roles of the factors given as columns or values; and those roles with any terms given as text."""
+    if isinstance(absorb, pd.DataFrame):
+        absorb = [column for _, column in absorb.items()]
+    is_list = isinstance(absorb, list | tuple) and all(isinstance(e, str) or np.ndim(e) for e in absorb)
+    is_list = is_list and (len(absorb) <= 8 or all(isinstance(e, str) and e in table for e in absorb))
+    roles, entries = dict[str, Any](), []
+    for entry in absorb if is_list else [] if absorb is None else [absorb]:
+        is_term = isinstance(entry, str) and entry not in table and not entry.isidentifier()
+        entries.append(entry if is_term else f"absorb{len(roles) + 1 if roles else ''}")
+        roles |= {} if is_term else {entries[-1]: entry}
+    return roles, entries
 
 
 def select(request: Request, arguments: Arguments, progress: bool = False) -> Outcome:
     encoding = request.encode()
+    for term in encoding.absorbed:
+        if not encoding.levels(term):
+            raise ValueError(
+                f"absorb takes factors, and {':'.join(term)} has none. Write C(unit), or C(unit):year for trends."
+            )
     timeline = request.timeline(encoding)
     if timeline:
         timeline.refuse_disorder()

@@ -15,7 +15,6 @@ from ..reporting.criterion_plots import MOST_DOTS, plot_dots, plot_grid, plot_li
 from ..reporting.summary import Summary
 from ..reporting.tables import formatted, label_texts, p_value, selection_summary
 from ..searches.base import Scores, preferred
-from ..searches.exact import MAX_TERMS
 from ..searches.grid import Grid, points
 from ..searches.run import Outcome
 from ..searches.subsets import Subsets, difference
@@ -91,6 +90,10 @@ class View:
         rows += [f"in {record.n_groups:,} groups"] * bool(record.n_groups)
         rows += [f"after {len(dataset) - record.nobs:,} dropped"] * (len(dataset) > record.nobs)
         yield "Rows", ", ".join(filter(None, rows))
+        if options.absorbed:
+            yield "Absorbed", ", ".join(":".join(term) for term in options.absorbed)
+        if self.scores.errors == "ar1":
+            yield "Errors", f"AR(1), with rho = {self.scores.table['rho'][self.scores.winner]:.3f} in the chosen model"
         if options.sigma2 is not None:
             yield (
                 "Noise",
@@ -214,7 +217,7 @@ class SubsetsView(View):
         ]
 
     def _own_notes(self) -> Iterator[str]:
-        if self.search.is_greedy and len(self.search.terms.free) <= MAX_TERMS / 2:
+        if self.search.is_greedy and len(self.search.terms.free) <= 30:
             yield f"The {self.search.method} search is greedy. method='exhaustive' may find a better subset."
 
     def _plot(self, table: pd.DataFrame, names: list[str], ax: Any) -> Any:

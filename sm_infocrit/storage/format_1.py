@@ -53,7 +53,9 @@ def read_record_1(state: dict[str, Any]) -> Record:
     request = Request(
         search,
         dataset,
-        Options(options["criterion"], options["sigma2"], options["dk_params"], most_dummies=_MOST_DUMMIES),
+        Options(
+            options["criterion"], options["sigma2"], options["dk_params"], errors="iid", most_dummies=_MOST_DUMMIES
+        ),
     )
     scores = Scores(labels, models, stored["columns"], options["criterion"], state["winner"])
     covariance = _read_covariance(options["cov_type"], dict(options["cov_kwds"] or {}), int(rows.sum()))

@@ -33,7 +33,8 @@ class Record:
     def outcome(self) -> Outcome:
         encoding = self.request.encode()
         timeline = self.request.timeline(encoding)
-        return Outcome(self.request, encoding, timeline, self.request.likelihood(), self.scores, self.covariance)
+        likelihood = self.request.likelihood(self.scores.errors, timeline)
+        return Outcome(self.request, encoding, timeline, likelihood, self.scores, self.covariance)
 
 
 def write_record(record: Record) -> dict[str, Any]:
@@ -49,6 +50,7 @@ def write_record(record: Record) -> dict[str, Any]:
             "winner": scores.winner,
             "undefined": scores.undefined,
             "remarks": scores.remarks,
+            "errors": scores.errors,
         },
         "covariance": {
             "kind": covariance.kind,
@@ -75,6 +77,7 @@ def read_record(state: dict[str, Any]) -> Record:
             winner=scores["winner"],
             undefined=scores["undefined"],
             remarks=scores["remarks"],
+            errors=scores["errors"],
         ),
         Covariance(
             kind=covariance["kind"],
@@ -103,6 +106,7 @@ def write_request(request: Request) -> dict[str, Any]:
         "sigma2": options.sigma2,
         "dk_params": options.dk_params,
         "rule": options.rule,
+        "errors": options.errors,
         "absorbed": options.absorbed,
         "most_dummies": options.most_dummies,
     }
@@ -115,6 +119,7 @@ def read_request(state: dict[str, Any]) -> Request:
         sigma2=state["sigma2"],
         dk_params=state["dk_params"],
         rule=state["rule"],
+        errors=state["errors"],
         absorbed=state["absorbed"],
         most_dummies=state["most_dummies"],
     )

@@ -74,6 +74,11 @@ class Basis(ABC):
 
     # What a term may add.
 
+    @property
+    def reach(self) -> int:
+        """How many steps back it reads."""
+        return 0
+
     polynomial: ClassVar[bool] = False  # it has `powers`, and its span with the constant is the same on any rows
 
     @property

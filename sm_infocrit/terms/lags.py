@@ -51,10 +51,14 @@ class Lags(Basis):
     def width(self) -> int:
         return len(self.distances)
 
+    @property
+    def reach(self) -> int:
+        return max(self.distances, default=0)
+
     def inputs(self, arguments: dict[str, Any]) -> Floats:
         values = as_numbers(arguments["x"], "The x of lags")
         chronology = self.chronology(arguments)
-        positions = np.full(max(self.distances, default=0) + 1, -1)
+        positions = np.full(self.reach + 1, -1)
         positions[list(self.distances)] = range(self.width)
         lagged = np.full((len(values), self.width + 1), np.nan, order="F")  # the last takes the lags not asked for
         lagged[:, positions[0]] = values
