@@ -1,6 +1,6 @@
-"""Optimism, Cp, RCp and least-squares model selection for statsmodels.
+"""Optimism, Cp, RCp and model selection for statsmodels.
 
-Importing the package gives OLS, WLS and GLS results the properties `cp`, `rcp` and `optimism`.
+Importing the package gives least-squares and GLM results the properties `cp`, `optimism` and `rcp`.
 """
 
 from . import datasets

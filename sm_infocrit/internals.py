@@ -56,3 +56,8 @@ def spline_of(transform: Any) -> tuple[Any, int] | None:
         return None
     knots, degree = transform._all_knots, int(transform._degree)
     return knots[degree : len(knots) - degree], degree
+
+
+def forget_computed(results: Any) -> None:
+    results._cache = {}
+    vars(results).pop("_summary_statistics_cache", None)

@@ -8,7 +8,8 @@ import pandas as pd
 from ..formulas.layout import Layout
 from ..formulas.powers import to_powers
 from ..internals import design_of, require_patsy
-from .reading import LeastSquaresFit
+from .glm import read_fit
+from .reading import LeastSquaresFit, solution_of
 
 
 def raw_coefficients(fit: Any, *, center: Any = 0) -> pd.DataFrame:
@@ -17,7 +18,7 @@ def raw_coefficients(fit: Any, *, center: Any = 0) -> pd.DataFrame:
     Parameters
     ----------
     fit : RegressionResults
-        An OLS, WLS or GLS result from a formula. It must hold the lower-order terms that the powers produce:
+        A least-squares or GLM result from a formula. It must hold the lower-order terms that the powers produce:
         an intercept for ``poly(x, 2)``, and `z` for ``poly(x, 2):z``.
     center : float, date or dict, default 0
         Choose one inside the data when x is far from zero, as years are; otherwise the rounded coefficients
@@ -38,16 +39,19 @@ def raw_coefficients(fit: Any, *, center: Any = 0) -> pd.DataFrame:
     >>> raw_coefficients(smf.ols("y ~ poly(x, 2)", data).fit()).coef.round(6).to_dict()
     {'Intercept': 1.0, 'x': 2.0, 'I(x ** 2)': 3.0}
     """
-    solved = LeastSquaresFit.of(fit)
+    solved = read_fit(fit)
     design = design_of(solved.model)
     if design is None:
         require_patsy()
         raise ValueError(
             "raw_coefficients needs a fit from a patsy formula. Fit it as smf.ols('y ~ poly(x, 3)', data)."
         )
+    if isinstance(solved, LeastSquaresFit) and solved.has_data:
+        solved.rank_and_rss()  # raises if statsmodels lost precision
     change, names, restated = to_powers(Layout.of_design(design), center, hasattr(solved.model, "absorption"))
-    is_doubtful = solved.has_data and solved.rank_and_rss()[0] < len(names)
-    identified = solved.solution().identified if is_doubtful else np.ones(len(names), dtype=bool)
+    identified = np.ones(len(names), dtype=bool)
+    if solved.model.exog is not None and len(names):
+        identified = solution_of(*solved.arrays(), solved.weights).identified
     for column in restated:
         if not identified[column]:
             raise ValueError(

@@ -51,6 +51,7 @@ class LeastSquaresFit:
         if kind:
             raise UnsupportedFitError(
                 f"This needs a plain least-squares fit (OLS, WLS or GLS) of one response, not {kind}. "
+                "cp, optimism, criteria and compare also take GLM, Logit, Probit and Poisson fits. "
                 "simulate_optimism measures the optimism of any other procedure."
             )
         return cls(results, model)
@@ -120,12 +121,7 @@ class LeastSquaresFit:
         return model.endog[self.rows].astype(float), model.exog[self.rows].astype(float, order="F")
 
     def solution(self) -> Solution:
-        response, regressors = self.arrays()
-        design, columns = (
-            Design.of_arrays(dict(enumerate(regressors.T)), response, self.weights),
-            range(regressors.shape[1]),
-        )
-        return Solution.of(Triangle.of(design, columns), tuple(columns))
+        return solution_of(*self.arrays(), self.weights)
 
     @property
     def total_variance(self) -> float:
@@ -168,6 +164,13 @@ class LeastSquaresFit:
                 f"{rescaling(model.exog, model.exog_names)}"
             )
         return (rank, ssr, True) if agrees and rss > 0 and model.rank == rank else (rank, rss, False)
+
+
+def solution_of(response: Floats, regressors: Floats, weights: Floats | None) -> Solution:
+    columns = tuple(range(regressors.shape[1]))
+    return Solution.of(
+        Triangle.of(Design.of_arrays(dict(enumerate(regressors.T)), response, weights), columns), columns
+    )
 
 
 def same_rss(ssr: float, rss: float, total: float) -> bool:

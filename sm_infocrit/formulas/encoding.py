@@ -2,7 +2,7 @@
 
 import ast
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from ..data.variables import Variables
 from ..numerics.arrays import Bools
 from ..terms.basis import Basis
 from .expression import Expression
-from .factor import Expansion, Factor, Given, Levels, learn_factor, learn_numbers
+from .factor import Expansion, Factor, Given, Levels, learn_factor, read_response
 from .new_rows import read_new
 from .syntax import Model, Term
 
@@ -31,19 +31,26 @@ class Encoding:
     rows: Bools  # those fitted
     dropped: dict[str, int]  # by cause; a row may have several
     absorbed: tuple[Term, ...]  # which every model holds besides its own terms
+    successes: dict[str, Any] = field(default_factory=dict)  # the label that a response of two counts as 1
 
     @classmethod
     def learn(
-        cls, models: Sequence[Model], dataset: Dataset, absorbed: tuple[Term, ...] = (), rows: Bools | None = None
+        cls,
+        models: Sequence[Model],
+        dataset: Dataset,
+        absorbed: tuple[Term, ...] = (),
+        rows: Bools | None = None,
+        takes_labels: bool = False,
     ) -> "Encoding":
         """Evaluate on all rows, learn from `rows`, and fit those of them that every model can use."""
         variables, order = dataset.variables, dataset.order()
-        responses = {
-            code: variables.columns[code]
-            if code in dataset.given
-            else learn_numbers(Expression.of(code, variables, order), variables, rows)[1]
-            for code in dict.fromkeys(code for model in models for code in model.responses)
-        }
+        responses, successes = {}, dict[str, Any]()
+        for code in dict.fromkeys(code for model in models for code in model.responses):
+            if code in dataset.given:
+                responses[code] = variables.columns[code]
+                continue
+            responses[code], label = read_response(Expression.of(code, variables, order), variables, rows, takes_labels)
+            successes |= {} if label is None else {code: label}
         terms = [*(term for model in models for term in model.terms), *absorbed]
         codes = list(dict.fromkeys(code for term in terms for code in term))
         expressions = {code: Expression.of(code, variables, order) for code in codes if code not in dataset.given}
@@ -57,6 +64,8 @@ class Encoding:
                 sources[code], values[code] = learn_factor(expressions[code], variables, rows, sizes.get(code))
 
         causes = [(f"missing {code}", np.isnan(column[:, 0])) for code, column in responses.items()]
+        if len(models[0].responses) == 2:
+            causes.append(("no trials", ~np.hstack([responses[code] for code in models[0].responses]).any(axis=1)))
         fitted, dropped = _complete_rows(causes, sources, values, dataset, rows)
         kept = slice(None) if fitted.all() else fitted
         for code, column in (responses | values).items():
@@ -64,7 +73,7 @@ class Encoding:
                 refuse_infinite(column[kept], code)
         for code, source in sources.items():
             sources[code], values[code] = source.settle(values[code], kept)
-        encoding = cls(dataset, sources, values, parts, responses, fitted, dropped, absorbed)
+        encoding = cls(dataset, sources, values, parts, responses, fitted, dropped, absorbed, successes)
         return encoding._with_margins_supplied(models)
 
     @classmethod
@@ -152,7 +161,9 @@ class Encoding:
             values[key] = read_new(source, fitted, variables) if known is None else source.read(variables, known)
             if len(values[key]) != len(variables):
                 raise ValueError(f"{key} uses a variable that is not a column of the new data. Add it as one.")
-        return replace(self, dataset=Dataset(variables), values=values, responses={}).at(np.ones(len(variables), bool))
+        return replace(self, dataset=Dataset(variables, self.dataset.roles), values=values, responses={}).at(
+            np.ones(len(variables), bool)
+        )
 
     def at(self, rows: Bools) -> "Encoding":
         """With the complete ones among some other rows in the place of those fitted."""

@@ -178,18 +178,35 @@ def learn_factor(
     return Numbers(expression, matrix.shape[1]), matrix
 
 
-def learn_numbers(expression: Expression, variables: Variables, rows: Bools | None = None) -> tuple[Factor, Any]:
-    """For a response, of which truth values count as 0 and 1."""
-    evaluation = expression.evaluation(variables, rows)
+def read_response(
+    expression: Expression, variables: Variables, rows: Bools | None = None, takes_labels: bool = False
+) -> tuple[Floats, Any]:
+    """Truth values count as 0 and 1. If it `takes_labels`, so do two of those, and the second comes back too."""
+    evaluation, code = expression.evaluation(variables, rows), expression.code
     with evaluation.explaining_errors():
         value = evaluation.value(expression.syntax.root)
-    if isinstance(value, CategoricalBox):
-        raise ValueError(f"The response {expression.code} is categorical. It must be numbers.")
-    _refuse_other_rows(value, expression.code, variables)
-    matrix = _as_matrix(value, expression.code)
+    is_boxed = isinstance(value, CategoricalBox)
+    _refuse_other_rows(value.data if is_boxed else value, code, variables)
+    column = as_column(value, code).dropna() if np.ndim(value) == 1 and takes_labels else pd.Series([], dtype=float)
+    if takes_labels and (is_boxed or (column.dtype.kind == "O" and pd.api.types.infer_dtype(column) != "boolean")):
+        factor, codes = _learn_levels(expression, value if is_boxed else patsy.builtins.C(value))
+        used = np.unique(codes[codes >= 0])
+        if len(used) != 2:
+            raise ValueError(
+                f"{code} must have two labels, but has {listing(map(repr, factor.levels[used][:50]))}. Compare it with "
+                "one."
+            )
+        return np.where(codes < 0, np.nan, codes == used[1])[:, None], factor.levels[used].tolist()[1]
+    if is_boxed:
+        raise ValueError(
+            f"The response {code} is categorical. It must be numbers, or two labels with family='binomial'."
+        )
+    matrix = _as_matrix(value, code)
     if matrix.shape[1] != 1:
-        raise ValueError(f"The response {expression.code} has several columns. Select for one response at a time.")
-    return Numbers(replace(expression, learnt=evaluation.learnt), 1), matrix
+        raise ValueError(
+            f"The response {code} has several columns. Select for one at a time, or write 'successes + failures ~ ...'."
+        )
+    return matrix, None
 
 
 def _refuse_other_rows(data: Any, code: str, variables: Variables) -> None:

@@ -18,6 +18,7 @@ from ..data.table import Table
 from ..data.values import as_numbers, refuse_infinite
 from ..formulas.code import read_code
 from ..formulas.timeline import lagged_response, row_variables
+from ..likelihoods.glm import GLM
 from ..likelihoods.least_squares import LeastSquares
 from ..numerics.arrays import Floats, slices
 from ..numerics.criteria import QUANTITIES, least
@@ -49,6 +50,7 @@ class Simulation:
 
     @classmethod
     def checked(cls, outcome: Outcome, mean: Any, sigma2: Any, rng: np.random.Generator) -> "Simulation":
+        outcome.refuse_mixed_scales("assess")
         _refuse_dependent_noise(outcome)
         encoding = outcome.encoding
         if isinstance(mean, str):
@@ -58,6 +60,13 @@ class Simulation:
                 on_rows(mean, "mean", Table(None), encoding.dataset.variables.index, encoding.rows), "mean"
             )
             refuse_infinite(mean, "mean")
+            if (
+                isinstance(outcome.likelihood, GLM)
+                and ((mean <= (bounds := outcome.likelihood.family.bounds)[0]) | (mean >= bounds[1])).any()
+            ):
+                raise ValueError(
+                    f"mean must lie strictly between {bounds[0]:g} and {bounds[1]:g}, on the scale of the response."
+                )
         space, known = outcome.space(), outcome.request.options.sigma2 if sigma2 is None else noise_variance(sigma2)
         triangle = Triangle.of(space.design, space.columns if len(space.columns) < MAX_COLUMNS else space.largest)
         if isinstance(known, float):

@@ -78,8 +78,8 @@ def akaike_weights(values: Floats, criterion: str) -> Floats:
 def refuse_unsound(outcome: Outcome, method: str) -> None:
     if method in INFORMATION_CRITERIA:
         return
-    if not isinstance(outcome.likelihood, LeastSquares) or np.isnan(outcome.scores.table["mse"]).all():
-        raise ValueError(f"{method} weights are for least squares on one response. Use 'aic', 'aicc' or 'bic'.")
+    if not isinstance(outcome.likelihood, LeastSquares):
+        raise ValueError(f"{method} weights are for least squares. Use 'aic', 'aicc' or 'bic'.")
     if method == "mallows" and "groups" in outcome.encoding.dataset.roles:
         raise ValueError(
             "Mallows weights take the rows for independent. With groups use 'jackknife', which leaves out each."

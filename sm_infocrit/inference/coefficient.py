@@ -24,7 +24,13 @@ from .predictor import fewest_absorbed
 def coefficient_table(outcome: Outcome, name: Any) -> pd.DataFrame:
     scores, search = outcome.scores, outcome.request.search
     spellings = [search.spellings(name, scores, position) for position in range(len(scores.models))]
-    found = estimates(outcome, scores.models, spellings, outcome.covariance)
+    failed = np.isnan(scores.table["llf"]) & (scores.table["n_params"] < outcome.encoding.nobs)
+    found = estimates(
+        outcome,
+        scores.models,
+        [set() if own else names for own, names in zip(failed, spellings, strict=True)],
+        outcome.covariance,
+    )
     if isinstance(search, Fitted) and not outcome.covariance.is_named:
         found = {p: _as_fitted(search, p, spellings[p]) if np.isfinite(pair[0]) else pair for p, pair in found.items()}
     if not found:
@@ -67,6 +73,7 @@ def estimates(
     )
     found = {}
     for positions in batches.values():
+        likelihood = outcome.request.search.likelihood_of(models[positions[0]], outcome.likelihood)
         design = likelihood.design(encoding, models[positions[0]], [laid_out[p] for p in positions])
         waiting = iter(positions)
         for solutions in likelihood.solve_each(design, [laid_out[p].columns for p in positions]):
@@ -76,7 +83,7 @@ def estimates(
                 for p, s in zip(own, solutions, strict=True)
             ]
             variances = covariance.of_each(
-                solutions, [held[p] for p in own], list(map(likelihood.dispersion, solutions)), counts
+                solutions, [held[p] for p in own], list(map(likelihood.scale_of_llf, solutions)), counts
             )
             for position, solution, variance in zip(own, solutions, variances, strict=True):
                 value = (

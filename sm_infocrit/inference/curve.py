@@ -165,8 +165,11 @@ def _swept(sweeper: _Sweeper, x: Any, by: list[Any], shown: Ints) -> Sweep:
         )
         grid, at = _grid(observed.iloc[rows], is_smooth), observed.iloc[shown[own]]
         curves.append(Curve(label, grid, held(grid), at, own, held(at if len(at) else grid)))
+    design = sweeper.predictor.design
     others = bool(typical) or any(set(sweeper.names(code)) - {x, *by} for code in moving)
-    return Sweep(x, curves, others or bool(sweeper.predictor.design.effects))
+    return Sweep(
+        x, curves, others or bool(design.effects) or (design.offset is not None and bool(np.ptp(design.offset)))
+    )
 
 
 def _grid(observed: pd.Series, is_smooth: bool) -> pd.Series:
@@ -178,6 +181,9 @@ def _grid(observed: pd.Series, is_smooth: bool) -> pd.Series:
     return values.iloc[np.unique(np.linspace(0, len(values) - 1, 5 * _POINTS).round().astype(int))]
 
 
-def partial_residuals(predictor: Predictor, curve: Curve, residuals: Floats) -> Floats:
-    """The curve at its rows plus their residuals."""
-    return predictor.likelihood.mean(predictor.linear(curve.at_rows))[: len(curve.rows)] + residuals[curve.rows]
+def partial_residuals(predictor: Predictor, curve: Curve, observed: Floats, fitted: Floats) -> Floats:
+    """The curve at its rows plus their residuals; times their ratios, where a mean can only be positive."""
+    means = predictor.likelihood.mean(predictor.linear(curve.at_rows))[: len(curve.rows)]
+    low, high = predictor.likelihood.limits(predictor.linear(curve.at_rows)[:1], np.full(1, np.inf))
+    observed, fitted = observed[curve.rows], fitted[curve.rows]
+    return means * observed / fitted if -np.inf < low[0] and high[0] > 1 else means + observed - fitted

@@ -51,7 +51,7 @@ def double_selection(outcome: Outcome, name: Any) -> tuple[str, Model, float, fl
 def _held_by_all(outcome: Outcome, name: Any) -> tuple[str, Column]:
     """A term with one column may stand for it, as `law` does for `law[T.yes]`."""
     search, scores, encoding = outcome.request.search, outcome.scores, outcome.encoding
-    models = search.models[:2] if isinstance(search, Subsets) else outcome.peers()
+    models = search.models[:2] if isinstance(search, Subsets) else scores.peers
     laid_out = columned_for(outcome.task, models)
     names = laid_out[0].names(encoding)
     for term, columns in laid_out[0].by_term.items():

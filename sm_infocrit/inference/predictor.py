@@ -54,13 +54,16 @@ class Predictor:
     def regressors(self, on: Encoding) -> Regressors:
         """For the rows of `on`, which has this predictor's sources."""
         matrix = Design(partial(filler, on), np.empty(on.nobs)).matrix(self.columned.columns).T
-        return self.absorption().regressors(on, matrix) if self.design.effects else self.at_mean_effects(matrix)
+        if self.design.effects:
+            return self.absorption().regressors(on, matrix)
+        return Regressors(matrix, self.solution.level + self.likelihood.known(on), np.zeros(len(matrix)))
 
     def at_mean_effects(self, matrix: Floats) -> Regressors:
-        """For rows that have these columns, and the average of any absorbed effects."""
+        """For rows that have these columns, and the average of any absorbed effects or offset."""
         if self.design.effects:
             return self.absorption().at_mean(matrix)
-        return Regressors(matrix, np.full(len(matrix), self.solution.level), np.zeros(len(matrix)))
+        known = self.solution.level + (0 if self.design.offset is None else self.design.offset.mean())
+        return Regressors(matrix, np.full(len(matrix), known), np.zeros(len(matrix)))
 
     def linear(self, regressors: Regressors) -> Floats:
         return regressors.known + regressors.matrix @ self.solution.coefficients
@@ -89,7 +92,8 @@ def fewest_absorbed(outcome: Outcome) -> float:
 def candidate(outcome: Outcome, position: int) -> Predictor:
     """With the columns that users know, checked against the table."""
     model = outcome.scores.models[position]
-    predictor = Predictor.fit(outcome.encoding.reported([model]), model, outcome.likelihood, fewest_absorbed(outcome))
+    likelihood = outcome.request.search.likelihood_of(model, outcome.likelihood)
+    predictor = Predictor.fit(outcome.encoding.reported([model]), model, likelihood, fewest_absorbed(outcome))
     check_against_table(outcome, position, predictor)
     return predictor
 
@@ -97,7 +101,14 @@ def candidate(outcome: Outcome, position: int) -> Predictor:
 def check_against_table(outcome: Outcome, position: int, predictor: Predictor, ssr: Any = None) -> None:
     """`ssr` is a statsmodels result's, if there is one."""
     solution, table, nobs = predictor.solution, outcome.scores.table, predictor.design.nobs
-    if "mse" not in table:
+    if "deviance" in table:
+        found = predictor.likelihood.losses(predictor.design, predictor.means(predictor.encoding)).sum()
+        if abs(found - table["deviance"][position]) > 1e-6 * found + 1e-9 * nobs:
+            raise ValueError(
+                f"The coefficients of {predictor.model.formula} leave a deviance of {found:.10g}, but the table has "
+                f"{table['deviance'][position]:.10g}. Centre the variables, or use poly for powers."
+            )
+    if np.isnan(table.get("mse", [np.nan] * len(table["llf"]))[position]):
         return
     expected, found = table["mse"][position] * nobs, solution.rss if ssr is None else float(ssr)
     total = solution.triangle.response_norm**2 + (solution.triangle.rows.level * solution.triangle.scales[0]) ** 2

@@ -34,6 +34,11 @@ def redrawn(
                 code: spread(own, encoding)[:, None] for code, own in zip(model.responses, columns, strict=True)
             },
         )
-        winner = request.run(drawn, outcome.timeline, is_brief=True).scores.chosen
+        try:
+            winner = request.run(drawn, outcome.timeline, is_brief=True).scores.chosen
+        except ValueError as error:
+            raise ValueError(
+                f"The selection fails on a drawn response. {error} cross_validate needs no draws."
+            ) from error
         change = likelihood.natural(Predictor.fit(drawn, winner, likelihood).means(drawn)) - likelihood.natural(fitted)
         yield Counter([winner]), np.array([(noise * design.precisions) @ change / (share**2 * variance)])

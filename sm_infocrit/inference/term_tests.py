@@ -55,7 +55,7 @@ def _whole_model(outcome: Outcome) -> Model:
     search, scores = outcome.request.search, outcome.scores
     if isinstance(search, Subsets):
         return search.terms.whole
-    return search.joined(outcome.task, scores, outcome.peers())
+    return search.joined(outcome.task, scores, scores.peers)
 
 
 def _test(

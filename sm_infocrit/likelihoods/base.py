@@ -56,6 +56,9 @@ class Measure:
     total_variance: float = np.nan
     is_imprecise: bool = False
     rho: float = np.nan
+    dispersion: float = np.nan
+    diverging: Columns = ()  # the columns whose coefficients do not settle
+    failure: str = ""  # why it has no deviance
 
 
 @dataclass(frozen=True)
@@ -117,6 +120,18 @@ class Likelihood(ABC):
     def default_criterion(self, design: Design) -> str:
         return "group_cv" if design.groups is not None else "cp" if design.weights is None else "loocv"
 
+    def suits_ebic(self, design: Design, terms: Terms) -> bool:
+        """As the default of a search with many terms."""
+        return True
+
+    def validates(self, design: Design, criterion: str, is_needed: bool) -> bool:
+        """Whether the table gets a criterion that cross-validates."""
+        return criterion in self.columns
+
+    def outcomes(self, design: Design) -> list[Bools]:
+        """Kinds of response without which a level's estimate is infinite."""
+        return []
+
     @abstractmethod
     def measure(self, candidates: Candidates) -> list[Measure]: ...
 
@@ -156,6 +171,10 @@ class Likelihood(ABC):
 
     def dispersion(self, solution: Solution) -> float:
         return solution.rss / solution.df_resid if solution.df_resid > 0 else np.nan
+
+    def known(self, encoding: Encoding) -> Floats:
+        """The part of the linear predictor that is given, on an encoding's rows."""
+        return np.zeros(encoding.nobs)
 
     def mean(self, linear: Floats) -> Floats:
         return linear

@@ -73,7 +73,9 @@ class Covariance:
             elif solution.df_resid < 1:
                 yield np.full((len(rows), len(rows)), np.nan)
             else:
-                yield self.sandwich(solution.influence(rows), noise, count)
+                influence, pinned = solution.influence(rows), solution.triangle.design.pinned
+                unseen = influence[:, :0] if pinned is None else influence[:, pinned]
+                yield self.sandwich(influence, noise, count) + unseen @ unseen.T
 
     def n_counted(self, solution: Solution) -> int:
         """Parameters in the small-sample correction. Effects nested in the clusters do not count, as in fixest."""

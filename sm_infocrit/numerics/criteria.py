@@ -106,6 +106,7 @@ class Quantity:
 QUANTITIES = {
     "n_params": Quantity(lambda s: s.n_params, "count", "number of parameters", is_criterion=False),
     "mse": Quantity(lambda s: s.mse, "error", "mean squared error on the rows fitted", is_criterion=False),
+    "deviance": Quantity(lambda s: s.deviance, "count", "deviance on the rows fitted", is_criterion=False),
     "rho": Quantity(lambda s: s.rho, "fraction", "autocorrelation of the errors", is_criterion=False),
     "optimism": Quantity(lambda s: 2 * s.variance, "error", "how far mse understates the error", is_criterion=False),
     "cp": Quantity(lambda s: s.mse + 2 * s.variance, "error", "expected squared error on new y at the same x"),

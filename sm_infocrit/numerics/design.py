@@ -28,7 +28,10 @@ class Design:
     offset: Floats | None = None
     trials: Floats | None = None  # behind a response of proportions
     chronology: Chronology | None = None
+    # What a linearised design remembers of its likelihood:
     rho: float = 0.0  # of the AR(1) errors that the rows have been whitened for
+    is_binary: bool = False
+    pinned: Ints | None = None  # rows that separation fits exactly, whose residuals say nothing of their noise
 
     @classmethod
     def of_arrays(cls, columns: dict[Column, Floats], response: Floats, weights: Floats | None = None) -> "Design":

@@ -47,7 +47,8 @@ def plot_lines(table: pd.DataFrame, names: Sequence[str], preferred: Mapping[str
                     table.index[preferred[name]], values[preferred[name]], 90, "none", edgecolors=line.get_color()
                 )
         panel.axvline(table.index[chosen], color="0.2", lw=0.8, ls=":", label=f"chosen: {table.index[chosen]}")
-        panel.set(xlabel=plot_text(table.index.name), ylabel=scale)
+        label = scale.replace("squared error", "deviance") if "deviance" in table else scale
+        panel.set(xlabel=plot_text(table.index.name), ylabel=label)
         panel.xaxis.get_major_locator().set_params(integer=True)
         if QUANTITIES[members[0]].scale == "error":
             _keep_minima_readable(panel, _finite(table[members]))

@@ -10,7 +10,7 @@ from ..numerics.criteria import QUANTITIES
 from .summary import LABEL_WIDTH, MARK, WIDTH, Summary, column_width
 
 MOST_ROWS = 40
-_LEADING = ("n_params", "mse", "rho")
+_LEADING = ("n_params", "mse", "deviance", "rho")
 _USUAL_CRITERIA = ("cp", "aic", "bic", "loocv", "group_cv", "rcp")  # the last give way first
 
 
@@ -20,6 +20,13 @@ def label_texts(index: pd.Index) -> list[str]:
 
 def significant(value: float, digits: int) -> str:
     return formatted(np.array([value]), digits)[0]
+
+
+def meaning(name: str, table: pd.DataFrame) -> str:
+    text = QUANTITIES[name].meaning
+    if "deviance" in table:
+        return text.replace("squared error", "deviance").replace("mse", "the mean deviance")
+    return "mean squared innovation" if name == "mse" and "rho" in table else text
 
 
 def p_value(value: float) -> str:
@@ -92,7 +99,11 @@ def selection_summary(
         while names[-1] != criterion and reserved + sum(column_width([name, *columns[name]]) for name in names) > WIDTH:
             names.pop()
         names.sort(
-            key=lambda name: (name != "n_params", QUANTITIES[name].scale != "error", list(QUANTITIES).index(name))
+            key=lambda name: (
+                name not in _LEADING,
+                name not in _LEADING and QUANTITIES[name].scale != "error",
+                list(QUANTITIES).index(name),
+            )
         )
     rows = [[labels[position], *(columns[name][row] for name in names)] for row, position in enumerate(shown)]
     maximised = [name for name in names if QUANTITIES[name].maximised]
@@ -100,7 +111,7 @@ def selection_summary(
         f", except for {name}" for name in maximised
     )
     legend = [(MARK, mark)] * any(name in preferred for name in names) + [
-        (name, QUANTITIES[name].meaning) for name in names
+        (name, meaning(name, table)) for name in names
     ]
     if heading == "change":
         legend.insert(0, (heading, "the terms that a model adds to (+) or drops from (-) the chosen one"))

@@ -13,6 +13,7 @@ from ..numerics.covariance import JACKKNIFE, Covariance
 from ..storage.fits import PortableData
 
 _DESCRIPTIONS = {
+    "nonrobust": "those of a correctly specified model",
     "fixed scale": "based on a fixed scale",
     "cluster": "robust to cluster correlation (cluster)",
     JACKKNIFE: "robust to cluster correlation (leave-one-group-out jackknife)",

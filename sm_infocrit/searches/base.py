@@ -3,12 +3,13 @@
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
 
+from ..data.dataset import Dataset
 from ..data.table import Table
 from ..data.variables import Variables
 from ..formulas.designs import columned
@@ -38,6 +39,11 @@ class Scores:
     @property
     def chosen(self) -> Model:
         return self.models[self.winner]
+
+    @property
+    def peers(self) -> list[Model]:
+        """The candidates that share the chosen one's response and likelihood."""
+        return [model for model in self.models if model.responses == self.chosen.responses]
 
 
 def preferred(table: dict[str, Any], criterion: str) -> int:
@@ -130,6 +136,9 @@ class Search(ABC):
         """What a coefficient may be called in one candidate."""
         return {name}
 
+    def likelihood_of(self, model: Model, default: Likelihood) -> Likelihood:
+        return default
+
     def varying(self, model: Model) -> list[str]:
         """The codes of a model's factors whose size is chosen."""
         return []
@@ -140,4 +149,18 @@ class Search(ABC):
         table = Table(data)
         # With no column to use, as for a constant, any one tells the number of rows.
         used = [name for name in (*names, *encoding.dataset.roles.values()) if name in table] or table.names[:1]
-        return new_variables({name: table[name] for name in used}, used, table.index)
+        return with_offsets(new_variables({name: table[name] for name in used}, used, table.index), encoding.dataset)
+
+
+def with_offsets(new: Variables, dataset: Dataset) -> Variables:
+    """New rows must bring their own offset and exposure, unless they are the rows of the selection again."""
+    fitted, columns = dataset.variables, dict(new.columns)
+    for role in dataset.roles.keys() & {"offset", "exposure"}:
+        if (name := dataset.roles[role]) not in columns:
+            shared = [key for key in columns if key in fitted]
+            if not new.index.equals(fitted.index) or not all(
+                pd.DataFrame(fitted[key]).equals(pd.DataFrame(new[key])) for key in shared
+            ):
+                raise ValueError(f"The model has an {role}, so the data needs it too, as a column named {name!r}.")
+            columns[name] = fitted[name]
+    return replace(new, columns=columns)

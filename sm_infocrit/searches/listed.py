@@ -14,6 +14,7 @@ from ..numerics.criteria import Statistics, least
 from ..numerics.design import Column, Columns, union
 from ..numerics.triangle import Triangle
 from .base import Scores, Search, Space, Task
+from .scales import log_slopes, measure_across_scales
 from .scoring import bases, columned_for, concluded, measure_models, term_counts
 
 
@@ -76,31 +77,29 @@ class Listed(Search):
     labels: pd.Index
 
     def run(self, task: Task) -> Scores:
-        return concluded(self, task, self.labels, self.models, measure_models(task, self.models))
+        codes = list(dict.fromkeys(model.responses for model in self.models))
+        if len(codes) == 1:
+            return concluded(self, task, self.labels, self.models, measure_models(task, self.models))
+        slopes = dict(
+            zip(codes, log_slopes([code for (code,) in codes], task.encoding.dataset.variables).values(), strict=True)
+        )
+        measured = measure_across_scales(task, self.models, dict.fromkeys(codes, task.likelihood), slopes, False)
+        return concluded(self, task, self.labels, self.models, measured)
 
     def space(self, task: Task, scores: Scores) -> ListSpace:
-        laid_out = columned_for(task, scores.models)
+        """Of the candidates on the scale of the chosen one."""
+        models = scores.peers
+        laid_out = columned_for(task, models)
         design, columns = task.likelihood.design(task.encoding, scores.chosen, laid_out), [m.columns for m in laid_out]
-        base = bases(task, laid_out)[0]
         return ListSpace(
             design,
             union(columns),
-            base,
+            bases(task, laid_out)[0],
             max(columns, key=len),
-            scores.models,
+            models,
             columns,
-            *term_counts(task, scores.models),
+            *term_counts(task, models),
         )
 
     def names(self, labels: pd.Index, models: Sequence[Model], winner: int) -> list[str]:
         return [repr(label) if isinstance(label, str) else f"model {label}" for label in labels.tolist()]
-
-
-def listed_formulas(models: list[Model], labels: pd.Index) -> Listed:
-    for label, model in zip(labels, models, strict=True):
-        if model.responses != models[0].responses:
-            raise ValueError(
-                f"{label!r} has the response {model.response}, but {labels[0]!r} has {models[0].response}. Errors on "
-                "different responses cannot be compared; give every model the same one."
-            )
-    return Listed(models, labels)

@@ -1,11 +1,16 @@
 """The options that every selection has, checked once."""
 
+import copy
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
-from ..arguments import noise_variance, one_of, whole_number
+from statsmodels.genmod import families
+
+from ..arguments import brief, noise_variance, one_of, whole_number
 from ..formulas.syntax import Term
 from ..numerics.criteria import CRITERIA, QUANTITIES
+from ..numerics.families import KINDS
 
 MAX_CANDIDATES = 10_000
 
@@ -17,11 +22,12 @@ class Options:
     dk_params: int = 0
     rule: str = "min"
     errors: str | None = None  # None: AR(1) where that is safe and decisively better
+    family: Any = None
     absorbed: tuple[Term, ...] = ()
     most_dummies: int | None = None  # in a fit, for one factor; None: as many as the rows make practical
 
     @classmethod
-    def checked(cls, criterion: Any, sigma2: Any, dk_params: Any, rule: Any, errors: Any) -> "Options":
+    def checked(cls, criterion: Any, sigma2: Any, dk_params: Any, rule: Any, errors: Any, family: Any) -> "Options":
         if isinstance(sigma2, str) and sigma2.lower() == "largest":
             sigma2 = "largest"
         elif sigma2 is not None:
@@ -31,9 +37,35 @@ class Options:
         if rule == "one_se" and criterion and not QUANTITIES[criterion].cross_validated:
             raise ValueError(f"rule='one_se' needs a standard error, which {criterion} lacks. Use loocv or group_cv.")
         errors = None if errors is None else one_of(errors, "errors", ["iid", "ar1"])
+        if errors == "ar1" and family is not None:
+            raise ValueError(
+                "errors='ar1' is for least squares. With family=, add lags of the response, or pass time= and "
+                "cov_type='HAC'."
+            )
         if errors == "ar1" and (sigma2 is not None or rule != "min"):
             raise ValueError(
                 "errors='ar1' estimates its own variance and chooses by an information criterion, so it takes neither "
                 "sigma2 nor rule='one_se'. Leave them out."
             )
-        return cls(criterion, sigma2, whole_number(dk_params, "dk_params"), rule, errors)
+        return cls(criterion, sigma2, whole_number(dk_params, "dk_params"), rule, errors, _checked_family(family))
+
+
+def _checked_family(family: Any) -> Any:
+    if family is None:
+        return None
+    if isinstance(family, str):
+        named = {"binomial": families.Binomial, "poisson": families.Poisson, "gamma": _gamma}
+        return named[one_of(family, "family", named)]()
+    if type(family) not in KINDS:
+        raise TypeError(
+            "family must be 'binomial', 'poisson', 'gamma', or a statsmodels family with a likelihood, such as "
+            f"sm.families.NegativeBinomial(alpha=0.5); got {brief(family)}."
+        )
+    return copy.deepcopy(family)
+
+
+def _gamma() -> Any:
+    """With the default link of statsmodels and of R."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # that the inverse link can leave the range, which the fits guard against
+        return families.Gamma()

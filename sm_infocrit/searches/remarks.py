@@ -5,7 +5,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from ..arguments import counted, listing
+from ..formulas.designs import columned
 from ..formulas.rare_levels import RareLevels
+from ..formulas.syntax import Model
 from ..likelihoods.base import Measure, largest
 from ..numerics.criteria import QUANTITIES
 from .base import Task
@@ -62,3 +64,28 @@ def on_precision(measures: Sequence[Measure], names: Sequence[str]) -> Iterator[
         f"The columns of {listing(doubtful, 3)} are so nearly dependent that the figures keep fewer than seven digits, "
         "and n_params may be too low. Centre the variables, use poly for powers, or lower the degree."
     )
+
+
+def on_failure(task: Task, model: Model, measure: Measure) -> str:
+    return (
+        f"{model.formula} {measure.failure}, so it cannot win. Look at "
+        f"{_diverging(task, model, measure) or 'the link'}: "
+        "leave it out, merge its levels or lower its degree."
+    )
+
+
+def on_separation(task: Task, model: Model, measure: Measure) -> str:
+    return (
+        f"Separation: {_diverging(task, model, measure)} predicts some rows perfectly. The chosen model's deviance and "
+        "predictions are sound, but those coefficients are infinite in truth; do not report them. Merging levels helps."
+    )
+
+
+def _diverging(task: Task, model: Model, measure: Measure) -> str:
+    """The terms, each with its column if it has several and one stands out."""
+    (own,) = columned(task.encoding, [model], np.inf)
+    names, found = dict(zip(own.columns, own.names(task.encoding), strict=True)), []
+    for term, columns in own.by_term.items():
+        moving = [names[column] for column in columns if column in measure.diverging]
+        found += [moving[0] if len(moving) == 1 and task.encoding.levels(term) else ":".join(term)] if moving else []
+    return listing(found)

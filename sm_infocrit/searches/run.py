@@ -7,13 +7,14 @@ import numpy as np
 
 from ..data.dataset import Dataset
 from ..formulas.encoding import Encoding
-from ..formulas.syntax import Model
 from ..formulas.timeline import Timeline, find_timeline, lagged_response, row_variables
 from ..likelihoods.ar1 import AR1
 from ..likelihoods.base import Likelihood
+from ..likelihoods.glm import GLM
 from ..likelihoods.least_squares import LeastSquares
 from ..numerics.arrays import Bools
 from ..numerics.covariance import Covariance
+from ..numerics.families import Family
 from .base import Scores, Search, Space, Task, preferred
 from .options import Options
 from .scoring import measure_models
@@ -31,7 +32,8 @@ class Request:
     options: Options
 
     def encode(self, rows: Bools | None = None) -> Encoding:
-        return Encoding.learn(self.search.models, self.dataset, self.options.absorbed, rows)
+        takes_labels = self.options.family is not None and Family.of(self.options.family).kind == "binomial"
+        return Encoding.learn(self.search.models, self.dataset, self.options.absorbed, rows, takes_labels)
 
     def timeline(self, encoding: Encoding) -> Timeline | None:
         return find_timeline(encoding, self.trend(encoding), self.options.errors == "ar1")
@@ -46,6 +48,8 @@ class Request:
 
     def likelihood(self, errors: str | None, timeline: Timeline | None) -> Likelihood:
         options = self.options
+        if options.family is not None:
+            return GLM(options.sigma2, options.dk_params, family=Family.of(options.family))
         if errors != "ar1":
             return LeastSquares(options.sigma2, options.dk_params)
         assert timeline
@@ -63,12 +67,16 @@ class Request:
             if reason := case_for_ar1(serial, scores, timeline):
                 task, scores = serial, self.search.run(serial)
                 scores = replace(scores, errors="ar1", remarks=[reason, *scores.remarks])
-        return Outcome(self, encoding, timeline, task.likelihood, scores)
+        return Outcome(self, encoding, timeline, self.search.likelihood_of(scores.chosen, task.likelihood), scores)
 
     def may_switch_to_ar1(self, encoding: Encoding, timeline: Timeline | None) -> bool:
         """On rows that are not a time series, a rough curve would pass for autocorrelation."""
         options, search = self.options, self.search
-        is_open = replace(options, dk_params=0) == Options() and "groups" not in self.dataset.roles
+        is_open = (
+            replace(options, dk_params=0) == Options()
+            and "groups" not in self.dataset.roles
+            and len({model.responses for model in search.models}) == 1
+        )
         if not (is_open and timeline and timeline.is_dated_series and search.is_quick_to_refit):
             return False
         return not lagged_response(encoding, search.models[0]) and bool(
@@ -110,9 +118,12 @@ class Outcome:
     def task(self) -> Task:
         return Task(self.encoding, self.likelihood, self.request.options, is_brief=True)
 
-    def peers(self) -> list[Model]:
-        """The candidates whose errors are on the scale of the chosen one's."""
-        return [model for model in self.scores.models if model.responses == self.scores.chosen.responses]
+    def refuse_mixed_scales(self, needer: str) -> None:
+        if len(self.scores.peers) < len(self.scores.models):
+            raise ValueError(
+                f"{needer} needs candidates whose errors are on one scale. Compare those with the chosen response and "
+                "family alone, and call it on that."
+            )
 
     def space(self) -> Space:
         return self.request.search.space(self.task, self.scores)

@@ -27,6 +27,7 @@ class Measured:
     table: dict[str, Any]
     measures: list[Measure]
     rarities: Rarities
+    why_not_losses: str | None = None  # if only the criteria from llf are defined
 
 
 def columned_for(task: Task, models: Sequence[Model], apart: bool = False) -> list[Columned]:
@@ -50,8 +51,12 @@ def criterion_for(task: Task, design: Design, default: str | None = None) -> str
 
 def rarities_for(task: Task, design: Design, models: Sequence[Model], criterion: str) -> Rarities:
     folds = {"loocv": None} | ({} if design.groups is None else {"group_cv": design.groups})
-    wanted = [name for name in folds if name in task.likelihood.columns and (name == criterion or not task.is_brief)]
-    return {name: rare_levels(task.encoding, models, folds[name]) for name in wanted}
+    wanted = [name for name in folds if name == criterion or not task.is_brief]
+    return {
+        name: rare_levels(task.encoding, models, folds[name], task.likelihood.outcomes(design) * (name == "group_cv"))
+        for name in wanted
+        if task.likelihood.validates(design, name, name == criterion)
+    }
 
 
 def validated_rows(rarities: Rarities) -> dict[str, Bools | None]:
@@ -127,8 +132,16 @@ def concluded(
         within = np.flatnonzero(table[criterion] <= table[criterion][best] + table["std_error"][best])
         winner = min(within.tolist(), key=lambda p: (table["n_params"][p], table[criterion][p]), default=best)
     lacking = [name for name in CRITERIA if name in table and np.isnan(table[name]).any()]
+    failed = [
+        remarks.on_failure(task, model, m) for model, m in zip(models, measured.measures, strict=True) if m.failure
+    ]
     undefined = {
-        name: remarks.why_undefined(task, name, measured.measures, measured.rarities.get(name)) for name in lacking
+        name: measured.why_not_losses
+        if measured.why_not_losses and QUANTITIES[name].scale != "likelihood"
+        else failed[0]
+        if failed
+        else remarks.why_undefined(task, name, measured.measures, measured.rarities.get(name))
+        for name in lacking
     }
     if winner < 0 or np.isnan(table[criterion][winner]):
         raise ValueError(
@@ -138,6 +151,8 @@ def concluded(
     said: list[str] = []
     if QUANTITIES[criterion].cross_validated:
         said += remarks.on_validation(task, criterion, measured.measures[winner], measured.rarities[criterion])
+    if measured.measures[winner].diverging:
+        said.append(remarks.on_separation(task, models[winner], measured.measures[winner]))
     if any(measure.is_imprecise for measure in measured.measures):
         said += remarks.on_precision(measured.measures, search.names(labels, models, winner))
     return Scores(labels, list(models), table, criterion, winner, undefined, said)

@@ -103,7 +103,9 @@ class Subsets(Search):
         design, terms, most = space.design, space.terms, space.terms.max_terms
         if self.n_best is None and self.max_terms is None:  # the table has every size, whatever may win
             terms = replace(terms, max_terms=len(terms))
-        criterion = criterion_for(task, design, "ebic" if space.is_wide else None)
+        criterion = criterion_for(
+            task, design, "ebic" if space.is_wide and likelihood.suits_ebic(design, terms) else None
+        )
         rarities = rarities_for(task, design, self.models[:2], criterion)
         rows = validated_rows(rarities)
         scorer = searching = likelihood.scorer(design, terms, criterion)
@@ -131,7 +133,7 @@ class Subsets(Search):
         scores = concluded(self, task, labels, models, measured, winner)
         if task.is_brief:
             return scores
-        said = list(self._on_unscored(searching, subsets[scores.winner], rarities.get(criterion)))
+        said = list(self._on_unscored(task, searching, subsets[scores.winner], rarities.get(criterion)))
         if criterion == "ebic" and task.options.criterion is None:
             said.append(
                 f"With {len(space.columns):,} columns for {design.nobs:,} rows, ebic chose: the other criteria would "
@@ -182,10 +184,10 @@ class Subsets(Search):
             # If no model has a value, the smallest stands in, and the error says what the criterion needs.
             return best_subsets(scorer, self.n_best, bar.update) or [()]
 
-    def _on_unscored(self, scorer: SubsetScorer, chosen: Subset, rare: RareLevels | None) -> Iterator[str]:
+    def _on_unscored(self, task: Task, scorer: SubsetScorer, chosen: Subset, rare: RareLevels | None) -> Iterator[str]:
         """Names the terms that stayed out for want of a value, and not on their merits."""
         absent = [term for term in range(len(scorer.terms)) if term not in chosen]
-        if not absent or not QUANTITIES[scorer.criterion].cross_validated:
+        if not absent or (task.likelihood.is_gaussian and not QUANTITIES[scorer.criterion].cross_validated):
             return
         moves = scorer.score([tuple(sorted({*chosen, *scorer.terms.margins[term], term})) for term in absent])
         lacking = np.isnan(moves.losses) & (moves.n_params < scorer.statistics.nobs)
@@ -195,6 +197,11 @@ class Subsets(Search):
                 f"It needs {QUANTITIES[scorer.criterion].needs}; choose by another criterion to give them a chance."
             )
             reason = remarks.unscorable(rare, scorer.criterion) if rare and rare.unscorable else reason
+            if np.isnan(moves.deviances[lacking]).any():
+                reason = (
+                    "That model separates the response completely or does not converge. Look for a term that gives "
+                    "the response away."
+                )
             yield f"{scorer.criterion} cannot score {names}, which therefore stayed out. {reason}"
 
     def is_same_with(self, task: Task, scores: Scores, space: Space, nobs: int) -> bool:

@@ -159,6 +159,7 @@ def average(record: Record, outcome: Outcome, method: Any, progress: bool) -> Av
     )
     default = "bic" if not is_plain else "jackknife" if roles.keys() & {"weights", "groups"} else "mallows"
     method = one_of(default if method is None else method, "method", [*_METHODS, *INFORMATION_CRITERIA])
+    outcome.refuse_mixed_scales("average")
     refuse_unsound(outcome, method)
     if isinstance(search, Subsets) and is_plain and not (method == "jackknife" and "groups" in roles):
         found = subset_weights(outcome, method, progress)

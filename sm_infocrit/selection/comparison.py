@@ -11,9 +11,9 @@ from ..arguments import brief
 from ..data.table import Table
 from ..formulas.scope import caller_scope
 from ..formulas.syntax import parse
-from ..searches.fitted import read_fits
-from ..searches.listed import listed_formulas
+from ..searches.listed import Listed
 from ..searches.options import MAX_CANDIDATES
+from ..searches.reading_fits import read_fits
 from ..searches.run import Request
 from .selection import Selection
 from .start import Arguments, select
@@ -32,6 +32,9 @@ def compare(
     absorb: Any = None,
     time: Any = None,
     errors: str | None = None,
+    family: Any = None,
+    offset: Any = None,
+    exposure: Any = None,
     cov_type: str | None = None,
     cov_kwds: Mapping[str, Any] | None = None,
 ) -> "Comparison":
@@ -62,9 +65,9 @@ def compare(
     arguments = Arguments.of(locals(), caller_scope())
     listed, labels = _labelled(models)
     if isinstance(listed[0], str):
-        search = listed_formulas([parse(arguments.formula(formula)) for formula in listed], labels)
+        search = Listed([parse(arguments.formula(formula)) for formula in listed], labels)
         return Comparison(select(arguments.request(search), arguments))
-    for name, value in {"weights": weights, "absorb": absorb, "errors": errors}.items():
+    for name, value in {"weights": weights, "absorb": absorb, "errors": errors, "family": family}.items():
         if value is not None:
             raise ValueError(f"Fitted results bring their own {name}. To set {name}=, pass formulas and the data.")
     if data is None:
@@ -72,7 +75,8 @@ def compare(
             arguments, table=Table(getattr(getattr(getattr(listed[0], "model", 0), "data", 0), "frame", None))
         )
     fitted, dataset = read_fits(listed, labels, arguments.table, arguments.roles)
-    return Comparison(select(Request(fitted, dataset, arguments.options), arguments))
+    options = replace(arguments.options, family=fitted.family_of(0))
+    return Comparison(select(Request(fitted, dataset, options), arguments))
 
 
 class Comparison(Selection):

@@ -89,6 +89,8 @@ def cross_validate(
     progress: bool,
 ) -> CrossValidation:
     encoding, scores = outcome.encoding, outcome.scores
+    if np.isnan(scores.table["deviance" if "deviance" in scores.table else "mse"][scores.winner]):
+        outcome.refuse_mixed_scales("cross_validate")
     plan = plan_folds(outcome, folds, repeats, horizon, rng)
     totals, said = run_folds(outcome, plan, n_jobs, progress), list(bearing_on_error(notes))
     counts = np.where(totals.counts > 0, totals.counts, np.nan)[encoding.kept]
@@ -111,6 +113,6 @@ def cross_validate(
         chosen=scores.labels.tolist()[scores.winner],
         training_error=training_error(outcome),
         folds=plan.description,
-        loss="squared error",
+        loss="squared error" if outcome.likelihood.is_gaussian else "deviance",
         notes=tuple(said),
     )

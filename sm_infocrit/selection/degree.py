@@ -25,6 +25,9 @@ def select_degree(
     absorb: Any = None,
     time: Any = None,
     errors: str | None = None,
+    family: Any = None,
+    offset: Any = None,
+    exposure: Any = None,
     cov_type: str | None = None,
     cov_kwds: Mapping[str, Any] | None = None,
 ) -> "DegreeSelection":

@@ -41,9 +41,9 @@ def plot_chosen(outcome: Outcome, predictor: Predictor, band: Callable[[], Band]
         return plot_curves([line], str(name), model.response, title, points, False, ax)
     if found is None:
         return plot_observed_against_fitted(observed, fitted, model.response, title, points, ax)
-    lines, residuals = [], observed - fitted
+    lines = []
     for curve in found.curves:
-        y = partial_residuals(predictor, curve, residuals) if found.holds_others else observed[curve.rows]
+        y = partial_residuals(predictor, curve, observed, fitted) if found.holds_others else observed[curve.rows]
         lines.append(Line(curve.label, curve.grid, *band().of_mean(curve.regressors, 0.05), curve.x, y))
     points = points.replace("data", "partial residuals") if found.holds_others else points
     return plot_curves(lines, str(found.variable), model.response, title, points, found.holds_others, ax)

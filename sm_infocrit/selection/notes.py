@@ -7,12 +7,19 @@ import numpy as np
 from ..arguments import listing
 from ..data.dataset import describe_causes
 from ..inference.predictor import Predictor
+from ..likelihoods.least_squares import LeastSquares
 from ..numerics.chronology import Chronology
 from ..numerics.criteria import CRITERIA
 from ..searches.run import Outcome
 
 _STRONG_AUTOCORRELATION = 0.3
-_BEAR_ON_ERROR = ("are autocorrelated", "top of the range", "nearly dependent", "fits the response exactly")
+_BEAR_ON_ERROR = (
+    "are autocorrelated",
+    "top of the range",
+    "nearly dependent",
+    "fits the response exactly",
+    "Separation",
+)
 
 
 def write_notes(
@@ -94,7 +101,7 @@ def _on_autocorrelation(outcome: Outcome, residuals: np.ndarray) -> Iterator[str
                 "order, the criteria will overfit: "
                 + (
                     "add lags of the response."
-                    if outcome.scores.errors == "ar1"
+                    if not isinstance(outcome.likelihood, LeastSquares)
                     else "pass time= and errors='ar1', or add lags of the response."
                 )
             )

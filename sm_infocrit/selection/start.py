@@ -6,17 +6,22 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from statsmodels.genmod.families import links
 
+from ..arguments import listing
 from ..data.dataset import Dataset, column_name
 from ..data.table import Table
 from ..formulas.code import read_code
 from ..formulas.dot import code_for, expand_dot
 from ..formulas.scope import DEFAULT_NAMES, read_variables
 from ..formulas.syntax import checked_formula, codes_of, distinct, parse
+from ..inference.errors import with_family_errors
+from ..likelihoods.glm import GLM
 from ..searches.base import Search
 from ..searches.cov_type import read_covariance
 from ..searches.options import Options
 from ..searches.run import Outcome, Request
+from ..searches.scales import log_slopes
 
 
 @dataclass(frozen=True)
@@ -35,7 +40,9 @@ class Arguments:
     def of(cls, given: Mapping[str, Any], scope: Mapping[str, Any]) -> "Arguments":
         """`given` holds an entry point's arguments by name."""
         options, table = (
-            Options.checked(*(given[name] for name in ("criterion", "sigma2", "dk_params", "rule", "errors"))),
+            Options.checked(
+                *(given[name] for name in ("criterion", "sigma2", "dk_params", "rule", "errors", "family"))
+            ),
             Table(given["data"]),
         )
         roles, absorbed = _read_absorb(given["absorb"], table)
@@ -44,7 +51,20 @@ class Arguments:
                 "Effects cannot be absorbed under errors='ar1'. Write the factor in the formula, or leave errors= out "
                 "and pass groups=, whose errors allow for any autocorrelation within a unit."
             )
-        roles = {role: given[role] for role in ("weights", "groups", "time")} | roles
+        if absorbed and options.family is not None:
+            raise ValueError(
+                "Effects are absorbed under least squares only. With family=, write the factor in the formula, as "
+                "C(unit)."
+            )
+        if options.family is None and (given["offset"] is not None or given["exposure"] is not None):
+            raise ValueError(
+                "offset and exposure need family=. For least squares, subtract an offset from the response: I(y - z)."
+            )
+        if given["exposure"] is not None and not isinstance(options.family.link, links.Log):
+            raise ValueError(
+                "exposure needs the log link. With another, pass the known part of the linear predictor as offset=."
+            )
+        roles = {role: given[role] for role in ("weights", "groups", "time", "offset", "exposure")} | roles
         return cls(table, scope, options, roles, absorbed, given["cov_type"], given["cov_kwds"])
 
     def formula(self, formula: Any) -> str:
@@ -69,6 +89,13 @@ class Arguments:
         ]
         codes = [*codes_of(search.models), *(code for term in written for code in term)]
         variables = read_variables(codes, self.table, self.scope)
+        if len(responses := list(dict.fromkeys(model.response for model in search.models))) > 1:
+            if self.options.family is not None or any(len(model.responses) > 1 for model in search.models):
+                raise ValueError(
+                    f"With family=, every model needs the same response, not {listing(responses)}. A link transforms "
+                    "the mean instead."
+                )
+            log_slopes(responses, variables)  # before the rows without a value are dropped
         builtins = {"C": DEFAULT_NAMES["C"], "Q": DEFAULT_NAMES["Q"]} if self.absorbed else {}
         dataset = Dataset.read(replace(variables, names=builtins | variables.names), self.table, self.roles)
         named = [(f"C({code_for(dataset.roles[entry])})",) for entry in self.absorbed if entry in self.roles]
@@ -100,4 +127,5 @@ def select(request: Request, arguments: Arguments, progress: bool = False) -> Ou
     if timeline:
         timeline.refuse_disorder()
     covariance = read_covariance(arguments.cov_type, arguments.cov_kwds, encoding, timeline, arguments.table)
-    return replace(request.run(encoding, timeline, progress), covariance=covariance)
+    outcome = replace(request.run(encoding, timeline, progress), covariance=covariance)
+    return with_family_errors(outcome) if isinstance(outcome.likelihood, GLM) else outcome

@@ -11,6 +11,7 @@ import pandas as pd
 from ..arguments import brief, listing, one_of, whole_number
 from ..inference.term_tests import term_tests
 from ..numerics.criteria import CRITERIA, QUANTITIES
+from ..numerics.families import Family
 from ..reporting.criterion_plots import MOST_DOTS, plot_dots, plot_grid, plot_lines, plot_terms, ranking
 from ..reporting.summary import Summary
 from ..reporting.tables import formatted, label_texts, p_value, selection_summary
@@ -90,6 +91,10 @@ class View:
         rows += [f"in {record.n_groups:,} groups"] * bool(record.n_groups)
         rows += [f"after {len(dataset) - record.nobs:,} dropped"] * (len(dataset) > record.nobs)
         yield "Rows", ", ".join(filter(None, rows))
+        if options.family is not None and len(self.scores.peers) == len(self.scores.models):
+            yield "Family", Family.of(options.family).name
+        for role in sorted(dataset.roles.keys() & {"offset", "exposure"}):
+            yield role.capitalize(), str(dataset.roles[role])
         if options.absorbed:
             yield "Absorbed", ", ".join(":".join(term) for term in options.absorbed)
         if self.scores.errors == "ar1":

@@ -16,7 +16,7 @@ from ..formulas.columns import filler
 from ..formulas.designs import columned, design_for
 from ..formulas.encoding import Encoding
 from ..formulas.expression import Expression
-from ..formulas.factor import learn_numbers
+from ..formulas.factor import read_response
 from ..formulas.scope import caller_scope, read_variables
 from ..formulas.syntax import Model, codes_of
 from ..numerics.arrays import Floats
@@ -114,7 +114,7 @@ def _one_draw(models: list[Model], names: dict[str, Any], draw: Draw, nobs: int,
     train, test = (read_variables(codes_of(models), _drawn(draw, rng, nobs), unpack_all(names)) for _ in range(2))
     encoding = Encoding.learn(models, Dataset(train))
     laid_out = columned(encoding, models, np.inf)
-    response = learn_numbers(Expression.of(models[0].response, train), train)[0].read(test)[:, 0]
+    response = read_response(Expression.of(models[0].response, test), test)[0][:, 0]
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ExtrapolationWarning)  # its cost is part of what is measured

@@ -15,10 +15,10 @@ from ..numerics.chronology import Chronology
 from ..numerics.covariance import Covariance
 from ..searches.base import Scores, Search
 from ..searches.cov_type import ALIASES
-from ..searches.fitted import fitted_search, on_all_rows
 from ..searches.grid import Grid
 from ..searches.listed import Listed
 from ..searches.options import Options
+from ..searches.reading_fits import fitted_search, on_all_rows
 from ..searches.run import Request
 from ..searches.subsets import Subsets
 from .selections import Record

@@ -33,7 +33,9 @@ class Record:
     def outcome(self) -> Outcome:
         encoding = self.request.encode()
         timeline = self.request.timeline(encoding)
-        likelihood = self.request.likelihood(self.scores.errors, timeline)
+        likelihood = self.request.search.likelihood_of(
+            self.scores.chosen, self.request.likelihood(self.scores.errors, timeline)
+        )
         return Outcome(self.request, encoding, timeline, likelihood, self.scores, self.covariance)
 
 
@@ -106,6 +108,7 @@ def write_request(request: Request) -> dict[str, Any]:
         "sigma2": options.sigma2,
         "dk_params": options.dk_params,
         "rule": options.rule,
+        "family": options.family,
         "errors": options.errors,
         "absorbed": options.absorbed,
         "most_dummies": options.most_dummies,
@@ -119,6 +122,7 @@ def read_request(state: dict[str, Any]) -> Request:
         sigma2=state["sigma2"],
         dk_params=state["dk_params"],
         rule=state["rule"],
+        family=state["family"],
         errors=state["errors"],
         absorbed=state["absorbed"],
         most_dummies=state["most_dummies"],

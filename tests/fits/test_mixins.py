@@ -89,7 +89,7 @@ def test_rows_of_zero_weight_are_left_out(curve):
         lambda y, X: sm.OLS(y, X).fit_regularized(alpha=1e-4, refit=True),
         lambda y, X: sm.OLS(y, X).fit_regularized(alpha=1e-4),
         lambda y, X: sm.OLS(np.column_stack([y, y]), X).fit(),
-        lambda y, X: sm.GLM(y, X).fit(),
+        lambda y, X: sm.RLM(y, X).fit(),
         lambda y, X: sm.GLSAR(y, X, rho=1).iterative_fit(),
         lambda y, X: sm.OLS(y, X),
     ],

@@ -50,7 +50,7 @@ def test_loocv_keeps_its_digits_when_a_leverage_is_near_one():
 
 
 def test_raw_powers_of_years_get_the_right_table_and_no_wrong_fit():
-    selection = ic.select_degree("y ~ poly(x, d, raw=True)", {"x": HARD["years"], "y": Y}, degrees=[8])
+    selection = ic.select_degree("y ~ poly(x, d, raw=True)", {"x": HARD["years"], "y": Y}, degrees=[8], errors="iid")
     assert_allclose(selection.table.mse[8] * 40, list(exact_rss(range(40), Y, 8))[8], rtol=1e-12)
     with pytest.raises(ValueError, match=r"Rescale or centre poly\(x, 8, raw=True\)\[7\]"):
         _ = selection.best
@@ -64,7 +64,7 @@ def test_hand_written_powers_of_years_are_flagged():
 
 def test_response_missing_over_a_stretch_of_x():
     data = pd.DataFrame({"x": np.arange(400), "y": np.append(Y, [np.nan] * 360)})
-    fit = ic.select_degree("y ~ poly(x, d)", data, degrees=[15]).best
+    fit = ic.select_degree("y ~ poly(x, d)", data, degrees=[15], errors="iid").best
     assert_allclose(fit.ssr, list(exact_rss(range(40), Y, 15))[15], rtol=1e-11)
     assert fit.condition_number < 10
 

@@ -62,11 +62,15 @@ def test_lines_heat_map_and_dots_show_the_table(panel):
 def test_curve_holds_other_regressors_at_typical_values(panel):
     selection = ic.select_degree("y ~ poly(x, d) * g + z + I(x * w)", panel)
     ax = selection.plot_fit().axes[0]
+    assert [line.get_label() for line in ax.lines] == ["g = a", "g = b", "g = c"]
     x, fitted = ax.lines[0].get_data()
-    typical = pd.DataFrame({"x": x, "z": panel.z.mean(), "w": panel.w.mean(), "g": panel.g.mode()[0]})
+    assert_allclose(x[[0, -1]], panel.x[panel.g == "a"].agg(["min", "max"]))
+    typical = pd.DataFrame({"x": x, "z": panel.z.mean(), "w": panel.w.mean(), "g": "a"})
     expected = selection.best.get_prediction(typical)
     assert_allclose(fitted, expected.predicted_mean)
-    assert_allclose(ax.collections[1].get_paths()[0].vertices[:, 1].max(), expected.conf_int().max())
+    assert_allclose(
+        ax.collections[1].get_paths()[0].vertices[:, 1].max(), selection.intervals(typical).mean_ci_upper.max()
+    )
 
 
 def test_curve_of_a_basis_without_state_is_right_or_absent(curve):

@@ -59,7 +59,7 @@ def test_groups_follow_the_rows_of_fits(panel):
     [
         (lambda d: refit("y ~ z", d[2:]), "different rows.*formulas"),
         (lambda d: refit("y ~ z", d[:-1]), "different rows"),
-        (lambda d: refit("np.log(y) ~ z", d[1:]), "response"),
+        (lambda d: refit("I(y / w) ~ z", d[1:]), "response"),
         (lambda d: refit("y ~ z", d[1:], "w"), "weights"),
         (lambda d: sm.QuantReg(d.y[1:], d.x[1:]).fit(), "'other' cannot be compared"),
         (lambda d: "y ~ z", "mixes"),
@@ -74,7 +74,7 @@ def test_bad_input(panel):
     cases = [
         ([], "from 1"),
         ("y ~ x", "list or dict"),
-        (["y ~ x", "np.log(y) ~ x"], "response"),
+        (["y ~ x", "I(y / w) ~ x"], "response"),
         (["y ~ x"] * 10_001, "10,000"),
     ]
     for models, cause in cases:
@@ -82,7 +82,7 @@ def test_bad_input(panel):
             ic.compare(models, panel)
     with pytest.raises(ValueError, match="own weights"):
         ic.compare([refit("y ~ x", panel)], weights=panel.w)
-    with pytest.raises(ValueError, match="aic, bic"):
+    with pytest.raises(ValueError, match="aic, aicc, bic"):
         ic.compare(FORMULAS, panel).model_weights("cp")
     with pytest.raises(ValueError, match="No candidate has a regressor 'Z'"):
         ic.compare(FORMULAS, panel).coefficient("Z")

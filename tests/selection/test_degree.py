@@ -169,7 +169,7 @@ def test_notes(curve):
     assert any("top of the range" in note for note in ic.select_degree(FORMULA, curve, degrees=[1, 3]).notes)
     assert any("degree 5 is preferred by" in note for note in ic.select_degree(FORMULA, curve).notes)
     walk = pd.DataFrame({"x": range(300), "y": np.random.default_rng(0).normal(size=300).cumsum()})
-    assert any("autocorrelated" in note for note in ic.select_degree(FORMULA, walk).notes)
+    assert any("autocorrelated" in note for note in ic.select_degree(FORMULA, walk, errors="iid").notes)
     assert not any("autocorrelated" in note for note in ic.select_degree("y ~ lags(y, d)", walk, degrees=[1]).notes)
 
 

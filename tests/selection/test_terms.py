@@ -27,8 +27,6 @@ def test_rows_are_refits_and_mallows_uses_the_whole_formula(panel):
         fit = refit(label, panel)
         assert_row_is_refit(row, fit)
         assert_allclose(row.mallows_cp, fit.ssr / refit(formula, panel).scale - 120 + 2 * row.n_params)
-    with pytest.raises(ValueError, match="compare"):
-        selection.model_weights()
 
 
 def test_keeping_an_interaction_keeps_its_margins(panel):

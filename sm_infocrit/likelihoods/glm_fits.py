@@ -1,0 +1,126 @@
+"""Fitting and cross-validating sets of one design's columns under a family."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ..numerics.arrays import Floats, Ints, slices
+from ..numerics.design import CONSTANT, Columns, Design
+from ..numerics.families import Family
+from ..numerics.leave_group_out import leave_group_out
+from ..numerics.newton import Fits, Newton, hessians
+from ..numerics.span import Span
+from ..numerics.triangle import Triangle
+from ..numerics.validation import std_error_of_mean
+from .base import Validated
+
+BATCH_ENTRIES = 2**18
+
+
+@dataclass(frozen=True)
+class Fitter:
+    """Ranks come from the unweighted triangle, and each model is fitted in an orthonormal basis from it."""
+
+    design: Design
+    newton: Newton
+    triangle: Triangle
+    unit_columns: Floats
+
+    @classmethod
+    def of(cls, design: Design, family: Family, columns: Columns) -> "Fitter":
+        triangle = Triangle.of(replace(design, weights=None, centred=False), columns)
+        newton = Newton(family, design.response, np.zeros(design.nobs) if design.offset is None else design.offset)
+        return cls(design, newton, triangle, design.matrix(list(triangle.positions)) / triangle.scales[:, None])
+
+    def basis(self, span: Span) -> Floats:
+        return span.inverse.T @ self.unit_columns[span.kept]
+
+    def bases(self, spans: Sequence[Span]) -> Floats:
+        stack = np.zeros((len(spans), max(span.rank for span in spans), self.design.nobs))
+        for own, span in zip(stack, spans, strict=True):
+            np.matmul(span.inverse.T, self.unit_columns[span.kept], out=own[: span.rank])
+        return stack
+
+    def fit(self, bases: Floats, start: Floats | None = None, tolerance: float = 1e-12) -> Fits:
+        weights = self.design.precisions
+        return self.newton.fit(
+            bases, weights[None], self.newton.neutral(weights) if start is None else start, tolerance
+        )
+
+    def pearson(self, linear: Floats) -> Floats:
+        family = self.newton.family
+        means = family.mean(linear)
+        return (self.design.response - means) ** 2 / family.variance(means) @ self.design.precisions
+
+    def fails(self, fits: Fits) -> np.ndarray:
+        """Complete separation leaves a deviance of 0, which says nothing of new rows."""
+        is_perfect = (fits.deviances < 1e-6 * self.design.precisions.sum()) & is_binary(self.newton.family, self.design)
+        return ~fits.is_converged | is_perfect
+
+    def diverging(self, span: Span, step: Floats) -> Columns:
+        """The columns that a step mostly moves."""
+        names, sizes = list(self.triangle.positions), np.abs(span.inverse[:, : len(step)] @ step)
+        sizes = np.nan_to_num(sizes) * [names[position] != CONSTANT for position in span.kept]
+        return tuple(
+            names[position] for position, size in zip(span.kept, sizes, strict=True) if size > 0.3 * sizes.max()
+        )
+
+    def validated(self, criterion: str, model: Columns, base: Columns, basis: Floats, linear: Floats) -> Validated:
+        with np.errstate(all="ignore"):
+            if criterion == "loocv":
+                held, obstacle = self._one_step(basis, linear, self.basis(self.triangle.span(base)))
+            else:
+                held, obstacle = self._refitted(model, base, basis, linear)
+            family, is_partialled = self.newton.family, bool(obstacle == -2 or np.isinf(held).any())
+            losses = self.design.precisions * family.deviances(self.design.response, family.mean(held))
+        losses, groups = losses[~np.isinf(held)], self.design.groups if criterion == "group_cv" else None
+        if obstacle >= 0 or not len(losses) or np.isnan(losses).any():
+            return Validated(np.nan, max(obstacle, -1))
+        return Validated(float(losses.mean()), -1, is_partialled, std_error_of_mean(losses, groups))
+
+    def _one_step(self, basis: Floats, linear: Floats, base: Floats) -> tuple[Floats, int]:
+        """Each row's linear predictor after one Newton step without it; infinite where the base fits it alone."""
+        family = self.newton.family
+        slopes, information = family.working(means := family.mean(linear))
+        information = information * self.design.precisions
+        sizes, axes = np.linalg.eigh(hessians(basis[None], information[None])[0])
+        rooted = (axes / np.sqrt(np.maximum(sizes, 1e-15 * sizes.max(initial=0)))).T @ basis
+        leverages = np.minimum(information * np.einsum("ij,ij->j", rooted, rooted), 1 - 1e-12)
+        is_alone, is_partialled = (np.einsum("ij,ij->j", own, own) > 1 - 1e-9 for own in (basis, base))
+        held = linear - leverages / (1 - leverages) * (self.design.response - means) / slopes
+        return np.where(is_partialled, np.inf, held), next(iter(np.flatnonzero(is_alone & ~is_partialled).tolist()), -1)
+
+    def _refitted(self, model: Columns, base: Columns, basis: Floats, linear: Floats) -> tuple[Floats, int]:
+        """Each row's linear predictor without its group; and an obstacle, or -2 if effects were partialled."""
+        design, groups = self.design, self.design.groups
+        assert groups is not None
+        alone: list[tuple[Ints, Floats]] = []
+        for found in leave_group_out(self.triangle, self.triangle.chains([model], base), groups):
+            if (lost := np.isnan(found.residuals[0]).any(axis=1)).any():
+                return linear, int(found.rows[lost, 0][0])
+            alone += [
+                (rows[rows >= 0], own[:, rows >= 0])
+                for rows, own in zip(found.rows, found.alone.transpose(1, 0, 2), strict=True)
+                if own.any()
+            ]
+        held = np.empty(design.nobs)
+        for part in slices(int(groups.max()) + 1, max(1, BATCH_ENTRIES // max(basis.size, 1))):
+            is_out = groups == np.arange(part.start, part.stop)[:, None]
+            fits = self.newton.fit(basis[None], design.precisions * ~is_out, linear)
+            folds, rows = np.nonzero(is_out)
+            held[rows] = np.where(fits.is_converged[folds], fits.linear[folds, rows], np.nan)
+        for own, directions in alone:
+            held[own] = with_directions(self.newton.family, design.take(own), held[own], directions)
+        return held, -2 if alone else -1
+
+
+def with_directions(family: Family, design: Design, linear: Floats, directions: Floats) -> Floats:
+    """The best linear predictor that differs from `linear` along some orthonormal directions."""
+    newton, weights = Newton(family, design.response, linear), design.precisions
+    return newton.fit(directions[None], weights[None], newton.neutral(weights)).linear[0]
+
+
+def is_binary(family: Family, design: Design) -> bool:
+    response, trials = design.response, design.trials
+    return family.kind == "binomial" and not (response * (1 - response)).any() and (trials is None or trials.max() == 1)

@@ -1,0 +1,115 @@
+"""A statsmodels family as the few functions that fitting needs, for many models at once."""
+
+import copy
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import special, stats
+from statsmodels.genmod import families
+
+from .arrays import EPS, Bools, Floats
+
+KINDS = {
+    families.Binomial: "binomial",
+    families.Poisson: "poisson",
+    families.NegativeBinomial: "negative binomial",
+    families.Gamma: "gamma",
+    families.InverseGaussian: "inverse Gaussian",
+    families.Gaussian: "Gaussian",
+}
+_CANONICAL = {("binomial", families.links.Logit), ("poisson", families.links.Log)}
+
+
+@dataclass(frozen=True)
+class Family:
+    source: Any
+    kind: str
+
+    @classmethod
+    def of(cls, family: Any) -> "Family":
+        return cls(family, KINDS[type(family)])
+
+    @property
+    def name(self) -> str:
+        alpha = f" (alpha {self.source.alpha:g})" if self.kind == "negative binomial" else ""
+        return f"{self.kind}{alpha}, {type(self.source.link).__name__.lower()} link"
+
+    @property
+    def has_fixed_scale(self) -> bool:
+        return self.kind in ("binomial", "poisson", "negative binomial")
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        """Of the response and of its mean."""
+        return -np.inf if self.kind == "Gaussian" else 0.0, 1.0 if self.kind == "binomial" else np.inf
+
+    def outside(self, response: Floats) -> Bools:
+        low, high = self.bounds
+        return (response < low) | (response > high) | ((response == 0) & (self.kind in ("gamma", "inverse Gaussian")))
+
+    def mean(self, linear: Floats) -> Floats:
+        """NaN outside the family's range, and just inside it at the ends."""
+        low, high = self.bounds
+        with np.errstate(all="ignore"):
+            means = np.asarray(self.source.link.inverse(linear), dtype=float)
+        if (self.kind, type(self.source.link)) not in _CANONICAL:
+            means = np.where((means < low) | (means > high), np.nan, means)
+        return np.clip(means, EPS if high == 1 else 1e-150 if low == 0 else low, 1 - EPS if high == 1 else 1e150)
+
+    def variance(self, means: Floats) -> Floats:
+        return means * (1 - means) if self.kind == "binomial" else np.asarray(self.source.variance(means))
+
+    def working(self, means: Floats) -> tuple[Floats, Floats]:
+        """The slope of the mean in the linear predictor, and the information that a row of weight 1 has on that."""
+        variances = self.variance(means)
+        if (self.kind, type(self.source.link)) in _CANONICAL:
+            return variances, variances
+        slopes = 1 / self.source.link.deriv(means)
+        return slopes, slopes * slopes / variances
+
+    def deviances(self, response: Floats, means: Floats) -> Floats:
+        y = response
+        match self.kind:
+            case "binomial" if not (y * (1 - y)).any():
+                return -2 * np.log(np.abs(1 - y - means))
+            case "binomial":
+                return 2 * (special.rel_entr(y, means) + special.rel_entr(1 - y, 1 - means))
+            case "poisson":
+                return 2 * (y * np.log(np.maximum(y, 1e-150) / means) - y + means)
+            case "negative binomial":
+                size = 1 / self.source.alpha
+                return 2 * (special.rel_entr(y, means) - (y + size) * np.log1p((y - means) / (means + size)))
+            case "gamma":
+                return 2 * (y / means - 1 - np.log(y / means))
+        return (y - means) ** 2 / (1 if self.kind == "Gaussian" else y * means**2)
+
+    def natural(self, means: Floats) -> Floats:
+        """Up to a constant, from the deviance being linear in the response but for a term without the mean."""
+        first, second = np.full(1, 0.25), np.full(1, 0.75)
+        return self.deviances(first, means) - self.deviances(second, means)
+
+    def saturated_llf(
+        self, response: Floats, weights: Floats | None, trials: Floats | None, scale: float = 1.0
+    ) -> float:
+        """statsmodels' log-likelihood is this less the deviance over twice the scale."""
+        family, weights = copy.copy(self.source), np.ones(len(response)) if weights is None else weights
+        family.n = 1 if trials is None else trials
+        means = np.full(len(response), np.clip(response.mean(), 1e-3, 1 - 1e-3)) if self.has_fixed_scale else response
+        deviance = (weights * family.n) @ self.deviances(response, means)
+        return float(family.loglike(response, means, var_weights=weights, scale=scale) + deviance / 2)
+
+    def distribution(self, means: Floats, variances: Floats, trials: Floats | None) -> Any:
+        """Of the response times any trials, with about these moments: the family's own, or a more dispersed kin."""
+        if self.kind == "binomial":
+            counts = np.ones(len(means)) if trials is None else np.round(trials)
+            shared = np.clip((variances * counts / self.variance(means) - 1) / np.maximum(counts - 1, 1), 1e-7, 0.99)
+            return stats.betabinom(counts.astype(int), means * (1 / shared - 1), (1 - means) * (1 / shared - 1))
+        if self.has_fixed_scale:
+            chances = np.minimum(means / variances, 1 - 1e-7)
+            return stats.nbinom(means * chances / (1 - chances), chances)
+        if self.kind == "gamma":
+            return stats.gamma(means**2 / variances, scale=variances / means)
+        if self.kind == "inverse Gaussian":
+            return stats.invgauss(variances / means**2, scale=means**3 / variances)
+        return stats.norm(means, np.sqrt(variances))
