@@ -15,6 +15,7 @@ from ..numerics.arrays import Bools, Floats, Ints
 from ..numerics.criteria import QUANTITIES, Statistics
 from ..numerics.design import Columns, Design
 from ..numerics.effects import Effect, Effects
+from ..numerics.group_sweeps import GroupSweeps
 from ..numerics.solution import Solution
 from ..numerics.subsets import Subset, Terms
 from ..numerics.triangle import Triangle
@@ -81,6 +82,7 @@ class SubsetScorer(ABC):
     triangle: Triangle  # of the whole formula
 
     most_exact: ClassVar[int] = 64  # terms for the branch and bound
+    most_small: ClassVar[int] = 200_000_000  # subsets, where max_terms leaves few enough to visit all
 
     @abstractmethod
     def score(self, subsets: Sequence[Subset]) -> Moves: ...
@@ -88,6 +90,14 @@ class SubsetScorer(ABC):
     @abstractmethod
     def floors(self, subsets: Sequence[Subset]) -> list[Floats]:
         """Entry j of each: no subset of it that has its first j terms has a lower loss."""
+
+    def tails(self) -> GroupSweeps | None:
+        """Floors for all subsets of a model's last few terms at once, if the criterion has them."""
+        return None
+
+    def pair_floors(self, subset: Subset, firsts: Sequence[int], seconds: Sequence[int]) -> Floats:
+        """By first and second term, a floor to the loss of the subset with those two."""
+        return np.full((len(firsts), len(seconds)), -np.inf)
 
     def moves(self, subset: Subset, drops: Sequence[int], adds: Sequence[int], last: Moves | None) -> Moves:
         return self.score(neighbours(subset, drops, adds))

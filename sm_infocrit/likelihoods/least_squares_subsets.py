@@ -5,12 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..numerics.arrays import Floats, Ints, is_nested, slices, sums_by
+from ..numerics.arrays import Floats, Ints, slices
 from ..numerics.best_subsets import BestSubsets
 from ..numerics.criteria import QUANTITIES, linear_cost
-from ..numerics.moves import after_moves
+from ..numerics.group_sweeps import GroupSweeps
+from ..numerics.moves import after_moves, validated_after_moves
+from ..numerics.pairs import after_pairs
 from ..numerics.subsets import Subset
 from ..numerics.validation import validate
+from ..numerics.validation_floors import floors_by_group, floors_by_row
 from ..progress import Advance
 from .base import Moves, SubsetScorer, neighbours
 
@@ -33,8 +36,6 @@ class LeastSquaresScorer(SubsetScorer):
         return self._moves(np.concatenate(n_params), np.concatenate(rss), list(map(len, subsets)), errors)
 
     def moves(self, subset: Subset, drops: Sequence[int], adds: Sequence[int], last: Moves | None) -> Moves:
-        if self._cross_validates:
-            return self.score(neighbours(subset, drops, adds))
         triangle, terms = self.triangle, self.terms
         held = triangle.locate(terms.model(subset))
         span = last.state if last else triangle.span(terms.model(subset))
@@ -45,7 +46,17 @@ class LeastSquaresScorer(SubsetScorer):
         coming = [[c for c in triangle.locate(terms.columns[term]) if not holders[c]] for term in adds]
         ranks, rss = after_moves(span, triangle.response, leaving, coming)
         sizes = len(subset) + np.repeat([0, -1, 1], [1, len(drops), len(adds)])
-        return self._moves(ranks + triangle.absorbed_rank, rss * (rss > self._rss_floor), sizes, [], span)
+        errors = []
+        if self._cross_validates:
+            groups = triangle.design.groups if self.criterion == "group_cv" else None
+            units = np.arange(triangle.nobs) if groups is None else groups
+            sums = validated_after_moves(triangle, span, units, leaving, coming)
+            losses = self.score([subset]).losses * sums / (sums[0] or np.nan)
+            if len(unsure := np.flatnonzero(np.isnan(losses)).tolist()):
+                reached = neighbours(subset, drops, adds)
+                losses[unsure] = self.score([reached[move] for move in unsure]).losses
+            errors = [losses]
+        return self._moves(ranks + triangle.absorbed_rank, rss * (rss > self._rss_floor), sizes, errors, span)
 
     def best(self, n_best: int | None, advance: Advance) -> list[Subset] | None:
         if self._cross_validates:
@@ -57,37 +68,32 @@ class LeastSquaresScorer(SubsetScorer):
         return search(triangle.response, cost, self._rss_floor, advance)
 
     def floors(self, subsets: Sequence[Subset]) -> list[Floats]:
-        """For the criteria that cross-validate.
-
-        With e the residuals of a superset and H the hat matrix of a subset, the held-out residuals r of the subset have
-        sum e'(I - H)r = e'e over the groups. So |r|^2 >= (e'e)^2 / sum |(I - H)e|^2, and H is at least that of the
-        terms fixed, while H^2 is at most H times the largest eigenvalue of the superset's.
-        """
-        triangle, terms, effects = self.triangle, self.terms, self.triangle.design.effects
-        groups = triangle.design.groups if self.criterion == "group_cv" else None
-        absorbed = effects.leverages(effects.dummies(slice(None))) if effects else np.zeros(triangle.nobs)
-        if effects and groups is not None and is_nested(effects.positions[:, 0], groups):
-            absorbed = absorbed - np.square(effects.values[:, : effects.n_first]).sum(axis=1)
-        floors = []
+        """For the criteria that cross-validate."""
+        triangle, terms, groups, floors = self.triangle, self.terms, self.triangle.design.groups, []
         for subset in subsets:
-            span, columns = triangle.span(model := terms.model(subset)), triangle.locate(model)
-            block = triangle.rows.times(np.vstack([triangle.orthonormalizer(span), triangle.residualizer(span)]))
-            basis, residuals = block[:-1], block[-1]
-            rss, traces, scores = (
-                residuals @ residuals,
-                absorbed + np.einsum("ij,ij->j", basis, basis),
-                basis * residuals,
-            )
-            if groups is not None:
-                traces, scores = np.bincount(groups, traces), sums_by(groups, scores.T).T
-            gains = 2 - np.minimum(traces, 1)
-            taken = np.cumsum([0 if groups is not None else absorbed * residuals**2 @ gains, *(scores**2 @ gains)])
-            kept = set(span.kept)
-            ranks = np.cumsum([0, *(column in kept and not kept.remove(column) for column in columns)])  # type: ignore[func-returns-value]
+            (chain,) = triangle.chains([terms.model(subset)], terms.base)
+            span, columns = chain.span, triangle.locate(terms.model(subset))
+            if self.criterion == "group_cv" and groups is not None:
+                by_rank = floors_by_group(triangle, span, chain.base_rank, groups)
+            else:
+                by_rank = floors_by_row(triangle, span, chain.base_rank)
             widths = np.cumsum([len(terms.base), *(len(terms.columns[term]) for term in subset)])
-            shares = np.maximum(1 - taken[ranks[widths]] / max(rss, 1e-300), 1e-6)
-            floors.append(rss * (rss > self._rss_floor) / shares / triangle.nobs)
+            ranks = np.searchsorted([columns.index(column) for column in span.kept], widths)
+            floors.append(by_rank[ranks - chain.base_rank] * (triangle.rss(chain)[0] > 0))
         return floors
+
+    def tails(self) -> GroupSweeps | None:
+        groups = self.triangle.design.groups if self.criterion == "group_cv" else None
+        return None if groups is None else GroupSweeps.of(self.triangle, self.terms, groups)
+
+    def pair_floors(self, subset: Subset, firsts: Sequence[int], seconds: Sequence[int]) -> Floats:
+        triangle, terms = self.triangle, self.terms
+        columns = ([triangle.locate(terms.columns[term]) for term in side] for side in (firsts, seconds))
+        ranks, rss = after_pairs(triangle.span(terms.model(subset)), triangle.response, *columns)
+        rss *= rss > triangle.rss_floor(np.inf)
+        if self._cross_validates:
+            return rss / triangle.nobs
+        return self._moves(ranks + triangle.absorbed_rank, rss, len(subset) + 2, []).losses
 
     @property
     def _rss_floor(self) -> float:

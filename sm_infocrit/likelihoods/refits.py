@@ -27,7 +27,7 @@ class Maxima:
 class RefitScorer(SubsetScorer):
     is_full_rank: bool
 
-    most_exact = 32
+    most_exact, most_small = 32, 200_000
 
     @abstractmethod
     def maxima(self, subsets: Sequence[Subset], as_bounds: bool) -> Maxima:

@@ -33,23 +33,58 @@ class HeldOut:
     alone: Floats  # by direction, group and row: orthonormal or zero
 
 
-def leave_group_out(triangle: Triangle, chains: Sequence[Chain], groups: Ints) -> Iterator[HeldOut]:
-    """Each group comes once for each chain. `groups` holds codes from 0, none unused."""
-    rows, effects = triangle.rows, triangle.rows.effects
+@dataclass(frozen=True)
+class Batch:
+    """Some groups of similar size."""
+
+    members: Ints  # by group; -1 pads
+    block: Floats
+    further: Floats  # an orthonormal basis for the absorbed factors after the largest
+    root: Callable[[Floats], Floats] | None  # where the largest is crossed with the groups
+
+    @property
+    def can_refit(self) -> bool:
+        """Whether the other groups' rows stay as they are when one leaves."""
+        return self.root is None and not len(self.further)
+
+    def columns(self, combinations: Floats) -> Floats:
+        """The further factors and then these combinations of the block, with the largest factor allowed for."""
+        columns = np.concatenate([self.further, (combinations @ self.block).reshape(-1, *self.members.shape)])
+        return self.root(columns) if self.root else columns
+
+    def restored(self, residuals: Floats, alone: Floats) -> tuple[Floats, Floats]:
+        """Held-out residuals and the directions partialled out, from those of `columns`."""
+        if self.root is None:
+            return residuals, alone
+        residuals, alone = self.root(residuals), self.root(alone)
+        if len(alone):
+            vectors, sizes, _ = np.linalg.svd(alone.transpose(1, 2, 0), full_matrices=False)
+            alone = (vectors * (sizes > 0.5)[:, None, :]).transpose(2, 0, 1)
+            residuals -= np.einsum("mkg,kgs->mgs", np.einsum("mgs,kgs->mkg", residuals, alone), alone)
+        return residuals, alone
+
+
+def group_batches(triangle: Triangle, groups: Ints, width: int) -> Iterator[Batch]:
+    effects = triangle.rows.effects
     is_crossed = effects is not None and not is_nested(effects.positions[:, 0], groups)
     n_further = effects.further_rank if effects else 0
-    can_refit = not is_crossed and not n_further  # else the other groups' rows change when one leaves
-    fragile: dict[int, tuple[Ints, list[Chain]]] = {}
-    for members in _batches(groups, _BATCH_ENTRIES // (rows.width + n_further)):
+    for members in _members(groups, _BATCH_ENTRIES // (width + n_further)):
         present, flat = members >= 0, members.ravel()
-        block = rows.take(flat) * present.ravel()
         further: Floats = np.empty((0, *members.shape))
         if effects and n_further:
             further = effects.further_basis(effects.dummies(flat)).T.reshape(-1, *members.shape) * present
         root = _cell_root(effects, members) if effects and is_crossed else None
+        yield Batch(members, triangle.rows.take(flat) * present.ravel(), further, root)
+
+
+def leave_group_out(triangle: Triangle, chains: Sequence[Chain], groups: Ints) -> Iterator[HeldOut]:
+    """Each group comes once for each chain. `groups` holds codes from 0, none unused."""
+    rows, fragile = triangle.rows, dict[int, tuple[Ints, list[Chain]]]()
+    for batch in group_batches(triangle, groups, rows.width):
+        members = batch.members
         for chain in chains:
-            residuals, alone, lost = _downdated(triangle, chain, block, further, root, can_refit)
-            again = lost[-1] & can_refit
+            residuals, alone, lost = _downdated(triangle, chain, batch)
+            again = lost[-1] & batch.can_refit
             for own in members[again]:
                 fragile.setdefault(int(groups[own[0]]), (own[own >= 0], []))[1].append(chain)
             residuals[lost] = np.nan
@@ -62,7 +97,7 @@ def leave_group_out(triangle: Triangle, chains: Sequence[Chain], groups: Ints) -
             yield from (_from_other_groups(triangle, chain, own, others) for chain in waiting)
 
 
-def _batches(groups: Ints, n_rows: int) -> Iterator[Ints]:
+def _members(groups: Ints, n_rows: int) -> Iterator[Ints]:
     order, sizes = np.argsort(groups, kind="stable"), np.bincount(groups)
     starts, size_classes = np.cumsum(sizes) - sizes, np.ceil(5 * np.log2(sizes))
     for size_class in np.unique(size_classes):
@@ -94,27 +129,18 @@ def _cell_root(effects: Effects, members: Ints) -> Callable[[Floats], Floats]:
     return root
 
 
-def _downdated(
-    triangle: Triangle,
-    chain: Chain,
-    block: Floats,
-    further: Floats,
-    root: Callable[[Floats], Floats] | None,
-    can_refit: bool,
-) -> tuple[Floats, Floats, Bools]:
+def _downdated(triangle: Triangle, chain: Chain, batch: Batch) -> tuple[Floats, Floats, Bools]:
     """The residuals, the directions partialled out, and by model and group where too many digits were lost."""
-    span, n_first, shape = chain.span, int(chain.ranks[0]), further.shape[1:]
-    to_basis, coordinates = triangle.orthonormalizer(span), triangle.response @ span.basis
-    to_residual = np.eye(1, len(block), len(block) - 1) - coordinates[:n_first] @ to_basis[:n_first]
-    columns = np.concatenate([further, (np.vstack([to_basis, to_residual]) @ block).reshape(span.rank + 1, *shape)])
-    columns = root(columns) if root else columns
-    first, later = np.split(columns, [len(further) + n_first])
+    span, n_first, further, can_refit = chain.span, int(chain.ranks[0]), batch.further, batch.can_refit
+    to_basis, coordinates, shape = triangle.orthonormalizer(span), triangle.response @ span.basis, batch.members.shape
+    to_residual = np.eye(1, len(batch.block), len(batch.block) - 1) - coordinates[:n_first] @ to_basis[:n_first]
+    first, later = np.split(batch.columns(np.vstack([to_basis, to_residual])), [len(further) + n_first])
     least = FRAGILE if can_refit else _LEAST_TRUSTED_PIVOT
     zero = min(1e-8, 8 * triangle.tolerance + 100 * EPS * span.magnification[chain.base_rank]) if can_refit else least
 
-    inflated, alone, lost = _inflate(first, later, zero, least)
+    inflated, alone, lost = inflate(first, later, zero, least)
     if len(alone) and n_first > chain.base_rank:
-        base_alone = _inflate(first[: len(further) + chain.base_rank], later[:0], zero, least)[1]
+        base_alone = inflate(first[: len(further) + chain.base_rank], later[:0], zero, least)[1]
         lost |= alone.any(axis=2).sum(axis=0) > base_alone.any(axis=2).sum(axis=0)
 
     residuals: Floats = np.empty((len(chain.ranks), *shape))
@@ -127,16 +153,10 @@ def _downdated(
             rest[-1] -= own * coordinates[n_first + j]
             rest += (np.einsum("kgs,gs->kg", rest, later[j]) / np.where(lost, np.inf, pivot))[:, :, None] * own
         residuals[model], losses[model], done = inflated[-1], lost, count
-    if root:
-        residuals, alone = root(residuals), root(alone)
-        if len(alone):
-            vectors, sizes, _ = np.linalg.svd(alone.transpose(1, 2, 0), full_matrices=False)
-            alone = (vectors * (sizes > 0.5)[:, None, :]).transpose(2, 0, 1)
-            residuals -= np.einsum("mkg,kgs->mgs", np.einsum("mgs,kgs->mkg", residuals, alone), alone)
-    return residuals, alone, losses
+    return *batch.restored(residuals, alone), losses
 
 
-def _inflate(basis: Floats, vectors: Floats, zero: float, least: float) -> tuple[Floats, Floats, Bools]:
+def inflate(basis: Floats, vectors: Floats, zero: float, least: float) -> tuple[Floats, Floats, Bools]:
     """(I - B B')^+ times `vectors`, its null directions, and the groups with an eigenvalue from `zero` to `least`."""
     size, n_groups = basis.shape[2], basis.shape[1]
     by_group, result = basis.transpose(1, 0, 2), vectors.transpose(1, 0, 2)

@@ -38,7 +38,7 @@ class Terms:
 
     def count(self, most: int) -> int:
         """Of the allowed subsets, or any number above `most`."""
-        loose = [term for term in range(len(self)) if not any(term in margins for margins in self.margins)]
+        loose = set(range(len(self))).difference(*self.margins)
         tied = replace(
             self, margins=[frozenset([term]) if term in loose else own for term, own in enumerate(self.margins)]
         )

@@ -1,19 +1,18 @@
-"""The exact search for any likelihood and criterion: a branch and bound on the floors that the scorer gives.
-
-A node is a model with its first few terms fixed, and stands for its subsets that have those. Child j drops term j and
-fixes those before it. The terms that matter most come first, so that the largest subtrees are the likeliest to be cut.
-"""
+"""The exact search for any likelihood and criterion. It skips the subsets that the scorer's floors rule out."""
 
 from collections.abc import Iterable
-from itertools import islice
+from dataclasses import replace
+from itertools import compress, islice, takewhile
 
 import numpy as np
 
-from ..likelihoods.base import SubsetScorer
+from ..likelihoods.base import SubsetScorer, neighbours
+from ..numerics.arrays import Floats, slices
 from ..numerics.criteria import least
-from ..numerics.subsets import Subset
+from ..numerics.group_sweeps import GroupSweeps
+from ..numerics.subsets import Subset, Terms
 from ..progress import Advance
-from .greedy import eliminations
+from .greedy import eliminations, greedy_path
 
 _FEW_SUBSETS = 64
 _BATCH = 64
@@ -60,39 +59,85 @@ def _with_ties(loss: float) -> float:
 
 def best_subsets(scorer: SubsetScorer, n_best: int | None, advance: Advance) -> list[Subset]:
     """Best first, or with `n_best=None` the best of each size."""
-    if len(scorer.terms) > scorer.most_exact:
+    terms, leaders = scorer.terms, _Leaders(scorer, n_best)
+    is_small = terms.max_terms <= len(terms) / 4 and terms.count(scorer.most_small) <= scorer.most_small
+    if len(terms) > scorer.most_exact and not is_small:
+        sizes = takewhile(
+            lambda size: replace(terms, max_terms=size).count(scorer.most_small) <= scorer.most_small,
+            range(len(terms) // 4 + 1),
+        )
         raise ValueError(
             f"The exhaustive search takes at most {scorer.most_exact} terms beyond keep, and the formula has "
-            f"{len(scorer.terms):,}. Use method='forward', 'backward' or 'stepwise'."
+            f"{len(terms):,}. Use method='forward', 'backward' or 'stepwise', or max_terms={max(sizes)} or fewer."
         )
-    if (found := scorer.best(n_best, advance)) is not None:
+    if len(terms) <= scorer.most_exact and (found := scorer.best(n_best, advance)) is not None:
         return found
-    leaders = _Leaders(scorer, n_best)
-    if len(few := list(islice(scorer.terms.subsets(), _FEW_SUBSETS + 1))) <= _FEW_SUBSETS:
+    if len(few := list(islice(terms.subsets(), _FEW_SUBSETS + 1))) <= _FEW_SUBSETS:
         leaders.offer(few)
     else:
-        _branch_and_bound(scorer, leaders, advance)
+        (_small_subsets if is_small else _branch_and_bound)(scorer, leaders, advance)
     return leaders.best()
 
 
+def _small_subsets(scorer: SubsetScorer, leaders: _Leaders, advance: Advance) -> None:
+    """Every subset, as a stem and its last two terms. The pairs after one stem get their floors together."""
+    terms = scorer.terms
+    leaders.offer([*replace(terms, max_terms=min(terms.max_terms, 1)).subsets(), *greedy_path(scorer, "forward")])
+    for stem in replace(terms, max_terms=terms.max_terms - 2).subsets() if terms.max_terms > 1 else []:
+        lacking = {t: terms.margins[t].difference(stem) for t in range(stem[-1] + 1 if stem else 0, len(terms))}
+        later = np.array([term for term, margins in lacking.items() if len(margins) < 2], dtype=int)
+        needs = np.array([min(lacking[term], default=-1) for term in later], dtype=int)
+        for part in slices(len(later) - 1, 2 * _BATCH):
+            firsts, seconds, needed = later[part], later[part.start + 1 :], needs[part.start + 1 :]
+            floors = np.fmax(scorer.pair_floors(stem, firsts.tolist(), seconds.tolist()), -np.inf)
+            i, j = np.nonzero(floors <= leaders.to_beat[len(stem) + 2])
+            is_allowed = (firsts[i] < seconds[j]) & (needs[part][i] < 0) & ((needed[j] < 0) | (needed[j] == firsts[i]))
+            i, j = i[is_allowed], j[is_allowed]
+            order = np.argsort(floors[i, j], kind="stable")
+            for batch in (order[own] for own in slices(len(order), _BATCH)):
+                if floors[i[batch[0]], j[batch[0]]] > leaders.to_beat[len(stem) + 2]:
+                    break
+                pairs = zip(firsts[i[batch]].tolist(), seconds[j[batch]].tolist(), strict=True)
+                leaders.offer((*stem, *pair) for pair in pairs)
+            advance(len(firsts))
+
+
 def _branch_and_bound(scorer: SubsetScorer, leaders: _Leaders, advance: Advance) -> None:
-    terms, to_beat = scorer.terms, leaders.to_beat
+    """A node is a model with its first few terms fixed, and stands for its subsets that have those.
+
+    Child j drops term j and fixes those before it. The terms that matter most come first, so that the largest subtrees
+    are the likeliest to be cut.
+    """
+    terms, to_beat, tails = scorer.terms, leaders.to_beat, scorer.tails()
     path = [subset for subset, _ in eliminations(scorer, tuple(range(len(terms))))]
-    leaders.offer(path)
+    leaders.offer(
+        near for subset in path for near in neighbours(subset, terms.droppable(subset), terms.addable(subset))
+    )
     order = tuple(dict.fromkeys(term for subset in reversed(path) for term in subset))
     stack: list[tuple[float, Subset, int]] = [(-np.inf, order, 0)]
     while stack:
         nodes, stack[-_BATCH:] = stack[-_BATCH:], []
         nodes = [(floor, s, n_fixed) for floor, s, n_fixed in nodes if floor <= to_beat[n_fixed : len(s) + 1].max()]
         floors = scorer.floors([subset for _, subset, _ in nodes]) if nodes else []
-        leaders.offer(
-            s
-            for (_, s, _), own in zip(nodes, floors, strict=True)
-            if not own[-1] > to_beat[len(s)] and len(s) <= terms.max_terms
-        )
+        promising = list[Subset]()
         for (_, subset, n_fixed), own in zip(nodes, floors, strict=True):
-            for j in range(n_fixed, min(len(subset), terms.max_terms + 1)):
+            n_head = max(n_fixed, len(subset) - (tails.n_tail if tails else 0))
+            if n_head <= terms.max_terms and not own[n_head] > to_beat[n_head : len(subset) + 1].max():
+                promising += _promising(tails, terms, subset[:n_head], subset[n_head:], to_beat) if tails else [subset]
+            for j in range(n_fixed, min(n_head, terms.max_terms + 1)):
                 if (floor := np.fmax(own[j], -np.inf)) <= to_beat[j : len(subset)].max():
                     later = subset[j + 1 :] if j < terms.max_terms else ()
                     stack.append((floor, (*subset[:j], *(t for t in later if subset[j] not in terms.margins[t])), j))
+        leaders.offer(promising)
         advance(len(nodes))
+
+
+def _promising(tails: GroupSweeps, terms: Terms, head: Subset, tail: Subset, to_beat: Floats) -> list[Subset]:
+    """`head` with those allowed subsets of `tail` that might be leaders."""
+    floors = tails.floors(head, tail)
+    codes = np.flatnonzero(floors <= to_beat[len(head) : len(head) + len(tail) + 1].max())
+    holds = (codes[:, None] >> np.arange(len(tail))) & 1 > 0
+    needs = np.array([[margin in terms.margins[term] for margin in tail] for term in tail], bool, ndmin=2)
+    is_allowed = ~(holds @ needs[: len(tail)] & ~holds).any(axis=1)
+    is_low = floors[codes] <= to_beat[len(head) + holds.sum(axis=1)]
+    return [(*head, *compress(tail, own)) for own in holds[is_allowed & is_low]]

@@ -1,6 +1,7 @@
 """The searches against refitting every allowed subset."""
 
 import itertools
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -155,22 +156,13 @@ def test_exact_fit_takes_no_needless_term(method):
     assert ic.select_terms("y ~ a + b + c + e + g", data, method=method, criterion="aic").terms == ["a", "c"]
 
 
-@settings(max_examples=25)
-@given(
-    st.integers(0, 10**6),
-    st.lists(st.sampled_from(POOL), min_size=7, max_size=8, unique=True),
-    st.sampled_from(["loocv", "group_cv", "ebic"]),
-    st.sampled_from([{}, {"by_size": True}, {"max_terms": 3}, {"weights": "w"}]),
-)
-def test_pruned_search_finds_what_compare_finds(seed, picked, criterion, options):
-    data, terms = random_data(seed, 90), with_margins(picked)
-    subsets = list(allowed_subsets(terms, [], options.get("max_terms", 99)))
-    common = {"groups": "unit" if criterion == "group_cv" else None, "weights": options.get("weights")}
-    table = ic.compare([" + ".join(["y ~ 1", *subset]) for subset in subsets], data, **common).table
-    sizes = np.array([len(subset) for subset in subsets])
-    values = table.bic + 2 * np.log(special.comb(len(terms), sizes)) if criterion == "ebic" else table[criterion]
-    found = ic.select_terms("y ~ " + " + ".join(terms), data, criterion=criterion, **common | options).table[criterion]
-    assert_allclose(found, values.groupby(sizes).min() if "by_size" in options else np.sort(values)[:10], rtol=1e-8)
+@pytest.mark.parametrize("options", [{}, {"by_size": True}, {"max_terms": 3}])
+def test_ebic_counts_the_models_of_each_size(options):
+    data, terms = random_data(4, 90), POOL[:8]
+    table = table_of_all(data, terms, [], options.get("max_terms", 99))
+    values = table.bic + 2 * np.log(special.comb(len(terms), table["size"]))
+    found = ic.select_terms("y ~ " + " + ".join(terms), data, criterion="ebic", **options).table.ebic
+    assert_allclose(found, values.groupby(table["size"]).min() if "by_size" in options else np.sort(values)[:10])
 
 
 @pytest.mark.parametrize("method", ["backward", "stepwise"])
@@ -201,3 +193,80 @@ def test_default_with_many_columns_does_not_overfit(n_rows, n_terms, options):
         assert {"x0", "x1"} <= set(terms)
         sizes.append(len(terms))
     assert np.mean(sizes) < 3.5
+
+
+def table_of_all(data, terms, keep, max_terms, **options):
+    subsets = list(allowed_subsets(terms, keep, max_terms))
+    table = ic.compare(["y ~ " + " + ".join(["1", *keep, *subset]) for subset in subsets], data, **options).table
+    return table.assign(size=[len(subset) for subset in subsets])
+
+
+@settings(max_examples=30)
+@given(
+    seed=st.integers(0, 10**6),
+    picked=st.lists(st.sampled_from(POOL[:8] + POOL[10:]), min_size=7, max_size=9, unique=True),
+    options=st.sampled_from([{"weights": "w"}, {"groups": "unit"}, {"groups": "unit", "weights": "w"}]),
+    absorb=st.sampled_from([None, "unit", "wave", ["unit", "wave"]]),
+    entries=st.sampled_from([0, 64, 2**16]),
+    max_terms=st.sampled_from([2, 5, 99]),
+)
+def test_floors_of_cross_validation_never_cut_a_better_model(seed, picked, options, absorb, entries, max_terms):
+    data, terms = random_data(seed, 90), with_margins(picked)
+    data = data.assign(wave=np.arange(90) ** 2 % 11, y=data.y + 2 * data.unit, g=np.resize(list("pqrqprq"), 90))
+    criterion, options = "group_cv" if "groups" in options else "loocv", options | {"absorb": absorb}
+    expected, formula = table_of_all(data, terms, [], max_terms, **options), "y ~ " + " + ".join(terms)
+    with mock.patch("sm_infocrit.numerics.group_sweeps._ENTRIES", entries):
+        best = ic.select_terms(formula, data, max_terms=max_terms, criterion=criterion, n_best=5, **options)
+        by_size = ic.select_terms(formula, data, max_terms=max_terms, criterion=criterion, by_size=True, **options)
+    assert_allclose(best.table[criterion], np.sort(expected[criterion])[:5], rtol=1e-8)
+    assert_allclose(by_size.table[criterion], expected.groupby("size")[criterion].min(), rtol=1e-8)
+
+
+@settings(max_examples=15)
+@given(
+    seed=st.integers(0, 10**6),
+    max_terms=st.integers(1, 4),
+    weights=st.sampled_from([None, "w"]),
+    criterion=st.sampled_from(["cp", "bic"]),
+)
+def test_a_few_of_many_terms_are_those_of_refitting_every_subset(seed, max_terms, weights, criterion):
+    data, terms = random_data(seed), [*POOL, "I(a + 1e-6 * c)", "poly(c, 3)", "b:c"]
+    expected = pd.DataFrame(scores(data, terms, [], max_terms, weights, criterion, None), columns=["size", "value"])
+    options, formula = {"max_terms": max_terms, "weights": weights, "criterion": criterion}, "y ~ " + " + ".join(terms)
+    with mock.patch("sm_infocrit.likelihoods.base.SubsetScorer.most_exact", 0):
+        best = ic.select_terms(formula, data, n_best=8, **options)
+        by_size = ic.select_terms(formula, data, by_size=True, **options)
+    assert_allclose(best.table[criterion], np.sort(expected.value)[:8], rtol=1e-7)
+    assert_allclose(by_size.table[criterion], expected.groupby("size").value.min(), rtol=1e-7)
+
+
+@pytest.mark.parametrize("options", [{}, {"weights": "w"}, {"groups": "unit"}])
+def test_three_terms_that_only_work_together_are_found_among_hundreds(options):
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame(rng.normal(size=(80, 200))).add_prefix("x")
+    formula, hidden = "y ~ " + " + ".join(data), rng.normal(size=80)
+    data["x199"] = data.x7 + data.x130 + hidden / 50
+    data = data.assign(y=hidden + rng.normal(size=80) / 3, w=rng.uniform(1, 2, 80), unit=np.arange(80) % 20)
+    assert ic.select_terms(formula, data, max_terms=3, **options).terms == ["x7", "x130", "x199"]
+    assert "x199" not in ic.select_terms(formula, data, max_terms=3, method="forward", **options).terms
+
+
+@settings(max_examples=25)
+@given(
+    seed=st.integers(0, 10**6),
+    picked=st.lists(st.sampled_from(POOL[:8] + POOL[10:]), min_size=3, max_size=6, unique=True),
+    method=st.sampled_from(["forward", "backward", "stepwise"]),
+    options=st.sampled_from([{"criterion": "loocv", "weights": "w"}, {"criterion": "group_cv", "groups": "unit"}]),
+    absorb=st.sampled_from([None, "unit", "wave", ["unit", "wave"]]),
+)
+def test_each_greedy_step_by_cross_validation_is_the_best(seed, picked, method, options, absorb):
+    data, terms = random_data(seed, 90), with_margins(picked)
+    data = data.assign(wave=np.arange(90) ** 2 % 11, g=np.resize(list("pqrqprq"), 90))
+    table = table_of_all(data, terms, [], 99, absorb=absorb, **options)[options["criterion"]]
+    values = dict(zip(map(frozenset, allowed_subsets(terms, [], 99)), table, strict=True))
+    selection = ic.select_terms("y ~ " + " + ".join(terms), data, method=method, absorb=absorb, **options)
+    path = [frozenset(formula[4:].split(" + ")) - {"1"} for formula in selection.table.index]
+    for model, following in itertools.pairwise([*path, path[-1]]):
+        moves = [m for m in values if len(m ^ model) == 1 and method != ("backward" if m > model else "forward")]
+        drops_alias = following < model and np.isclose(values[following], values[model], rtol=1e-11)
+        assert drops_alias or np.isclose(values[following], min(values[m] for m in [model, *moves]), rtol=1e-9)

@@ -83,7 +83,7 @@ def test_bad_input(panel, formula, options, cause):
 
 def test_limits_name_the_other_methods():
     assert ic.select_terms(*noise(64), max_terms=1).table.n_params.max() == 2
-    with pytest.raises(ValueError, match=r"at most 64 terms.*forward"):
+    with pytest.raises(ValueError, match=r"at most 64 terms.*forward.*max_terms=6 or fewer"):
         ic.select_terms(*noise(65))
 
 
