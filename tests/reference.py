@@ -7,7 +7,7 @@ import pandas as pd
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 
-from sm_infocrit import fourier, lags, ns, poly  # noqa: F401  (formulas use them)
+from sm_infocrit import bs, fourier, lags, ns, poly  # noqa: F401  (formulas use them)
 
 
 def refit(formula, data, weights=None, **options):

@@ -1,16 +1,18 @@
 """The columns of models under an encoding. A column is named by the columns of sources whose product it is."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from ..numerics.arrays import Floats, Ints, RowIndex
-from ..numerics.design import MAX_COLUMNS, Column, Columns, Fill, refuse_too_wide
+from ..numerics.design import CONSTANT, MAX_COLUMNS, Column, Columns, Fill, refuse_too_wide, union
+from ..numerics.splines import SplineModel
 from .coding import Subterm, code_terms, combinations
 from .encoding import Encoding
-from .factor import Given, Levels
+from .factor import Expansion, Given, Levels
 from .syntax import Model, Term, distinct
 
 Atom = tuple[str, int, int]  # a source, how it is coded, and a column of that
@@ -53,6 +55,17 @@ def subterm_names(encoding: Encoding, subterm: Subterm) -> list[str]:
         return [code] if width == 1 else [f"{code}[{column}]" for column in range(width)]
 
     return [":".join(parts) or "Intercept" for parts in combinations([names(*factor) for factor in subterm])]
+
+
+def spline_in(encoding: Encoding, model: Columns) -> SplineModel | None:
+    """The widest spline that a model holds whole, with the constant."""
+    products: Sequence[Any] = model
+    for key, count in Counter(atoms[0][0] for atoms in set(products) if len(atoms) == 1).most_common(1):
+        source = encoding.sources[key]
+        if isinstance(source, Expansion) and source.basis.spline and count == source.width and CONSTANT in model:
+            others = union([(atoms for atoms in products if len(atoms) > 1 or (atoms and atoms[0][0] != key))])
+            return SplineModel(source.basis.spline, encoding.values[key][encoding.kept, 0], others)
+    return None
 
 
 def cells(encoding: Encoding, codes: Sequence[str]) -> Ints:

@@ -1,7 +1,7 @@
 """What every likelihood does, and the values that pass between it and a search."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
@@ -17,6 +17,7 @@ from ..numerics.design import Columns, Design
 from ..numerics.effects import Effect, Effects
 from ..numerics.group_sweeps import GroupSweeps
 from ..numerics.solution import Solution
+from ..numerics.splines import SplineModel
 from ..numerics.subsets import Subset, Terms
 from ..numerics.triangle import Triangle
 from ..progress import Advance
@@ -33,6 +34,7 @@ class Candidates:
     may_join_base: Columns = ()  # if every model spans them under other names
     triangle: Triangle | None = None  # if one with their columns is at hand
     with_spread: bool = False  # the losses' standard errors are wanted
+    spline_in: Callable[[Columns], SplineModel | None] = lambda model: None
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from ..numerics.triangle import Chain, Triangle, triangles
 from ..numerics.validation import validate
 from .base import Candidates, Likelihood, Measure, Validated, largest
 from .least_squares_subsets import LeastSquaresScorer
+from .spline_sweep import banded_measures
 
 _NEARLY_ALIASED = 1e9
 
@@ -28,6 +29,13 @@ class LeastSquares(Likelihood):
     )
 
     def measure(self, candidates: Candidates) -> list[Measure]:
+        found = dict(banded_measures(candidates))
+        if rest := {position: model for position, model in enumerate(candidates.models) if position not in found}:
+            others = replace(candidates, models=[*rest.values()], may_join_base=()) if found else candidates
+            found.update(zip(rest, self._from_triangles(others), strict=True))
+        return [found[position] for position in range(len(found))]
+
+    def _from_triangles(self, candidates: Candidates) -> list[Measure]:
         design, models, base = candidates.design, candidates.models, candidates.base
         batches = [(candidates.triangle, models)] if candidates.triangle else triangles(design, models, base)
         measures = []

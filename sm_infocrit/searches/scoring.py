@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from ..arguments import listing
+from ..formulas.columns import spline_in
 from ..formulas.designs import WORTH_ABSORBING, Columned, columned
 from ..formulas.rare_levels import RareLevels, rare_levels
 from ..formulas.syntax import Model
@@ -94,7 +96,9 @@ def measure_models(task: Task, models: Sequence[Model]) -> Measured:
             rarities = rarities_for(task, design, models, criterion)
         columns = [laid_out[position].columns for position in positions]
         candidates = Candidates(design, columns, base, validated_rows(rarities), others if len(batches) == 1 else ())
-        measures = likelihood.measure(replace(candidates, with_spread=task.options.rule == "one_se"))
+        measures = likelihood.measure(
+            replace(candidates, with_spread=task.options.rule == "one_se", spline_in=partial(spline_in, task.encoding))
+        )
         found.update(zip(positions, measures, strict=True))
     measures = [_unless_unscorable(found[position], model, rarities) for position, model in enumerate(models)]
     n_terms, n_searched = term_counts(task, models)

@@ -10,6 +10,7 @@ import pandas as pd
 
 from ..internals import make_stateful, require_patsy
 from ..numerics.arrays import Bools, Floats
+from ..numerics.splines import Spline
 from .columns import Columns
 
 
@@ -78,6 +79,11 @@ class Basis(ABC):
     def reach(self) -> int:
         """How many steps back it reads."""
         return 0
+
+    @property
+    def spline(self) -> Spline | None:
+        """What it spans with the constant, if that is a spline in its one input."""
+        return None
 
     polynomial: ClassVar[bool] = False  # it has `powers`, and its span with the constant is the same on any rows
 

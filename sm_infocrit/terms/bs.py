@@ -10,7 +10,7 @@ import patsy
 from ..arguments import whole_number
 from ..data.values import as_numbers, refuse_infinite
 from ..numerics.arrays import Bools, Floats
-from ..numerics.splines import b_splines
+from ..numerics.splines import Spline, b_splines
 from .basis import Basis, stands_for, stateless
 
 MAX_DF = 1000
@@ -47,6 +47,10 @@ class BSplines(Basis):
 
     def columns(self, inputs: Floats) -> Floats:
         return b_splines(self.knots, self.degree, inputs[:, 0])[1 - self.has_intercept :]
+
+    @property
+    def spline(self) -> Spline:
+        return Spline(self.knots, self.degree)
 
     def at_zero(self) -> Floats | None:
         return self.columns(np.zeros((1, 1)))[:, 0] if self.knots[0] < 0 <= self.knots[-1] else None

@@ -4,11 +4,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.interpolate import BSpline
 
 from ..data.values import as_numbers
 from ..numerics.arrays import Bools, Floats
-from ..numerics.splines import b_splines, clamped
+from ..numerics.splines import Spline, b_splines
 from .basis import Basis, stands_for, stateless
 from .bs import place_knots
 
@@ -39,11 +38,11 @@ class NaturalSplines(Basis):
     def columns(self, inputs: Floats) -> Floats:
         x, ends = inputs[:, 0], self.knots[[0, -1]]
         inside = np.clip(x, *ends)
-        splines, slopes = b_splines(self.knots, 3, inside), self._derivatives(1)
+        splines, slopes = b_splines(self.knots, 3, inside), self.spline.derivatives(1)
         splines[:2] += np.outer(slopes[:2, 0], np.minimum(x - inside, 0))
         splines[-2:] += np.outer(slopes[-2:, 1], np.maximum(x - inside, 0))
         # R's basis: the two Householder reflections that isolate the curvature at the ends, applied to the rest.
-        packed, factors = np.linalg.qr(self._derivatives(2)[1:], "raw")
+        packed, factors = np.linalg.qr(self.spline.derivatives(2)[1:], "raw")
         splines = splines[1:]
         for j, (row, factor) in enumerate(zip(packed, factors, strict=True)):
             mirror = np.concatenate([[1], row[j + 1 :]])
@@ -53,14 +52,9 @@ class NaturalSplines(Basis):
     def at_zero(self) -> Floats | None:
         return self.columns(np.zeros((1, 1)))[:, 0] if self.knots[0] < 0 <= self.knots[-1] else None
 
-    def _derivatives(self, order: int) -> Floats:
-        """Of each B-spline, at the two boundaries. Only the three at each end have any."""
-        count = len(self.knots) + 2
-        outer = np.unique([0, 1, 2, count - 3, count - 2, count - 1])
-        derivatives = np.zeros((count, 2))
-        coefficients = np.equal.outer(np.arange(count), outer) * 1.0
-        derivatives[outer] = BSpline(clamped(self.knots, 3), coefficients, 3)(self.knots[[0, -1]], order).T
-        return derivatives
+    @property
+    def spline(self) -> Spline:
+        return Spline(self.knots, 3, True)
 
 
 @stands_for(NaturalSplines)
