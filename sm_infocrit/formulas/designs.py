@@ -101,8 +101,11 @@ def design_for(encoding: Encoding, responses: tuple[str, ...], models: Sequence[
         raise ValueError(
             f"groups has a single group ({labels[0]}) in the rows fitted. Leaving one out needs at least two groups."
         )
-    factors = effects_of(encoding, models[0].effects)
-    effects = Effects.of(factors, None if weights is None else np.sqrt(weights)) if factors else None
+    terms = models[0].effects
+    if (effects := encoding.effects.get(terms)) is None and terms:
+        effects = Effects.of(effects_of(encoding, terms), None if weights is None else np.sqrt(weights))
+        if all(len(encoding.levels(term)) == len(term) for term in terms):  # a trend's basis may yet change
+            encoding.effects[terms] = effects
     centred = effects.has_constant if effects else all(() in model.by_term for model in models)
     response = encoding.responses[responses[0]][kept, 0]
     return Design(partial(filler, encoding), response, weights, groups, effects, centred)

@@ -12,6 +12,7 @@ from ..data.dataset import Dataset, describe_causes, refuse_unaligned
 from ..data.values import refuse_infinite
 from ..data.variables import Variables
 from ..numerics.arrays import Bools
+from ..numerics.effects import Effects
 from ..terms.basis import Basis
 from .expression import Expression
 from .factor import Expansion, Factor, Given, Levels, learn_factor, read_response
@@ -32,6 +33,7 @@ class Encoding:
     dropped: dict[str, int]  # by cause; a row may have several
     absorbed: tuple[Term, ...]  # which every model holds besides its own terms
     successes: dict[str, Any] = field(default_factory=dict)  # the label that a response of two counts as 1
+    effects: dict[tuple[Term, ...], Effects] = field(default_factory=dict)  # those built so far on these rows
 
     @classmethod
     def learn(
@@ -169,7 +171,7 @@ class Encoding:
         """With the complete ones among some other rows in the place of those fitted."""
         for key, source in self.sources.items():
             rows = rows & ~source.missing(self.values[key])
-        return replace(self, rows=rows)
+        return replace(self, rows=rows, effects={})
 
     def _with_margins_supplied(self, models: Sequence[Model]) -> "Encoding":
         """A term's quick columns serve only where the model also spans the rest of the interaction without it."""

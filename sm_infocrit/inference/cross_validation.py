@@ -112,7 +112,7 @@ def _judge(outcome: Outcome, test: Ints, nested: list[Term], horizon: int | None
     encoding = outcome.encoding.only([model])
     predictor, on = (
         Predictor.fit(encoding, model, likelihood),
-        replace(encoding, rows=np.isin(range(len(encoding.rows)), test)),
+        replace(encoding, rows=np.isin(range(len(encoding.rows)), test), effects={}),
     )
     linear, held = predictor.linear(predictor.regressors(on)), likelihood.observed(on, model)
     unseen = {

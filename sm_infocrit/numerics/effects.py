@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from scipy import linalg, sparse
 
-from .arrays import Floats, Ints, RowIndex, is_nested, slices
+from .arrays import Floats, Ints, RowIndex, factorize, is_nested, rows_of, slices
 
 MAX_FURTHER_LEVELS = 5000
 _DENSE_ENTRIES = 2**25
@@ -39,7 +39,7 @@ class LevelBasis:
 
     @classmethod
     def learn(cls, effect: Effect, root_weights: Floats | None) -> "LevelBasis":
-        codes, levels = pd.factorize(effect.levels)
+        codes, levels = factorize(effect.levels)
         vectors = effect.regressors * (1.0 if root_weights is None else root_weights)
         combinations = np.tile(np.eye(len(vectors)), (len(levels), 1, 1))
         for j, vector in enumerate(vectors):
@@ -58,10 +58,18 @@ class LevelBasis:
     def width(self) -> int:
         return int(np.prod(self.combinations.shape[:2]))
 
+    def codes(self, effect: Effect) -> Ints:
+        """Each row's position among the levels fitted, or -1."""
+        if not 0 <= effect.levels.min(initial=0) <= (most := effect.levels.max(initial=0)) < len(effect.levels):
+            return np.asarray(self.levels.get_indexer(effect.levels))
+        return np.asarray(self.levels.get_indexer(np.arange(most + 1))[effect.levels])  # a table is quicker than a hash
+
     def entries(self, effect: Effect) -> tuple[Ints, Floats]:
         """The positions and values of each row's entries in the basis; zero for a level that was not fitted."""
-        codes, count = self.levels.get_indexer(effect.levels), self.combinations.shape[1]
-        values = np.einsum("ijk,ki->ij", self.combinations[codes], effect.regressors) * (codes >= 0)[:, None]
+        codes, count = self.codes(effect), self.combinations.shape[1]
+        values = (
+            np.einsum("ijk,ki->ij", self.combinations.take(codes, axis=0), effect.regressors) * (codes >= 0)[:, None]
+        )
         return np.maximum(codes, 0)[:, None] * count + np.arange(count), values
 
 
@@ -82,7 +90,7 @@ class Effects:
         bases, used = [LevelBasis.learn(factor, root_weights) for factor in factors], list[int]()
         for j in sorted(range(len(factors)), key=lambda j: -bases[j].width):
             is_plain = factors[j].has_constant and len(factors[j].regressors) == 1
-            finer = (bases[k].levels.get_indexer(factors[k].levels) for k in used if factors[k].has_constant)
+            finer = (bases[k].codes(factors[k]) for k in used if factors[k].has_constant)
             if not (is_plain and any(is_nested(codes, factors[j].levels) for codes in finer)):
                 used.append(j)
         bases = [bases[j] for j in used]
@@ -121,7 +129,7 @@ class Effects:
         return any(factor.has_constant for factor in self.factors)
 
     def dummies(self, rows: RowIndex) -> Any:
-        return _sparse(self.positions[rows], self.values[rows], self.width)
+        return _sparse(rows_of(self.positions, rows), rows_of(self.values, rows), self.width)
 
     def dummies_of(self, factors: Sequence[Effect]) -> Any:
         """For any rows, without weights."""

@@ -98,7 +98,8 @@ def leave_group_out(triangle: Triangle, chains: Sequence[Chain], groups: Ints) -
 
 
 def _members(groups: Ints, n_rows: int) -> Iterator[Ints]:
-    order, sizes = np.argsort(groups, kind="stable"), np.bincount(groups)
+    nobs, sizes = len(groups), np.bincount(groups)
+    order = np.sort(groups * nobs + np.arange(nobs)) % nobs  # quicker than a stable argsort
     starts, size_classes = np.cumsum(sizes) - sizes, np.ceil(5 * np.log2(sizes))
     for size_class in np.unique(size_classes):
         similar = np.flatnonzero(size_classes == size_class)
@@ -164,7 +165,7 @@ def inflate(basis: Floats, vectors: Floats, zero: float, least: float) -> tuple[
     gram = by_group @ by_group.transpose(0, 2, 1) if is_narrow else by_group.transpose(0, 2, 1) @ by_group
     if trace < 0.05:  # as with many groups: a few terms of the geometric series reach rounding level
         start = total = result @ by_group.transpose(0, 2, 1) if is_narrow else result
-        for _ in range(int(np.log(EPS) / np.log(trace + EPS))):
+        for _ in range(int(np.log(1e-14) / np.log(trace + EPS))):
             total = start + total @ gram
         result = result + total @ by_group if is_narrow else total
         return result.transpose(1, 0, 2).copy(), basis[:0], np.zeros(n_groups, dtype=bool)

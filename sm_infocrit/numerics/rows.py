@@ -51,19 +51,28 @@ class Rows:
         self.nobs, self.width, self.effects = design.nobs, len(columns) + 1, design.effects
         self.level = float(np.average(design.response, weights=design.weights)) if design.centred else 0.0
         self.root_weights = None if design.weights is None else np.sqrt(design.weights)
-        self._fill, self._response, self._kept = design.filler(columns), design.response, None
+        self._fill, self._response = design.filler(columns), design.response
+        self._kept: Floats | None = None
         self.effect_coefficients: Floats = np.empty((0, self.width))
         self.absorbed_norms = np.zeros(self.width)
+        if self.nobs * self.width <= (_KEPT_WITH_EFFECTS if self.effects else _KEPT_ENTRIES):
+            self._kept = np.empty((self.width, self.nobs))
+            for rows in self.slices():
+                self._weighted(rows, self._kept[:, rows])
         if self.effects:
             products = np.zeros((self.effects.width, self.width))
             for rows in slices(self.nobs, max(block_rows(self.width), self.effects.width)):
-                products += self.effects.dummies(rows).T @ self._weighted(rows).T
+                products += (
+                    self.effects.dummies(rows).T
+                    @ (self._weighted(rows) if self._kept is None else self._kept[:, rows]).T
+                )
             self.effect_coefficients = self.effects.coefficients(products)
             peaks = np.maximum(np.abs(products).max(axis=0), 1e-300)
             squares = np.einsum("ij,ij->j", products / peaks, self.effect_coefficients / peaks)
             self.absorbed_norms = peaks * np.sqrt(np.abs(squares))
-        if self.nobs * self.width <= (_KEPT_WITH_EFFECTS if self.effects else _KEPT_ENTRIES):
-            self._kept = np.hstack([self.take(rows) for rows in self.slices()])
+            if self._kept is not None:
+                for rows in self.slices():
+                    self._kept[:, rows] -= (self.effects.dummies(rows) @ self.effect_coefficients).T
 
     def slices(self) -> Iterator[slice]:
         return slices(self.nobs, block_rows(self.width))
@@ -89,9 +98,9 @@ class Rows:
         """`matrix` @ [X | y]', on all rows."""
         return np.concatenate([matrix @ self.take(rows) for rows in self.slices()], axis=-1)
 
-    def _weighted(self, rows: RowIndex) -> Floats:
+    def _weighted(self, rows: RowIndex, out: Floats | None = None) -> Floats:
         response = self._response[rows]
-        block = np.empty((self.width, len(response)))
+        block = np.empty((self.width, len(response))) if out is None else out
         self._fill(rows, block)
         np.subtract(response, self.level, out=block[-1])
         if self.root_weights is not None:
