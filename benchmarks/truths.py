@@ -4,7 +4,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
+import statsmodels.api as sm
 from joblib import Parallel, delayed
+from scipy import signal, special
 
 
 @dataclass(frozen=True)
@@ -103,4 +105,59 @@ TREATMENTS = {
     "binary D": treated([1, 0.5], [0.2, 0.2, 1], 200, 30, "binary"),
     "unequal noise": treated([1, 0.5], [0.2, 0.2, 1], 200, 30, "unequal"),
     "20 groups": treated([1, 0.5], [0.2, 0.2, 1], 400, 30, "grouped", criterion="bic"),
+}
+
+
+def counts(family, n_rows=300):
+    """The linear predictor is 0.5 + sin(2x)."""
+
+    def draw(rng):
+        x = np.sort(rng.uniform(-1, 1, n_rows))
+        mean = special.expit(0.5 + np.sin(2 * x)) if family == "binomial" else np.exp(0.5 + np.sin(2 * x))
+        y, options = DRAWS[family](rng, mean), {"family": family.removeprefix("overdispersed ")}
+        return Case(
+            pd.DataFrame({"x": x, "y": y}), mean, options | ({"family": LOG_GAMMA} if family == "gamma" else {})
+        )
+
+    return draw
+
+
+LOG_GAMMA = sm.families.Gamma(sm.families.links.Log())
+DRAWS = {
+    "binomial": lambda rng, mean: rng.binomial(1, mean),
+    "poisson": lambda rng, mean: rng.poisson(mean),
+    "overdispersed poisson": lambda rng, mean: rng.poisson(rng.gamma(1, mean)),
+    "gamma": lambda rng, mean: rng.gamma(3, mean / 3),
+}
+FAMILIES = {name: counts(name) for name in DRAWS}
+
+
+def autoregression(rng, coefficients, n_rows):
+    return signal.lfilter([1], [1, *-np.array(coefficients)], rng.normal(size=n_rows + 300))[300:]
+
+
+def trend(function, rho, n_rows):
+    """A function of time, which runs from -1 to 1 over the rows, and AR(1) errors. Ten more rows are the future."""
+
+    def draw(rng):
+        mean = function(np.arange(n_rows + 10) * 2 / n_rows - 1)
+        y = mean + autoregression(rng, [rho], n_rows + 10)
+        return Case(pd.DataFrame({"x": np.arange(n_rows + 10), "y": y}), mean)
+
+    return draw
+
+
+TRENDS = {
+    "line, independent, 100 rows": trend(lambda t: 3 * t, 0, 100),
+    "line, rho 0.4, 100 rows": trend(lambda t: 3 * t, 0.4, 100),
+    "line, rho 0.7, 100 rows": trend(lambda t: 3 * t, 0.7, 100),
+    "line, rho 0.9, 100 rows": trend(lambda t: 3 * t, 0.9, 100),
+    "line, rho 0.7, 500 rows": trend(lambda t: 3 * t, 0.7, 500),
+    "parabola, rho 0.7, 200 rows": trend(lambda t: 5 * t**2, 0.7, 200),
+    "wave, independent, 200 rows": trend(lambda t: 2 * np.sin(5 * t), 0, 200),
+}
+LAGS = {
+    "AR(1), 0.9, 60 rows": ([0.9], 60),
+    "AR(2), 150 rows": ([1.2, -0.5], 150),
+    "fading AR(8), 150 rows": (0.4 / np.arange(1, 9) ** 2, 150),
 }

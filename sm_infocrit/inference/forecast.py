@@ -107,7 +107,9 @@ def _extended(band: Band, future: Future) -> tuple[Unroller, Ints]:
         )
         unroller.encoded(response)
     except ValueError as error:
-        raise ValueError(f"The future cannot be predicted. {error}") from error
+        raise ValueError(
+            f"The future cannot be predicted. {error} Effects by period have no future values; a trend has."
+        ) from error
     return unroller, rows
 
 

@@ -3,7 +3,6 @@
 import numpy as np
 import pandas as pd
 from scipy import stats
-from statsmodels.stats.multitest import multipletests
 
 from ..formulas.syntax import Model
 from ..numerics.arrays import Floats
@@ -46,9 +45,8 @@ def term_tests(outcome: Outcome) -> pd.DataFrame:
         leaving = [column for column in union([by_term[term]]) if column not in set(others)]
         rows[":".join(term)] = _test(whole, triangle, span, leaving, covariance, own)
     table = pd.DataFrame(list(rows.values()), pd.Index(list(rows), name="term"), ["df", "statistic", "pvalue"])
-    if (tested := table.pvalue.notna()).any():
-        table.loc[tested, "pvalue"] = multipletests(table.pvalue[tested], method="holm")[1]
-    return table
+    ranked = table.pvalue.dropna().sort_values()  # statsmodels' Holm runs the garbage collector, which is slow
+    return table.assign(pvalue=(ranked * np.arange(len(ranked), 0, -1)).cummax().clip(upper=1))
 
 
 def _whole_model(outcome: Outcome) -> Model:

@@ -205,6 +205,7 @@ class GLM(Likelihood):
             trials=None,
             pinned=np.flatnonzero(pinned),
             is_binary=is_binary(self.family, design),
+            n_steps=fits.n_steps,
         )
 
     def dispersion(self, solution: Solution) -> float:

@@ -31,6 +31,7 @@ class Design:
     # What a linearised design remembers of its likelihood:
     rho: float = 0.0  # of the AR(1) errors that the rows have been whitened for
     is_binary: bool = False
+    n_steps: int = 0  # of Newton's
     pinned: Ints | None = None  # rows that separation fits exactly, whose residuals say nothing of their noise
 
     @classmethod

@@ -68,6 +68,14 @@ class Family:
         slopes = 1 / self.source.link.deriv(means)
         return slopes, slopes * slopes / variances
 
+    def curvature(self, response: Floats, means: Floats) -> Floats | float:
+        """The observed information over the expected, kept positive. It steers the steps, so it may be rough."""
+        if (self.kind, type(self.source.link)) in _CANONICAL:
+            return 1.0
+        step = 1e-6 * np.minimum(np.abs(means), self.bounds[1] - means)
+        here, there = (self.source.link.deriv(own) * self.variance(own) for own in (means, means + step))
+        return np.maximum(np.nan_to_num(1 + (response - means) * (there / here - 1) / step, nan=1, posinf=1), 0.01)
+
     def deviances(self, response: Floats, means: Floats) -> Floats:
         y = response
         match self.kind:

@@ -21,6 +21,7 @@ class Fits:
     steps: Floats  # that step, in the model's columns
     is_converged: Bools
     is_separated: Bools  # the deviance has converged, but some coefficients run off to infinity
+    n_steps: int  # of the slowest
 
 
 @dataclass(frozen=True)
@@ -53,11 +54,11 @@ class Newton:
             gains, earlier, steps = np.full(count, np.inf), np.full(count, np.inf), np.zeros(columns.shape[:2])
             is_converged, is_separated = np.zeros(count, dtype=bool), np.zeros(count, dtype=bool)
             active = np.flatnonzero(np.isfinite(deviances))
-            for _ in range(MAX_STEPS):
-                if not len(active):
-                    break
+            n_steps = 0
+            while len(active) and n_steps < MAX_STEPS:
+                n_steps += 1
                 own, prior = (values if len(active) == count else values[active] for values in (columns, weights))
-                steps[active], gains[active] = self._step(own, prior, means[active], 0)
+                steps[active], gains[active] = self._step(own, prior, means[active])
                 change, floor = (steps[active, None] @ own)[:, 0], deviances[active] + 1e-6 * scale[active]
                 is_perfect = (deviances[active] < 1e-9 * scale[active]) & (self.family.kind == "binomial")
                 is_done = (gains[active] <= tolerance * floor) | is_perfect
@@ -71,7 +72,7 @@ class Newton:
                 stuck = self._advance(active, change, weights, linear, means, deviances)
                 is_converged[stuck] = gains[stuck] <= 1e-8 * (deviances[stuck] + 1e-6 * scale[stuck])  # rounding
                 active = np.setdiff1d(active, stuck) if len(stuck) else active
-        return Fits(linear, deviances, gains, steps, is_converged, is_separated)
+        return Fits(linear, deviances, gains, steps, is_converged, is_separated, n_steps)
 
     def _first(self, columns: Floats, weights: Floats, start: Floats) -> tuple[Floats, Floats, Floats, Floats]:
         """The step from `start`, or the projection of the neutral predictor where that is better; and its deviance."""
@@ -93,11 +94,15 @@ class Newton:
             )
         return linear, means, deviances, np.nan_to_num(scale, posinf=0)
 
-    def _step(self, columns: Floats, weights: Floats, means: Floats, linear: Floats | float) -> tuple[Floats, Floats]:
-        """Weighted least squares on `linear` plus the working residuals, and the fall in deviance that it predicts."""
+    def _step(
+        self, columns: Floats, weights: Floats, means: Floats, start: Floats | None = None
+    ) -> tuple[Floats, Floats]:
+        """Newton's step, or Fisher's coefficients from a `start`; and the fall in deviance that a step predicts."""
         slopes, information = self.family.working(means)
         information = information * weights
-        gradients = (columns @ (information * (linear + (self.response - means) / slopes))[:, :, None])[:, :, 0]
+        working = (self.response - means) / slopes + (0 if start is None else start)
+        gradients = (columns @ (information * working)[:, :, None])[:, :, 0]
+        information *= self.family.curvature(self.response, means) if start is None else 1
         steps = np.linalg.solve(hessians(columns, information), gradients[:, :, None])[:, :, 0]
         return steps, np.einsum("ij,ij->i", steps, gradients)
 

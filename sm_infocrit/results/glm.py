@@ -1,11 +1,12 @@
 """An ordinary GLM result with our solution, which holds in any units, and our covariance."""
 
 import copy
+import warnings
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from statsmodels.genmod.generalized_linear_model import GLM, GLMResults, GLMResultsWrapper
+from statsmodels.tools.sm_exceptions import DomainWarning
 
 from ..inference.predictor import Predictor
 from ..internals import forget_computed, unwrapped
@@ -28,7 +29,9 @@ def glm_result(predictor: Predictor, covariance: Covariance) -> Any:
         for key, role in roles.items()
         if (values := encoding.dataset.numbers(role)) is not None
     }
-    model = formula_model(GLM, predictor, endog=endog, family=copy.deepcopy(likelihood.family.source), **options)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", DomainWarning)  # the fit is known to lie inside it
+        model = formula_model(GLM, predictor, endog=endog, family=copy.deepcopy(likelihood.family.source), **options)
     model.df_model, model.df_resid, model.scaletype = solution.n_params - 1, solution.df_resid, None
     model.mu, model.weights, model.scale = (
         predictor.means(encoding),
@@ -39,7 +42,7 @@ def glm_result(predictor: Predictor, covariance: Covariance) -> Any:
     results.method, results.converged = "IRLS", True
     results.mle_settings, results.fit_history = (
         {"optimizer": "IRLS"},
-        {"iteration": np.nan, "deviance": [results.deviance]},
+        {"iteration": solution.triangle.design.n_steps, "deviance": [results.deviance]},
     )
     if covariance.kind != "nonrobust":
         set_covariance(results, covariance, covariance.of(solution, model.scale))
