@@ -23,7 +23,11 @@ def select(case, rows=slice(None), **options):
 
 def show(cases, trial, columns, count=N_DATA_SETS, finish=lambda means: means):
     rows = {name: finish(repeated(lambda rng, own=own: trial(own, rng), count)) for name, own in cases.items()}
-    print(pd.DataFrame(rows, columns).T.to_string(float_format="{:.3f}".format), f"\n({count:,} data sets each)\n")
+    print(
+        pd.DataFrame(rows, columns).T.to_string(float_format="{:.3f}".format),
+        f"\n({count:,} data sets each)\n",
+        flush=True,
+    )
 
 
 def inside(values, lower, upper):

@@ -68,3 +68,22 @@ def test_terms_have_r_s_coefficients_and_predictions(term):
     best = ic.compare([formula], data).best
     for fit in (best, pickle.loads(pickle.dumps(best)), smf.ols(formula, data).fit()):
         assert_allclose([*fit.params, *fit.predict(new)], expected, rtol=1e-8, atol=1e-11)
+
+
+@pytest.mark.parametrize("gaps", [False, True])
+def test_ar1_errors_are_arima(gaps):
+    lake, expected = read("lake"), read("arima").query("gaps == @gaps").set_index("degree").drop(columns="gaps")
+    lake = lake.drop([9, 49, 50, 51, 52] * gaps).sample(frac=1, random_state=0)
+    selection = ic.select_degree("level ~ poly(year, d)", lake, degrees=[1, 2, 3], errors="ar1", dk_params=1)
+    assert_allclose(selection.table[expected.columns], expected, rtol=1e-5)
+    assert_allclose([selection.best.rho, selection.best.llf], expected.loc[selection.degree, ["rho", "llf"]], rtol=1e-5)
+
+
+@pytest.mark.parametrize("family", ["binomial", "poisson"])
+@pytest.mark.parametrize(("method", "direction"), [("forward",) * 2, ("backward",) * 2, ("stepwise", "both")])
+def test_glm_path_is_that_of_step(family, method, direction):
+    data, formula = read("data").dropna(), "y ~ g + z1 + z2 + z3 + z4 + z5 + g:z1 + z2:z3"
+    data["y"] = data.y > data.y.median() if family == "binomial" else np.exp(data.y - 4).round()
+    table = ic.select_terms(formula, data, family=family, method=method, criterion="aic").table
+    expected = read("glm_step").query("family == @family and method == @direction")
+    assert_allclose(table[["deviance", "aic"]], expected[["deviance", "aic"]], rtol=1e-7)

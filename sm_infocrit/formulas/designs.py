@@ -1,12 +1,13 @@
 """From models to what a likelihood scores: which terms get columns, and which are absorbed as effects."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
+from ..numerics.arrays import factorize, is_nested
 from ..numerics.design import CONSTANT, Columns, Design
 from ..numerics.effects import Effect, Effects
 from .coding import Subterm
@@ -43,6 +44,7 @@ def columned(
     everywhere = set(map(frozenset, models[0].terms)).intersection(*(map(frozenset, m.terms) for m in models[1:]))
     large = [t for t in models[0].terms if frozenset(t) in everywhere and _n_levels(encoding, t) >= fewest]
     shared = distinct([*encoding.absorbed, *large])
+    shared = distinct([*shared, *_spanned_constants(encoding, shared)])
     known: dict[Subterm, Columns] = {}
     result, has_levels = [], bool(encoding.levels(tuple(encoding.parts)))
     for model in models:
@@ -57,6 +59,14 @@ def columned(
         by_term = {term: sum(map(known.__getitem__, subterms), ()) for term, subterms in coded.items()}
         result.append(Columned(coded, by_term, (*shared, *own)))
     return result
+
+
+def _spanned_constants(encoding: Encoding, effects: Sequence[Term]) -> Iterator[Term]:
+    """The levels of each trend, where another effect spans them. With those it is centred, so it keeps its digits."""
+    plain = [term for term in effects if len(encoding.levels(term)) == len(term)]
+    for levels in (tuple(encoding.levels(term)) for term in effects if term not in plain):
+        if any(is_nested(factorize(cells(encoding, term))[0], cells(encoding, levels)) for term in plain):
+            yield levels
 
 
 def _n_levels(encoding: Encoding, term: Term) -> int:

@@ -75,7 +75,7 @@ def find_timeline(encoding: Encoding, trend: Any = None, is_needed: bool = False
         if times is not None:
             return timeline_of(times, by, _LAG_TIMES, name, unit_names)
     looks_back = any(not isinstance(s, Given) and s.expression.looks_back() for s in encoding.sources.values())
-    for times, source, name in _implicit_times(encoding, trend):
+    for times, source, name in _implicit_times(encoding, trend, is_needed):
         timeline = timeline_of(times, by, source, name, unit_names)
         if timeline.chronology.repeated() is None:
             return replace(timeline, lags_by_row=looks_back)
@@ -114,23 +114,25 @@ def _column_of(node: Any) -> Any:
     return getattr(node.args[0], "value", None) if is_quoted else getattr(node, "id", None)
 
 
-def _implicit_times(encoding: Encoding, trend: Any) -> Iterator[tuple[pd.Series, str, Any]]:
+def _implicit_times(encoding: Encoding, trend: Any, may_have_gaps: bool) -> Iterator[tuple[pd.Series, str, Any]]:
     variables = encoding.dataset.variables
     if isinstance(variables.index, pd.DatetimeIndex | pd.PeriodIndex):
         yield variables.index.to_series(), "the index", None
     if trend is not None and np.ndim(variables[trend]) == 1:
         column = as_column(variables[trend], trend)
-        if column.dtype.kind == "M" or isinstance(column.dtype, pd.PeriodDtype) or _is_count(column):
+        if column.dtype.kind == "M" or isinstance(column.dtype, pd.PeriodDtype) or _is_count(column, may_have_gaps):
             yield column, str(trend), trend
 
 
-def _is_count(column: pd.Series) -> bool:
-    """Distinct evenly spaced integers."""
+def _is_count(column: pd.Series, may_have_gaps: bool) -> bool:
+    """Distinct integers that are evenly spaced, or mostly so."""
     if column.dtype.kind not in "if" or (np.asarray(column.array[:8], dtype=float) % 1 > 0).any():
         return False
     values = np.sort(column.dropna().to_numpy())
     steps = np.diff(values)
-    return len(steps) > 1 and steps[0] > 0 and bool((steps == steps[0]).all() and (values % 1 == 0).all())
+    if len(steps) < 2 or not steps.min() > 0 or (values % 1).any() or (steps % steps.min()).any():
+        return False
+    return bool(np.mean(steps == steps.min()) >= (2 / 3 if may_have_gaps else 1))
 
 
 def row_variables(encoding: Encoding, code: str) -> list[Any]:

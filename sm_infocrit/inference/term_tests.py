@@ -5,7 +5,7 @@ import pandas as pd
 from scipy import stats
 
 from ..formulas.syntax import Model
-from ..numerics.arrays import Floats
+from ..numerics.arrays import Floats, squared_norms
 from ..numerics.covariance import Covariance, Noise
 from ..numerics.design import Column, union
 from ..numerics.solution import Solution
@@ -70,6 +70,10 @@ def _test(
     ]
     sizes = triangle.response @ directions
     variance: Floats = np.eye(count) * whole.dispersion
+    if noise is None and triangle.design.is_binary:
+        # A binary fit's own variances are too low by about each row's leverage, and no dispersion makes up for it.
+        leverages = squared_norms(triangle.rows.times(triangle.orthonormalizer(smaller)))
+        noise = Noise(np.sqrt(whole.dispersion / np.maximum(1 - leverages, 0.05)))
     if noise:
         influence = triangle.rows.times((directions.T @ span.basis) @ triangle.orthonormalizer(span))
         variance = covariance.sandwich(influence, noise, covariance.n_counted(whole.solution))

@@ -49,6 +49,10 @@ def plot_curves(lines: Sequence[Line], x: str, y: str, title: str, points: str, 
 def plot_observed_against_fitted(y: Floats, fitted: Floats, response: str, title: str, points: str, ax: Any) -> Any:
     (panel,) = make_axes(ax)
     _points(panel, fitted, y, len(y), OTHER, points)
+    if np.isin(y, (0, 1)).all():
+        tenths = np.array_split(np.argsort(fitted), min(10, len(y)))
+        means = np.array([(fitted[rows].mean(), y[rows].mean()) for rows in tenths])
+        panel.plot(*means.T, "o", color="black", label="means by tenth of the fitted values")
     panel.plot([fitted.min(), fitted.max()], [fitted.min(), fitted.max()], color=CHOSEN, label="observed = fitted")
     panel.set(xlabel="fitted value", ylabel=wrapped(response), title=_title(title))
     panel.legend()

@@ -38,17 +38,20 @@ def compare(
     cov_type: str | None = None,
     cov_kwds: Mapping[str, Any] | None = None,
 ) -> "Comparison":
-    """Compare least-squares models of one response on one sample.
+    """Compare models of one response, or of its log, log1p or square root, on one sample.
 
     Parameters
     ----------
     models : list or dict
-        Formulas, which are put on the rows that all of them can use; or OLS, WLS or GLS results, which must
-        already share rows and weights. Labels are the keys, else the formulas, else the positions.
+        Formulas, which are put on the rows that all of them can use; or OLS, WLS, GLS, GLM, Logit, Probit or
+        Poisson results, which must already share rows and weights. Labels are the keys, else the formulas, else the
+        positions.
     data : DataFrame or dict, optional
         For formulas, and for a column named by `groups`.
-    criterion, sigma2, dk_params, weights, groups, cov_type, cov_kwds
-        As in `select_degree`. Results bring their own weights.
+    criterion, rule, sigma2, dk_params, weights, groups, absorb, time, errors, family, offset, exposure
+        As in `select_degree`. Results bring their own weights and family. Transformed responses default to aic.
+    cov_type, cov_kwds
+        As in `select_degree`.
 
     Returns
     -------

@@ -103,6 +103,8 @@ def cross_validate(
         said.append(
             f"{counted(totals.n_unseen, 'row')} left out had a level that the training rows lacked, and did not count."
         )
+    if scores.errors == "ar1" and outcome.request.options.errors is None:
+        said.append("Each fold decided anew whether the errors are AR(1). Select with errors='ar1' to hold that fixed.")
     if totals.is_partialled:
         said.append("A new group's own effects are estimated from its rows, so the error is that within a new group.")
     return CrossValidation(

@@ -37,7 +37,7 @@ def select_degree(
     ----------
     formula : str
         A patsy formula with the bare name `d` where the integer goes: ``"y ~ poly(x, d)"``,
-        ``"y ~ bs(x, df=d) + z"``, ``"y ~ lags(y, d)"``. `poly`, `lags` and `np` need no import.
+        ``"y ~ bs(x, df=d) + z"``, ``"y ~ lags(y, d)"``. `np` and this package's terms need no import.
     data : DataFrame or dict, optional
         Names that it lacks are looked up among the caller's variables. A row that is missing for any candidate
         is dropped for all.
@@ -45,17 +45,30 @@ def select_degree(
         The values to try; a dict names the placeholders of a grid. Only `poly` has a default: 1 to 15, or as far
         as the data allow.
     criterion : str, optional
-        The column of the table that chooses: cp, rcp, aic, bic, aicc, hqic, gcv, loocv, rsquared_adj, mallows_cp
-        or group_cv. By default cp; loocv with `weights`; group_cv with `groups`.
+        The column of the table that chooses: cp, rcp, aic, bic, aicc, hqic, ebic, gcv, loocv, rsquared_adj,
+        mallows_cp or group_cv. By default cp; loocv with `weights`; group_cv with `groups`; bic with AR(1) errors.
+    rule : {"min", "one_se"}
+        With loocv or group_cv, "one_se" takes the smallest model within a standard error of the best.
     sigma2 : float or "largest", optional
         The noise variance: a known number, or that of the largest model. By default each model estimates its own.
     dk_params : int, default 0
         Extra parameters counted by aic, bic, aicc and hqic. 1 counts the variance, as R does.
     weights, groups : str or array_like, optional
         A column name or one value a row; a Series aligns by index. Weights are those of WLS. Groups are left out
-        whole by group_cv, and give fits clustered errors.
+        whole by group_cv, and give fits the errors of the leave-one-group-out jackknife.
+    absorb : str, array_like or list of them, optional
+        Factors that every candidate holds, and that `params` leaves out. ``"C(unit):year"`` gives trends.
+    time : str or array_like, optional
+        Integers, dates or periods that order the rows, inside `groups` for a panel. Lags and HAC errors follow it.
+    errors : {"iid", "ar1"}, optional
+        By default "iid"; but "ar1" for a time series where that is decisively better, if no criterion, rule,
+        `sigma2`, `groups`, `absorb` or `family` is given and the formula has no lag of the response.
+    family : statsmodels family or {"binomial", "poisson", "gamma"}, optional
+        Choose among generalized linear models.
+    offset, exposure : str or array_like, optional
+        As in statsmodels' GLM.
     cov_type, cov_kwds : optional
-        As in statsmodels, for the fits. Labels in `cov_kwds` follow the rows that are dropped.
+        As in statsmodels, for the fits; or "jackknife". Labels in `cov_kwds` follow the rows that are dropped.
 
     Returns
     -------

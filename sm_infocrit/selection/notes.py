@@ -96,14 +96,12 @@ def _on_autocorrelation(outcome: Outcome, residuals: np.ndarray) -> Iterator[str
     for later, earlier, _ in chronology.pairs(1):
         correlation = residuals[later] @ residuals[earlier] / (residuals @ residuals)
         if correlation > max(_STRONG_AUTOCORRELATION, 2.5 / len(residuals) ** 0.5):
+            is_plain = isinstance(outcome.likelihood, LeastSquares)
             yield (
-                f"Residuals in neighbouring rows are autocorrelated ({correlation:.2f}). If the rows are in time "
-                "order, the criteria will overfit: "
-                + (
-                    "add lags of the response."
-                    if not isinstance(outcome.likelihood, LeastSquares)
-                    else "pass time= and errors='ar1', or add lags of the response."
-                )
+                f"Residuals in neighbouring rows are autocorrelated ({correlation:.2f}), so the criteria may overfit. "
+                "If the rows come in groups, pass groups=. If they are in time order, "
+                + "pass time= and errors='ar1', or " * is_plain
+                + "add lags of the response."
             )
 
 

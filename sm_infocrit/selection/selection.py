@@ -45,8 +45,9 @@ class Selection(Report):
         Rows fitted, and rows left out for all candidates.
     winners : Series
         The row of `table` that each criterion prefers.
-    best : RegressionResults
-        The chosen model, fitted by statsmodels on first use.
+    best : RegressionResults or GLMResults
+        The chosen model as a statsmodels result, fitted on first use. Its p-values and intervals ignore the search;
+        `term_tests`, `effect` and `intervals` count it.
     notes : list of str
         What to know before trusting the choice.
 
@@ -100,7 +101,7 @@ class Selection(Report):
         Parameters
         ----------
         label
-            An entry of ``table.index``.
+            An entry of ``table.index``; with `by_size`, also a number of terms.
 
         Returns
         -------
@@ -369,7 +370,7 @@ class Selection(Report):
 
         It perturbs the response, repeats the whole selection on each draw, and adds the optimism of that to the
         training error. The result is for new y at the same x. It refuses `groups`, and a response among the
-        regressors.
+        regressors; `cross_validate` takes both, and gives the error on new rows.
 
         Parameters
         ----------

@@ -44,11 +44,12 @@ def select_terms(
     Parameters
     ----------
     formula : str
-        The largest model.
+        The largest model. A `.` stands for every column that the response and the options do not use.
     data : DataFrame or dict, optional
         A row that is missing for any term is dropped for all models.
     method : {"exhaustive", "forward", "backward", "stepwise"}
-        The first is exact, for up to 64 terms. The others follow R's `step`, and their table is the path.
+        The first is exact, for up to 64 terms, or hundreds with a small `max_terms`. The others follow R's `step`,
+        and their table is the path.
     keep : list of str, optional
         Terms that every model has, with their margins.
     max_terms : int, optional
@@ -57,7 +58,9 @@ def select_terms(
         How many models the exhaustive search lists, best first.
     by_size : bool, default False
         List the best model for each number of terms instead.
-    criterion, sigma2, dk_params, weights, groups, cov_type, cov_kwds
+    criterion : str, optional
+        As in `select_degree`, but by default ebic where the columns are many for the rows.
+    rule, sigma2, dk_params, weights, groups, absorb, time, errors, family, offset, exposure, cov_type, cov_kwds
         As in `select_degree`.
     progress : bool, default True
         Show a bar after two seconds.

@@ -142,6 +142,7 @@ class GridView(View):
 
     def _plotted(self) -> Sequence[str]:
         criterion, companions = self.scores.criterion, {"error": ["mse", "cp", "loocv"], "likelihood": ["aic", "bic"]}
+        companions["error"] = ["mse"] if criterion == "group_cv" else companions["error"]  # the others miss the groups
         others = (
             companions.get(QUANTITIES[criterion].scale, [])
             if self.scores.labels.nlevels == 1 and "std_error" not in self.scores.table

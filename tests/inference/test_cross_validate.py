@@ -1,0 +1,153 @@
+"""cross_validate against the loop that a user would write."""
+
+import joblib
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+from numpy.testing import assert_allclose
+from scipy import signal
+
+import sm_infocrit as ic
+
+pytestmark = pytest.mark.filterwarnings("ignore:Some x are outside")
+TERMS = "y ~ poly(x, 2) * g + z + w"
+SEARCHES = {
+    "degree": lambda data, **options: ic.select_degree("y ~ poly(x, d) + z", data, degrees=range(6), **options),
+    "default degrees": lambda data, **options: ic.select_degree("y ~ poly(x, d) * g", data, **options),
+    "spline": lambda data, **options: ic.select_degree("y ~ bs(x, df=d)", data, degrees=range(3, 7), **options),
+    "compare": lambda data, **options: ic.compare(["y ~ z", "y ~ center(x) + g", "y ~ ns(x, 3)"], data, **options),
+    "exhaustive": lambda data, **options: ic.select_terms(TERMS, data, **options),
+    "stepwise": lambda data, **options: ic.select_terms(TERMS, data, method="stepwise", **options),
+}
+
+
+def own_loop(select, data, labels, **options):
+    return pd.concat(
+        select(data[labels != label], **options).best.predict(data[labels == label]) for label in np.unique(labels)
+    ).sort_index()
+
+
+@pytest.mark.parametrize("search", SEARCHES)
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"criterion": "bic"}, {"weights": "w"}, {"groups": "unit"}, {"rule": "one_se"}, {"absorb": "year"}],
+    ids=str,
+)
+def test_it_is_the_users_loop(panel, search, options):
+    panel.loc[[3, 40], "z"] = np.nan
+    labels, selection = np.arange(120) // 10 % 3, SEARCHES[search](panel, **options)
+    found, expected = selection.cross_validate(labels), own_loop(SEARCHES[search], panel, labels, **options)
+    assert_allclose(found.predictions, expected[found.predictions.index], rtol=1e-7)
+    losses = (panel.y - expected) ** 2 * (panel.w if "weights" in options else 1)
+    assert_allclose(found.error, losses[found.predictions.index].mean(), rtol=1e-7)
+    assert_allclose(found.frequencies.sum(), 1)
+
+
+@pytest.mark.parametrize("options", [{}, {"criterion": "aic"}, {"weights": "w", "criterion": "gcv"}, {"weights": "w"}])
+def test_leave_one_out_is_the_users_loop(panel, options):
+    data = panel[:30]
+    found = SEARCHES["degree"](data, **options).cross_validate("loo")
+    expected = own_loop(SEARCHES["degree"], data, np.arange(30), **options)
+    assert_allclose(found.predictions, expected, rtol=1e-7)
+    losses = (data.y - expected) ** 2 * (data.w if "weights" in options else 1)
+    assert_allclose(found.std_error, losses.sem(), rtol=1e-7)
+
+
+def test_with_one_candidate_it_is_loocv_and_group_cv(panel):
+    plain, grouped = (ic.compare(["y ~ poly(x, 2) + z"], panel, groups=groups) for groups in (None, "unit"))
+    assert_allclose(plain.cross_validate("loo").error, plain.table.loocv)
+    assert_allclose(grouped.cross_validate("loo").error, grouped.table.group_cv)
+    within = ic.compare(["y ~ poly(x, 2) + z"], panel, groups="unit", absorb="unit")
+    assert_allclose(within.cross_validate("loo").error, within.table.group_cv)
+
+
+def test_a_glm_is_judged_by_deviance(panel):
+    data, labels = panel.assign(y=np.random.default_rng(0).poisson(panel.y)), np.arange(120) % 4
+    options = {"family": "poisson", "criterion": "aic"}
+    expected = own_loop(SEARCHES["degree"], data, labels, **options)
+    found = SEARCHES["degree"](data, **options).cross_validate(labels)
+    assert_allclose(found.error, sm.families.Poisson().deviance(data.y, expected) / 120, rtol=1e-6)
+
+
+def test_an_unseen_level_does_not_count(panel):
+    data, labels = (
+        panel.assign(g=panel.g.mask(panel.index == 7, "rare"), y=panel.y + (panel.g == "a")),
+        np.arange(120) % 4,
+    )
+    found = ic.compare(["y ~ x + g"], data).cross_validate(labels)
+    assert found.predictions.isna().tolist() == [row == 7 for row in range(120)]
+    assert_allclose(found.error, ((data.y - found.predictions) ** 2).mean())
+    assert "1 row left out had a level" in str(found)
+
+
+def test_a_splitter_gives_its_folds(panel):
+    class Halves:
+        def split(self, X, y=None, groups=None):
+            yield from (np.split(np.roll(np.arange(len(X)), shift), 2) for shift in (0, 60))
+
+    selection = SEARCHES["degree"](panel)
+    assert_allclose(selection.cross_validate(Halves()).error, selection.cross_validate(np.arange(120) // 60).error)
+
+
+def test_seeds_repeat_whatever_the_workers_and_the_type_of_the_labels(panel):
+    numbered = panel.assign(unit=11 - np.arange(120) // 10)
+    first = SEARCHES["spline"](panel, groups="unit").cross_validate(3, repeats=2, rng=1)
+    with joblib.parallel_config("threading"):
+        second = SEARCHES["spline"](numbered, groups="unit").cross_validate(3, repeats=2, rng=1, n_jobs=2)
+    assert_allclose(first.predictions, second.predictions)
+
+
+def test_it_counts_the_search_where_loocv_does_not():
+    rng, errors = np.random.default_rng(0), []
+    for _ in range(6):
+        data = pd.DataFrame(rng.normal(size=(80, 41))).add_prefix("x").rename(columns={"x0": "y"})
+        selection = ic.select_terms("y ~ .", data, method="forward", criterion="aic")
+        truth = 1 + np.square(selection.best.params).sum()
+        errors.append([selection.table.loocv.iloc[-1] / truth, selection.cross_validate(rng=rng).error / truth])
+    least, repeated = np.mean(errors, axis=0)
+    assert least < 0.7 < 0.85 < repeated < 1.25
+
+
+@pytest.mark.parametrize("horizon", [1, 3])
+def test_a_rolling_origin_is_a_loop_over_forecasts(horizon):
+    y = signal.lfilter([1], [1, -1.1, 0.4], np.random.default_rng(2).normal(size=50))
+    data = pd.DataFrame({"y": y, "t": range(1950, 2000)})
+
+    def select(rows):
+        return ic.select_degree("y ~ lags(y, d)", rows, degrees=range(4), time="t")
+
+    found = (
+        select(data.sample(frac=1, random_state=0)).cross_validate(horizon=horizon).predictions.dropna().sort_index()
+    )
+    expected = [select(data[: row - horizon + 1]).forecast(horizon)["mean"].iloc[-1] for row in found.index]
+    assert len(found) == 24
+    assert_allclose(found, expected, rtol=1e-7)
+
+
+def test_a_rolling_origin_never_sees_the_future():
+    y = np.arange(80) / 10 + signal.lfilter([1], [1, -0.8], np.random.default_rng(3).normal(size=80))
+    before, after = (
+        ic.select_degree("y ~ ns(t, d)", {"y": own, "t": range(80)}, degrees=[1, 2], time="t", errors="ar1")
+        .cross_validate(8, horizon=2)
+        .predictions
+        for own in (y, y + 100 * (np.arange(80) >= 60))
+    )
+    assert_allclose(before[40:62], after[40:62])
+    assert after[62] > before[62] + 10
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"folds": 1}, "folds"),
+        ({"folds": 500}, "fewer folds"),
+        ({"folds": "unit"}, r"data\['unit'\]"),
+        ({"folds": np.zeros(120)}, "single label"),
+        ({"folds": "loo", "repeats": 2}, "random folds"),
+        ({"horizon": 2}, "time="),
+    ],
+)
+def test_bad_input(panel, options, cause):
+    with pytest.raises(ValueError, match=cause):
+        SEARCHES["degree"](panel).cross_validate(**options)
