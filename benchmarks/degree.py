@@ -4,6 +4,7 @@ import tracemalloc
 
 import numpy as np
 import pandas as pd
+import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from harness import report, seconds, seconds_in_r
 
@@ -98,6 +99,26 @@ def assessment():
     )
 
 
+def cross_validation():
+    data = simulated(200_000)
+    once, selection = (
+        seconds(lambda: ic.select_degree("y ~ poly(x, d)", data), 5),
+        ic.select_degree("y ~ poly(x, d)", data),
+    )
+    for folds in (10, "loo"):
+        ours = seconds(lambda folds=folds: selection.cross_validate(folds, rng=0), 3)
+        print(f"cross_validate({folds!r}) on 200,000 rows costs {ours / once:.1f} selections")
+
+
+def logit():
+    data, family = simulated(100_000).eval("y = 1.0 * (y > 0)"), sm.families.Binomial()
+    ours = seconds(lambda: ic.select_degree("y ~ poly(x, d)", data, degrees=range(1, 11), family=family).table, 3)
+    peer = seconds(lambda: [smf.glm(f"y ~ legendre(x, {d})", data, family=family).fit().aic for d in range(1, 11)], 2)
+    report("10 logit degrees, 100,000 rows", "smf.glm loop", peer, ours)
+    code = "lapply(1:10, function(k) AIC(glm(y ~ poly(x, k), binomial, d)))"
+    report("10 logit degrees, 100,000 rows", "R lapply over glm", seconds_in_r(code, data), ours)
+
+
 def memory():
     data = simulated(10_000_000)
     tracemalloc.start()
@@ -116,5 +137,5 @@ def memory():
 if __name__ == "__main__":
     for n_rows, repeats in [(30, 20), (3000, 10), (100_000, 2), (1_000_000, 1)]:
         polynomials(n_rows, repeats)
-    for case in (large_factor, splines, groups, assessment, memory):
+    for case in (large_factor, splines, logit, groups, assessment, cross_validation, memory):
         case()

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import statsmodels.api as sm
 from harness import report, seconds, seconds_in_r
 
 import sm_infocrit as ic
@@ -16,9 +17,9 @@ def simulated(n_terms, effects):
     return pd.DataFrame(X).add_prefix("x").assign(y=X @ coefficients + rng.normal(size=1000))
 
 
-def ours(data, **options):
+def ours(data, criterion="bic", **options):
     formula = "y ~ " + " + ".join(data.columns[:-1])
-    return seconds(lambda: ic.select_terms(formula, data, criterion="bic", progress=False, **options).table, 3)
+    return seconds(lambda: ic.select_terms(formula, data, criterion=criterion, progress=False, **options).table, 3)
 
 
 if __name__ == "__main__":
@@ -34,6 +35,17 @@ if __name__ == "__main__":
             leaps,
             ours(simulated(n_terms, effects), n_best=1),
         )
+    data = simulated(100, "weak")
+    leaps = seconds_in_r("leaps::regsubsets(y ~ ., d, nvmax = 3, really.big = TRUE)", data)
+    report("best of each size up to 3, of 100 weak terms", "leaps", leaps, ours(data, max_terms=3, by_size=True))
+    data = simulated(20, "weak")
+    one = seconds(lambda: sm.OLS(data.y.to_numpy(), data.to_numpy()[:, :10]).fit(), 20)
+    for criterion in ("loocv", "group_cv"):
+        found = ours(data, criterion, groups=np.arange(1000) % 20)
+        report(f"by {criterion}, 20 weak terms, 20 groups", "a fit for each subset", 2**20 * one, found)
+    data, family = simulated(20, "strong").eval("y = 1.0 * (y > 0)"), sm.families.Binomial()
+    one = seconds(lambda: sm.GLM(data.y.to_numpy(), data.to_numpy()[:, :10], family).fit(), 20)
+    report("20 logit terms", "a fit for each subset", 2**20 * one, ours(data, family=family))
     data = simulated(40, "weak")
     for method, direction, start in [
         ("forward", "forward", "1"),

@@ -1,13 +1,14 @@
-"""Choose the degree of a trend in the Nile's annual flow, 1871 to 1970."""
+"""Choose a curve for Engel's 235 households, then report its error and band with the choice counted."""
 
+import pandas as pd
 import statsmodels.api as sm
 
 import sm_infocrit as ic
 
-nile = sm.datasets.nile.load_pandas().data
-selection = ic.select_degree("volume ~ poly(year, d)", nile)
-print(selection.summary())
+households = sm.datasets.engel.load_pandas().data
+selection = ic.select_degree("np.log(foodexp) ~ ns(income, d)", households, degrees=range(1, 9))
+print(selection.summary(), end="\n\n")
+print(selection.cross_validate(rng=0), end="\n\n")
 
-fit = selection.best  # an ordinary statsmodels result
-print(f"\nTraining error {fit.ssr / fit.nobs:,.0f} + optimism {fit.optimism:,.0f} = Cp {fit.cp:,.0f}")
-print(f"Expected error once the search is counted too: {selection.assess(rng=0).error:,.0f}")
+incomes = pd.DataFrame({"income": [500, 1000, 2000]}, index=[500, 1000, 2000])
+print("Log food spending by income, with 95% limits:", selection.intervals(incomes).round(2), sep="\n")

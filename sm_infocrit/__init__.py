@@ -27,7 +27,7 @@ from .terms.lags import lags
 from .terms.ns import ns
 from .terms.poly import PolynomialBasis, poly
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Assessment",
     "Average",

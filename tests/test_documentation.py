@@ -42,7 +42,8 @@ def test_notebook_is_saved_with_figures_and_runs_cleanly(path):
 
 def test_quickstart(capsys):
     runpy.run_path(str(ROOT / "examples" / "quickstart.py"))
-    assert "Chosen:  degree" in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert all(part in printed for part in ("Chosen:  degree", "Cross-validation", "mean_ci_lower"))
 
 
 @pytest.mark.parametrize("name", [name for name in ic.__all__ if name != "datasets"])

@@ -4,6 +4,7 @@ import numpy as np
 
 from ..progress import Advance
 from .arrays import Floats
+from .span import Span
 from .subsets import Subset, Terms
 from .triangle import Triangle
 
@@ -93,7 +94,7 @@ class BestSubsets:
 
 def alias_tolerance(triangle: Triangle, terms: Terms) -> float:
     """A pivot size between what rounding leaves of an aliased column and the least that a real column has."""
-    span = triangle.span(terms.whole)
+    span = Span.of(triangle.matrix, triangle.locate(terms.whole), triangle.tolerance)  # a shared column counts twice
     if not span.aliased:
         return 0.0
     coefficients = span.coefficients(span.matrix[:, span.aliased])

@@ -99,6 +99,11 @@ def cross_validate(
         times = np.unique(outcome.timeline.chronology.ticks[encoding.kept][scored], return_inverse=True)[1]
         groups = np.zeros(len(scored), dtype=np.int64)
         groups[scored] = times // max(2 * plan.horizon - 1, round(times.max() ** (1 / 3)))
+    if scored.sum() >= 20 and (share := np.nanmax(losses) / (np.nansum(losses) or 1)) > 0.5:
+        said.append(
+            f"Row {encoding.index[np.nanargmax(losses)]} alone has {share:.0%} of the error. If it lies beyond the "
+            "other rows, the chosen curves extrapolate badly: use ns for poly, lower degrees, or criterion='loocv'."
+        )
     if totals.n_unseen:
         said.append(
             f"{counted(totals.n_unseen, 'row')} left out had a level that the training rows lacked, and did not count."

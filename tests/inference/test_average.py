@@ -99,3 +99,9 @@ def test_refusals_name_the_remedy(panel):
         ic.select_terms("y ~ x + z", panel, groups="unit").average("mallows")
     with pytest.raises(ValueError, match="one scale"):
         ic.compare(["y ~ x", "np.log(y) ~ x"], panel).average()
+
+
+def test_terms_that_share_columns(panel):
+    terms = ["poly(x, 3)", "z", "poly(x, 1)", "poly(x, 2)"]
+    weights = ic.select_terms(formula_of(terms), panel).model_weights()
+    assert_allclose(weights, expected_weights([refit(formula, panel) for formula in weights.index], "aic"), atol=1e-12)

@@ -151,3 +151,9 @@ def test_a_rolling_origin_never_sees_the_future():
 def test_bad_input(panel, options, cause):
     with pytest.raises(ValueError, match=cause):
         SEARCHES["degree"](panel).cross_validate(**options)
+
+
+def test_a_row_that_has_most_of_the_error_is_named(panel):
+    data = panel.assign(x=panel.x.mask(panel.index == 17, 9))
+    assert "Row 17 alone has" in ic.compare(["y ~ poly(x, 4)"], data).cross_validate(rng=0).notes[0]
+    assert not ic.compare(["y ~ poly(x, 4)"], panel).cross_validate(rng=0).notes

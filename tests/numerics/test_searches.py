@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import patsy
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy import signal, special
@@ -69,6 +69,15 @@ def scores(data, terms, keep, max_terms, weights, criterion, sigma2):
     weights=st.sampled_from([None, "w"]),
     criterion=st.sampled_from(["cp", "aic", "bic", "gcv"]),
     sigma2=st.sampled_from([None, 0.8]),
+)
+@example(
+    seed=0,
+    picked=["a", "b", "c", "g", "poly(e, 2)", "poly(e, 1)"],
+    n_kept=0,
+    max_terms=3,
+    weights=None,
+    criterion="cp",
+    sigma2=None,
 )
 def test_exhaustive_is_refitting_every_subset(seed, picked, n_kept, max_terms, weights, criterion, sigma2):
     data, terms, keep = random_data(seed), with_margins(picked), with_margins(picked[:n_kept])

@@ -77,7 +77,7 @@ def test_format_1_opens():
             assert "Regression Results" in str(fit.summary())
 
 
-@pytest.mark.parametrize("file", ["format_1_wide"])
+@pytest.mark.parametrize("file", ["format_1_wide", "format_2"])
 def test_stored_objects_report_what_they_did(file):
     """The files come from stored/make_fixture.py. Storing the objects again must lose nothing either."""
     opened, reported = pd.read_pickle(Path(__file__).parents[1] / "stored" / f"{file}.pickle")
@@ -98,6 +98,16 @@ def test_stored_objects_report_what_they_did(file):
         assert "Degree selection" in objects["summary"].as_html()
         assert objects["identity"].holds
         assert objects["estimate"].std_error > 0
+
+
+def test_stored_results_of_format_2_report_what_they_did():
+    objects, reported = pd.read_pickle(Path(__file__).parents[1] / "stored" / "format_2.pickle")
+    assert_allclose(objects["average"].predict(reported["data"]), reported["average"])
+    assert_allclose(objects["cross_validation"].predictions, reported["cross_validation"])
+    assert objects["effect"].ci_lower == reported["effect"]
+    assert_allclose(objects["selections"]["lagged"].forecast(2)["mean"], reported["forecast"])
+    assert_allclose(objects["fits"]["absorbed"].fixed_effects["unit"], reported["fixed_effects"])
+    assert all(objects[name].summary().rows for name in ("average", "cross_validation", "effect"))
 
 
 def test_newer_format_is_refused(curve):

@@ -30,9 +30,20 @@ selections = {
     "nested": ic.compare(["y ~ poly(center(x), 2) + I(z > 0) + I(year**2 / 1e6)"], data, sigma2=0.1, dk_params=1),
     "fits": ic.compare([smf.ols(f, data).fit() for f in ("y ~ z", "y ~ poly(x, 2) + z")], groups="unit"),
     "by_size": ic.select_terms("y ~ x * g + z", data, keep=["z"], by_size=True, criterion="bic"),
+    "absorbed": ic.select_degree("y ~ z + ns(x, d)", data, degrees=[1, 2], absorb=["unit", "g"], groups="unit"),
+    "ar1": ic.select_degree("y ~ poly(day, d) + fourier(year, 1, period=10)", data, degrees=[1, 2], errors="ar1"),
+    "glm": ic.select_terms("I(y > 5.5) ~ x + z + g", data, family="binomial", rule="one_se"),
+    "scales": ic.compare(["y ~ z", "np.log(y) ~ poly(x, z, degree=2)"], data),
+    "lagged": ic.compare(["y ~ lags(y, [1, 2])"], shuffled, groups="unit", time="year"),
+}
+after = {
+    "average": selections["by_size"].average(),
+    "cross_validation": selections["clustered"].cross_validate(rng=0),
+    "effect": selections["by_size"].effect("z"),
 }
 assessment, basis = selections["grid"].assess(n_draws=20, rng=0), ic.PolynomialBasis(data.day, 3)
 objects = {
+    **after,
     "selections": selections,
     "fits": {name: selection.best for name, selection in selections.items()},
     "degree": selections["grid"].degree,
@@ -52,6 +63,11 @@ as_reported = {
     "error": assessment.error,
     "frequencies": assessment.frequencies,
     "basis": basis(data.day),
+    "average": after["average"].predict(data),
+    "cross_validation": after["cross_validation"].predictions,
+    "effect": after["effect"].ci_lower,
+    "forecast": selections["lagged"].forecast(2)["mean"],
+    "fixed_effects": selections["absorbed"].best.fixed_effects["unit"],
 }
 with open(sys.argv[1], "wb") as file:
     pickle.dump((objects, as_reported), file)
