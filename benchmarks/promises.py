@@ -190,7 +190,8 @@ def families():
         case = truths.counts(name, n_rows)(rng)
         selection, y = select(case, degrees=[3]), case.data.y.to_numpy()
         X, family = selection.best.model.exog, selection.best.family
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
             fits = [sm.GLM(np.delete(y, i), np.delete(X, i, 0), family).fit() for i in range(n_rows)]
         exact = family.deviance(y, np.array([fit.predict(row)[0] for fit, row in zip(fits, X, strict=True)])) / n_rows
         return [abs(selection.table.loocv[3] / exact - 1)]
