@@ -2,6 +2,7 @@
 
 import sys
 import warnings
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -17,7 +18,7 @@ N_DATA_SETS = 1000
 def select(case, rows=slice(None), **options):
     options = {key: v[rows] if isinstance(v, np.ndarray) else v for key, v in (case.options | options).items()}
     if "x" in case.data:
-        return ic.select_degree("y ~ poly(x, d)", case.data[rows], **options)
+        return ic.select_degree(options.pop("formula", "y ~ poly(x, d)"), case.data[rows], **options)
     return ic.select_terms("y ~ .", case.data[rows], **options)
 
 
@@ -110,8 +111,12 @@ def cross_validate():
         error = np.mean((new.y - selection.predict(new)) ** 2)
         return error, selection.table.loocv.min(), selection.cross_validate(rng=rng, progress=False).error
 
+    def by_spline(draw):
+        return lambda rng: replace(draw(rng), options={"formula": "y ~ ns(x, d)", "degrees": range(1, 11)})
+
     curves = {name: truths.CURVES[name] for name in ["line", "exp(2x)", "kink, 500 rows"]}
-    show(curves | truths.TERMS, trial, ["least loocv", "cross_validate"], 400, relative)
+    splines = {f"{name}, ns": by_spline(truths.CURVES[name]) for name in ["line", "exp(2x)", "sin(6x), 40 rows"]}
+    show(splines | curves | truths.TERMS, trial, ["least loocv", "cross_validate"], 400, relative)
 
 
 def assess():

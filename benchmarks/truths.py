@@ -101,6 +101,9 @@ TREATMENTS = {
     "moderate ties, 200 controls, 100 rows": treated(
         [0.4, 0, 0, 0.4, 0, 0, 0.4], [0.3, 0, 0, 0.3, 0, 0, 0.3], 100, 200
     ),
+    "opposed ties, 200 controls, 100 rows": treated([0.4, 0, 0] * 3, [-0.3, 0, 0] * 3, 100, 200),
+    "six faint ties, 200 controls, 100 rows": treated([0.3, 0, 0] * 6, [0.25, 0, 0] * 6, 100, 200),
+    "mixed ties, 120 controls, 150 rows": treated([0.8, -0.3, 0, 0.25, 0, 0.5], [0.1, 0.4, 0, 0.3, 1], 150, 120),
     "ten weak ties, 20 controls": treated([0.12] * 10, [0.1] * 10, 200, 20),
     "binary D": treated([1, 0.5], [0.2, 0.2, 1], 200, 30, "binary"),
     "unequal noise": treated([1, 0.5], [0.2, 0.2, 1], 200, 30, "unequal"),

@@ -19,6 +19,8 @@ from ..searches.subsets import Subsets, SubsetSpace
 from .coefficient import estimates, no_such_regressor
 from .errors import covariance_for
 
+_SPARE_CONTROLS = 5
+
 
 def double_selection(outcome: Outcome, name: Any) -> tuple[str, Model, float, float, float]:
     """The regressor's name, the model, the estimate, its standard error and its degrees of freedom."""
@@ -36,6 +38,10 @@ def double_selection(outcome: Outcome, name: Any) -> tuple[str, Model, float, fl
         space = replace(space.greedily(), terms=replace(space.terms, max_terms=min(len(space.terms), spare // 4)))
     regressor = triangle.matrix[:, triangle.positions[column]] * triangle.response_norm
     keys = space.choose(triangle, np.column_stack([triangle.response, regressor]), LeastSquares(), criterion)
+    if isinstance(space, SubsetSpace) and criterion == "ebic":
+        # ebic misses moderate confounders. A spare control of the regressor costs only variance, and no bias.
+        eager = replace(space.terms, max_terms=min(len(keys[1]) + _SPARE_CONTROLS, space.terms.max_terms))
+        keys += replace(space, terms=eager).choose(triangle, regressor[:, None], LeastSquares(), "bic")
     model = search.joined(outcome.task, scores, [space.model_of(key) for key in keys])
     position = scores.models.index(model) if model in scores.models else scores.winner
     found = estimates(
