@@ -26,7 +26,7 @@ class Code:
         return sorted(calls, key=lambda call: call.func.end_col_offset or 0)
 
 
-@lru_cache(maxsize=8192)
+@lru_cache(maxsize=2**14)  # above the limit on candidates
 def read_code(code: str) -> Code:
     try:
         root = ast.parse(code, mode="eval").body

@@ -41,15 +41,17 @@ def columned(
     encoding: Encoding, models: Sequence[Model], fewest: float = WORTH_ABSORBING, apart: bool = False
 ) -> list[Columned]:
     """A term that all the models hold is absorbed from `fewest` levels; with `apart`, also large ones of some."""
+    categorical = encoding.levels(tuple(encoding.parts)).values()
+    fewest = fewest if all(source.is_complete for source in categorical) else np.inf
     everywhere = set(map(frozenset, models[0].terms)).intersection(*(map(frozenset, m.terms) for m in models[1:]))
     large = [t for t in models[0].terms if frozenset(t) in everywhere and _n_levels(encoding, t) >= fewest]
     shared = distinct([*encoding.absorbed, *large])
     shared = distinct([*shared, *_spanned_constants(encoding, shared)])
     known: dict[Subterm, Columns] = {}
-    result, has_levels = [], bool(encoding.levels(tuple(encoding.parts)))
+    result = []
     for model in models:
         coded, own = coding(encoding, model), []
-        if has_levels:
+        if categorical:
             coded = {term: s for term, s in coded.items() if not any(_within(encoding, term, e) for e in shared)}
             plain = [term for term in coded if apart and len(encoding.levels(term)) == len(term)]
             own = [term for term in plain if _n_levels(encoding, term) >= max(fewest, _WORTH_A_PASS)]
@@ -71,8 +73,7 @@ def _spanned_constants(encoding: Encoding, effects: Sequence[Term]) -> Iterator[
 
 def _n_levels(encoding: Encoding, term: Term) -> int:
     """0 for a term that cannot be absorbed."""
-    levels = encoding.levels(term)
-    if not levels or not all(source.is_complete for source in encoding.levels(tuple(encoding.parts)).values()):
+    if not (levels := encoding.levels(term)):
         return 0
     width = math.prod(len(encoding.positions(code)) for code in term if code not in levels)
     return math.prod(len(source.levels) for source in levels.values()) if 0 < width <= _MOST_TRENDS else 0

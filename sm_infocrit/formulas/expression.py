@@ -106,7 +106,7 @@ class Expression:
         return all(map(self.is_transparent, ast.iter_child_nodes(node)))
 
 
-@lru_cache(maxsize=8192)
+@lru_cache(maxsize=2**14)  # above the limit on candidates
 def _size_and_rest(code: str, basis: type[Basis]) -> tuple[ast.AST, str]:
     call = read_code(code).root
     assert isinstance(call, ast.Call)

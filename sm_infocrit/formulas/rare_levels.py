@@ -29,7 +29,8 @@ def rare_levels(
     """For leaving out each group, or else each row. A level must show each of its `outcomes` outside any one group."""
     found = {t: c for t in distinct(t for m in models for t in m.terms) if (c := term_cells(encoding, t)) is not None}
     always = [cells(encoding, term) for term in encoding.absorbed]
-    optional = {term: codes for term, codes in found.items() if not _is_shared(encoding, term, found, always, models)}
+    by_size = sorted(models, key=lambda model: len(model.terms))  # the small ones soonest lack a term
+    optional = {term: codes for term, codes in found.items() if not _is_shared(encoding, term, found, always, by_size)}
     if not optional:
         return None
     kept, rare, unscorable = np.ones(encoding.nobs, dtype=bool), list[Term](), list[Term]()
@@ -82,7 +83,7 @@ def _is_shared(
         others = [found[other] for other in model.terms if other in found and not _has_slope(encoding, other)]
         return not _has_slope(encoding, term) and any(is_nested(codes, found[term]) for codes in (*others, *always))
 
-    return all(map(holds, sorted(models, key=lambda model: len(model.terms))))
+    return all(map(holds, models))
 
 
 def _unpredictable(codes: Ints, groups: Ints | None, counted: Bools, needed: int, rows: Bools | None = None) -> Bools:

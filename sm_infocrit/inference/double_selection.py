@@ -5,13 +5,14 @@ controls are chosen twice, once for each, and all are kept.
 """
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from ..formulas.syntax import Model
 from ..likelihoods.least_squares import LeastSquares
 from ..numerics.design import Column
+from ..numerics.subsets import Subset
 from ..numerics.triangle import Triangle
 from ..searches.run import Outcome
 from ..searches.scoring import columned_for
@@ -40,7 +41,8 @@ def double_selection(outcome: Outcome, name: Any) -> tuple[str, Model, float, fl
     keys = space.choose(triangle, np.column_stack([triangle.response, regressor]), LeastSquares(), criterion)
     if isinstance(space, SubsetSpace) and criterion == "ebic":
         # ebic misses moderate confounders. A spare control of the regressor costs only variance, and no bias.
-        eager = replace(space.terms, max_terms=min(len(keys[1]) + _SPARE_CONTROLS, space.terms.max_terms))
+        count = len(cast(Subset, keys[1])) + _SPARE_CONTROLS
+        eager = replace(space.terms, max_terms=min(count, space.terms.max_terms))
         keys += replace(space, terms=eager).choose(triangle, regressor[:, None], LeastSquares(), "bic")
     model = search.joined(outcome.task, scores, [space.model_of(key) for key in keys])
     position = scores.models.index(model) if model in scores.models else scores.winner

@@ -21,7 +21,7 @@ from .averaging import INFORMATION_CRITERIA, Mixture, akaike_weights, joint_layo
 
 MAX_SUBSETS = 2**21
 MAX_JACKKNIFE_ENTRIES = 2**33
-_POOL = 1000
+_POOL_ENTRIES = 2**22
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ def subset_weights(outcome: Outcome, method: str, progress: bool) -> SubsetWeigh
         weights = akaike_weights(statistics.losses(method, n_params=ranks[order], deviance=rss[order]), method)
         return SubsetWeights(members, weights[np.argsort(order)])
     each = 2 * mallows_variance(outcome, outcome.scores) if method == "mallows" else 0.0
-    first = np.argsort(np.nan_to_num(statistics.losses("gcv", n_params=ranks, deviance=rss), nan=np.inf))[:_POOL]
+    first = np.argsort(np.nan_to_num(statistics.losses("gcv", n_params=ranks, deviance=rss), nan=np.inf))
     engine = EverySubset.of(triangle, terms, on_rows=True) if method == "jackknife" else plain
     pool, weights = _optimal(engine, triangle, members[first], each, progress)
     everywhere, order = np.zeros(len(members)), np.argsort(members)
@@ -87,8 +87,10 @@ def subset_weights(outcome: Outcome, method: str, progress: bool) -> SubsetWeigh
     return SubsetWeights(members, everywhere)
 
 
-def _optimal(engine: EverySubset, triangle: Triangle, pool: Any, each: float, progress: bool) -> tuple[Any, Floats]:
-    """The best mixture of a pool of subsets; then those that would improve it join, until none would."""
+def _optimal(engine: EverySubset, triangle: Triangle, ranked: Any, each: float, progress: bool) -> tuple[Any, Floats]:
+    """The best mixture of a pool of likely subsets; then those that would improve it join, until none would."""
+    size = int(np.clip(_POOL_ENTRIES // engine.root.vectors.shape[-1], 20, 1000))
+    pool = ranked[:size]
 
     def errors(stack: Stack) -> Floats:
         return (
@@ -110,11 +112,11 @@ def _optimal(engine: EverySubset, triangle: Triangle, pool: Any, each: float, pr
             mixed, members = weights @ errors(stack), stack.members
             found, level = engine.map(gradients), 2 * mixed @ mixed + each * (weights @ stack.ranks)
             names = found.dtype.names
-            best = np.argpartition(found[names[1]], min(_POOL, len(found) - 1))[:_POOL]
+            best = np.argpartition(found[names[1]], min(size, len(found) - 1))[:size]
             joining = np.setdiff1d(found[names[0]][best][found[names[1]][best] < level * (1 - 1e-10)], members)
             if not len(joining):
                 return members, weights
-            pool = np.concatenate([members[weights > 0], members[np.argsort(errors(stack) @ mixed)[:_POOL]], joining])
+            pool = np.concatenate([members[weights > 0], members[np.argsort(errors(stack) @ mixed)[:size]], joining])
 
 
 def subset_mixture(outcome: Outcome, weights: SubsetWeights) -> tuple[Mixture, list[str]]:

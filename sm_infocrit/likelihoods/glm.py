@@ -236,9 +236,8 @@ class GLM(Likelihood):
         variances = variance * self.family.variance(means) / design.precisions
         if is_binary(self.family, design):
             return (rng.random(len(means)) < means) - means
-        if self.family.kind == "binomial" and design.trials is None:  # a proportion
-            size = np.maximum(self.family.variance(means) / variances - 1, 1e-2)
-            return rng.beta(means * size, (1 - means) * size) - means
+        if self.family.kind == "binomial" and design.trials is None:
+            return np.asarray(self.family.proportion(means, variances).rvs(random_state=rng) - means)
         draws = self.family.distribution(means, variances, design.trials).rvs(random_state=rng)
         return (
             np.maximum(
@@ -265,19 +264,16 @@ class GLM(Likelihood):
         """From the family's distribution, with the variance of the mean added. Proportions get the median trials."""
         means, family = self.mean(linear), self.family
         known, means = np.where(np.isnan(means), np.nan, 0), np.nan_to_num(means, nan=0.5)
-        trials = None if design.trials is None else np.full(len(means), np.ceil(np.median(design.trials)))
-        variances = (
-            dispersions * family.variance(means) / (1 if trials is None else trials)
-            + (family.working(means)[0] * deviations) ** 2
-        )
-        distribution = family.distribution(means, np.nan_to_num(variances, nan=1), trials)
-        if family.kind == "binomial" and trials is None and not is_binary(family, design):
-            size = np.maximum(family.variance(means) / variances - 1, 1e-2)
-            distribution = stats.beta(means * size, (1 - means) * size)
-        lower, upper = (
-            distribution.ppf(tail) / (1 if trials is None else trials) + known for tail in (alpha / 2, 1 - alpha / 2)
-        )
-        return lower, upper
+        trials = 1 if design.trials is None else int(np.ceil(np.median(design.trials)))
+        variances = dispersions * family.variance(means) / trials + (family.working(means)[0] * deviations) ** 2
+        variances, tails = np.nan_to_num(variances, nan=1), np.array([alpha / 2, 1 - alpha / 2])
+        if family.kind != "binomial":
+            limits = family.distribution(means, variances, None).ppf(tails[:, None])
+        elif design.trials is None and not is_binary(family, design):
+            limits = family.proportion(means, variances).ppf(tails[:, None])
+        else:
+            limits = family.quantiles_of_share(means, variances, trials, tails)
+        return limits[0] + known, limits[1] + known
 
     def _saturated(self, design: Design) -> float:
         is_fixed = self.family.has_fixed_scale

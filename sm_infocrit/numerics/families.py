@@ -8,7 +8,7 @@ import numpy as np
 from scipy import special, stats
 from statsmodels.genmod import families
 
-from .arrays import EPS, Bools, Floats
+from .arrays import EPS, Bools, Floats, slices
 
 KINDS = {
     families.Binomial: "binomial",
@@ -19,6 +19,7 @@ KINDS = {
     families.Gaussian: "Gaussian",
 }
 _CANONICAL = {("binomial", families.links.Logit), ("poisson", families.links.Log)}
+_MOST_SUMMED_TRIALS = 200
 
 
 @dataclass(frozen=True)
@@ -121,3 +122,19 @@ class Family:
         if self.kind == "inverse Gaussian":
             return stats.invgauss(variances / means**2, scale=means**3 / variances)
         return stats.norm(means, np.sqrt(variances))
+
+    def proportion(self, means: Floats, variances: Floats) -> Any:
+        """The beta distribution with about these moments."""
+        size = np.maximum(self.variance(means) / variances - 1, 1e-2)
+        return stats.beta(means * size, (1 - means) * size)
+
+    def quantiles_of_share(self, means: Floats, variances: Floats, trials: int, tails: Floats) -> Floats:
+        """Of the share of successes, by tail and row. SciPy's beta-binomial searches for each row in turn."""
+        if trials > _MOST_SUMMED_TRIALS:
+            return np.asarray(np.round(trials * self.proportion(means, variances).ppf(tails[:, None])) / trials)
+        counts = np.empty((len(tails), len(means)))
+        for part in slices(len(means), 2**20 // trials):
+            distribution = self.distribution(means[part], variances[part], np.full(len(means[part]), trials))
+            cumulative = distribution.pmf(np.arange(trials)[:, None]).cumsum(axis=0)
+            counts[:, part] = (cumulative < tails[:, None, None]).sum(axis=1)
+        return counts / trials

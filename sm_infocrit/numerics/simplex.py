@@ -3,7 +3,8 @@
 import numpy as np
 from scipy import optimize
 
-from .arrays import Floats
+from .arrays import Floats, slices
+from .rows import block_rows, triangle
 
 
 def best_mixture(vectors: Floats, prices: Floats) -> Floats:
@@ -13,8 +14,9 @@ def best_mixture(vectors: Floats, prices: Floats) -> Floats:
     in as one more coordinate, whose square is linear in them but for a term that vanishes once they are centred.
     """
     scale = max(np.einsum("ij,ij->i", vectors, vectors).min(), np.abs(prices).max(), 1e-300)
-    matrix, prices = vectors.T / np.sqrt(scale), prices / scale
-    matrix = np.linalg.qr(matrix, "r") if len(matrix) > len(vectors) else matrix
+    count, length = vectors.shape
+    blocks = (vectors[:, part].copy() for part in slices(length, block_rows(count)))
+    matrix, prices = (triangle(blocks, count) if length > count else vectors.T) / np.sqrt(scale), prices / scale
     centre, target = prices.mean(), np.eye(1, len(matrix) + 2, len(matrix) + 1)[0]
     for _ in range(50):
         stacked = np.vstack([matrix, 4 + (prices - centre) / 8, np.ones(len(prices))])
