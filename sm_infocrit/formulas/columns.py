@@ -15,7 +15,7 @@ from .encoding import Encoding
 from .factor import Expansion, Given, Levels
 from .syntax import Model, Term, distinct
 
-Atom = tuple[str, int, int]  # a source, how it is coded, and a column of that
+# A column is a product of atoms: each a source, how it is coded, and a column of that.
 PLAIN, REDUCED, FULL = range(3)  # the last two for a contrast other than the default
 
 

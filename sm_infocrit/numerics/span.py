@@ -101,10 +101,6 @@ class Span:
     def holds(self, column: int) -> bool:
         return column in self.kept or self.plus([column]).rank == self.rank
 
-    def identifies(self, column: int) -> bool:
-        """Whether the column's coefficient is the same in every least-squares solution."""
-        return self.minus([column]).rank < self.rank
-
 
 def _leading(flags: np.ndarray) -> int:
     return len(flags) if flags.all() else int(flags.argmin())

@@ -107,6 +107,17 @@ def test_effect_covers_with_more_controls_than_rows():
     assert naive < 0.5 < 0.87 < double
 
 
+def test_effect_keeps_moderate_confounders_among_many_controls():
+    rng, held = np.random.default_rng(5), []
+    for _ in range(15):
+        data = noise(rng, 100, 200)
+        data["D"] = 0.4 * (data.x0 + data.x1 + data.x2) + rng.normal(size=100)
+        data["y"] = 0.5 * data.D - 0.3 * (data.x0 + data.x1 + data.x2) + rng.normal(size=100)
+        formula = ic.select_terms("y ~ .", data, keep=["D"], method="forward").effect("D").formula
+        held += [name in formula.split() for name in ("x0", "x1", "x2")]
+    assert np.mean(held) > 0.8
+
+
 def test_effect_needs_a_regressor_of_every_candidate(panel):
     selection = ic.select_terms("y ~ x + z", panel)
     with pytest.raises(ValueError, match="keep="):

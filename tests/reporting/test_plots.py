@@ -83,3 +83,21 @@ def test_curve_of_a_basis_without_state_is_right_or_absent(curve):
     x, fitted = ic.select_degree("y ~ by_range(x, d)", curve, degrees=[3]).plot_fit().axes[0].lines[0].get_data()
     assert_allclose(fitted, np.polynomial.Polynomial.fit(curve.x, curve.y, 3)(x))
     assert ic.select_degree("y ~ by_rank(x, d)", curve, degrees=[3]).plot_fit().axes[0].get_xlabel() == "fitted value"
+
+
+def test_curve_along_a_named_variable_has_partial_residuals(panel):
+    selection, fit = (
+        ic.select_degree("y ~ poly(x, d) + z + g", panel, degrees=[2]),
+        refit("y ~ poly(x, 2) + z + g", panel),
+    )
+    ax = selection.plot_fit(x="z", by="g").axes[0]
+    assert ax.get_xlabel() == "z"
+    assert [line.get_label() for line in ax.lines] == ["g = a", "g = b", "g = c"]
+    expected = (fit.resid + fit.predict(panel.assign(x=panel.x.mean())))[panel.g == "a"]
+    assert_allclose(np.sort(ax.collections[0].get_offsets()[:, 1]), np.sort(expected))
+
+
+def test_dummy_that_interacts_gets_a_curve_on_each_side(panel):
+    data = panel.assign(D=1 * (panel.x > 2))
+    left, right = ic.select_degree("y ~ D * poly(x, d)", data, degrees=[1, 2]).plot_fit().axes[0].lines
+    assert left.get_xdata().max() <= 2 < right.get_xdata().min()

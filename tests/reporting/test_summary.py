@@ -6,6 +6,7 @@ from html.parser import HTMLParser
 import pytest
 
 import sm_infocrit as ic
+from tests.reference import refit
 
 HOSTILE = ["<script>alert(1)</script>", r"50%_&\input{x}$", "[a]*^~|#\n\u03b2 \u00e9", '`a\' "b"', "long " * 40]
 
@@ -25,7 +26,16 @@ def summaries(panel):
     assert all(
         repr(s) == s.summary().as_text() and s._repr_html_() == s.summary().as_html() for s in selections + assessments
     )
-    return [one.summary() for one in selections + assessments]
+    kept = ic.select_terms("y ~ poly(x, 2) * g + z * w", wide, keep=["z"], groups="unit", rule="one_se")
+    others = [
+        ic.select_degree("y ~ poly(x, d)", panel, absorb=["unit", "year"], groups="unit"),
+        ic.select_degree("y ~ poly(x, d)", panel, degrees=[1, 2], groups="unit", time="year", errors="ar1"),
+        ic.select_terms("I(y > 7) ~ x * g + z", panel, family="binomial", by_size=True),
+        kept.effect("z"),
+        *(one for s in (kept, selections[3]) for one in (s.cross_validate(3, rng=0), s.average("aic"))),
+    ]
+    every_column = selections[0].summary(columns=list(selections[0].table), digits=9, title=HOSTILE[1])
+    return [*(one.summary() for one in selections + assessments + others), every_column]
 
 
 def test_text_fits_80_columns(summaries):
@@ -68,3 +78,23 @@ def test_latex_compiles_within_the_page(summaries, tmp_path):
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, errors="replace")
     assert done.returncode == 0, done.stdout
     assert "Overfull" not in done.stdout
+
+
+def test_columns_digits_and_title(curve):
+    selection = ic.select_degree("y ~ poly(x, d)", curve, degrees=[1, 2])
+    lines = selection.summary(columns=["bic", "aic"], digits=4, title="Table 2").as_text().splitlines()
+    assert lines[0].strip() == "Table 2"
+    assert next(line for line in lines if line.startswith("degree")).split() == ["degree", "bic", "aic"]
+    fit = refit("y ~ x", curve)
+    assert next(line for line in lines if line.startswith("1 ")).split() == ["1", f"{fit.bic:.4g}", f"{fit.aic:.4g}"]
+    with pytest.raises(ValueError, match="aic"):
+        selection.summary(columns=["aci"])
+
+
+def test_models_of_a_term_search_are_shown_by_their_change(panel):
+    selection = ic.select_terms("y ~ x + z + w", panel, criterion="bic", by_size=True)
+    assert selection.terms == ["x", "z"]
+    assert re.findall(r"^(chosen|[-+] \w(?: - \w)?) +\d ", repr(selection), re.MULTILINE) == [
+        *("- x - z", "- z", "chosen", "+ w")
+    ]
+    assert selection.fit(1).model.formula == "y ~ x"
