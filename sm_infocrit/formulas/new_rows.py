@@ -76,9 +76,7 @@ def looks_only_back(factor: Factor, fitted: Variables) -> bool:
 
 
 def _head(values: Any, count: int) -> pd.DataFrame:
-    return (
-        pd.DataFrame(values).iloc[:count].reset_index(drop=True).set_axis(range(pd.DataFrame(values).shape[1]), axis=1)
-    )
+    return pd.DataFrame(np.asarray(values)[:count])
 
 
 def _stacked(first: Variables, second: Variables, names: list[Any]) -> Variables:
@@ -86,7 +84,8 @@ def _stacked(first: Variables, second: Variables, names: list[Any]) -> Variables
     for name in names:
         parts = first[name], second[name]
         if np.ndim(parts[0]) == 1:
-            columns[name] = pd.concat([as_column(part, name) for part in parts]).set_axis(index)
+            columns[name] = pd.concat([as_column(part, name) for part in parts], ignore_index=True)
+            columns[name].index = index
         else:
             columns[name] = pd.concat(parts).set_axis(index) if hasattr(parts[0], "iloc") else np.concatenate(parts)
     return Variables(columns, {}, index)
