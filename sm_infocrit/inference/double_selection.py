@@ -4,7 +4,6 @@ A control that is left out biases the estimate by the product of its ties to the
 controls are chosen twice, once for each, and all are kept.
 """
 
-from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
@@ -36,14 +35,13 @@ def double_selection(outcome: Outcome, name: Any) -> tuple[str, Model, float, fl
     if isinstance(space, SubsetSpace):
         spare = space.n_spare
         criterion = "ebic" if len(space.columns) - len(space.base) > spare / 2 else "bic"
-        space = replace(space.greedily(), terms=replace(space.terms, max_terms=min(len(space.terms), spare // 4)))
+        space = space.greedily().up_to(spare // 4)
     regressor = triangle.matrix[:, triangle.positions[column]] * triangle.response_norm
     keys = space.choose(triangle, np.column_stack([triangle.response, regressor]), LeastSquares(), criterion)
     if isinstance(space, SubsetSpace) and criterion == "ebic":
         # ebic misses moderate confounders. A spare control of the regressor costs only variance, and no bias.
-        count = len(cast(Subset, keys[1])) + _SPARE_CONTROLS
-        eager = replace(space.terms, max_terms=min(count, space.terms.max_terms))
-        keys += replace(space, terms=eager).choose(triangle, regressor[:, None], LeastSquares(), "bic")
+        count = min(len(cast(Subset, keys[1])) + _SPARE_CONTROLS, space.terms.max_terms)
+        keys += space.up_to(count).choose(triangle, regressor[:, None], LeastSquares(), "bic")
     model = search.joined(outcome.task, scores, [space.model_of(key) for key in keys])
     position = scores.models.index(model) if model in scores.models else scores.winner
     found = estimates(

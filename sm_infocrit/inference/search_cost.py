@@ -6,7 +6,6 @@ coordinates, on the least-squares problem that the likelihood is near its maximu
 The noise has the covariance of the `cov_type`; under groups that is a wild bootstrap of whole groups.
 """
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -98,8 +97,7 @@ def _reference(space: Space, triangle: Triangle, chosen: Columns) -> Columns:
             return columns
     if not isinstance(space, SubsetSpace):
         return chosen
-    more = min(len(space.terms), 3 + len(chosen) - len(space.base))
-    eager = replace(space.greedily(), terms=replace(space.terms, max_terms=more))
+    eager = space.greedily().up_to(3 + len(chosen) - len(space.base))
     columns = union(
         [chosen, eager.columns_of(eager.choose(triangle, triangle.response[:, None], LeastSquares(), "aic")[0])]
     )

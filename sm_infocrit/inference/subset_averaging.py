@@ -79,9 +79,9 @@ def subset_weights(outcome: Outcome, method: str, progress: bool) -> SubsetWeigh
         weights = akaike_weights(statistics.losses(method, n_params=ranks[order], deviance=rss[order]), method)
         return SubsetWeights(members, weights[np.argsort(order)])
     each = 2 * mallows_variance(outcome, outcome.scores) if method == "mallows" else 0.0
-    first = np.argsort(np.nan_to_num(statistics.losses("gcv", n_params=ranks, deviance=rss), nan=np.inf))
+    by_gcv = np.argsort(np.nan_to_num(statistics.losses("gcv", n_params=ranks, deviance=rss), nan=np.inf))
     engine = EverySubset.of(triangle, terms, on_rows=True) if method == "jackknife" else plain
-    pool, weights = _optimal(engine, triangle, members[first], each, progress)
+    pool, weights = _optimal(engine, triangle, members[by_gcv], each, progress)
     everywhere, order = np.zeros(len(members)), np.argsort(members)
     everywhere[order[np.searchsorted(members, pool, sorter=order)]] = weights
     return SubsetWeights(members, everywhere)

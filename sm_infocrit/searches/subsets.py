@@ -51,6 +51,9 @@ class SubsetSpace(Space):
     def without(self, column: Column) -> "SubsetSpace":
         return replace(self, terms=replace(self.terms, base=tuple(c for c in self.base if c != column)))
 
+    def up_to(self, max_terms: int) -> "SubsetSpace":
+        return replace(self, terms=replace(self.terms, max_terms=min(max_terms, len(self.terms))))
+
     def greedily(self) -> "SubsetSpace":
         return replace(self, search=replace(self.search, method="forward"))
 
@@ -160,9 +163,7 @@ class Subsets(Search):
             and space.n_spare < len(terms.whole) - len(base) + 15
         ):
             # Near an exact fit no penalty is enough, so the default stops short of it.
-            return replace(
-                space, terms=replace(terms, max_terms=min(most, int(space.n_spare / np.log(max(space.n_spare, 3)))))
-            )
+            return space.up_to(min(most, int(space.n_spare / np.log(max(space.n_spare, 3)))))
         return space
 
     def listed(self, scorer: SubsetScorer, progress: bool) -> list[Subset]:
