@@ -50,11 +50,20 @@ def polynomials(n_rows, repeats):
 
 def large_factor():
     rng, data = np.random.default_rng(1), simulated(20_000)
-    data = data.assign(a=rng.normal(size=len(data)), b=rng.normal(size=len(data)), firm=rng.integers(0, 500, len(data)))
+    data = data.assign(
+        a=rng.normal(size=len(data)),
+        b=rng.normal(size=len(data)),
+        firm=rng.integers(0, 500, len(data)),
+    )
     peer = seconds(lambda: loop("y ~ legendre(x, {}) + a + b + C(firm)", data))
     formula, case = "y ~ poly(x, d) + a + b + C(firm)", "500-level factor, 20,000 rows"
     report(case, "smf.ols loop", peer, seconds(lambda: ic.select_degree(formula, data).table, 3))
-    report(case + ", to best", "smf.ols loop", peer, seconds(lambda: ic.select_degree(formula, data).best))
+    report(
+        case + ", to best",
+        "smf.ols loop",
+        peer,
+        seconds(lambda: ic.select_degree(formula, data).best),
+    )
 
 
 def splines():
@@ -80,12 +89,19 @@ def groups():
         return total / len(data)
 
     def select():
-        return ic.select_degree("y ~ poly(x, d)", data, degrees=range(1, 9), groups="group").table.group_cv
+        return ic.select_degree(
+            "y ~ poly(x, d)", data, degrees=range(1, 9), groups="group"
+        ).table.group_cv
 
     refitted = []
     peer = seconds(lambda: refitted.extend(map(refit, range(1, 9))))
     np.testing.assert_allclose(select(), refitted)
-    report("group_cv, 20,000 rows, 50 groups, 8 degrees", "statsmodels refits", peer, seconds(select, 5))
+    report(
+        "group_cv, 20,000 rows, 50 groups, 8 degrees",
+        "statsmodels refits",
+        peer,
+        seconds(select, 5),
+    )
 
 
 def assessment():
@@ -95,7 +111,10 @@ def assessment():
         ic.select_degree("y ~ poly(x, d)", data),
     )
     report(
-        "assess, 1,000 draws, 3,000 rows", "1,000 selections", 1000 * once, seconds(lambda: selection.assess(rng=0), 5)
+        "assess, 1,000 draws, 3,000 rows",
+        "1,000 selections",
+        1000 * once,
+        seconds(lambda: selection.assess(rng=0), 5),
     )
 
 
@@ -112,8 +131,16 @@ def cross_validation():
 
 def logit():
     data, family = simulated(100_000).eval("y = 1.0 * (y > 0)"), sm.families.Binomial()
-    ours = seconds(lambda: ic.select_degree("y ~ poly(x, d)", data, degrees=range(1, 11), family=family).table, 3)
-    peer = seconds(lambda: [smf.glm(f"y ~ legendre(x, {d})", data, family=family).fit().aic for d in range(1, 11)], 2)
+    ours = seconds(
+        lambda: ic.select_degree("y ~ poly(x, d)", data, degrees=range(1, 11), family=family).table,
+        3,
+    )
+    peer = seconds(
+        lambda: [
+            smf.glm(f"y ~ legendre(x, {d})", data, family=family).fit().aic for d in range(1, 11)
+        ],
+        2,
+    )
     report("10 logit degrees, 100,000 rows", "smf.glm loop", peer, ours)
     code = "lapply(1:10, function(k) AIC(glm(y ~ poly(x, k), binomial, d)))"
     report("10 logit degrees, 100,000 rows", "R lapply over glm", seconds_in_r(code, data), ours)
@@ -126,7 +153,8 @@ def memory():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     small, large = (
-        seconds(lambda rows=rows: ic.select_degree("y ~ poly(x, d)", rows), 2) for rows in (data[:1_000_000], data)
+        seconds(lambda rows=rows: ic.select_degree("y ~ poly(x, d)", rows), 2)
+        for rows in (data[:1_000_000], data)
     )
     print(
         f"10,000,000 rows: peak memory {peak / (len(data) * 16 * 8):.2f} of the design's, time {large / small:.1f}x a "

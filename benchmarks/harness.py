@@ -28,5 +28,6 @@ def seconds_in_r(code, data, loops=1):
 
 def report(case, peer, peer_seconds, our_seconds):
     print(
-        f"{case:48}{peer:24}{peer_seconds:9.3f} s {our_seconds:9.4f} s {peer_seconds / our_seconds:8.1f}x", flush=True
+        f"{case:48}{peer:24}{peer_seconds:9.3f} s {our_seconds:9.4f} s {peer_seconds / our_seconds:8.1f}x",
+        flush=True,
     )

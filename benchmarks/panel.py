@@ -17,7 +17,9 @@ def simulated(n_units):
     unit, year = np.repeat(np.arange(n_units), 10), np.tile(np.arange(10), n_units)
     x, z = rng.normal(size=(2, len(unit)))
     y = np.tanh(x) + z + rng.normal(size=n_units)[unit] + year / 5 + rng.normal(size=len(unit))
-    data = pd.DataFrame({"unit": unit, "year": year, "y": y, "z": z} | {f"x{k}": x**k for k in range(1, 6)})
+    data = pd.DataFrame(
+        {"unit": unit, "year": year, "y": y, "z": z} | {f"x{k}": x**k for k in range(1, 6)}
+    )
     return data.sample(frac=0.9, random_state=rng)
 
 

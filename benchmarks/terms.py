@@ -19,7 +19,12 @@ def simulated(n_terms, effects):
 
 def ours(data, criterion="bic", **options):
     formula = "y ~ " + " + ".join(data.columns[:-1])
-    return seconds(lambda: ic.select_terms(formula, data, criterion=criterion, progress=False, **options).table, 3)
+    return seconds(
+        lambda: (
+            ic.select_terms(formula, data, criterion=criterion, progress=False, **options).table
+        ),
+        3,
+    )
 
 
 if __name__ == "__main__":
@@ -37,12 +42,19 @@ if __name__ == "__main__":
         )
     data = simulated(100, "weak")
     leaps = seconds_in_r("leaps::regsubsets(y ~ ., d, nvmax = 3, really.big = TRUE)", data)
-    report("best of each size up to 3, of 100 weak terms", "leaps", leaps, ours(data, max_terms=3, by_size=True))
+    report(
+        "best of each size up to 3, of 100 weak terms",
+        "leaps",
+        leaps,
+        ours(data, max_terms=3, by_size=True),
+    )
     data = simulated(20, "weak")
     one = seconds(lambda: sm.OLS(data.y.to_numpy(), data.to_numpy()[:, :10]).fit(), 20)
     for criterion in ("loocv", "group_cv"):
         found = ours(data, criterion, groups=np.arange(1000) % 20)
-        report(f"by {criterion}, 20 weak terms, 20 groups", "a fit for each subset", 2**20 * one, found)
+        report(
+            f"by {criterion}, 20 weak terms, 20 groups", "a fit for each subset", 2**20 * one, found
+        )
     data, family = simulated(20, "strong").eval("y = 1.0 * (y > 0)"), sm.families.Binomial()
     one = seconds(lambda: sm.GLM(data.y.to_numpy(), data.to_numpy()[:, :10], family).fit(), 20)
     report("20 logit terms", "a fit for each subset", 2**20 * one, ours(data, family=family))
@@ -54,4 +66,6 @@ if __name__ == "__main__":
     ]:
         options = f"direction = '{direction}', k = log(1000), trace = 0"
         code = f"step(lm(y ~ {start}, d), reformulate(names(d)[1:40]), {options})"
-        report(f"{method}, 40 weak terms", "step", seconds_in_r(code, data), ours(data, method=method))
+        report(
+            f"{method}, 40 weak terms", "step", seconds_in_r(code, data), ours(data, method=method)
+        )

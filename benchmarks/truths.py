@@ -18,7 +18,9 @@ class Case:
 
 def repeated(trial, count):
     """The mean of what `trial` returns over seeds 0, 1, 2, ..."""
-    return np.nanmean(Parallel(-1)(delayed(trial)(np.random.default_rng(seed)) for seed in range(count)), axis=0)
+    return np.nanmean(
+        Parallel(-1)(delayed(trial)(np.random.default_rng(seed)) for seed in range(count)), axis=0
+    )
 
 
 def curve(function, sigma, n_rows=100, noise="equal"):
@@ -41,7 +43,9 @@ def curve(function, sigma, n_rows=100, noise="equal"):
 def regressors(rng, n_rows, n_columns, correlation=0.5):
     columns = rng.normal(size=(n_rows, n_columns))
     for j in range(1, n_columns):
-        columns[:, j] = correlation * columns[:, j - 1] + (1 - correlation**2) ** 0.5 * columns[:, j]
+        columns[:, j] = (
+            correlation * columns[:, j - 1] + (1 - correlation**2) ** 0.5 * columns[:, j]
+        )
     return pd.DataFrame(columns).add_prefix("x")
 
 
@@ -49,7 +53,9 @@ def linear(coefficients, n_rows, n_columns, **options):
     def draw(rng):
         data = regressors(rng, n_rows, n_columns)
         mean = data.to_numpy()[:, : len(coefficients)] @ coefficients
-        return Case(data.assign(y=mean + rng.normal(size=n_rows)), mean, {"progress": False, **options})
+        return Case(
+            data.assign(y=mean + rng.normal(size=n_rows)), mean, {"progress": False, **options}
+        )
 
     return draw
 
@@ -83,12 +89,18 @@ def treated(ties_to_d, ties_to_y, n_rows, n_columns, noise="equal", **options):
         columns, extra = data.to_numpy(), {}
         if noise == "grouped":
             extra["groups"] = groups = rng.choice(20, n_rows, p=np.linspace(1, 5, 20) / 60)
-            errors, own = ((values + rng.normal(size=20)[groups]) / 2**0.5 for values in (errors, own))
+            errors, own = (
+                (values + rng.normal(size=20)[groups]) / 2**0.5 for values in (errors, own)
+            )
         d = columns[:, : len(ties_to_d)] @ ties_to_d + own
         d = 1.0 * (d > 0) if noise == "binary" else d
         mean = 0.5 * d + columns[:, : len(ties_to_y)] @ ties_to_y
         errors = errors * (np.abs(own) + 0.3 if noise == "unequal" else 1)
-        return Case(data.assign(D=d, y=mean + errors), mean, {"keep": ["D"], "method": "forward", **extra, **options})
+        return Case(
+            data.assign(D=d, y=mean + errors),
+            mean,
+            {"keep": ["D"], "method": "forward", **extra, **options},
+        )
 
     return draw
 
@@ -103,7 +115,9 @@ TREATMENTS = {
     ),
     "opposed ties, 200 controls, 100 rows": treated([0.4, 0, 0] * 3, [-0.3, 0, 0] * 3, 100, 200),
     "six faint ties, 200 controls, 100 rows": treated([0.3, 0, 0] * 6, [0.25, 0, 0] * 6, 100, 200),
-    "mixed ties, 120 controls, 150 rows": treated([0.8, -0.3, 0, 0.25, 0, 0.5], [0.1, 0.4, 0, 0.3, 1], 150, 120),
+    "mixed ties, 120 controls, 150 rows": treated(
+        [0.8, -0.3, 0, 0.25, 0, 0.5], [0.1, 0.4, 0, 0.3, 1], 150, 120
+    ),
     "ten weak ties, 20 controls": treated([0.12] * 10, [0.1] * 10, 200, 20),
     "binary D": treated([1, 0.5], [0.2, 0.2, 1], 200, 30, "binary"),
     "unequal noise": treated([1, 0.5], [0.2, 0.2, 1], 200, 30, "unequal"),
@@ -116,10 +130,16 @@ def counts(family, n_rows=300):
 
     def draw(rng):
         x = np.sort(rng.uniform(-1, 1, n_rows))
-        mean = special.expit(0.5 + np.sin(2 * x)) if family == "binomial" else np.exp(0.5 + np.sin(2 * x))
+        mean = (
+            special.expit(0.5 + np.sin(2 * x))
+            if family == "binomial"
+            else np.exp(0.5 + np.sin(2 * x))
+        )
         y, options = DRAWS[family](rng, mean), {"family": family.removeprefix("overdispersed ")}
         return Case(
-            pd.DataFrame({"x": x, "y": y}), mean, options | ({"family": LOG_GAMMA} if family == "gamma" else {})
+            pd.DataFrame({"x": x, "y": y}),
+            mean,
+            options | ({"family": LOG_GAMMA} if family == "gamma" else {}),
         )
 
     return draw

@@ -11,4 +11,6 @@ print(selection.summary(), end="\n\n")
 print(selection.cross_validate(rng=0), end="\n\n")
 
 incomes = pd.DataFrame({"income": [500, 1000, 2000]}, index=[500, 1000, 2000])
-print("Log food spending by income, with 95% limits:", selection.intervals(incomes).round(2), sep="\n")
+print(
+    "Log food spending by income, with 95% limits:", selection.intervals(incomes).round(2), sep="\n"
+)

@@ -31,7 +31,9 @@ def one_of(value: Any, name: str, choices: Iterable[str]) -> str:
     """The choice that `value` names, in any case."""
     by_lower = {choice.lower(): choice for choice in choices}
     if not isinstance(value, str):
-        raise TypeError(f"{name} must be one of {', '.join(by_lower.values())}; got {brief(value)}.")
+        raise TypeError(
+            f"{name} must be one of {', '.join(by_lower.values())}; got {brief(value)}."
+        )
     if value.lower() not in by_lower:
         raise ValueError(f"Unknown {name} {value!r}. Choose one of {', '.join(by_lower.values())}.")
     return by_lower[value.lower()]
@@ -45,12 +47,18 @@ def suggestion(name: str, known: Iterable[Any]) -> str:
 
 def brief(value: Any) -> str:
     text = repr(value)
-    return text if len(text) <= 60 and "\n" not in text else f"a value of type {type(value).__name__}"
+    return (
+        text if len(text) <= 60 and "\n" not in text else f"a value of type {type(value).__name__}"
+    )
 
 
 def listing(items: Iterable[Any], most: int = 6) -> str:
     texts = [str(item) for item in items]
-    return ", ".join(texts) if len(texts) <= most else f"{', '.join(texts[:most])} and {len(texts) - most:,} more"
+    return (
+        ", ".join(texts)
+        if len(texts) <= most
+        else f"{', '.join(texts[:most])} and {len(texts) - most:,} more"
+    )
 
 
 def counted(count: int, noun: str) -> str:
@@ -59,5 +67,7 @@ def counted(count: int, noun: str) -> str:
 
 def error_rate(alpha: Any) -> float:
     if isinstance(alpha, bool) or not isinstance(alpha, Real) or not 0 < float(alpha) < 1:
-        raise ValueError(f"alpha must be between 0 and 1, as 0.05 is for 95% intervals; got {brief(alpha)}.")
+        raise ValueError(
+            f"alpha must be between 0 and 1, as 0.05 is for 95% intervals; got {brief(alpha)}."
+        )
     return float(alpha)

@@ -24,7 +24,9 @@ def generator(rng: Any) -> np.random.Generator:
     try:
         return np.random.default_rng(rng)
     except (TypeError, ValueError) as error:
-        raise type(error)(f"rng must be None, a seed of at least 0 or a numpy Generator, not {brief(rng)}.") from None
+        raise type(error)(
+            f"rng must be None, a seed of at least 0 or a numpy Generator, not {brief(rng)}."
+        ) from None
 
 
 def run_draws(
@@ -36,7 +38,9 @@ def run_draws(
 ) -> Iterator[Result]:
     """The results in the order of their seeds."""
     seeded = partial(_seeded, task, rng.integers(2**63, size=2).tolist())
-    yield from progress_bar(progress, "simulating", "draws", n_draws, run_each(seeded, range(n_draws), n_jobs))
+    yield from progress_bar(
+        progress, "simulating", "draws", n_draws, run_each(seeded, range(n_draws), n_jobs)
+    )
 
 
 def _seeded(task: Callable[[np.random.Generator], Result], entropy: list[int], draw: int) -> Result:

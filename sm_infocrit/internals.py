@@ -12,7 +12,13 @@ from patsy.util import SortAnythingKey
 from statsmodels.base.model import Model
 from statsmodels.regression._prediction import PredictionResults
 
-__all__ = ["CategoricalBox", "PredictionResults", "SortAnythingKey", "code_contrast_matrix", "parse_formula"]
+__all__ = [
+    "CategoricalBox",
+    "PredictionResults",
+    "SortAnythingKey",
+    "code_contrast_matrix",
+    "parse_formula",
+]
 
 DESIGN_ATTRIBUTE = "model_spec" if "model_spec" in Model._kwargs_allowed else "design_info"
 
@@ -28,7 +34,9 @@ def require_patsy() -> None:
 
 def design_of(model: Any) -> patsy.DesignInfo | None:
     design = getattr(model.data, DESIGN_ATTRIBUTE, None)
-    return design if isinstance(design, patsy.DesignInfo) and design.factor_infos is not None else None
+    return (
+        design if isinstance(design, patsy.DesignInfo) and design.factor_infos is not None else None
+    )
 
 
 def transform_class(function: Any) -> Any:

@@ -9,7 +9,9 @@ from .arguments import whole_number
 Result = TypeVar("Result")
 
 
-def run_each(task: Callable[[Any], Result], inputs: Iterable[Any], n_jobs: int | None) -> Iterator[Result]:
+def run_each(
+    task: Callable[[Any], Result], inputs: Iterable[Any], n_jobs: int | None
+) -> Iterator[Result]:
     """The results in the order of `inputs`, as they come."""
     from joblib import Parallel, delayed, wrap_non_picklable_objects
 
@@ -17,7 +19,9 @@ def run_each(task: Callable[[Any], Result], inputs: Iterable[Any], n_jobs: int |
         raise ValueError("n_jobs must not be 0. Use 1 for no workers, or -1 for one on each core.")
     try:
         streaming = Parallel(n_jobs, return_as="generator")
-    except ValueError:  # the multiprocessing backend returns whole lists, and has only the plain pickler
+    except (
+        ValueError
+    ):  # the multiprocessing backend returns whole lists, and has only the plain pickler
         calls = map(delayed(wrap_non_picklable_objects(task)), inputs)
         with Parallel(n_jobs) as parallel:
             while batch := list(islice(calls, 64)):

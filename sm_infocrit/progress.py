@@ -10,8 +10,19 @@ Advance = Callable[[int], object]  # told of each piece of work done
 
 
 def progress_bar(
-    show: bool, description: str, unit: str, total: int | None = None, steps: Iterable[Any] | None = None
+    show: bool,
+    description: str,
+    unit: str,
+    total: int | None = None,
+    steps: Iterable[Any] | None = None,
 ) -> tqdm:
     return tqdm(
-        steps, description, total, leave=False, unit=f" {unit}", miniters=0, delay=DELAY_SECONDS, disable=not show
+        steps,
+        description,
+        total,
+        leave=False,
+        unit=f" {unit}",
+        miniters=0,
+        delay=DELAY_SECONDS,
+        disable=not show,
     )

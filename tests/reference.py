@@ -11,7 +11,9 @@ from sm_infocrit import bs, fourier, lags, ns, poly  # noqa: F401  (formulas use
 
 
 def refit(formula, data, weights=None, **options):
-    model = smf.ols(formula, data) if weights is None else smf.wls(formula, data, weights=data[weights])
+    model = (
+        smf.ols(formula, data) if weights is None else smf.wls(formula, data, weights=data[weights])
+    )
     return model.fit(**options)
 
 
@@ -27,7 +29,9 @@ def cross_validate(fit, groups=None):
         out = labels == group
         inverse = np.linalg.pinv(X[~out], 1e-11)
         errors = y[out] - X[out] @ (inverse @ y[~out])
-        directions, sizes, _ = np.linalg.svd(X[out] - X[out] @ (inverse @ X[~out]), full_matrices=False)
+        directions, sizes, _ = np.linalg.svd(
+            X[out] - X[out] @ (inverse @ X[~out]), full_matrices=False
+        )
         alone = directions[:, sizes > 1e-6]
         total += np.square(errors - alone @ (errors @ alone)).sum()
         count -= alone.shape[1] * (groups is None)
@@ -38,9 +42,12 @@ def jackknife(fit, groups):
     """The standard errors from refitting without each group."""
     X, y, groups = fit.model.wexog, fit.model.wendog, np.asarray(groups)
     changes = [
-        np.linalg.lstsq(X[groups != g], y[groups != g], rcond=1e-11)[0] - fit.params for g in set(groups.tolist())
+        np.linalg.lstsq(X[groups != g], y[groups != g], rcond=1e-11)[0] - fit.params
+        for g in set(groups.tolist())
     ]
-    return pd.Series(np.sqrt(np.square(changes).sum(axis=0) * (1 - 1 / len(changes))), fit.params.index)
+    return pd.Series(
+        np.sqrt(np.square(changes).sum(axis=0) * (1 - 1 / len(changes))), fit.params.index
+    )
 
 
 def assert_row_is_refit(row, fit, groups=None, but=()):
@@ -62,7 +69,9 @@ def assert_row_is_refit(row, fit, groups=None, but=()):
     if groups is not None:
         expected["group_cv"] = cross_validate(fit, groups)
     for name, value in expected.items():
-        assert_allclose(row[name], np.nan if name in but else value, rtol=1e-7, atol=1e-11, err_msg=name)
+        assert_allclose(
+            row[name], np.nan if name in but else value, rtol=1e-7, atol=1e-11, err_msg=name
+        )
 
 
 def exact_rss(x, y, degree):

@@ -30,20 +30,28 @@ def read(name):
 )
 def test_table_is_lm(case, formula, weights):
     expected = read("tables").set_index(["case", "degree"]).loc[case]
-    selection = ic.select_degree(formula, read("data"), degrees=expected.index, weights=weights, dk_params=1)
+    selection = ic.select_degree(
+        formula, read("data"), degrees=expected.index, weights=weights, dk_params=1
+    )
     assert_allclose(selection.table[expected.columns], expected, rtol=1e-9)
     assert_allclose(
-        ic.criteria(selection.best, dk_params=1)[expected.columns], expected.loc[selection.degree], rtol=1e-9
+        ic.criteria(selection.best, dk_params=1)[expected.columns],
+        expected.loc[selection.degree],
+        rtol=1e-9,
     )
 
 
 def test_basis_is_poly_with_its_signs():
     expected = read("poly")
-    assert_allclose(ic.PolynomialBasis(read("data").dropna().x, 5)(expected.x), expected.iloc[:, 1:], rtol=1e-10)
+    assert_allclose(
+        ic.PolynomialBasis(read("data").dropna().x, 5)(expected.x), expected.iloc[:, 1:], rtol=1e-10
+    )
 
 
 @pytest.mark.parametrize("criterion", ["aic", "bic"])
-@pytest.mark.parametrize(("method", "direction"), [("forward",) * 2, ("backward",) * 2, ("stepwise", "both")])
+@pytest.mark.parametrize(
+    ("method", "direction"), [("forward",) * 2, ("backward",) * 2, ("stepwise", "both")]
+)
 def test_path_is_that_of_step(method, direction, criterion):
     formula = "y ~ g + z1 + z2 + z3 + z4 + z5 + z6 + z7 + g:z1 + g:z2 + z2:z3"
     selection = ic.select_terms(formula, read("data").dropna(), method=method, criterion=criterion)
@@ -53,9 +61,13 @@ def test_path_is_that_of_step(method, direction, criterion):
 
 
 def test_best_of_each_size_is_leaps():
-    selection = ic.select_terms("y ~ z1 + z2 + z3 + z4 + z5 + z6 + z7", read("data").dropna(), by_size=True)
+    selection = ic.select_terms(
+        "y ~ z1 + z2 + z3 + z4 + z5 + z6 + z7", read("data").dropna(), by_size=True
+    )
     table = selection.table.iloc[1:]
-    assert_allclose(np.column_stack([table.mse * selection.nobs, table.mallows_cp]), read("leaps"), rtol=1e-10)
+    assert_allclose(
+        np.column_stack([table.mse * selection.nobs, table.mallows_cp]), read("leaps"), rtol=1e-10
+    )
 
 
 @pytest.mark.filterwarnings("ignore:Some x are outside")
@@ -72,15 +84,26 @@ def test_terms_have_r_s_coefficients_and_predictions(term):
 
 @pytest.mark.parametrize("gaps", [False, True])
 def test_ar1_errors_are_arima(gaps):
-    lake, expected = read("lake"), read("arima").query("gaps == @gaps").set_index("degree").drop(columns="gaps")
+    lake, expected = (
+        read("lake"),
+        read("arima").query("gaps == @gaps").set_index("degree").drop(columns="gaps"),
+    )
     lake = lake.drop([9, 49, 50, 51, 52] * gaps).sample(frac=1, random_state=0)
-    selection = ic.select_degree("level ~ poly(year, d)", lake, degrees=[1, 2, 3], errors="ar1", dk_params=1)
+    selection = ic.select_degree(
+        "level ~ poly(year, d)", lake, degrees=[1, 2, 3], errors="ar1", dk_params=1
+    )
     assert_allclose(selection.table[expected.columns], expected, rtol=1e-5)
-    assert_allclose([selection.best.rho, selection.best.llf], expected.loc[selection.degree, ["rho", "llf"]], rtol=1e-5)
+    assert_allclose(
+        [selection.best.rho, selection.best.llf],
+        expected.loc[selection.degree, ["rho", "llf"]],
+        rtol=1e-5,
+    )
 
 
 @pytest.mark.parametrize("family", ["binomial", "poisson"])
-@pytest.mark.parametrize(("method", "direction"), [("forward",) * 2, ("backward",) * 2, ("stepwise", "both")])
+@pytest.mark.parametrize(
+    ("method", "direction"), [("forward",) * 2, ("backward",) * 2, ("stepwise", "both")]
+)
 def test_glm_path_is_that_of_step(family, method, direction):
     data, formula = read("data").dropna(), "y ~ g + z1 + z2 + z3 + z4 + z5 + g:z1 + z2:z3"
     data["y"] = data.y > data.y.median() if family == "binomial" else np.exp(data.y - 4).round()

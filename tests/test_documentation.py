@@ -25,7 +25,9 @@ def test_page_runs_and_its_links_resolve(page):
         assert (page.parent / target).exists(), target
 
 
-@pytest.mark.parametrize("path", sorted((ROOT / "notebooks").glob("*.ipynb")), ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "path", sorted((ROOT / "notebooks").glob("*.ipynb")), ids=lambda path: path.stem
+)
 def test_notebook_is_saved_with_figures_and_runs_cleanly(path):
     def outputs():
         return [output for cell in notebook.cells for output in cell.get("outputs", [])]

@@ -21,7 +21,17 @@ ORDER = [
         "formulas",
         "likelihoods",
     ),
-    *("fits", "searches", "storage", "inference", "results", "simulation", "reporting", "selection", "datasets"),
+    *(
+        "fits",
+        "searches",
+        "storage",
+        "inference",
+        "results",
+        "simulation",
+        "reporting",
+        "selection",
+        "datasets",
+    ),
 ]
 
 

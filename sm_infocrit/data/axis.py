@@ -20,10 +20,17 @@ class Axis:
     @classmethod
     def of(cls, values: Any, what: str) -> "Axis":
         column = as_column(values, what)
-        kind, present = _kind(column), column.dropna() if column.dtype.kind != "f" else column.iloc[:0]
+        kind, present = (
+            _kind(column),
+            column.dropna() if column.dtype.kind != "f" else column.iloc[:0],
+        )
         if len(present) and kind.startswith("dates"):
             return cls(kind, int(np.median(_ticks(present)[0])))
-        if len(present) and column.dtype.kind == "i" and max(int(present.max()), -int(present.min())) > 2**53:
+        if (
+            len(present)
+            and column.dtype.kind == "i"
+            and max(int(present.max()), -int(present.min())) > 2**53
+        ):
             return cls(kind, int(np.median(present)))
         return cls(kind, 0)
 
@@ -35,7 +42,9 @@ class Axis:
                 return np.full(len(column), np.nan)
             if column.dtype == object and self.kind == "numbers":
                 raise ValueError(not_numeric(column, what))
-            raise ValueError(f"{what} held {self.kind} at the fit but now holds {_kind(column)}. Convert it to match.")
+            raise ValueError(
+                f"{what} held {self.kind} at the fit but now holds {_kind(column)}. Convert it to match."
+            )
         if self.kind == "numbers":
             if self.origin and column.dtype.kind == "i":
                 return as_numbers(column - self.origin, what)

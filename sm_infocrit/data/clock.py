@@ -12,7 +12,10 @@ from .values import as_column
 
 MISSING = np.iinfo(np.int64).min
 _TO_PERIODS = "Convert it to periods, as with date.dt.to_period('M'), or to a count 1, 2, 3, ..."
-_CODES = {"yyyyq": (10, 4), "yyyymm": (100, 12)}  # what the year is multiplied by, and its number of parts
+_CODES = {
+    "yyyyq": (10, 4),
+    "yyyymm": (100, 12),
+}  # what the year is multiplied by, and its number of parts
 # Each takes the first days of some months to the day on which a monthly series is dated.
 _DAYS_OF_MONTH = (pd.offsets.MonthEnd(0), pd.offsets.BMonthEnd(0), pd.offsets.BMonthBegin(0))
 
@@ -58,7 +61,9 @@ class Clock:
         gaps = np.diff(counts)
         step = int(np.gcd.reduce(gaps)) or 1
         if len(gaps) and gaps.min() > 3 * step:
-            raise ValueError(f"{what} has no regular step, so one step back is not defined. {_TO_PERIODS}")
+            raise ValueError(
+                f"{what} has no regular step, so one step back is not defined. {_TO_PERIODS}"
+            )
         return cls(unit, step, int(counts[0]))
 
     def ticks(self, values: Any, what: str) -> Ints:
@@ -66,7 +71,9 @@ class Clock:
         times = as_times(values, what)
         known, ticks = times.notna().to_numpy(), np.full(len(times), MISSING)
         if known.any():
-            ticks[known], rest = np.divmod(_count(self.unit, times[known], what) - self.origin, self.step)
+            ticks[known], rest = np.divmod(
+                _count(self.unit, times[known], what) - self.origin, self.step
+            )
             if rest.any():
                 raise ValueError(
                     f"{what} has {times[known].iloc[rest.argmax()]}, which is between the steps of the series fitted. "
@@ -106,7 +113,9 @@ class Clock:
         for offset in _DAYS_OF_MONTH if days.day.nunique() > 1 or days.day[0] > 27 else ():
             if (days - pd.to_timedelta(days.day - 1, "D") + offset == days).all():
                 return starts + offset
-        return starts + pd.to_timedelta(np.minimum(days.max().day, starts.dt.days_in_month) - 1, "D")
+        return starts + pd.to_timedelta(
+            np.minimum(days.max().day, starts.dt.days_in_month) - 1, "D"
+        )
 
 
 def _unit(times: pd.Series, what: str) -> str:
@@ -169,8 +178,14 @@ def _count(unit: str, times: pd.Series, what: str) -> Ints:
         wall = _wall(times if times.dtype.kind == "M" else _dates_of_codes(times))
         days = wall.to_numpy().astype("M8[M]" if unit == "month" else "M8[D]")
         if not wall.hasnans:
-            return np.busday_count("1970-01-01", days) if unit == "business day" else days.astype(np.int64)
-    raise ValueError(f"{what} was counted by the {unit} at the fit, but now has type {times.dtype}. Convert it.")
+            return (
+                np.busday_count("1970-01-01", days)
+                if unit == "business day"
+                else days.astype(np.int64)
+            )
+    raise ValueError(
+        f"{what} was counted by the {unit} at the fit, but now has type {times.dtype}. Convert it."
+    )
 
 
 def _integers(times: pd.Series, what: str) -> Ints:

@@ -17,10 +17,16 @@ from .variables import Variables
 @dataclass(frozen=True)
 class Dataset:
     variables: Variables
-    roles: dict[str, Any] = field(default_factory=dict)  # the column that holds "weights", "groups", "time" and so on
+    roles: dict[str, Any] = field(
+        default_factory=dict
+    )  # the column that holds "weights", "groups", "time" and so on
     excluded: dict[str, Bools] = field(default_factory=dict)  # rows that no model can use, by cause
-    given: dict[str, tuple[str, ...]] = field(default_factory=dict)  # terms held as matrices, with their column names
-    unaligned: dict[str, Bools] = field(default_factory=dict)  # an error to raise if any of some rows is fitted
+    given: dict[str, tuple[str, ...]] = field(
+        default_factory=dict
+    )  # terms held as matrices, with their column names
+    unaligned: dict[str, Bools] = field(
+        default_factory=dict
+    )  # an error to raise if any of some rows is fitted
 
     @classmethod
     def read(cls, variables: Variables, table: Table, options: Mapping[str, Any]) -> "Dataset":
@@ -52,7 +58,9 @@ class Dataset:
         is_panel = "groups" in roles or (
             "absorb" in roles and self.variables[roles["time"]].dropna().duplicated().any()
         )
-        return {"time": roles["time"]} | ({"by": roles.get("groups", roles.get("absorb"))} if is_panel else {})
+        return {"time": roles["time"]} | (
+            {"by": roles.get("groups", roles.get("absorb"))} if is_panel else {}
+        )
 
     def _describe(self, role: str) -> str:
         return role if self.roles[role] == role else f"{role} ({self.roles[role]})"
@@ -67,7 +75,10 @@ class Dataset:
         for role in ("weights", "exposure"):
             if (values := self.numbers(role)) is not None:
                 noun = nouns.get(role, role)
-                for flaw, count in (("infinite", np.isinf(values).sum()), ("negative", (values < 0).sum())):
+                for flaw, count in (
+                    ("infinite", np.isinf(values).sum()),
+                    ("negative", (values < 0).sum()),
+                ):
                     if count:
                         raise ValueError(
                             f"{self._describe(role)} must be finite and not negative, but {counted(int(count), 'row')} "
@@ -91,7 +102,9 @@ def _unused(name: str, table: Table, variables: Variables) -> str:
     return name
 
 
-def aligned(values: Any, name: str, table: Table, index: pd.Index) -> tuple[pd.Series, dict[str, Bools]]:
+def aligned(
+    values: Any, name: str, table: Table, index: pd.Index
+) -> tuple[pd.Series, dict[str, Bools]]:
     """A column name, or one value for each of `index`. A Series aligns by label; rows that it lacks get an error."""
     if isinstance(values, str):
         column = table[values]
@@ -99,7 +112,9 @@ def aligned(values: Any, name: str, table: Table, index: pd.Index) -> tuple[pd.S
         raise TypeError(f"{name} must be a column name or one value a row, not {values!r}.")
     else:
         column = as_column(values, name)
-    has_labels = isinstance(values, pd.Series | pd.DataFrame) or (isinstance(values, str) and table.index is not None)
+    has_labels = isinstance(values, pd.Series | pd.DataFrame) or (
+        isinstance(values, str) and table.index is not None
+    )
     if has_labels and not column.index.equals(index):
         if not (column.index.is_unique and index.is_unique):
             raise ValueError(
@@ -126,7 +141,9 @@ def refuse_unaligned(unaligned: Mapping[str, Bools], rows: Bools) -> None:
 
 def on_rows(values: Any, name: str, table: Table, index: pd.Index, rows: Bools) -> pd.Series:
     """Like `aligned`, cut to `rows`, and also taking one value for each of those. None may be missing."""
-    by_label = isinstance(values, str) or (isinstance(values, pd.Series) and not values.index.equals(index[rows]))
+    by_label = isinstance(values, str) or (
+        isinstance(values, pd.Series) and not values.index.equals(index[rows])
+    )
     if not by_label and np.ndim(values) and len(values) == np.count_nonzero(rows):
         column = as_column(values, name)
     else:

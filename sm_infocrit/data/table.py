@@ -34,19 +34,24 @@ class Table:
         if name not in self.names:
             raise self.unknown(name)
         if self.names.count(name) > 1:
-            raise ValueError(f"The data has several columns named {name!r}. Rename or drop all but one.")
+            raise ValueError(
+                f"The data has several columns named {name!r}. Rename or drop all but one."
+            )
         value = to_pandas(self._data[name])
         return as_column(value, name) if np.ndim(value) == 1 else value
 
     def unknown(self, name: Any) -> ValueError:
         if self._data is None:
-            return ValueError(f"{name!r} is not a variable of the caller, and no data was given. Pass data=.")
+            return ValueError(
+                f"{name!r} is not a variable of the caller, and no data was given. Pass data=."
+            )
         labels = [str(label) for label in self.names]
         hint = suggestion(str(name), self.names)
         if any(str(name) in label and (";" in label or "\t" in label) for label in labels):
             hint = " The header was not split: read the file with its own sep= and decimal=."
         elif not hint and (
-            len(labels) == 1 or sum(label.startswith("Unnamed: ") for label in labels) >= len(labels) / 2
+            len(labels) == 1
+            or sum(label.startswith("Unnamed: ") for label in labels) >= len(labels) / 2
         ):
             hint = " If the file has a title above its header, read it with skiprows=."
         if self.index is not None and name in self.index.names:

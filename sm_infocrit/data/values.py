@@ -20,7 +20,9 @@ _DATE = re.compile(
     r"|[A-Za-z]{3,9} \d{1,2}, \d{4}|\d{4}[-/](0[1-9]|1[0-2]))\s*"
 )
 _UNIT = re.compile(r"\s*[^\d\s]{1,8}$")
-_MOST_LABELS_WITH_A_UNIT = 10  # "4 cyl" and "6 cyl" are categories; dozens of values in "kg" are measurements
+_MOST_LABELS_WITH_A_UNIT = (
+    10  # "4 cyl" and "6 cyl" are categories; dozens of values in "kg" are measurements
+)
 _NUMBER_KINDS = {"integer", "floating", "mixed-integer-float", "decimal", "empty"}
 
 
@@ -28,7 +30,9 @@ def clean(column: pd.Series) -> pd.Series:
     """The column with NumPy types: 64-bit numbers, NaN or None for missing, real dates. It may share memory."""
     dtype = column.dtype
     if isinstance(dtype, pd.ArrowDtype):
-        return clean(to_pandas(column.array.__arrow_array__()).set_axis(column.index).rename(column.name))
+        return clean(
+            to_pandas(column.array.__arrow_array__()).set_axis(column.index).rename(column.name)
+        )
     if isinstance(dtype, pd.CategoricalDtype | pd.DatetimeTZDtype | pd.PeriodDtype):
         return column
     if isinstance(dtype, np.dtype) and (dtype.kind in "bmMc" or dtype in (np.int64, np.float64)):
@@ -37,7 +41,9 @@ def clean(column: pd.Series) -> pd.Series:
         return _clean_integers(column)
     if dtype.kind == "f":
         return pd.Series(column.to_numpy(float, na_value=np.nan), column.index, name=column.name)
-    objects = pd.Series(column.to_numpy(object, na_value=None), column.index, dtype=object, name=column.name)
+    objects = pd.Series(
+        column.to_numpy(object, na_value=None), column.index, dtype=object, name=column.name
+    )
     kind = types.infer_dtype(objects, skipna=True)
     if kind in _NUMBER_KINDS or objects.isna().all():
         return _clean_integers(objects) if kind == "integer" else objects.astype(float)
@@ -56,7 +62,11 @@ def _clean_integers(column: pd.Series) -> pd.Series:
     present = column.dropna()
     largest = max(int(present.max()), -int(present.min())) if len(present) else 0
     if largest >= 2**63:
-        return column.astype("UInt64") if 0 <= present.min() <= largest < 2**64 else column.astype(float)
+        return (
+            column.astype("UInt64")
+            if 0 <= present.min() <= largest < 2**64
+            else column.astype(float)
+        )
     if not column.hasnans:
         return column.astype(np.int64)
     return column.astype("Int64") if largest > 2**53 else column.astype("Int64").astype(float)
@@ -67,7 +77,9 @@ def to_pandas(values: Any) -> Any:
     library = type(values).__module__.partition(".")[0]
     if library == "polars" and hasattr(values, "dtype"):
         # Only an Enum has an order of its own; the others would come in the order of the rows.
-        return to_pandas((values.cast(str) if str(values.dtype).startswith("Categorical") else values).to_arrow())
+        return to_pandas(
+            (values.cast(str) if str(values.dtype).startswith("Categorical") else values).to_arrow()
+        )
     if library == "pyarrow" and hasattr(values, "type"):
         return values.to_pandas(integer_object_nulls=True)
     return values
@@ -76,7 +88,9 @@ def to_pandas(values: Any) -> Any:
 def as_column(values: Any, what: str) -> pd.Series:
     """One clean value a row, from a scalar, a sequence or a single-column table."""
     values = to_pandas(values)
-    if not isinstance(values, pd.Series | pd.Index | pd.api.extensions.ExtensionArray | list | tuple):
+    if not isinstance(
+        values, pd.Series | pd.Index | pd.api.extensions.ExtensionArray | list | tuple
+    ):
         if isinstance(values, pd.DataFrame) and values.shape[1] == 1:
             return clean(values.iloc[:, 0])
         if isinstance(values, np.ma.MaskedArray):
@@ -90,11 +104,22 @@ def as_column(values: Any, what: str) -> pd.Series:
 
 def as_numbers(values: Any, what: str) -> Floats:
     """Floats, NaN where missing. Text, categories and dates are refused, since casting them misleads."""
-    if isinstance(values, np.ndarray) and values.dtype == float and values.ndim == 1 and not np.ma.isMA(values):
+    if (
+        isinstance(values, np.ndarray)
+        and values.dtype == float
+        and values.ndim == 1
+        and not np.ma.isMA(values)
+    ):
         return np.asarray(values)
     column = as_column(values, what)
-    if column.dtype.kind in "biuf" or (column.dtype == object and types.infer_dtype(column) == "boolean"):
-        return column.to_numpy(float) if isinstance(column.dtype, np.dtype) else column.to_numpy(float, na_value=np.nan)
+    if column.dtype.kind in "biuf" or (
+        column.dtype == object and types.infer_dtype(column) == "boolean"
+    ):
+        return (
+            column.to_numpy(float)
+            if isinstance(column.dtype, np.dtype)
+            else column.to_numpy(float, na_value=np.nan)
+        )
     raise ValueError(not_numeric(column, what))
 
 
@@ -130,7 +155,11 @@ def refuse_disguised_numbers(levels: Any, counts: Any, what: str) -> None:
 def _examples(values: Any) -> str:
     """Those that are not plain numbers first, since they are what made the column text."""
     values = np.asarray(values, dtype=object)
-    is_number = pd.to_numeric(pd.Series(values, dtype=object).astype(str), errors="coerce").notna().to_numpy()
+    is_number = (
+        pd.to_numeric(pd.Series(values, dtype=object).astype(str), errors="coerce")
+        .notna()
+        .to_numpy()
+    )
     return listing(repr(value) for value in values[np.argsort(is_number, kind="stable")[:3]])
 
 
@@ -147,5 +176,7 @@ def joint_codes(parts: Sequence[Ints], n_rows: int) -> Ints:
     """One code for each combination of some codes; negative where any is."""
     joint = parts[0] if parts else np.zeros(n_rows, dtype=np.int64)
     for codes in parts[1:]:
-        joint = np.where((joint < 0) | (codes < 0), -1, pd.factorize(joint * (codes.max() + 1) + codes)[0])
+        joint = np.where(
+            (joint < 0) | (codes < 0), -1, pd.factorize(joint * (codes.max() + 1) + codes)[0]
+        )
     return joint

@@ -15,7 +15,9 @@ from .values import clean, to_pandas
 @dataclass(frozen=True)
 class Variables:
     columns: dict[Any, Any]  # from the data
-    names: dict[str, Any]  # from the caller: functions, constants, and arrays that stand in for columns
+    names: dict[
+        str, Any
+    ]  # from the caller: functions, constants, and arrays that stand in for columns
     index: pd.Index
 
     def __len__(self) -> int:
@@ -32,20 +34,29 @@ class Variables:
 
     def take(self, rows: Bools | Ints) -> "Variables":
         columns, names = (
-            {name: take(value, rows, len(self)) for name, value in part.items()} for part in (self.columns, self.names)
+            {name: take(value, rows, len(self)) for name, value in part.items()}
+            for part in (self.columns, self.names)
         )
         return Variables(columns, names, self.index[rows])
 
     def frame(self) -> pd.DataFrame:
-        series = {name: v for name, v in self.columns.items() if isinstance(v, pd.Series) and len(v) == len(self)}
-        return pd.DataFrame({name: v.set_axis(self.index) for name, v in series.items()}, index=self.index)
+        series = {
+            name: v
+            for name, v in self.columns.items()
+            if isinstance(v, pd.Series) and len(v) == len(self)
+        }
+        return pd.DataFrame(
+            {name: v.set_axis(self.index) for name, v in series.items()}, index=self.index
+        )
 
 
 def has_rows(value: Any, n_rows: int) -> bool:
     """Whether a value has one entry for each row of the data."""
     if isinstance(value, list | tuple):
         return len(value) == n_rows and not any(np.ndim(entry) for entry in value[:1])
-    return isinstance(value, pd.Series | pd.DataFrame | pd.Index | np.ndarray) and value.shape[:1] == (n_rows,)
+    return isinstance(value, pd.Series | pd.DataFrame | pd.Index | np.ndarray) and value.shape[
+        :1
+    ] == (n_rows,)
 
 
 def take(value: Any, rows: Bools | Ints, n_rows: int) -> Any:

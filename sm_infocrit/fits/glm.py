@@ -37,7 +37,10 @@ class GLMFit:
     @property
     def rows(self) -> Bools:
         self.require_data()
-        return self._each("var_weights", 1) * self._each("freq_weights", 1) * self._each("n_trials", 1) > 0
+        return (
+            self._each("var_weights", 1) * self._each("freq_weights", 1) * self._each("n_trials", 1)
+            > 0
+        )
 
     @property
     def nobs(self) -> int:
@@ -67,7 +70,9 @@ class GLMFit:
             )
 
     def arrays(self) -> tuple[Floats, Floats]:
-        return self.model.endog[self.rows].astype(float), self.model.exog[self.rows].astype(float, order="F")
+        return self.model.endog[self.rows].astype(float), self.model.exog[self.rows].astype(
+            float, order="F"
+        )
 
     def measure(self, likelihood: glm.GLM, validations: list[str]) -> tuple[int, Measure]:
         """The number of observations, and the figures of a fit that is checked to be the maximum."""
@@ -107,7 +112,9 @@ class GLMFit:
 
     def _each(self, name: str, default: float) -> Floats:
         values = getattr(self.model, name, None)
-        return np.broadcast_to(default if values is None else np.asarray(values, dtype=float), len(self.model.endog))
+        return np.broadcast_to(
+            default if values is None else np.asarray(values, dtype=float), len(self.model.endog)
+        )
 
     def _unless_ones(self, name: str) -> Floats | None:
         values = self._each(name, 1)[self.rows]

@@ -63,10 +63,17 @@ def check_identity(fit: Any) -> IdentityCheck:
     solved = LeastSquaresFit.of(fit)
     solved.require_data()
     with np.errstate(divide="ignore"):
-        left, n_log_mse = -2 * solved.llf, float(solved.nobs * np.log(solved.results.ssr / solved.nobs))
+        left, n_log_mse = (
+            -2 * solved.llf,
+            float(solved.nobs * np.log(solved.results.ssr / solved.nobs)),
+        )
     constant = float(likelihood_constant(solved.nobs, solved.log_det))
     discrepancy = 0.0 if left == n_log_mse + constant else left - n_log_mse - constant
     tolerance = 1e-10 * (solved.nobs + abs(n_log_mse) + abs(constant))
     return IdentityCheck(
-        left, n_log_mse, constant, discrepancy, bool(np.isfinite(discrepancy) and abs(discrepancy) <= tolerance)
+        left,
+        n_log_mse,
+        constant,
+        discrepancy,
+        bool(np.isfinite(discrepancy) and abs(discrepancy) <= tolerance),
     )

@@ -52,7 +52,9 @@ def optimism(fit: Any, *, sigma2: float | None = None, random_x: bool = False) -
     0.1
     """
     statistics = _statistics(_for_rcp(fit) if random_x else read_fit(fit), sigma2)
-    value = QUANTITIES["optimism"].formula(statistics) + (statistics.random_x_excess if random_x else 0)
+    value = QUANTITIES["optimism"].formula(statistics) + (
+        statistics.random_x_excess if random_x else 0
+    )
     return _reported({"rcp" if random_x else "optimism": value}, statistics)[0]
 
 
@@ -145,9 +147,14 @@ def criteria(fit: Any, *, sigma2: float | None = None, dk_params: int = 0) -> pd
     solved = read_fit(fit)
     solved.require_data()
     if isinstance(solved, GLMFit):
-        statistics = replace(_statistics(solved, sigma2, ["loocv"]), dk_params=whole_number(dk_params, "dk_params"))
+        statistics = replace(
+            _statistics(solved, sigma2, ["loocv"]), dk_params=whole_number(dk_params, "dk_params")
+        )
         names = [name for name in GLM.columns if name not in _OF_SEVERAL]
-        return pd.Series(_reported({name: QUANTITIES[name].formula(statistics) for name in names}, statistics), names)
+        return pd.Series(
+            _reported({name: QUANTITIES[name].formula(statistics) for name in names}, statistics),
+            names,
+        )
     triangle, columns = (solution := solved.solution()).triangle, solution.columns
     total_variance = triangle.total_variance(triangle.has_constant(columns))
     statistics = replace(
@@ -168,26 +175,39 @@ def criteria(fit: Any, *, sigma2: float | None = None, dk_params: int = 0) -> pd
 
 def _for_rcp(fit: Any) -> LeastSquaresFit:
     if isinstance(solved := read_fit(fit), GLMFit):
-        raise UnsupportedFitError("rcp is for least squares only. For the error at new x, see loocv in criteria(fit).")
+        raise UnsupportedFitError(
+            "rcp is for least squares only. For the error at new x, see loocv in criteria(fit)."
+        )
     return solved
 
 
-def _statistics(solved: LeastSquaresFit | GLMFit, sigma2: float | None, validations: Sequence[str] = ()) -> Statistics:
+def _statistics(
+    solved: LeastSquaresFit | GLMFit, sigma2: float | None, validations: Sequence[str] = ()
+) -> Statistics:
     sigma2 = None if sigma2 is None else noise_variance(sigma2)
     if isinstance(solved, GLMFit):
         nobs, own = solved.measure(GLM(family=solved.family), list(validations))
         loocv = own.validated["loocv"].loss if validations else np.nan
-        return Statistics(nobs, own.n_params, own.deviance, sigma2 or own.dispersion, loocv=loocv, given_llf=own.llf)
+        return Statistics(
+            nobs,
+            own.n_params,
+            own.deviance,
+            sigma2 or own.dispersion,
+            loocv=loocv,
+            given_llf=own.llf,
+        )
     rank, rss, _ = solved.rank_and_rss()
     return Statistics(solved.nobs, rank + solved.n_hidden, rss, sigma2)
 
 
 def _reported(values: dict[str, Any], statistics: Statistics) -> list[float]:
-    reasons = [f"{name} needs {QUANTITIES[name].needs}" for name, value in values.items() if np.isnan(value)]
+    reasons = [
+        f"{name} needs {QUANTITIES[name].needs}"
+        for name, value in values.items()
+        if np.isnan(value)
+    ]
     if reasons:
-        message = (
-            f"Undefined for a fit of {statistics.n_params} parameters on {statistics.nobs} rows: {'; '.join(reasons)}."
-        )
+        message = f"Undefined for a fit of {statistics.n_params} parameters on {statistics.nobs} rows: {'; '.join(reasons)}."
         warnings.warn(message, RuntimeWarning, stacklevel=3)
     return [float(value) for value in values.values()]
 

@@ -48,7 +48,9 @@ def raw_coefficients(fit: Any, *, center: Any = 0) -> pd.DataFrame:
         )
     if isinstance(solved, LeastSquaresFit) and solved.has_data:
         solved.rank_and_rss()  # raises if statsmodels lost precision
-    change, names, restated = to_powers(Layout.of_design(design), center, hasattr(solved.model, "absorption"))
+    change, names, restated = to_powers(
+        Layout.of_design(design), center, hasattr(solved.model, "absorption")
+    )
     identified = np.ones(len(names), dtype=bool)
     if solved.model.exog is not None and len(names):
         identified = solution_of(*solved.arrays(), solved.weights).identified
@@ -59,4 +61,7 @@ def raw_coefficients(fit: Any, *, center: Any = 0) -> pd.DataFrame:
                 "Remove the term that repeats it, such as x beside poly(x, 2)."
             )
     variances = np.einsum("ij,ij->i", change @ np.asarray(solved.results.cov_params()), change)
-    return pd.DataFrame({"coef": change @ solved.results.params, "std_err": np.sqrt(np.maximum(variances, 0))}, names)
+    return pd.DataFrame(
+        {"coef": change @ solved.results.params, "std_err": np.sqrt(np.maximum(variances, 0))},
+        names,
+    )

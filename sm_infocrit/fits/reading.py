@@ -40,12 +40,22 @@ class LeastSquaresFit:
         results = unwrapped(fit)
         model: Any = getattr(results, "model", None)
         if isinstance(fit, Model):
-            raise UnsupportedFitError("This is a model that has not been fitted. Call its fit() first.")
+            raise UnsupportedFitError(
+                "This is a model that has not been fitted. Call its fit() first."
+            )
         kind = None
         if getattr(results, "regularized", False) or "Regularized" in type(results).__name__:
             kind = "a regularised fit"
-        elif not isinstance(results, RegressionResults) or not isinstance(model, WLS | GLS) or isinstance(model, GLSAR):
-            kind = f"a fit of {type(model).__name__}" if isinstance(model, Model) else f"a {type(results).__name__}"
+        elif (
+            not isinstance(results, RegressionResults)
+            or not isinstance(model, WLS | GLS)
+            or isinstance(model, GLSAR)
+        ):
+            kind = (
+                f"a fit of {type(model).__name__}"
+                if isinstance(model, Model)
+                else f"a {type(results).__name__}"
+            )
         elif np.ndim(results.params) != 1:
             kind = "a fit of several responses"
         if kind:
@@ -69,9 +79,13 @@ class LeastSquaresFit:
     @property
     def rows(self) -> Bools:
         self.require_data()
-        weights = self.model.weights if isinstance(self.model, WLS) else np.ones(len(self.model.endog))
+        weights = (
+            self.model.weights if isinstance(self.model, WLS) else np.ones(len(self.model.endog))
+        )
         if not weights.any():
-            raise UnsupportedFitError("Every weight of this fit is zero. Give some rows a positive weight.")
+            raise UnsupportedFitError(
+                "Every weight of this fit is zero. Give some rows a positive weight."
+            )
         return weights > 0
 
     @property
@@ -82,13 +96,19 @@ class LeastSquaresFit:
     def n_hidden(self) -> int:
         """Parameters without columns: those by which `df_resid` was lowered, as is done after demeaning."""
         df_resid = min(self.model.df_resid, self.results.df_resid)
-        return max(round(self.model.nobs - self.model.rank - df_resid), 0) + int(getattr(self.model, "n_unlisted", 0))
+        return max(round(self.model.nobs - self.model.rank - df_resid), 0) + int(
+            getattr(self.model, "n_unlisted", 0)
+        )
 
     @property
     def covariance(self) -> Floats | None:
         """The Sigma of a GLS fit whose errors are correlated."""
         sigma = getattr(self.model, "sigma", None)
-        return sigma if sigma is not None and sigma.ndim == 2 and np.any(sigma != np.diag(sigma.diagonal())) else None
+        return (
+            sigma
+            if sigma is not None and sigma.ndim == 2 and np.any(sigma != np.diag(sigma.diagonal()))
+            else None
+        )
 
     @property
     def is_whitened(self) -> bool:
@@ -103,7 +123,9 @@ class LeastSquaresFit:
         if isinstance(self.model, WLS):
             weights = self.model.weights[self.rows].astype(float)
         else:
-            weights = 1 / (self.model.sigma.diagonal() if self.model.sigma.ndim == 2 else self.model.sigma)
+            weights = 1 / (
+                self.model.sigma.diagonal() if self.model.sigma.ndim == 2 else self.model.sigma
+            )
         return None if (weights == 1).all() else weights
 
     @property
@@ -111,7 +133,9 @@ class LeastSquaresFit:
         if self.covariance is not None:
             return float(np.linalg.slogdet(self.covariance)[1])
         weights = self.weights
-        return getattr(self.model, "log_det", 0.0 if weights is None else -float(np.log(weights).sum()))
+        return getattr(
+            self.model, "log_det", 0.0 if weights is None else -float(np.log(weights).sum())
+        )
 
     def arrays(self) -> tuple[Floats, Floats]:
         """Copies of the response and the regressors; whitened where `weights` cannot do it."""
@@ -134,7 +158,9 @@ class LeastSquaresFit:
         """statsmodels' own, which is minus infinity unless the rows of zero weight are left out."""
         if (rows := self.rows).all():
             return float(self.results.llf)
-        kept = WLS(self.model.endog[rows], self.model.exog[rows], self.model.weights[rows], hasconst=False)
+        kept = WLS(
+            self.model.endog[rows], self.model.exog[rows], self.model.weights[rows], hasconst=False
+        )
         return float(kept.loglike(self.results.params))
 
     def rank_and_rss(self) -> tuple[int, float, bool]:
@@ -148,14 +174,21 @@ class LeastSquaresFit:
             return int(model.rank), float(results.ssr), True
         ssr, total = float(results.ssr), float(model.wendog @ model.wendog)
         if not total < 1e300 or not np.isfinite(ssr):
-            raise UnsupportedFitError("The fit's RSS is not finite. Fit with missing='drop', or change the units of y.")
+            raise UnsupportedFitError(
+                "The fit's RSS is not finite. Fit with missing='drop', or change the units of y."
+            )
         singular_values = getattr(model, "wexog_singular_values", [1, 0])
         inverse_condition = min(singular_values, default=0) / max(*singular_values, 1e-300, 0)
-        is_accurate = inverse_condition > 1e-10 and (EPS / inverse_condition) ** 2 * total < 1e-14 * ssr
+        is_accurate = (
+            inverse_condition > 1e-10 and (EPS / inverse_condition) ** 2 * total < 1e-14 * ssr
+        )
         if is_accurate and model.rank < self.nobs:
             return int(model.rank), ssr, True
         solution = self.solution()
-        rank, rss = solution.n_params, float(solution.triangle.rss(solution.triangle.chains([solution.columns])[0])[0])
+        rank, rss = (
+            solution.n_params,
+            float(solution.triangle.rss(solution.triangle.chains([solution.columns])[0])[0]),
+        )
         agrees = same_rss(ssr, rss, total)
         if model.rank < rank or (not agrees and rank == model.exog.shape[1]):
             raise UnsupportedFitError(
@@ -163,13 +196,16 @@ class LeastSquaresFit:
                 f"{model.rank} and RSS {ssr:.8g} where they are {rank} and {rss:.8g}. "
                 f"{rescaling(model.exog, model.exog_names)}"
             )
-        return (rank, ssr, True) if agrees and rss > 0 and model.rank == rank else (rank, rss, False)
+        return (
+            (rank, ssr, True) if agrees and rss > 0 and model.rank == rank else (rank, rss, False)
+        )
 
 
 def solution_of(response: Floats, regressors: Floats, weights: Floats | None) -> Solution:
     columns = tuple(range(regressors.shape[1]))
     return Solution.of(
-        Triangle.of(Design.of_arrays(dict(enumerate(regressors.T)), response, weights), columns), columns
+        Triangle.of(Design.of_arrays(dict(enumerate(regressors.T)), response, weights), columns),
+        columns,
     )
 
 

@@ -37,7 +37,9 @@ def read_code(code: str) -> Code:
     nodes = list(ast.walk(root))
     calls = [node for node in nodes if isinstance(node, ast.Call)]
     callees = {call.func for call in calls}
-    names = sorted((node for node in nodes if isinstance(node, ast.Name)), key=lambda node: node.col_offset)
+    names = sorted(
+        (node for node in nodes if isinstance(node, ast.Name)), key=lambda node: node.col_offset
+    )
     local = {node.arg for node in nodes if isinstance(node, ast.arg)}
     local |= {node.id for node in names if isinstance(node.ctx, ast.Store)}
     names = [node for node in names if node.id not in local]

@@ -28,22 +28,36 @@ def code_terms(terms: tuple[Term, ...], categorical: Collection[str]) -> dict[Te
     shape = tuple(tuple(numbers[code] for code in term) for term in terms)
     coded = _code_shape(shape, frozenset(numbers[code] for code in codes if code in categorical))
     return {
-        terms[position]: [tuple((codes[number], full) for number, full in subterm) for subterm in subterms]
+        terms[position]: [
+            tuple((codes[number], full) for number, full in subterm) for subterm in subterms
+        ]
         for position, subterms in coded
     }
 
 
 @lru_cache(maxsize=1024)
-def _code_shape(shape: tuple[tuple[int, ...], ...], categorical: frozenset[int]) -> list[tuple[int, list[Any]]]:
-    terms = {patsy.Term([_StandIn(str(number)) for number in term]): position for position, term in enumerate(shape)}
+def _code_shape(
+    shape: tuple[tuple[int, ...], ...], categorical: frozenset[int]
+) -> list[tuple[int, list[Any]]]:
+    terms = {
+        patsy.Term([_StandIn(str(number)) for number in term]): position
+        for position, term in enumerate(shape)
+    }
     data = {str(number) for number in categorical}
-    design = patsy.design_matrix_builders([list(terms)], lambda: iter([data]), patsy.EvalEnvironment([]))[0]
+    design = patsy.design_matrix_builders(
+        [list(terms)], lambda: iter([data]), patsy.EvalEnvironment([])
+    )[0]
 
     def coded(subterm: Any) -> list[tuple[int, bool | None]]:
-        full = {factor: contrast.matrix.shape[1] == 2 for factor, contrast in subterm.contrast_matrices.items()}
+        full = {
+            factor: contrast.matrix.shape[1] == 2
+            for factor, contrast in subterm.contrast_matrices.items()
+        }
         return [(int(factor.name()), full.get(factor)) for factor in subterm.factors]
 
-    return [(terms[term], list(map(coded, subterms))) for term, subterms in design.term_codings.items()]
+    return [
+        (terms[term], list(map(coded, subterms))) for term, subterms in design.term_codings.items()
+    ]
 
 
 def combinations(parts: list[Any]) -> list[tuple[Any, ...]]:

@@ -31,7 +31,11 @@ def subterm_columns(encoding: Encoding, subterm: Subterm) -> Columns:
     if (count := math.prod([len(part[2]) for part in parts])) > MAX_COLUMNS:
         refuse_too_wide(count, f"{':'.join(code for code, _ in subterm)} has")
     atoms = [[(key, kind, column) for column in columns] for key, kind, columns in parts]
-    return tuple(zip(atoms[0])) if len(atoms) == 1 else tuple(tuple(sorted(product)) for product in combinations(atoms))
+    return (
+        tuple(zip(atoms[0]))
+        if len(atoms) == 1
+        else tuple(tuple(sorted(product)) for product in combinations(atoms))
+    )
 
 
 def _atoms(encoding: Encoding, code: str, full: bool | None) -> tuple[str, int, Sequence[int]]:
@@ -54,16 +58,28 @@ def subterm_names(encoding: Encoding, subterm: Subterm) -> list[str]:
         width = len(encoding.positions(code))
         return [code] if width == 1 else [f"{code}[{column}]" for column in range(width)]
 
-    return [":".join(parts) or "Intercept" for parts in combinations([names(*factor) for factor in subterm])]
+    return [
+        ":".join(parts) or "Intercept"
+        for parts in combinations([names(*factor) for factor in subterm])
+    ]
 
 
 def spline_in(encoding: Encoding, model: Columns) -> SplineModel | None:
     """The widest spline that a model holds whole, with the constant."""
     products: Sequence[Any] = model
-    for key, count in Counter(atoms[0][0] for atoms in set(products) if len(atoms) == 1).most_common(1):
+    for key, count in Counter(
+        atoms[0][0] for atoms in set(products) if len(atoms) == 1
+    ).most_common(1):
         source = encoding.sources[key]
-        if isinstance(source, Expansion) and source.basis.spline and count == source.width and CONSTANT in model:
-            others = union([(atoms for atoms in products if len(atoms) > 1 or (atoms and atoms[0][0] != key))])
+        if (
+            isinstance(source, Expansion)
+            and source.basis.spline
+            and count == source.width
+            and CONSTANT in model
+        ):
+            others = union(
+                [(atoms for atoms in products if len(atoms) > 1 or (atoms and atoms[0][0] != key))]
+            )
             return SplineModel(source.basis.spline, encoding.values[key][encoding.kept, 0], others)
     return None
 
@@ -79,15 +95,25 @@ def cells(encoding: Encoding, codes: Sequence[str]) -> Ints:
 
 def filler(encoding: Encoding, columns: Sequence[Column]) -> Fill:
     """Builds the columns on some of the encoding's rows."""
-    runs: list[list[Any]] = []  # [first position, count, atoms]: a lone atom's column advances along a run
+    runs: list[
+        list[Any]
+    ] = []  # [first position, count, atoms]: a lone atom's column advances along a run
     products: Sequence[Any] = columns
     for position, atoms in enumerate(products):
-        if runs and len(last := runs[-1][2]) == 1 and atoms == ((*last[0][:2], last[0][2] + runs[-1][1]),):
+        if (
+            runs
+            and len(last := runs[-1][2]) == 1
+            and atoms == ((*last[0][:2], last[0][2] + runs[-1][1]),)
+        ):
             runs[-1][1] += 1
         else:
             runs.append([position, 1, atoms])
     used = {atom[:2] for *_, atoms in runs for atom in atoms}
-    contrasts = {(key, kind): encoding.sources[key].coding(kind == FULL).matrix for key, kind in used if kind != PLAIN}  # type: ignore[attr-defined]
+    contrasts = {
+        (key, kind): encoding.sources[key].coding(kind == FULL).matrix
+        for key, kind in used
+        if kind != PLAIN
+    }  # type: ignore[attr-defined]
     positions = None if encoding.rows.all() else np.flatnonzero(encoding.rows)
 
     def fill(rows: RowIndex, out: Floats) -> None:

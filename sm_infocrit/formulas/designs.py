@@ -34,17 +34,31 @@ class Columned:
         return tuple(column for columns in self.by_term.values() for column in columns)
 
     def names(self, encoding: Encoding) -> list[str]:
-        return [name for subterms in self.coding.values() for s in subterms for name in subterm_names(encoding, s)]
+        return [
+            name
+            for subterms in self.coding.values()
+            for s in subterms
+            for name in subterm_names(encoding, s)
+        ]
 
 
 def columned(
-    encoding: Encoding, models: Sequence[Model], fewest: float = WORTH_ABSORBING, apart: bool = False
+    encoding: Encoding,
+    models: Sequence[Model],
+    fewest: float = WORTH_ABSORBING,
+    apart: bool = False,
 ) -> list[Columned]:
     """A term that all the models hold is absorbed from `fewest` levels; with `apart`, also large ones of some."""
     categorical = encoding.levels(tuple(encoding.parts)).values()
     fewest = fewest if all(source.is_complete for source in categorical) else np.inf
-    everywhere = set(map(frozenset, models[0].terms)).intersection(*(map(frozenset, m.terms) for m in models[1:]))
-    large = [t for t in models[0].terms if frozenset(t) in everywhere and _n_levels(encoding, t) >= fewest]
+    everywhere = set(map(frozenset, models[0].terms)).intersection(
+        *(map(frozenset, m.terms) for m in models[1:])
+    )
+    large = [
+        t
+        for t in models[0].terms
+        if frozenset(t) in everywhere and _n_levels(encoding, t) >= fewest
+    ]
     shared = distinct([*encoding.absorbed, *large])
     shared = distinct([*shared, *_spanned_constants(encoding, shared)])
     known: dict[Subterm, Columns] = {}
@@ -52,13 +66,23 @@ def columned(
     for model in models:
         coded, own = coding(encoding, model), []
         if categorical:
-            coded = {term: s for term, s in coded.items() if not any(_within(encoding, term, e) for e in shared)}
+            coded = {
+                term: s
+                for term, s in coded.items()
+                if not any(_within(encoding, term, e) for e in shared)
+            }
             plain = [term for term in coded if apart and len(encoding.levels(term)) == len(term)]
-            own = [term for term in plain if _n_levels(encoding, term) >= max(fewest, _WORTH_A_PASS)]
+            own = [
+                term for term in plain if _n_levels(encoding, term) >= max(fewest, _WORTH_A_PASS)
+            ]
             coded = {term: subterms for term, subterms in coded.items() if term not in own}
-        for subterm in (subterm for subterms in coded.values() for subterm in subterms if subterm not in known):
+        for subterm in (
+            subterm for subterms in coded.values() for subterm in subterms if subterm not in known
+        ):
             known[subterm] = subterm_columns(encoding, subterm)
-        by_term = {term: sum(map(known.__getitem__, subterms), ()) for term, subterms in coded.items()}
+        by_term = {
+            term: sum(map(known.__getitem__, subterms), ()) for term, subterms in coded.items()
+        }
         result.append(Columned(coded, by_term, (*shared, *own)))
     return result
 
@@ -67,7 +91,10 @@ def _spanned_constants(encoding: Encoding, effects: Sequence[Term]) -> Iterator[
     """The levels of each trend, where another effect spans them. With those it is centred, so it keeps its digits."""
     plain = [term for term in effects if len(encoding.levels(term)) == len(term)]
     for levels in (tuple(encoding.levels(term)) for term in effects if term not in plain):
-        if any(is_nested(factorize(cells(encoding, term))[0], cells(encoding, levels)) for term in plain):
+        if any(
+            is_nested(factorize(cells(encoding, term))[0], cells(encoding, levels))
+            for term in plain
+        ):
             yield levels
 
 
@@ -76,7 +103,11 @@ def _n_levels(encoding: Encoding, term: Term) -> int:
     if not (levels := encoding.levels(term)):
         return 0
     width = math.prod(len(encoding.positions(code)) for code in term if code not in levels)
-    return math.prod(len(source.levels) for source in levels.values()) if 0 < width <= _MOST_TRENDS else 0
+    return (
+        math.prod(len(source.levels) for source in levels.values())
+        if 0 < width <= _MOST_TRENDS
+        else 0
+    )
 
 
 def _within(encoding: Encoding, term: Term, effect: Term) -> bool:
@@ -103,7 +134,9 @@ def effects_of(encoding: Encoding, terms: Iterable[Term]) -> list[Effect]:
     return effects
 
 
-def design_for(encoding: Encoding, responses: tuple[str, ...], models: Sequence[Columned]) -> Design:
+def design_for(
+    encoding: Encoding, responses: tuple[str, ...], models: Sequence[Columned]
+) -> Design:
     """For models that have the same effects."""
     dataset, kept = encoding.dataset, encoding.kept
     weights = None if (weights := dataset.numbers("weights")) is None else weights[kept]
@@ -114,8 +147,12 @@ def design_for(encoding: Encoding, responses: tuple[str, ...], models: Sequence[
         )
     terms = models[0].effects
     if (effects := encoding.effects.get(terms)) is None and terms:
-        effects = Effects.of(effects_of(encoding, terms), None if weights is None else np.sqrt(weights))
-        if all(len(encoding.levels(term)) == len(term) for term in terms):  # a trend's basis may yet change
+        effects = Effects.of(
+            effects_of(encoding, terms), None if weights is None else np.sqrt(weights)
+        )
+        if all(
+            len(encoding.levels(term)) == len(term) for term in terms
+        ):  # a trend's basis may yet change
             encoding.effects[terms] = effects
     centred = effects.has_constant if effects else all(() in model.by_term for model in models)
     response = encoding.responses[responses[0]][kept, 0]

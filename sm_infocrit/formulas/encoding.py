@@ -32,8 +32,12 @@ class Encoding:
     rows: Bools  # those fitted
     dropped: dict[str, int]  # by cause; a row may have several
     absorbed: tuple[Term, ...]  # which every model holds besides its own terms
-    successes: dict[str, Any] = field(default_factory=dict)  # the label that a response of two counts as 1
-    effects: dict[tuple[Term, ...], Effects] = field(default_factory=dict)  # those built so far on these rows
+    successes: dict[str, Any] = field(
+        default_factory=dict
+    )  # the label that a response of two counts as 1
+    effects: dict[tuple[Term, ...], Effects] = field(
+        default_factory=dict
+    )  # those built so far on these rows
 
     @classmethod
     def learn(
@@ -51,23 +55,39 @@ class Encoding:
             if code in dataset.given:
                 responses[code] = variables.columns[code]
                 continue
-            responses[code], label = read_response(Expression.of(code, variables, order), variables, rows, takes_labels)
+            responses[code], label = read_response(
+                Expression.of(code, variables, order), variables, rows, takes_labels
+            )
             successes |= {} if label is None else {code: label}
         terms = [*(term for model in models for term in model.terms), *absorbed]
         codes = list(dict.fromkeys(code for term in terms for code in term))
-        expressions = {code: Expression.of(code, variables, order) for code in codes if code not in dataset.given}
+        expressions = {
+            code: Expression.of(code, variables, order)
+            for code in codes
+            if code not in dataset.given
+        }
         parts, sizes = _nests(expressions, variables)
         sources: dict[str, Factor] = {}
         values = {}
         for code in dict.fromkeys(parts.setdefault(code, (code, None))[0] for code in codes):
             if names := dataset.given.get(code):
-                sources[code], values[code] = Given(Expression(code, {}), len(names), names), variables.columns[code]
+                sources[code], values[code] = (
+                    Given(Expression(code, {}), len(names), names),
+                    variables.columns[code],
+                )
             else:
-                sources[code], values[code] = learn_factor(expressions[code], variables, rows, sizes.get(code))
+                sources[code], values[code] = learn_factor(
+                    expressions[code], variables, rows, sizes.get(code)
+                )
 
         causes = [(f"missing {code}", np.isnan(column[:, 0])) for code, column in responses.items()]
         if len(models[0].responses) == 2:
-            causes.append(("no trials", ~np.hstack([responses[code] for code in models[0].responses]).any(axis=1)))
+            causes.append(
+                (
+                    "no trials",
+                    ~np.hstack([responses[code] for code in models[0].responses]).any(axis=1),
+                )
+            )
         fitted, dropped = _complete_rows(causes, sources, values, dataset, rows)
         kept = slice(None) if fitted.all() else fitted
         for code, column in (responses | values).items():
@@ -75,7 +95,9 @@ class Encoding:
                 refuse_infinite(column[kept], code)
         for code, source in sources.items():
             sources[code], values[code] = source.settle(values[code], kept)
-        encoding = cls(dataset, sources, values, parts, responses, fitted, dropped, absorbed, successes)
+        encoding = cls(
+            dataset, sources, values, parts, responses, fitted, dropped, absorbed, successes
+        )
         return encoding._with_margins_supplied(models)
 
     @classmethod
@@ -119,7 +141,11 @@ class Encoding:
     def allows(self, model: Model) -> bool:
         """Whether the rows fitted have enough distinct values for the model's sizes."""
         sized = ((self.source(code), self.parts[code][1]) for code in model.regressors)
-        return all(size is None or source.basis.allows(size) for source, size in sized if isinstance(source, Expansion))
+        return all(
+            size is None or source.basis.allows(size)
+            for source, size in sized
+            if isinstance(source, Expansion)
+        )
 
     def is_polynomial(self, code: str) -> bool:
         return isinstance(source := self.source(code), Expansion) and source.basis.polynomial
@@ -136,7 +162,9 @@ class Encoding:
         """Without the factors that these models lack."""
         terms = [*(term for model in models for term in model.terms), *self.absorbed]
         parts = {code: self.parts[code] for term in terms for code in term}
-        return replace(self, parts=parts, sources={key: self.sources[key] for key, _ in parts.values()})
+        return replace(
+            self, parts=parts, sources={key: self.sources[key] for key, _ in parts.values()}
+        )
 
     def reported(self, models: Sequence[Model]) -> "Encoding":
         """For just these models, with the columns whose coefficients users know."""
@@ -146,7 +174,9 @@ class Encoding:
             if isinstance(source, Expansion):
                 basis = source.basis
                 if basis.nests:
-                    size = basis.cover([size for source_key, size in own.parts.values() if source_key == key])
+                    size = basis.cover(
+                        [size for source_key, size in own.parts.values() if source_key == key]
+                    )
                     positions, basis = basis.positions(size, key), basis.part(size)
                     inputs = inputs[:, positions] if basis.reads_earlier_rows else inputs
                 source = replace(source, basis=basis.reported(inputs[self.kept]))
@@ -160,12 +190,18 @@ class Encoding:
         """
         fitted, values = self.dataset.variables, {}
         for key, source in self.sources.items():
-            values[key] = read_new(source, fitted, variables) if known is None else source.read(variables, known)
+            values[key] = (
+                read_new(source, fitted, variables)
+                if known is None
+                else source.read(variables, known)
+            )
             if len(values[key]) != len(variables):
-                raise ValueError(f"{key} uses a variable that is not a column of the new data. Add it as one.")
-        return replace(self, dataset=Dataset(variables, self.dataset.roles), values=values, responses={}).at(
-            np.ones(len(variables), bool)
-        )
+                raise ValueError(
+                    f"{key} uses a variable that is not a column of the new data. Add it as one."
+                )
+        return replace(
+            self, dataset=Dataset(variables, self.dataset.roles), values=values, responses={}
+        ).at(np.ones(len(variables), bool))
 
     def at(self, rows: Bools) -> "Encoding":
         """With the complete ones among some other rows in the place of those fitted."""
@@ -175,17 +211,24 @@ class Encoding:
 
     def _with_margins_supplied(self, models: Sequence[Model]) -> "Encoding":
         """A term's quick columns serve only where the model also spans the rest of the interaction without it."""
-        is_sure = all(source.is_complete for source in self.sources.values() if isinstance(source, Levels))
+        is_sure = all(
+            source.is_complete for source in self.sources.values() if isinstance(source, Levels)
+        )
         always = ((), *self.absorbed) if self.absorbed else ()
         lacking = {
             self.parts[code][0]
             for model in models
             for term in model.terms
             for code in filter(self.is_polynomial, term)
-            if not (is_sure and any(self._spans(other, set(term) - {code}) for other in (*model.terms, *always)))
+            if not (
+                is_sure
+                and any(self._spans(other, set(term) - {code}) for other in (*model.terms, *always))
+            )
         }
         supplied = {
-            key: replace(source, basis=source.basis.reported(self.values[key][self.kept], span_only=True))
+            key: replace(
+                source, basis=source.basis.reported(self.values[key][self.kept], span_only=True)
+            )
             for key, source in self.sources.items()
             if key in lacking and isinstance(source, Expansion)
         }
@@ -211,7 +254,8 @@ def _nests(
     for (basis, _), sizes in nests.items():
         cover = basis.cover(list(sizes.values()))
         key = next(
-            (code for code, size in sizes.items() if size is cover or repr(size) == repr(cover)), next(iter(sizes))
+            (code for code, size in sizes.items() if size is cover or repr(size) == repr(cover)),
+            next(iter(sizes)),
         )
         parts |= {code: (key, size) for code, size in sizes.items()}
         covers[key] = cover
@@ -240,6 +284,12 @@ def _complete_rows(
     for cause, flags in dataset.excluded.items():
         drop(cause, flags)
     if not fitted.any():
-        reasons = f"of {len(dataset):,}, dropped for {describe_causes(dropped)}" if dropped else "the data is empty"
-        raise ValueError(f"No rows are left to fit: {reasons}. Fill in the values or leave those variables out.")
+        reasons = (
+            f"of {len(dataset):,}, dropped for {describe_causes(dropped)}"
+            if dropped
+            else "the data is empty"
+        )
+        raise ValueError(
+            f"No rows are left to fit: {reasons}. Fill in the values or leave those variables out."
+        )
     return fitted, dropped

@@ -25,11 +25,30 @@ from .code import Code, called_name, read_code
 from .patsy_transforms import learn_transform
 
 _MOMENTS = ["mean", "std", "var", "median", "min", "max", "sum", "quantile", "percentile"]
-_SUMMARIES = {*_MOMENTS, *(f"nan{name}" for name in _MOMENTS), "amin", "amax", "average", "ptp", "count", "mode"}
+_SUMMARIES = {
+    *_MOMENTS,
+    *(f"nan{name}" for name in _MOMENTS),
+    "amin",
+    "amax",
+    "average",
+    "ptp",
+    "count",
+    "mode",
+}
 _LOOK_BACK = {"shift", "diff", "pct_change", "rolling", "ewm", "expanding"}
 _ARITHMETIC = {
-    **{ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.Div: operator.truediv},
-    **{ast.FloorDiv: operator.floordiv, ast.Mod: operator.mod, ast.Pow: operator.pow, ast.MatMult: operator.matmul},
+    **{
+        ast.Add: operator.add,
+        ast.Sub: operator.sub,
+        ast.Mult: operator.mul,
+        ast.Div: operator.truediv,
+    },
+    **{
+        ast.FloorDiv: operator.floordiv,
+        ast.Mod: operator.mod,
+        ast.Pow: operator.pow,
+        ast.MatMult: operator.matmul,
+    },
     **{ast.BitAnd: operator.and_, ast.BitOr: operator.or_, ast.BitXor: operator.xor},
 }
 _COMPARISONS = {
@@ -49,29 +68,49 @@ _ROW_BY_ROW = (patsy.builtins.I, patsy.builtins.C, patsy.builtins.Q, abs, np.whe
 class Expression:
     code: str
     names: dict[str, Any]  # those of the caller that it uses
-    learnt: dict[str, Any] = field(default_factory=dict)  # by the text of a call: a transform, or a summary's value
-    order: dict[str, Any] = field(default_factory=dict)  # the columns that `by` and `time` default to
+    learnt: dict[str, Any] = field(
+        default_factory=dict
+    )  # by the text of a call: a transform, or a summary's value
+    order: dict[str, Any] = field(
+        default_factory=dict
+    )  # the columns that `by` and `time` default to
 
     @classmethod
-    def of(cls, code: str, variables: Variables, order: Mapping[str, Any] | None = None) -> "Expression":
+    def of(
+        cls, code: str, variables: Variables, order: Mapping[str, Any] | None = None
+    ) -> "Expression":
         syntax = read_code(code)
         # A caller's variable that a column shadows is never used.
-        used = [*syntax.functions, *(name for name in syntax.values if name not in variables.columns)]
-        expression = cls(code, {name: variables.names[name] for name in used if name in variables.names})
-        return replace(expression, order=dict(order)) if order and expression.ordered_calls() else expression
+        used = [
+            *syntax.functions,
+            *(name for name in syntax.values if name not in variables.columns),
+        ]
+        expression = cls(
+            code, {name: variables.names[name] for name in used if name in variables.names}
+        )
+        return (
+            replace(expression, order=dict(order))
+            if order and expression.ordered_calls()
+            else expression
+        )
 
     @property
     def syntax(self) -> Code:
         return read_code(self.code)
 
     def evaluation(
-        self, variables: Variables, rows: Bools | None = None, known: Mapping[str, Any] | None = None
+        self,
+        variables: Variables,
+        rows: Bools | None = None,
+        known: Mapping[str, Any] | None = None,
     ) -> "Evaluation":
         return Evaluation(self, variables, rows, dict(self.learnt), known or {})
 
     def column_names(self) -> list[Any]:
         """What it may look up in the data."""
-        by_variable = (value for value in self.names.values() if isinstance(value, str))  # as in Q(name)
+        by_variable = (
+            value for value in self.names.values() if isinstance(value, str)
+        )  # as in Q(name)
         return [*self.syntax.variables, *by_variable, *self.order.values()]
 
     def basis_of(self, node: ast.AST) -> type[Basis] | None:
@@ -84,10 +123,16 @@ class Expression:
 
     def ordered_calls(self) -> list[ast.Call]:
         """Those of terms that read earlier rows."""
-        return [call for call in self.syntax.calls if (basis := self.basis_of(call)) and basis.reads_earlier_rows]
+        return [
+            call
+            for call in self.syntax.calls
+            if (basis := self.basis_of(call)) and basis.reads_earlier_rows
+        ]
 
     def looks_back(self) -> bool:
-        return bool(self.ordered_calls()) or any(called_name(call) in _LOOK_BACK for call in self.syntax.calls)
+        return bool(self.ordered_calls()) or any(
+            called_name(call) in _LOOK_BACK for call in self.syntax.calls
+        )
 
     def is_transparent(self, node: ast.AST | None = None) -> bool:
         """Whether the code is known to give a row the same value among any other rows, earlier ones aside."""
@@ -96,12 +141,17 @@ class Expression:
             if called_name(node) in _SUMMARIES and self.syntax.texts[node] in self.learnt:
                 return True
             function = self.names.get(getattr(node.func, "id", ""))
-            if isinstance(node.func, ast.Attribute) and self.names.get(getattr(node.func.value, "id", "")) is np:
+            if (
+                isinstance(node.func, ast.Attribute)
+                and self.names.get(getattr(node.func.value, "id", "")) is np
+            ):
                 function = getattr(np, node.func.attr, None)
             is_known = isinstance(function, np.ufunc) or transform_class(function)
             if not is_known and not any(function is known for known in _ROW_BY_ROW):
                 return False
-        elif isinstance(node, ast.Subscript) or (isinstance(node, ast.Attribute) and node.attr in ("size", "shape")):
+        elif isinstance(node, ast.Subscript) or (
+            isinstance(node, ast.Attribute) and node.attr in ("size", "shape")
+        ):
             return False
         return all(map(self.is_transparent, ast.iter_child_nodes(node)))
 
@@ -113,7 +163,8 @@ def _size_and_rest(code: str, basis: type[Basis]) -> tuple[ast.AST, str]:
     bound = basis.bind(call.args, {str(item.arg): item.value for item in call.keywords})
     size = bound.pop(basis.size)
     texts = {
-        key: list(map(ast.unparse, nodes if isinstance(nodes, tuple) else [nodes])) for key, nodes in bound.items()
+        key: list(map(ast.unparse, nodes if isinstance(nodes, tuple) else [nodes]))
+        for key, nodes in bound.items()
     }
     return size, repr(sorted(texts.items()))
 
@@ -147,18 +198,28 @@ class Evaluation:
             case ast.UnaryOp(op=op, operand=operand):
                 return _UNARY[type(op)](self.value(operand))
             case ast.BinOp(left=left, op=op, right=right) if type(op) in _ARITHMETIC:
-                return operations.arithmetic(_ARITHMETIC[type(op)], self.value(left), self.value(right))
-            case ast.Compare(left=left, ops=[test], comparators=[right]) if type(test) in _COMPARISONS:
-                return operations.comparison(_COMPARISONS[type(test)], self.value(left), self.value(right))
+                return operations.arithmetic(
+                    _ARITHMETIC[type(op)], self.value(left), self.value(right)
+                )
+            case ast.Compare(left=left, ops=[test], comparators=[right]) if (
+                type(test) in _COMPARISONS
+            ):
+                return operations.comparison(
+                    _COMPARISONS[type(test)], self.value(left), self.value(right)
+                )
             case ast.Call():
                 return self._call(node)
-        return eval(ast.unparse(node), dict(ChainMap(self.variables.columns, self.expression.names)))
+        return eval(
+            ast.unparse(node), dict(ChainMap(self.variables.columns, self.expression.names))
+        )
 
     def arguments(self, call: ast.Call, basis: type[Basis]) -> dict[str, Any]:
         arguments = basis.bind(*self._operands(call))
         if basis.reads_earlier_rows and "time" not in arguments:
             arguments = {
-                key: self._variable(name) for key, name in self.expression.order.items() if key not in arguments
+                key: self._variable(name)
+                for key, name in self.expression.order.items()
+                if key not in arguments
             } | arguments
         return arguments
 
@@ -166,18 +227,22 @@ class Evaluation:
     def explaining_errors(self) -> Iterator[None]:
         code, columns = self.expression.code, self.variables.columns
         try:
-            with np.errstate(divide="ignore", over="ignore"):  # infinities get an error of their own
+            with np.errstate(
+                divide="ignore", over="ignore"
+            ):  # infinities get an error of their own
                 yield
         except Warning:
             raise
         except Exception as error:
             message = f"{code} cannot be evaluated. {error}"
-            used = (name for name in self.expression.syntax.variables if isinstance(columns.get(name), pd.Series))
+            used = (
+                name
+                for name in self.expression.syntax.variables
+                if isinstance(columns.get(name), pd.Series)
+            )
             texts = [name for name in used if columns[name].dtype == object]
             if texts and "must be numeric" not in message and isinstance(error, TypeError):
-                message += (
-                    f"\nIf it is used as a number: {not_numeric(as_column(columns[texts[0]], texts[0]), texts[0])}"
-                )
+                message += f"\nIf it is used as a number: {not_numeric(as_column(columns[texts[0]], texts[0]), texts[0])}"
             raise ValueError(message) from error
 
     def _variable(self, name: Any) -> Any:
@@ -187,12 +252,19 @@ class Evaluation:
         raise ValueError(f"The data has no column {name!r}.")
 
     def _values(self, nodes: list[ast.expr]) -> list[Any]:
-        parts = (self.value(n.value) if isinstance(n, ast.Starred) else [self.value(n)] for n in nodes)
+        parts = (
+            self.value(n.value) if isinstance(n, ast.Starred) else [self.value(n)] for n in nodes
+        )
         return [value for part in parts for value in part]
 
     def _operands(self, call: ast.Call) -> tuple[list[Any], dict[str, Any]]:
-        parts = ({item.arg: self.value(item.value)} if item.arg else self.value(item.value) for item in call.keywords)
-        return self._values(call.args), {key: value for part in parts for key, value in part.items()}
+        parts = (
+            {item.arg: self.value(item.value)} if item.arg else self.value(item.value)
+            for item in call.keywords
+        )
+        return self._values(call.args), {
+            key: value for part in parts for key, value in part.items()
+        }
 
     def _call(self, node: ast.Call) -> Any:
         name, text, receiver = called_name(node), self.expression.syntax.texts[node], None
@@ -211,24 +283,32 @@ class Evaluation:
             return function(*positional, **keywords)
         result = operations.call(name, function, receiver, positional, keywords)
         if name in _SUMMARIES and not has_rows(result, len(self.variables)):
-            result = self.learnt[text] = result if self.rows is None else self._on_own_rows().value(node)
+            result = self.learnt[text] = (
+                result if self.rows is None else self._on_own_rows().value(node)
+            )
         return result
 
     def _on_own_rows(self) -> "Evaluation":
         assert self.rows is not None
         own = replace(self.variables, names=self.expression.names).take(self.rows)
-        return replace(self, expression=replace(self.expression, names=own.names), variables=own, rows=None)
+        return replace(
+            self, expression=replace(self.expression, names=own.names), variables=own, rows=None
+        )
 
     def _transformed(self, node: ast.Call, text: str, function: Any) -> Any:
         basis, state = basis_of(function), self.learnt.get(text)
         if basis and (state is None or isinstance(state, Basis)):
             arguments = self.arguments(node, basis)
-            return self.learnt.setdefault(text, state or learn_whole(basis, arguments, self.rows))(arguments)
+            return self.learnt.setdefault(text, state or learn_whole(basis, arguments, self.rows))(
+                arguments
+            )
         positional, keywords = self._operands(node)
         if state is None:
             rows = np.ones(len(self.variables), dtype=bool) if self.rows is None else self.rows
             own = [take(value, rows, len(rows)) for value in (*positional, *keywords.values())]
             own_keywords = dict(zip(keywords, own[len(positional) :], strict=True))
-            state = self.learnt[text] = learn_transform(function, own[: len(positional)], own_keywords)
+            state = self.learnt[text] = learn_transform(
+                function, own[: len(positional)], own_keywords
+            )
         result = state.transform(*positional, **keywords)
         return result.to_numpy() if isinstance(result, pd.DataFrame) else result

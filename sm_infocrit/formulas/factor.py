@@ -107,7 +107,9 @@ class Levels(Factor):
     is_declared: bool = False  # the formula lists the levels, or codes them by a matrix
 
     def _values(self, value: Any) -> Ints:
-        codes, found = pd.factorize(as_column(value.data if isinstance(value, CategoricalBox) else value, self.code))
+        codes, found = pd.factorize(
+            as_column(value.data if isinstance(value, CategoricalBox) else value, self.code)
+        )
         found = _labels(found)
         positions = _positions(self.levels, found)
         new = found[(positions < 0) & (_positions(self.unfitted, found) < 0)]
@@ -133,15 +135,22 @@ class Levels(Factor):
 
     def coding(self, full: bool) -> patsy.ContrastMatrix:
         try:
-            return code_contrast_matrix(full, self.levels.tolist(), self.contrast, default=patsy.Treatment)
+            return code_contrast_matrix(
+                full, self.levels.tolist(), self.contrast, default=patsy.Treatment
+            )
         except patsy.PatsyError as error:
-            raise ValueError(f"{self.code} cannot be coded on the rows fitted: {error.message}.") from error
+            raise ValueError(
+                f"{self.code} cannot be coded on the rows fitted: {error.message}."
+            ) from error
 
     @property
     def is_complete(self) -> bool:
         """Whether its columns are known to give each level its own mean, wherever patsy counts on that."""
         contrast = self.contrast
-        return contrast is None or (contrast if isinstance(contrast, type) else type(contrast)) in _COMPLETE_CONTRASTS
+        return (
+            contrast is None
+            or (contrast if isinstance(contrast, type) else type(contrast)) in _COMPLETE_CONTRASTS
+        )
 
 
 @dataclass(frozen=True)
@@ -160,7 +169,9 @@ def learn_factor(
     evaluation, root = expression.evaluation(variables, rows), expression.syntax.root
     with evaluation.explaining_errors():
         if isinstance(root, ast.Call) and (kind := expression.basis_of(root)):
-            arguments = evaluation.arguments(root, kind) | ({} if size is None else {kind.size: size})
+            arguments = evaluation.arguments(root, kind) | (
+                {} if size is None else {kind.size: size}
+            )
             basis = kind.learn(arguments, rows)
             value = basis.inputs(arguments)
         else:
@@ -170,16 +181,26 @@ def learn_factor(
     _refuse_other_rows(data, expression.code, variables)
     if basis:
         return Expansion(expression, basis), value
-    if data is value and np.ndim(value) == 2 and np.shape(value)[1] == 1 and np.asarray(value).dtype == bool:
+    if (
+        data is value
+        and np.ndim(value) == 2
+        and np.shape(value)[1] == 1
+        and np.asarray(value).dtype == bool
+    ):
         value = np.asarray(value).ravel()
-    if isinstance(value, CategoricalBox) or (np.ndim(value) == 1 and as_column(value, "").dtype.kind not in "iufc"):
+    if isinstance(value, CategoricalBox) or (
+        np.ndim(value) == 1 and as_column(value, "").dtype.kind not in "iufc"
+    ):
         return _learn_levels(expression, value)
     matrix = _as_matrix(value, expression.code)
     return Numbers(expression, matrix.shape[1]), matrix
 
 
 def read_response(
-    expression: Expression, variables: Variables, rows: Bools | None = None, takes_labels: bool = False
+    expression: Expression,
+    variables: Variables,
+    rows: Bools | None = None,
+    takes_labels: bool = False,
 ) -> tuple[Floats, Any]:
     """Truth values count as 0 and 1. If it `takes_labels`, so do two of those, and the second comes back too."""
     evaluation, code = expression.evaluation(variables, rows), expression.code
@@ -187,8 +208,14 @@ def read_response(
         value = evaluation.value(expression.syntax.root)
     is_boxed = isinstance(value, CategoricalBox)
     _refuse_other_rows(value.data if is_boxed else value, code, variables)
-    column = as_column(value, code).dropna() if np.ndim(value) == 1 and takes_labels else pd.Series([], dtype=float)
-    if takes_labels and (is_boxed or (column.dtype.kind == "O" and pd.api.types.infer_dtype(column) != "boolean")):
+    column = (
+        as_column(value, code).dropna()
+        if np.ndim(value) == 1 and takes_labels
+        else pd.Series([], dtype=float)
+    )
+    if takes_labels and (
+        is_boxed or (column.dtype.kind == "O" and pd.api.types.infer_dtype(column) != "boolean")
+    ):
         factor, codes = _learn_levels(expression, value if is_boxed else patsy.builtins.C(value))
         used = np.unique(codes[codes >= 0])
         if len(used) != 2:
@@ -196,7 +223,9 @@ def read_response(
                 f"{code} must have two labels, but has {listing(map(repr, factor.levels[used][:50]))}. Compare it with "
                 "one."
             )
-        return np.where(codes < 0, np.nan, codes == used[1])[:, None], factor.levels[used].tolist()[1]
+        return np.where(codes < 0, np.nan, codes == used[1])[:, None], factor.levels[used].tolist()[
+            1
+        ]
     if is_boxed:
         raise ValueError(
             f"The response {code} is categorical. It must be numbers, or two labels with family='binomial'."
@@ -211,13 +240,17 @@ def read_response(
 
 def _refuse_other_rows(data: Any, code: str, variables: Variables) -> None:
     if np.ndim(data) == 0:
-        raise ValueError(f"{code} is not a column of the data, and does not hold one value a row. Check the name.")
+        raise ValueError(
+            f"{code} is not a column of the data, and does not hold one value a row. Check the name."
+        )
     if len(data) != len(variables):
         raise ValueError(
             f"{code} has length {len(data):,}, but the data has {len(variables):,} rows. If it was meant as a column "
             "of the data, check the name."
         )
-    is_labelled = isinstance(data, pd.Series | pd.DataFrame) and not data.index.equals(pd.RangeIndex(len(data)))
+    is_labelled = isinstance(data, pd.Series | pd.DataFrame) and not data.index.equals(
+        pd.RangeIndex(len(data))
+    )
     if is_labelled and not data.index.equals(variables.index):
         raise different_index(code)
 
@@ -232,7 +265,9 @@ def different_index(name: Any) -> ValueError:
 def _as_matrix(value: Any, code: str) -> Floats:
     if np.ndim(value) < 2:
         return as_numbers(value, code)[:, None]
-    matrix = np.asarray(value.apply(as_numbers, what=code) if isinstance(value, pd.DataFrame) else value)
+    matrix = np.asarray(
+        value.apply(as_numbers, what=code) if isinstance(value, pd.DataFrame) else value
+    )
     if matrix.ndim > 2 or matrix.dtype.kind not in "biuf":
         raise ValueError(
             f"{code} must give a column or a matrix of numbers, not {matrix.dtype} of shape {matrix.shape}."
@@ -250,11 +285,15 @@ def _learn_levels(expression: Expression, value: Any) -> tuple[Levels, Ints]:
     column = as_column(value.data if is_boxed else value, code)
     if isinstance(column.dtype, pd.CategoricalDtype):
         levels = _labels(column.cat.categories)
-        return Levels(expression, levels, none, contrast, is_matrix), column.cat.codes.to_numpy(np.int64)
+        return Levels(expression, levels, none, contrast, is_matrix), column.cat.codes.to_numpy(
+            np.int64
+        )
     try:
         codes, found = pd.factorize(column)
     except TypeError as error:
-        raise TypeError(f"{code} must hold a number or a label in each row; it has an {error}.") from None
+        raise TypeError(
+            f"{code} must hold a number or a label in each row; it has an {error}."
+        ) from None
     if not is_boxed and "astype" not in expression.syntax.words:
         if column.dtype.kind in "mM" or isinstance(column.dtype, pd.PeriodDtype):
             raise ValueError(
@@ -264,8 +303,14 @@ def _learn_levels(expression: Expression, value: Any) -> tuple[Levels, Ints]:
         refuse_disguised_numbers(found, np.bincount(codes[codes >= 0]), code)
     found = _labels(found)
     is_mixed = found.inferred_type.startswith("mixed")
-    order = sorted(range(len(found)), key=lambda j: SortAnythingKey(found[j])) if is_mixed else found.argsort()
-    return Levels(expression, found[order], none, contrast, is_matrix), np.append(np.argsort(order), -1)[codes]
+    order = (
+        sorted(range(len(found)), key=lambda j: SortAnythingKey(found[j]))
+        if is_mixed
+        else found.argsort()
+    )
+    return Levels(expression, found[order], none, contrast, is_matrix), np.append(
+        np.argsort(order), -1
+    )[codes]
 
 
 def _labels(levels: Any) -> pd.Index:

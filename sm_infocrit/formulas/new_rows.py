@@ -22,10 +22,14 @@ def new_variables(data: Any, names: list[Any], index: Any = None) -> Variables:
     indexes = [value.index for value in given.values() if isinstance(value, pd.Series)]
     longest = max((len(value) for value in given.values() if np.ndim(value)), default=1)
     index = getattr(data, "index", index)
-    index = index if isinstance(index, pd.Index) else indexes[0] if indexes else pd.RangeIndex(longest)
+    index = (
+        index if isinstance(index, pd.Index) else indexes[0] if indexes else pd.RangeIndex(longest)
+    )
     for name, value in given.items():
         if np.ndim(value) == 0 or (has_rows(value, len(index)) and np.ndim(value) == 1):
-            given[name] = as_column(value if np.ndim(value) else [value] * len(index), str(name)).set_axis(index)
+            given[name] = as_column(
+                value if np.ndim(value) else [value] * len(index), str(name)
+            ).set_axis(index)
     return Variables(given, {}, index)
 
 
@@ -33,7 +37,11 @@ def read_new(factor: Factor, fitted: Variables | None, new: Variables) -> Any:
     """`fitted` holds the variables at the fit, if they are known."""
     if isinstance(factor, Given) or fitted is None or factor.expression.is_transparent():
         return factor.read(new)
-    names = [name for name in factor.expression.column_names() if name in new.columns and fitted.has_rows(name)]
+    names = [
+        name
+        for name in factor.expression.column_names()
+        if name in new.columns and fitted.has_rows(name)
+    ]
     if not names:
         return factor.read(new)
     before, n_rows = factor.read(fitted), len(fitted)
@@ -43,18 +51,26 @@ def read_new(factor: Factor, fitted: Variables | None, new: Variables) -> Any:
             if _agree((alone := factor.read(new))[:shared], before[:shared]).all():
                 return alone
     try:
-        after, ahead = factor.read(_stacked(fitted, new, names)), factor.read(_stacked(new, fitted, names))
+        after, ahead = (
+            factor.read(_stacked(fitted, new, names)),
+            factor.read(_stacked(new, fitted, names)),
+        )
     except ValueError:
         if looks_only_back(factor, fitted):  # as when the two share times
             return factor.read(new)
         raise _whole_column(factor) from None
     if (_agree(after[:n_rows], before) | factor.missing(before)).all():
-        if _agree(after[n_rows:], ahead[: len(new)]).all() and _agree(ahead[len(new) :], before).all():
+        if (
+            _agree(after[n_rows:], ahead[: len(new)]).all()
+            and _agree(ahead[len(new) :], before).all()
+        ):
             return after[n_rows:]
         with suppress(ValueError):
             alone = factor.read(new)
             is_sure = _agree(alone, after[n_rows:])
-            if (is_sure | factor.missing(alone)).all() or (is_sure[-1] and factor.expression.looks_back()):
+            if (is_sure | factor.missing(alone)).all() or (
+                is_sure[-1] and factor.expression.looks_back()
+            ):
                 return np.where(is_sure, alone.T, np.nan if alone.dtype == float else -1).T
     raise _whole_column(factor)
 
@@ -66,8 +82,12 @@ def looks_only_back(factor: Factor, fitted: Variables) -> bool:
     whole, n_rows = factor.read(fitted), len(fitted)
     try:
         for count in {n_rows // 10 + 2, n_rows // 2, n_rows // 2 + 1}:
-            head = replace(fitted, names=factor.expression.names).take(np.arange(min(count, n_rows)))
-            values = replace(factor, expression=replace(factor.expression, names=head.names)).read(head)
+            head = replace(fitted, names=factor.expression.names).take(
+                np.arange(min(count, n_rows))
+            )
+            values = replace(factor, expression=replace(factor.expression, names=head.names)).read(
+                head
+            )
             if not (_agree(values, whole[:count]) | factor.missing(values)).all():
                 return False
     except ValueError:
@@ -87,7 +107,11 @@ def _stacked(first: Variables, second: Variables, names: list[Any]) -> Variables
             columns[name] = pd.concat([as_column(part, name) for part in parts], ignore_index=True)
             columns[name].index = index
         else:
-            columns[name] = pd.concat(parts).set_axis(index) if hasattr(parts[0], "iloc") else np.concatenate(parts)
+            columns[name] = (
+                pd.concat(parts).set_axis(index)
+                if hasattr(parts[0], "iloc")
+                else np.concatenate(parts)
+            )
     return Variables(columns, {}, index)
 
 
@@ -96,7 +120,11 @@ def _agree(first: Any, second: Any) -> Any:
     if first.shape != second.shape:
         return np.zeros(len(second), dtype=bool)
     scale = np.abs(second[np.isfinite(second)]).max(initial=0) * (second.dtype == float)
-    return np.isclose(first, second, 0, 1e-10 * scale, equal_nan=True).reshape(len(first), -1).all(axis=1)
+    return (
+        np.isclose(first, second, 0, 1e-10 * scale, equal_nan=True)
+        .reshape(len(first), -1)
+        .all(axis=1)
+    )
 
 
 def _whole_column(factor: Factor) -> ValueError:

@@ -13,12 +13,24 @@ from ..numerics.arrays import Bools
 
 _WRAPS = 2.0**62
 _LOGICAL = (operator.and_, operator.or_, operator.xor)
-_ASK_IF_MISSING = {"isna", "isnull", "isnan", "isnat", "notna", "notnull", "isfinite", "isinf", "duplicated"}
+_ASK_IF_MISSING = {
+    "isna",
+    "isnull",
+    "isnan",
+    "isnat",
+    "notna",
+    "notnull",
+    "isfinite",
+    "isinf",
+    "duplicated",
+}
 
 
 def arithmetic(function: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
     if function is operator.xor and not (_kind(left) == _kind(right) == "b"):
-        raise ValueError("In Python ^ is exclusive-or, not a power. Write ** instead, as in I(x**2).")
+        raise ValueError(
+            "In Python ^ is exclusive-or, not a power. Write ** instead, as in I(x**2)."
+        )
     if function in _LOGICAL:
         return function(left, right)
     operands = [value.astype(float) if _is_doubtful(value) else value for value in (left, right)]
@@ -32,7 +44,11 @@ def comparison(function: Callable[[Any, Any], Any], left: Any, right: Any) -> An
 
 
 def call(
-    name: str, function: Callable[..., Any], receiver: Any, positional: list[Any], keywords: dict[str, Any]
+    name: str,
+    function: Callable[..., Any],
+    receiver: Any,
+    positional: list[Any],
+    keywords: dict[str, Any],
 ) -> Any:
     """`receiver` is the object whose method `function` is, if any."""
     operands = [receiver, *positional]
@@ -43,8 +59,14 @@ def call(
     if isinstance(receiver, pd.Series) and name in ("pow", "mul", "multiply"):
         return _without_wrapping(lambda own, *rest: getattr(own, name)(*rest, **keywords), operands)
     result = _without_wrapping(lambda *values: function(*values, **keywords), positional)
-    is_test = isinstance(function, np.ufunc) or name == "isin" or (receiver is not None and name != "fillna")
-    if name == "astype" or (is_test and _kind(result) == "b" and name not in _ASK_IF_MISSING and name != "map"):
+    is_test = (
+        isinstance(function, np.ufunc)
+        or name == "isin"
+        or (receiver is not None and name != "fillna")
+    )
+    if name == "astype" or (
+        is_test and _kind(result) == "b" and name not in _ASK_IF_MISSING and name != "map"
+    ):
         asks_for_missing = name == "isin" and pd.isna(list(positional[-1])).any()
         return (
             result
@@ -59,14 +81,22 @@ def masked(result: Any, operands: Sequence[Any]) -> Any:
     if not np.ndim(result):
         return result
     flags = [np.asarray(pd.isna(value)) for value in operands if _kind(value) and np.ndim(value)]
-    flags = [one[:, None] if one.ndim < result.ndim else one for one in flags if len(one) == len(result) and one.any()]
+    flags = [
+        one[:, None] if one.ndim < result.ndim else one
+        for one in flags
+        if len(one) == len(result) and one.any()
+    ]
     if not flags:
         return result
     unknown: Bools = np.any([np.broadcast_to(one, result.shape) for one in flags], axis=0)
     if result.ndim == 2 and result.shape[1] > 1:
         return np.where(unknown, np.nan, result)
-    index = next((value.index for value in (result, *operands) if isinstance(value, pd.Series)), None)
-    column = as_column(result, "A comparison").set_axis(pd.RangeIndex(len(result)) if index is None else index)
+    index = next(
+        (value.index for value in (result, *operands) if isinstance(value, pd.Series)), None
+    )
+    column = as_column(result, "A comparison").set_axis(
+        pd.RangeIndex(len(result)) if index is None else index
+    )
     return (column.astype("boolean") if _kind(result) == "b" else column).mask(unknown.ravel())
 
 
@@ -94,7 +124,10 @@ def _without_wrapping(function: Callable[..., Any], operands: Sequence[Any]) -> 
         with warnings.catch_warnings(), np.errstate(all="ignore"):
             warnings.simplefilter("ignore")
             wide = function(
-                *(value.astype(float) if any(value is own for own in integers) else value for value in operands)
+                *(
+                    value.astype(float) if any(value is own for own in integers) else value
+                    for value in operands
+                )
             )
     except Exception:  # the code needs integers
         return function(*operands)
@@ -104,7 +137,9 @@ def _without_wrapping(function: Callable[..., Any], operands: Sequence[Any]) -> 
         return wide
     if _kind(wide) != "f" or not _kind(exact) or np.shape(wide) != np.shape(exact):
         return exact
-    rounded, precise = (np.asarray(clean(v) if isinstance(v, pd.Series) else v, dtype=float) for v in (wide, exact))
+    rounded, precise = (
+        np.asarray(clean(v) if isinstance(v, pd.Series) else v, dtype=float) for v in (wide, exact)
+    )
     if np.allclose(rounded, precise, rtol=1e-9, atol=0, equal_nan=True):
         return exact
     were_rounded = any(np.abs(value.astype(float)).max(axis=None) > 2**53 for value in integers)

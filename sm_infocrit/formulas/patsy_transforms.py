@@ -37,11 +37,16 @@ class PassMissing:
         """The positional arguments on the rows present, and those rows. An `x` moves out of `kwargs`."""
         args = args or (kwargs.pop("x"),)
         count = len(args) if isinstance(self.inner, transform_class(patsy.te)) else 1
-        inputs = [np.asarray(x, dtype=float) if np.ndim(x) == 2 else as_numbers(x, "Its input") for x in args[:count]]
+        inputs = [
+            np.asarray(x, dtype=float) if np.ndim(x) == 2 else as_numbers(x, "Its input")
+            for x in args[:count]
+        ]
         stacked = np.column_stack(inputs)
         refuse_infinite(stacked, "Its input")
         present = np.isnan(stacked).sum(axis=1) == 0
-        return (list(args) if present.all() else [*(x[present] for x in inputs), *args[count:]]), present
+        return (
+            list(args) if present.all() else [*(x[present] for x in inputs), *args[count:]]
+        ), present
 
 
 def adopted(transform: Any) -> Any:

@@ -28,18 +28,30 @@ def find_slots(formula: str, names: frozenset[str], columns: frozenset[str]) -> 
         if not any(name in code for name in names):
             continue
         syntax = read_code(code)
-        roles = {node: role for call in syntax.calls for size, role in _sizes(call) for node in ast.walk(size)}
+        roles = {
+            node: role
+            for call in syntax.calls
+            for size, role in _sizes(call)
+            for node in ast.walk(size)
+        }
         callees = {call.func for call in syntax.calls}
         for node in ast.walk(syntax.root):
             is_named = isinstance(node, ast.Name) and node.id in names and node not in callees
-            if isinstance(node, ast.Name) and is_named and (node in roles or node.id not in columns):
+            if (
+                isinstance(node, ast.Name)
+                and is_named
+                and (node in roles or node.id not in columns)
+            ):
                 offset = len(code.encode()[: node.col_offset].decode())
                 slots.append(Slot(node.id, start + offset, roles.get(node), is_exponent))
     return tuple(sorted(slots, key=lambda slot: slot.start))
 
 
 def _sizes(call: ast.Call) -> list[tuple[ast.AST, str]]:
-    keywords, basis = {str(item.arg): item.value for item in call.keywords}, BASES.get(getattr(call.func, "id", ""))
+    keywords, basis = (
+        {str(item.arg): item.value for item in call.keywords},
+        BASES.get(getattr(call.func, "id", "")),
+    )
     with suppress(TypeError, KeyError):  # then it is the caller's own function of that name
         if basis:
             return [(basis.bind(call.args, keywords)[basis.size], basis.name)]
@@ -78,10 +90,14 @@ class Template:
             )
         for code in model.regressors:
             if code in self.names - self.columns:
-                raise ValueError(f"{code} stands alone in the formula but is no column. Use it as in poly(x, {code}).")
+                raise ValueError(
+                    f"{code} stands alone in the formula but is no column. Use it as in poly(x, {code})."
+                )
         varying, models = set(filter(self.is_in, model.regressors)), []
         for values in grid:
             codes = {code: self.fill(values, code) for code in varying}
-            terms = (tuple(dict.fromkeys(codes.get(code, code) for code in term)) for term in model.terms)
+            terms = (
+                tuple(dict.fromkeys(codes.get(code, code) for code in term)) for term in model.terms
+            )
             models.append(Model(model.responses, distinct(terms), self.fill(values)))
         return models

@@ -15,16 +15,22 @@ from .factor import Expansion
 from .layout import Block, Layout, block_columns
 
 
-def to_powers(layout: Layout, center: Any, has_effects: bool = False) -> tuple[Floats, list[str], list[int]]:
+def to_powers(
+    layout: Layout, center: Any, has_effects: bool = False
+) -> tuple[Floats, list[str], list[int]]:
     """The matrix that restates the coefficients, their new names, and the positions of the polynomial columns."""
     polynomials = dict(_polynomials(layout))
     variables = [variable for _, own in polynomials.values() for variable in own]
     unknown = set(center) - set(variables) if isinstance(center, Mapping) else set()
     if unknown or (not polynomials and center != 0):
-        raise ValueError(f"center applies to the variables of poly terms, and this fit has {variables or 'none'}.")
+        raise ValueError(
+            f"center applies to the variables of poly terms, and this fit has {variables or 'none'}."
+        )
     names, change, restated = list(layout.column_names), np.eye(len(layout.column_names)), []
     for code, (basis, own) in polynomials.items():
-        shifts = [center.get(variable, 0) if isinstance(center, Mapping) else center for variable in own]
+        shifts = [
+            center.get(variable, 0) if isinstance(center, Mapping) else center for variable in own
+        ]
         powers, exponents = basis.powers(shifts)
         step = np.eye(len(names))
         for block, by_degree in _columns_with(layout, code):
@@ -38,9 +44,13 @@ def to_powers(layout: Layout, center: Any, has_effects: bool = False) -> tuple[F
                 raise _lacks_margin(block, code)
             for j, columns in enumerate(by_degree):
                 parts = zip(own, shifts, exponents[j], strict=True)
-                new = ":".join(_power_name(variable, shift, power) for variable, shift, power in parts if power)
+                new = ":".join(
+                    _power_name(variable, shift, power) for variable, shift, power in parts if power
+                )
                 for column in columns:
-                    names[column] = names[column].replace(code if basis.width == 1 else f"{code}[{j}]", new, 1)
+                    names[column] = names[column].replace(
+                        code if basis.width == 1 else f"{code}[{j}]", new, 1
+                    )
             restated += by_degree.ravel().tolist()
         change = step @ change
     return change, names, restated
@@ -50,10 +60,16 @@ def read_at_zero(layout: Layout, column: int) -> Floats:
     """The combination of the coefficients that is one column's own where the terms that it lacks have x = 0."""
 
     def variables(block: Block) -> set[Any]:
-        return {name for code, _ in block for name in layout.factors[code].expression.syntax.variables}
+        return {
+            name for code, _ in block for name in layout.factors[code].expression.syntax.variables
+        }
 
     contrast = np.eye(1, len(layout.column_names), column)
-    block = next(block for block, columns in zip(layout.blocks, _positions(layout), strict=True) if column in columns)
+    block = next(
+        block
+        for block, columns in zip(layout.blocks, _positions(layout), strict=True)
+        if column in columns
+    )
     for code, factor in layout.factors.items():
         if (
             isinstance(factor, Expansion)
@@ -62,7 +78,9 @@ def read_at_zero(layout: Layout, column: int) -> Floats:
         ):
             step = np.eye(contrast.shape[1])
             for other, by_degree in _columns_with(layout, code):
-                is_related = variables(block) & variables([factor for factor in other if factor[0] != code])
+                is_related = variables(block) & variables(
+                    [factor for factor in other if factor[0] != code]
+                )
                 if not _move_constant(step, layout, other, code, by_degree, at_zero) and is_related:
                     raise _lacks_margin(other, code)
             contrast = contrast[:, contrast[0] != 0] @ step[contrast[0] != 0]
@@ -87,9 +105,14 @@ def _polynomials(layout: Layout) -> Iterator[tuple[str, tuple[Basis, list[str]]]
     for code, factor in layout.factors.items():
         call = factor.expression.syntax.root
         if isinstance(factor, Expansion) and factor.basis.polynomial and isinstance(call, ast.Call):
-            bound = factor.basis.bind(call.args, {str(item.arg): item.value for item in call.keywords})
+            bound = factor.basis.bind(
+                call.args, {str(item.arg): item.value for item in call.keywords}
+            )
             yield code, (factor.basis, list(map(ast.unparse, factor.basis.variables(bound))))
-        elif any(isinstance(state, Basis) and state.polynomial for state in factor.expression.learnt.values()):
+        elif any(
+            isinstance(state, Basis) and state.polynomial
+            for state in factor.expression.learnt.values()
+        ):
             raise ValueError(
                 f"{code} changes the columns of poly, so they are not plain powers. Use poly as a whole term."
             )
@@ -99,7 +122,10 @@ def _positions(layout: Layout) -> list[Ints]:
     """Of each block's columns, with an axis for each of its factors."""
     shapes = [layout.shape(block) for block in layout.blocks]
     ends = np.cumsum([math.prod(shape) for shape in shapes])
-    return [np.arange(end - math.prod(s), end).reshape(s, order="F") for s, end in zip(shapes, ends, strict=True)]
+    return [
+        np.arange(end - math.prod(s), end).reshape(s, order="F")
+        for s, end in zip(shapes, ends, strict=True)
+    ]
 
 
 def _columns_with(layout: Layout, code: str) -> Iterator[tuple[Block, Ints]]:
@@ -111,7 +137,9 @@ def _columns_with(layout: Layout, code: str) -> Iterator[tuple[Block, Ints]]:
             yield block, moved.reshape(len(moved), -1, order="F")
 
 
-def _move_constant(step: Floats, layout: Layout, block: Block, code: str, by_degree: Ints, constants: Floats) -> bool:
+def _move_constant(
+    step: Floats, layout: Layout, block: Block, code: str, by_degree: Ints, constants: Floats
+) -> bool:
     """Credit the constant in each of a factor's columns to the block's margin; False if the model lacks that."""
     margin = _margin(layout, _positions(layout), block, code)
     if margin is None:
@@ -121,7 +149,9 @@ def _move_constant(step: Floats, layout: Layout, block: Block, code: str, by_deg
     return True
 
 
-def _margin(layout: Layout, positions: list[Ints], block: Block, code: str) -> tuple[Ints, Floats] | None:
+def _margin(
+    layout: Layout, positions: list[Ints], block: Block, code: str
+) -> tuple[Ints, Floats] | None:
     """Columns of the design, and the loadings with which they add up to the block without its polynomial."""
     rest = [(name, matrix) for name, matrix in block if name != code]
     numeric = {name for name, matrix in rest if matrix is None}
@@ -131,12 +161,19 @@ def _margin(layout: Layout, positions: list[Ints], block: Block, code: str) -> t
         if {name for name, matrix in other if matrix is None} == numeric
     ]
     # patsy gives the first of them whatever columns it needs to span the constant.
-    sizes = {name: len(matrix) for name, matrix in [*rest, *(peers[0][0] if peers else [])] if matrix is not None}
+    sizes = {
+        name: len(matrix)
+        for name, matrix in [*rest, *(peers[0][0] if peers else [])]
+        if matrix is not None
+    }
     sizes |= {name: layout.shape([(name, None)])[0] for name in numeric}
-    peers = [(other, columns) for other, columns in peers if all(name in sizes for name, _ in other)]
+    peers = [
+        (other, columns) for other, columns in peers if all(name in sizes for name, _ in other)
+    ]
     cells = np.array(combinations([range(size) for size in sizes.values()]), dtype=int)
     values = {
-        name: np.eye(sizes[name])[cell] if name in numeric else cell for name, cell in zip(sizes, cells.T, strict=True)
+        name: np.eye(sizes[name])[cell] if name in numeric else cell
+        for name, cell in zip(sizes, cells.T, strict=True)
     }
     if peers:
         wanted = block_columns(rest, values, len(cells))
@@ -149,8 +186,14 @@ def _margin(layout: Layout, positions: list[Ints], block: Block, code: str) -> t
 
 
 def _power_name(variable: str, center: Any, power: int) -> str:
-    base = variable if variable.isidentifier() or (variable.endswith(")") and " " not in variable) else f"({variable})"
+    base = (
+        variable
+        if variable.isidentifier() or (variable.endswith(")") and " " not in variable)
+        else f"({variable})"
+    )
     if center == 0:
         return variable if power == 1 else f"I({base} ** {power})"
-    shifted = f"{base} + {-center}" if isinstance(center, Real) and center < 0 else f"{base} - {center}"
+    shifted = (
+        f"{base} + {-center}" if isinstance(center, Real) and center < 0 else f"{base} - {center}"
+    )
     return f"I({shifted})" if power == 1 else f"I(({shifted}) ** {power})"

@@ -27,10 +27,20 @@ def rare_levels(
     encoding: Encoding, models: Sequence[Model], groups: Ints | None, outcomes: Sequence[Bools] = ()
 ) -> RareLevels | None:
     """For leaving out each group, or else each row. A level must show each of its `outcomes` outside any one group."""
-    found = {t: c for t in distinct(t for m in models for t in m.terms) if (c := term_cells(encoding, t)) is not None}
+    found = {
+        t: c
+        for t in distinct(t for m in models for t in m.terms)
+        if (c := term_cells(encoding, t)) is not None
+    }
     always = [cells(encoding, term) for term in encoding.absorbed]
-    by_size = sorted(models, key=lambda model: len(model.terms))  # the small ones soonest lack a term
-    optional = {term: codes for term, codes in found.items() if not _is_shared(encoding, term, found, always, by_size)}
+    by_size = sorted(
+        models, key=lambda model: len(model.terms)
+    )  # the small ones soonest lack a term
+    optional = {
+        term: codes
+        for term, codes in found.items()
+        if not _is_shared(encoding, term, found, always, by_size)
+    }
     if not optional:
         return None
     kept, rare, unscorable = np.ones(encoding.nobs, dtype=bool), list[Term](), list[Term]()
@@ -69,27 +79,46 @@ def _dummy_cells(encoding: Encoding, code: str) -> Ints | None:
 
 
 def _has_slope(encoding: Encoding, term: Term) -> bool:
-    return any(code not in encoding.levels(term) and _dummy_cells(encoding, code) is None for code in term)
+    return any(
+        code not in encoding.levels(term) and _dummy_cells(encoding, code) is None for code in term
+    )
 
 
 def _is_shared(
-    encoding: Encoding, term: Term, found: dict[Term, Ints], always: list[Ints], models: Sequence[Model]
+    encoding: Encoding,
+    term: Term,
+    found: dict[Term, Ints],
+    always: list[Ints],
+    models: Sequence[Model],
 ) -> bool:
     """Whether every model has the term, or gives its levels their own means under another name."""
 
     def holds(model: Model) -> bool:
         if frozenset(term) in map(frozenset, model.terms):
             return True
-        others = [found[other] for other in model.terms if other in found and not _has_slope(encoding, other)]
-        return not _has_slope(encoding, term) and any(is_nested(codes, found[term]) for codes in (*others, *always))
+        others = [
+            found[other]
+            for other in model.terms
+            if other in found and not _has_slope(encoding, other)
+        ]
+        return not _has_slope(encoding, term) and any(
+            is_nested(codes, found[term]) for codes in (*others, *always)
+        )
 
     return all(map(holds, models))
 
 
-def _unpredictable(codes: Ints, groups: Ints | None, counted: Bools, needed: int, rows: Bools | None = None) -> Bools:
+def _unpredictable(
+    codes: Ints, groups: Ints | None, counted: Bools, needed: int, rows: Bools | None = None
+) -> Bools:
     """The `rows` of levels that have some `counted` rows, but fewer than `needed` once some group is left out."""
-    totals, most = np.bincount(codes[counted], minlength=codes.max() + 1), np.ones(codes.max() + 1, dtype=np.int64)
+    totals, most = (
+        np.bincount(codes[counted], minlength=codes.max() + 1),
+        np.ones(codes.max() + 1, dtype=np.int64),
+    )
     if groups is not None:
-        pairs, counts = np.unique(codes[counted] * len(groups) + groups[counted], return_counts=True)
+        pairs, counts = np.unique(
+            codes[counted] * len(groups) + groups[counted], return_counts=True
+        )
         np.maximum.at(most, pairs // len(groups), counts)
     return ((totals > 0) & (totals - most < needed))[codes] & (counted if rows is None else rows)

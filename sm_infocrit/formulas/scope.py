@@ -45,14 +45,19 @@ def read_variables(codes: Iterable[str], table: Table, scope: Mapping[str, Any])
     require_patsy()
     used = {code: read_code(code) for code in codes}
     quoted = {name for syntax in used.values() for name in syntax.quoted}
-    columns, names = {}, {name: _function(name, scope) for syntax in used.values() for name in syntax.functions}
+    columns, names = (
+        {},
+        {name: _function(name, scope) for syntax in used.values() for name in syntax.functions},
+    )
     wanted = list(dict.fromkeys(name for syntax in used.values() for name in syntax.variables))
     for name in wanted:
         if name in table or name in quoted:
             columns[name] = private_copy(table[name])
         elif name in names:
             if not callable(scope.get(name, names[name])):
-                raise ValueError(f"The formula uses {name} both as a function and as a variable. Rename the variable.")
+                raise ValueError(
+                    f"The formula uses {name} both as a function and as a variable. Rename the variable."
+                )
         elif name in scope:
             names[name] = private_copy(scope[name])
             if isinstance(scope[name], str) and scope[name] in table:  # for Q(name)
@@ -72,9 +77,13 @@ def read_variables(codes: Iterable[str], table: Table, scope: Mapping[str, Any])
 
 
 def _function(name: str, scope: Mapping[str, Any]) -> Any:
-    function = next((s[name] for s in (scope, DEFAULT_NAMES, vars(builtins)) if callable(s.get(name))), None)
+    function = next(
+        (s[name] for s in (scope, DEFAULT_NAMES, vars(builtins)) if callable(s.get(name))), None
+    )
     if function is None:
-        remedy = _IN_PLACE_OF_R.get(name, f"Write np.{name}." if hasattr(np, name) else "Import or define it.")
+        remedy = _IN_PLACE_OF_R.get(
+            name, f"Write np.{name}." if hasattr(np, name) else "Import or define it."
+        )
         raise ValueError(f"The formula calls {name}, which is not defined. {remedy}")
     return function
 
@@ -84,10 +93,13 @@ def _common_index(values: dict[str, Any], index: pd.Index | None) -> pd.Index:
     arrays = {
         name: v
         for name, v in values.items()
-        if isinstance(v, pd.Series | pd.DataFrame | np.ndarray | list | tuple | range) and np.ndim(v)
+        if isinstance(v, pd.Series | pd.DataFrame | np.ndarray | list | tuple | range)
+        and np.ndim(v)
     }
     if index is None and not arrays:
-        raise ValueError("The formula has no variable with one value a row. Check the names, or pass data=.")
+        raise ValueError(
+            "The formula has no variable with one value a row. Check the names, or pass data=."
+        )
     n_rows = len(next(iter(arrays.values())) if index is None else index)
     for name, value in arrays.items():
         if isinstance(value, pd.Series | pd.DataFrame) and len(value) == n_rows:
@@ -106,7 +118,10 @@ def _columns_used(name: str, codes: list[str], variables: Variables) -> pd.DataF
 
     def serves(frame: pd.DataFrame) -> bool:
         try:
-            return all(np.array_equal(*pair, equal_nan=True) for pair in zip(values(frame), expected, strict=True))
+            return all(
+                np.array_equal(*pair, equal_nan=True)
+                for pair in zip(values(frame), expected, strict=True)
+            )
         except (ValueError, TypeError):
             return False
 
@@ -114,7 +129,9 @@ def _columns_used(name: str, codes: list[str], variables: Variables) -> pd.DataF
     expected, words = values(frame), {word for code in codes for word in read_code(code).words}
     if serves(named := frame.loc[:, [label in words for label in frame.columns]]):
         return named
-    for position in range(frame.shape[1]):  # picked by position or by a variable: blanks keep the positions
+    for position in range(
+        frame.shape[1]
+    ):  # picked by position or by a variable: blanks keep the positions
         blanked = frame.copy(deep=False)
         blanked.isetitem(position, np.nan)
         frame = blanked if serves(blanked) else frame

@@ -37,7 +37,10 @@ class Model:
     @property
     def formula(self) -> str:
         names = self.term_names
-        return self.text or f"{self.response} ~ {' + '.join(names or ['1'] if () in self.terms else ['0', *names])}"
+        return (
+            self.text
+            or f"{self.response} ~ {' + '.join(names or ['1'] if () in self.terms else ['0', *names])}"
+        )
 
     def with_terms(self, terms: Iterable[Term]) -> "Model":
         return Model(self.responses, distinct(terms))
@@ -52,7 +55,11 @@ def distinct(terms: Iterable[Term]) -> tuple[Term, ...]:
 
 
 def codes_of(models: Iterable[Model]) -> list[str]:
-    return list(dict.fromkeys(code for model in models for term in (model.responses, *model.terms) for code in term))
+    return list(
+        dict.fromkeys(
+            code for model in models for term in (model.responses, *model.terms) for code in term
+        )
+    )
 
 
 def checked_formula(formula: Any) -> str:
@@ -80,10 +87,15 @@ def nodes_of(formula: str) -> list[Any]:
 def factor_spans(formula: str) -> Iterator[tuple[int, int, bool]]:
     """Where each factor's code starts and ends in the text, and whether it is the exponent of a power of terms."""
     # patsy counts from the first visible character, and some Pythons count in bytes.
-    nodes, lead = nodes_of(re.sub(r"[^\x00-\x7f]", "_", formula)), len(formula) - len(formula.lstrip())
+    nodes, lead = (
+        nodes_of(re.sub(r"[^\x00-\x7f]", "_", formula)),
+        len(formula) - len(formula.lstrip()),
+    )
     exponents = [node.args[1] for node in nodes if node.type == "**"]
     factors = (node for node in nodes if node.type == "PYTHON_EXPR")
-    return ((lead + node.origin.start, lead + node.origin.end, node in exponents) for node in factors)
+    return (
+        (lead + node.origin.start, lead + node.origin.end, node in exponents) for node in factors
+    )
 
 
 @dataclass(frozen=True)
@@ -105,14 +117,20 @@ def parse(formula: str, is_strict: bool = True) -> Model:
         if len(stack[-1].terms) > MAX_TERMS:
             raise _too_many_terms()
     left, right = stack if len(stack) == 2 else (_Sum({}), stack[0])
-    if left.intercept or len(left.terms) not in (1, 2) or any(len(term) != 1 for term in left.terms):
+    if (
+        left.intercept
+        or len(left.terms) not in (1, 2)
+        or any(len(term) != 1 for term in left.terms)
+    ):
         raise needs_one_response(formula)
     intercept: list[Term] = [] if right.intercept is False else [()]
     return Model(sum(left.terms.values(), ()), (*intercept, *right.terms.values()), formula)
 
 
 def needs_one_response(formula: str) -> ValueError:
-    return ValueError(f"The formula needs one response left of '~', as in 'y ~ x' or 'I(a + b) ~ x'; got {formula!r}.")
+    return ValueError(
+        f"The formula needs one response left of '~', as in 'y ~ x' or 'I(a + b) ~ x'; got {formula!r}."
+    )
 
 
 def _expanded(node: Any, *operands: _Sum) -> _Sum:
@@ -124,7 +142,9 @@ def _expanded(node: Any, *operands: _Sum) -> _Sum:
         case "**", (base, _):
             return _power(node, base)
     if node.type == "~" or any(argument.type == "NUMBER" for argument in node.args):
-        raise _unreadable("'~' stands once, and a number other than 0 or 1 only after ** or inside I()", node)
+        raise _unreadable(
+            "'~' stands once, and a number other than 0 or 1 only after ** or inside I()", node
+        )
     match node.type, operands:
         case "+", (only,):
             return only
@@ -142,12 +162,17 @@ def _expanded(node: Any, *operands: _Sum) -> _Sum:
             firsts, seconds = list(left.terms.values()), list(right.terms.values())
             if node.type == "/":
                 return _sum([*firsts, *_products([sum(firsts, ())], seconds)])
-            return _sum([*(firsts + seconds if node.type == "*" else []), *_products(firsts, seconds)])
+            return _sum(
+                [*(firsts + seconds if node.type == "*" else []), *_products(firsts, seconds)]
+            )
     raise _unreadable("only 0 and 1 can be negated, and the intercept interacts with nothing", node)
 
 
 def _power(node: Any, base: _Sum) -> _Sum:
-    exponent, terms = node.args[1].token.extra if node.args[1].token else "", list(base.terms.values())
+    exponent, terms = (
+        node.args[1].token.extra if node.args[1].token else "",
+        list(base.terms.values()),
+    )
     if base.intercept or not str(exponent).isdecimal() or int(exponent) < 1:
         raise _unreadable("** needs terms on its left and a positive integer on its right", node)
     orders = range(2, min(len(terms), int(exponent)) + 1)

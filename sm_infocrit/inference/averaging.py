@@ -47,10 +47,14 @@ class Mixture:
         return pd.Series(spread(means, on), on.dataset.variables.index)
 
 
-def joint_layout(outcome: Outcome, models: Sequence[Model]) -> tuple[Predictor, list[Columned], list[str]]:
+def joint_layout(
+    outcome: Outcome, models: Sequence[Model]
+) -> tuple[Predictor, list[Columned], list[str]]:
     """A predictor on the columns of all the models, whose coefficients are not used; each model's; and their names."""
     encoding, likelihood = outcome.encoding.reported(models), outcome.likelihood
-    laid_out = columned(encoding, models, fewest_absorbed(outcome) if likelihood.absorbs else np.inf)
+    laid_out = columned(
+        encoding, models, fewest_absorbed(outcome) if likelihood.absorbs else np.inf
+    )
     by_size = sorted(laid_out, key=lambda own: -len(own.columns))
     columns, names = union(own.columns for own in by_size), dict[Any, str]()
     for own in by_size:
@@ -59,7 +63,12 @@ def joint_layout(outcome: Outcome, models: Sequence[Model]) -> tuple[Predictor, 
     design = likelihood.design(encoding, models[0], laid_out)
     joint = replace(laid_out[0], coding={}, by_term={(): columns})
     predictor = Predictor(
-        encoding, models[0], joint, likelihood, design, Solution.of(Triangle.of(design, columns), columns)
+        encoding,
+        models[0],
+        joint,
+        likelihood,
+        design,
+        Solution.of(Triangle.of(design, columns), columns),
     )
     return predictor, laid_out, [names[column] for column in columns]
 
@@ -67,10 +76,14 @@ def joint_layout(outcome: Outcome, models: Sequence[Model]) -> tuple[Predictor, 
 def akaike_weights(values: Floats, criterion: str) -> Floats:
     """0 where the criterion is undefined. Among exact fits, the first takes all."""
     if np.isnan(values).all():
-        raise ValueError(f"No candidate has a value of {criterion}. Use smaller models or more rows.")
+        raise ValueError(
+            f"No candidate has a value of {criterion}. Use smaller models or more rows."
+        )
     best = int(np.nanargmin(values))
     weights = (
-        np.arange(len(values)) == best if np.isinf(values[best]) else np.nan_to_num(np.exp((values[best] - values) / 2))
+        np.arange(len(values)) == best
+        if np.isinf(values[best])
+        else np.nan_to_num(np.exp((values[best] - values) / 2))
     )
     return weights / weights.sum()
 
@@ -119,13 +132,20 @@ def listed_weights(outcome: Outcome, method: str) -> Floats:
     if method == "jackknife":
         vectors, prices = _held_out(outcome, space), np.zeros(len(scores.models))
     else:
-        vectors, prices = _residuals(space), 2 * mallows_variance(outcome, scores) * scores.table["n_params"]
+        vectors, prices = (
+            _residuals(space),
+            2 * mallows_variance(outcome, scores) * scores.table["n_params"],
+        )
     usable, weights = (
-        np.flatnonzero(np.isfinite(vectors).all(axis=1) & (scores.table["n_params"] < space.design.nobs)),
+        np.flatnonzero(
+            np.isfinite(vectors).all(axis=1) & (scores.table["n_params"] < space.design.nobs)
+        ),
         np.zeros(len(prices)),
     )
     if not len(usable):
-        raise ValueError("No candidate can predict every row or group from the others. Use 'aic', 'aicc' or 'bic'.")
+        raise ValueError(
+            "No candidate can predict every row or group from the others. Use 'aic', 'aicc' or 'bic'."
+        )
     weights[usable] = best_mixture(vectors[usable], prices[usable])
     return weights
 
@@ -134,7 +154,11 @@ def mallows_variance(outcome: Outcome, scores: Scores) -> float:
     """The known variance, else the largest model's, as in mallows_cp."""
     table, nobs = scores.table, outcome.encoding.nobs
     row = {name: values[np.nanargmax(table["mse"])] for name, values in table.items()}
-    variance = row["mse"] * nobs / (row["mallows_cp"] + nobs - 2 * row["n_params"]) if row["mse"] else np.nan
+    variance = (
+        row["mse"] * nobs / (row["mallows_cp"] + nobs - 2 * row["n_params"])
+        if row["mse"]
+        else np.nan
+    )
     if not variance > 0:
         raise ValueError(
             "Mallows weights need the noise variance, and the largest model leaves none. Pass sigma2=, or use "
@@ -146,7 +170,9 @@ def mallows_variance(outcome: Outcome, scores: Scores) -> float:
 def _residuals(space: ListSpace) -> Floats:
     if len(space.columns) < MAX_COLUMNS:
         triangle = Triangle.of(space.design, space.columns)
-        return np.array([triangle.span(columns).residual(triangle.response) for columns in space.model_columns])
+        return np.array(
+            [triangle.span(columns).residual(triangle.response) for columns in space.model_columns]
+        )
     return np.array(
         [
             Solution.of(t, own).residuals()
@@ -159,7 +185,9 @@ def _residuals(space: ListSpace) -> Floats:
 def _held_out(outcome: Outcome, space: ListSpace) -> Floats:
     design = validated_design(outcome, space)
     batches = triangles(design, space.model_columns, space.base)
-    return np.vstack([held_out_residuals(t, t.chains(batch, space.base), design.groups) for t, batch in batches])
+    return np.vstack(
+        [held_out_residuals(t, t.chains(batch, space.base), design.groups) for t, batch in batches]
+    )
 
 
 def validated_design(outcome: Outcome, space: Space) -> Any:
@@ -181,10 +209,18 @@ def listed_mixture(outcome: Outcome, weights: Floats) -> tuple[Mixture, list[str
     models = [outcome.scores.models[position] for position in held]
     layout, laid_out, names = joint_layout(outcome, models)
     positions = {column: position for position, column in enumerate(layout.columned.columns)}
-    batches = layout.likelihood.solve_each(layout.design, [laid_out[j].columns for j in np.searchsorted(held, used)])
+    batches = layout.likelihood.solve_each(
+        layout.design, [laid_out[j].columns for j in np.searchsorted(held, used)]
+    )
     coefficients = np.zeros((len(used), len(positions)))
-    for row, solution in zip(coefficients, (solution for batch in batches for solution in batch), strict=True):
-        np.add.at(row, np.array([positions[column] for column in solution.columns], dtype=int), solution.coefficients)
+    for row, solution in zip(
+        coefficients, (solution for batch in batches for solution in batch), strict=True
+    ):
+        np.add.at(
+            row,
+            np.array([positions[column] for column in solution.columns], dtype=int),
+            solution.coefficients,
+        )
     if layout.likelihood.is_gaussian:
         return Mixture(models, np.ones(1), weights[None, used] @ coefficients), names
     return Mixture(models, weights[used], coefficients), names

@@ -32,21 +32,24 @@ def coefficient_table(outcome: Outcome, name: Any) -> pd.DataFrame:
         outcome.covariance,
     )
     if isinstance(search, Fitted) and not outcome.covariance.is_named:
-        found = {p: _as_fitted(search, p, spellings[p]) if np.isfinite(pair[0]) else pair for p, pair in found.items()}
+        found = {
+            p: _as_fitted(search, p, spellings[p]) if np.isfinite(pair[0]) else pair
+            for p, pair in found.items()
+        }
     if not found:
         raise no_such_regressor(outcome, name)
     names = search.names(scores.labels, scores.models, scores.winner)
     if lacking := [names[position] for position, (value, *_) in found.items() if np.isnan(value)]:
-        message = (
-            f"{name} is a combination of other columns, or nearly so, in {listing(lacking)}. It has no estimate there."
-        )
+        message = f"{name} is a combination of other columns, or nearly so, in {listing(lacking)}. It has no estimate there."
         warnings.warn(message, RuntimeWarning, stacklevel=3)
     rows = [found.get(position, (np.nan, np.nan))[:2] for position in range(len(names))]
     return pd.DataFrame(rows, scores.labels, ["coef", "std_err"])
 
 
 def no_such_regressor(outcome: Outcome, name: Any) -> ValueError:
-    laid_out = columned(outcome.encoding, outcome.scores.models, fewest_absorbed(outcome), apart=True)
+    laid_out = columned(
+        outcome.encoding, outcome.scores.models, fewest_absorbed(outcome), apart=True
+    )
     known = sorted({name for own in laid_out for name in own.names(outcome.encoding)})
     return ValueError(
         f"No candidate has a regressor {name!r}. They have {listing(known)}.{suggestion(str(name), known)}"
@@ -57,19 +60,32 @@ def estimates(
     outcome: Outcome, models: Sequence[Model], spellings: Sequence[set[str]], covariance: Covariance
 ) -> dict[int, tuple[float, float, float]]:
     """The estimate, its standard error and its degrees of freedom, for those models that have the regressor."""
-    encoding, likelihood, most = outcome.encoding.reported(models), outcome.likelihood, fewest_absorbed(outcome)
+    encoding, likelihood, most = (
+        outcome.encoding.reported(models),
+        outcome.likelihood,
+        fewest_absorbed(outcome),
+    )
     # Absorbing what a fit gives dummies saves time, unless the coefficient is one of theirs.
     for fewest in dict.fromkeys([WORTH_ABSORBING, most] if likelihood.absorbs else [np.inf]):
         laid_out = columned(encoding, models, fewest, apart=True)
-        contrasts = {p: _contrast(outcome, encoding, models[p], own, spellings[p]) for p, own in enumerate(laid_out)}
-        held = {position: contrast for position, contrast in contrasts.items() if contrast is not None}
+        contrasts = {
+            p: _contrast(outcome, encoding, models[p], own, spellings[p])
+            for p, own in enumerate(laid_out)
+        }
+        held = {
+            position: contrast for position, contrast in contrasts.items() if contrast is not None
+        }
         if held and ("Intercept" not in spellings[0] or not any(own.effects for own in laid_out)):
             break
     batches: dict[Any, list[int]] = {}
     for position in held:
-        batches.setdefault((models[position].responses, laid_out[position].effects), []).append(position)
+        batches.setdefault((models[position].responses, laid_out[position].effects), []).append(
+            position
+        )
     are_absorbed = (
-        [bool(own.effects) for own in columned(encoding, models, most, apart=True)] if likelihood.absorbs else []
+        [bool(own.effects) for own in columned(encoding, models, most, apart=True)]
+        if likelihood.absorbs
+        else []
     )
     found = {}
     for positions in batches.values():
@@ -83,7 +99,10 @@ def estimates(
                 for p, s in zip(own, solutions, strict=True)
             ]
             variances = covariance.of_each(
-                solutions, [held[p] for p in own], list(map(likelihood.scale_of_llf, solutions)), counts
+                solutions,
+                [held[p] for p in own],
+                list(map(likelihood.scale_of_llf, solutions)),
+                counts,
             )
             for position, solution, variance in zip(own, solutions, variances, strict=True):
                 value = (
@@ -91,30 +110,45 @@ def estimates(
                     if _is_estimable(solution, held[position])
                     else np.nan
                 )
-                found[position] = value, np.sqrt(variance.item()) + 0 * value, covariance.df(solution.df_resid)
+                found[position] = (
+                    value,
+                    np.sqrt(variance.item()) + 0 * value,
+                    covariance.df(solution.df_resid),
+                )
     return found
 
 
-def _contrast(outcome: Outcome, encoding: Encoding, model: Model, own: Columned, spellings: set[str]) -> Floats | None:
-    column = next((column for column, name in enumerate(own.names(encoding)) if name in spellings), None)
+def _contrast(
+    outcome: Outcome, encoding: Encoding, model: Model, own: Columned, spellings: set[str]
+) -> Floats | None:
+    column = next(
+        (column for column, name in enumerate(own.names(encoding)) if name in spellings), None
+    )
     if column is None:
         return None
     search = outcome.request.search
     layout = (
-        search.layout(search.models.index(model)) if isinstance(search, Fitted) and model in search.models else None
+        search.layout(search.models.index(model))
+        if isinstance(search, Fitted) and model in search.models
+        else None
     )
     return read_at_zero(layout or Layout.of_model(encoding, own), column)
 
 
 def _is_estimable(solution: Solution, contrast: Floats) -> bool:
-    return bool(solution.identified[contrast[0] != 0].all() and solution.span.magnification[-1] < 1e11)
+    return bool(
+        solution.identified[contrast[0] != 0].all() and solution.span.magnification[-1] < 1e11
+    )
 
 
 def _as_fitted(search: Fitted, position: int, spellings: set[str]) -> tuple[float, float, float]:
     """With the errors that the fit was made with."""
     fit = search.fits[position]
     names = list(fit.model.data.xnames)
-    column, layout = next(column for column, name in enumerate(names) if name in spellings), search.layout(position)
+    column, layout = (
+        next(column for column, name in enumerate(names) if name in spellings),
+        search.layout(position),
+    )
     contrast = (read_at_zero(layout, column) if layout else np.eye(1, len(names), column))[0]
     used = np.flatnonzero(contrast)
     variance = contrast[used] @ np.asarray(fit.cov_params())[np.ix_(used, used)] @ contrast[used]

@@ -61,7 +61,10 @@ def run_folds(outcome: Outcome, plan: Plan, n_jobs: int | None, progress: bool) 
             sums[1, rows] += judged.losses[is_seen]
             counts[rows] += 1
             wins.update(judged.wins)
-            n_unseen, is_partialled = n_unseen + len(is_seen) - len(rows), is_partialled or judged.is_partialled
+            n_unseen, is_partialled = (
+                n_unseen + len(is_seen) - len(rows),
+                is_partialled or judged.is_partialled,
+            )
             bar.update(judged.wins.total())
     if n_unseen >= counts.sum():
         raise ValueError(
@@ -71,7 +74,9 @@ def run_folds(outcome: Outcome, plan: Plan, n_jobs: int | None, progress: bool) 
     return Totals(sums[0], sums[1], counts, wins, n_unseen, is_partialled)
 
 
-def _judged(outcome: Outcome, plan: Plan, nested: list[Term], n_jobs: int | None) -> Iterator[Judged]:
+def _judged(
+    outcome: Outcome, plan: Plan, nested: list[Term], n_jobs: int | None
+) -> Iterator[Judged]:
     merged, waiting = MergedFolds.of(outcome) if plan.partitions else None, list(plan.others)
     for labels in plan.partitions:
         left = np.arange(labels.max() + 1)
@@ -85,25 +90,43 @@ def _judged(outcome: Outcome, plan: Plan, nested: list[Term], n_jobs: int | None
         parts = parts_of(labels) if len(left) else []
         waiting += [Fold(parts[fold]) for fold in left]
     task = partial(
-        _run_fold, write_request(outcome.request), outcome.timeline, outcome.encoding.rows, nested, plan.horizon
+        _run_fold,
+        write_request(outcome.request),
+        outcome.timeline,
+        outcome.encoding.rows,
+        nested,
+        plan.horizon,
     )
     yield from run_each(task, waiting, n_jobs)
 
 
 def _run_fold(
-    stored: dict[str, Any], timeline: Timeline | None, fitted: Any, nested: list[Term], horizon: int | None, fold: Fold
+    stored: dict[str, Any],
+    timeline: Timeline | None,
+    fitted: Any,
+    nested: list[Term],
+    horizon: int | None,
+    fold: Fold,
 ) -> Judged:
     request, test = read_request(stored), fold.test[fitted[fold.test]]
-    train = np.zeros(len(fitted), dtype=bool) if fold.train is not None else np.ones(len(fitted), dtype=bool)
+    train = (
+        np.zeros(len(fitted), dtype=bool)
+        if fold.train is not None
+        else np.ones(len(fitted), dtype=bool)
+    )
     train[fold.test if fold.train is None else fold.train] = fold.train is not None
     if timeline and fold.until is not None:
         train = (timeline.chronology.ticks <= fold.until) & (timeline.chronology.units >= 0)
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ExtrapolationWarning)  # its cost is part of what is measured
+        warnings.simplefilter(
+            "ignore", ExtrapolationWarning
+        )  # its cost is part of what is measured
         try:
             outcome = request.run(request.encode(train), timeline, is_brief=True)
         except ValueError as error:
-            raise ValueError(f"The selection fails on the {train.sum():,} training rows of a fold. {error}") from error
+            raise ValueError(
+                f"The selection fails on the {train.sum():,} training rows of a fold. {error}"
+            ) from error
         return _judge(outcome, np.sort(test), nested, horizon)
 
 
@@ -120,11 +143,16 @@ def _judge(outcome: Outcome, test: Ints, nested: list[Term], horizon: int | None
         for term in (*model.terms, *encoding.absorbed)
         if encoding.levels(term)
     }
-    is_new = np.any([np.zeros(len(test), dtype=bool), *(unseen[term] for term in unseen if term in nested)], axis=0)
+    is_new = np.any(
+        [np.zeros(len(test), dtype=bool), *(unseen[term] for term in unseen if term in nested)],
+        axis=0,
+    )
     if is_new.any():
         # The training rows' encoding has no codes for these levels, so the data's own are read again.
         whole = Encoding.learn(
-            [model.with_terms(nested)], encoding.dataset, rows=np.isin(range(len(on.rows)), test[is_new])
+            [model.with_terms(nested)],
+            encoding.dataset,
+            rows=np.isin(range(len(on.rows)), test[is_new]),
         )
         linear[is_new] = likelihood.with_own_effects(
             held.take(np.flatnonzero(is_new)), linear[is_new], effects_of(whole, nested)
@@ -134,13 +162,17 @@ def _judge(outcome: Outcome, test: Ints, nested: list[Term], horizon: int | None
     means = likelihood.mean(linear)
     if horizon and outcome.timeline:
         means = _ahead(predictor, outcome.timeline.chronology, test, means, horizon)
-        if horizon > 1 and lagged_response(encoding, model):  # rows whose origin has a gap, or was passed over
+        if horizon > 1 and lagged_response(
+            encoding, model
+        ):  # rows whose origin has a gap, or was passed over
             scored = np.flatnonzero(~np.isnan(means) | np.isnan(linear))
             test, means, held = test[scored], means[scored], held.take(scored)
     return Judged(test, means, likelihood.losses(held, means), Counter([model]), bool(is_new.any()))
 
 
-def _ahead(predictor: Predictor, chronology: Chronology, test: Ints, means: Floats, horizon: int) -> Floats:
+def _ahead(
+    predictor: Predictor, chronology: Chronology, test: Ints, means: Floats, horizon: int
+) -> Floats:
     """From `means`, which rest on the latest responses, the forecasts made `horizon` steps before."""
     encoding, ticks, units = predictor.encoding, chronology.ticks, chronology.units
     response = encoding.responses[predictor.model.responses[0]][:, 0]
@@ -148,7 +180,9 @@ def _ahead(predictor: Predictor, chronology: Chronology, test: Ints, means: Floa
     def carried(rows: Ints, origins: Any) -> Floats:
         if not predictor.solution.triangle.design.rho:
             return np.zeros(len(rows))
-        last = last_known(chronology, encoding.at(~np.isnan(response)).rows, units[rows], origins + 0 * rows)
+        last = last_known(
+            chronology, encoding.at(~np.isnan(response)).rows, units[rows], origins + 0 * rows
+        )
         return carried_errors(predictor, encoding, chronology, last, ticks[rows])[0]
 
     if horizon == 1 or not lagged_response(encoding, predictor.model):
@@ -160,16 +194,25 @@ def _ahead(predictor: Predictor, chronology: Chronology, test: Ints, means: Floa
     forecasts, targets = np.full(len(test), np.nan), np.unique(ticks[test])
     for target in targets[:: -(-len(targets) // _MOST_UNROLLED)]:
         origin = target - horizon
-        window = np.flatnonzero((ticks <= target) & (ticks >= origin - memory_of(encoding)) & (units >= 0))
-        own = replace(
-            encoding.dataset.variables, columns=encoding.dataset.variables.names | encoding.dataset.variables.columns
+        window = np.flatnonzero(
+            (ticks <= target) & (ticks >= origin - memory_of(encoding)) & (units >= 0)
         )
-        unroller = Unroller.hiding(predictor, own.take(window), response[window], ticks[window] > origin)
+        own = replace(
+            encoding.dataset.variables,
+            columns=encoding.dataset.variables.names | encoding.dataset.variables.columns,
+        )
+        unroller = Unroller.hiding(
+            predictor, own.take(window), response[window], ticks[window] > origin
+        )
         steps = [np.flatnonzero(ticks[window] == tick) for tick in range(origin + 1, target + 1)]
         path = unroller.unroll(steps, [carried(window[rows], origin) for rows in steps])
         wanted = np.flatnonzero(ticks[test] == target)
         forecasts[wanted] = path[np.searchsorted(window, test[wanted])]
-        if np.isnan(forecasts[wanted]).all() and min(map(len, steps)) and not np.isnan(response[window]).any():
+        if (
+            np.isnan(forecasts[wanted]).all()
+            and min(map(len, steps))
+            and not np.isnan(response[window]).any()
+        ):
             unroller.refuse_unknown_lags(steps[-1])
     return forecasts
 
@@ -179,8 +222,16 @@ def _nested_in_groups(outcome: Outcome) -> list[Term]:
     encoding, groups = outcome.encoding, outcome.encoding.groups()[0]
     models = outcome.request.search.models
     shared = [term for term in models[0].terms if all(term in model.terms for model in models)]
-    terms = [term for term in (*shared, *encoding.absorbed) if groups is not None and encoding.levels(term)]
-    return [term for term in terms if is_nested(np.unique(cells(encoding, term), return_inverse=True)[1], groups)]
+    terms = [
+        term
+        for term in (*shared, *encoding.absorbed)
+        if groups is not None and encoding.levels(term)
+    ]
+    return [
+        term
+        for term in terms
+        if is_nested(np.unique(cells(encoding, term), return_inverse=True)[1], groups)
+    ]
 
 
 def _refuse_whole_columns(encoding: Encoding) -> None:

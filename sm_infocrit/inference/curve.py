@@ -50,7 +50,9 @@ class _Sweeper:
     variables: Variables  # of all rows
 
     def names(self, code: str) -> list[Any]:
-        return list(filter(self.variables.has_rows, self.layout.factors[code].expression.syntax.variables))
+        return list(
+            filter(self.variables.has_rows, self.layout.factors[code].expression.syntax.variables)
+        )
 
     def column(self, name: Any) -> pd.Series:
         return as_column(self.variables[name], name)[self.predictor.encoding.rows]
@@ -58,27 +60,48 @@ class _Sweeper:
     def is_discrete(self, name: Any) -> bool:
         column = self.column(name)
         is_timed = column.dtype.kind in "mM" or isinstance(column.dtype, pd.PeriodDtype)
-        factors = [factor for code, factor in self.layout.factors.items() if name in self.names(code)]
+        factors = [
+            factor for code, factor in self.layout.factors.items() if name in self.names(code)
+        ]
         is_labelled = all(isinstance(f, Levels) for f in factors) and column.nunique() <= max(
             _MOST_CURVES, len(column) / 4
         )
-        return (column.dtype.kind not in "iuf" and not is_timed) or column.nunique() <= 2 or is_labelled
+        return (
+            (column.dtype.kind not in "iuf" and not is_timed)
+            or column.nunique() <= 2
+            or is_labelled
+        )
 
     def default_x(self, preferred: Sequence[str]) -> Any:
         """The one variable of the factor whose size was chosen, else the one under a basis, else the only one."""
-        factors = {code: f for code, f in self.layout.factors.items() if not f.expression.looks_back()}
+        factors = {
+            code: f for code, f in self.layout.factors.items() if not f.expression.looks_back()
+        }
         bases = [code for code, factor in factors.items() if getattr(factor, "width", 0) > 1]
         for codes in ([code for code in preferred[:1] if code in factors], bases, list(factors)):
-            names = {name for code in codes for name in self.names(code) if np.ndim(self.variables[name]) == 1}
+            names = {
+                name
+                for code in codes
+                for name in self.names(code)
+                if np.ndim(self.variables[name]) == 1
+            }
             if len(names := {name for name in names if not self.is_discrete(name)}) == 1:
                 return names.pop()
         return None
 
     def default_by(self, x: Any) -> list[Any]:
         """The dummies and factors that interact with x, unless they are functions of it."""
-        terms = [[name for code in term for name in self.names(code)] for term, _ in self.layout.terms]
-        partners = dict.fromkeys(name for names in terms if x in names for name in names if name != x)
-        by = [name for name in partners if np.ndim(self.variables[name]) == 1 and self.is_discrete(name)]
+        terms = [
+            [name for code in term for name in self.names(code)] for term, _ in self.layout.terms
+        ]
+        partners = dict.fromkeys(
+            name for names in terms if x in names for name in names if name != x
+        )
+        by = [
+            name
+            for name in partners
+            if np.ndim(self.variables[name]) == 1 and self.is_discrete(name)
+        ]
         return by if np.prod([self.column(name).nunique() for name in by]) <= _MOST_CURVES else []
 
     def regressors(self, given: dict[Any, pd.Series], typical: dict[str, Any]) -> Regressors:
@@ -88,14 +111,25 @@ class _Sweeper:
             if code in typical:
                 values[code] = np.repeat(typical[code], count, axis=0)
                 continue
-            columns = {name: given.get(name, self._typical_column(name, count)) for name in self.names(code)}
-            new = Variables({name: c.reset_index(drop=True) for name, c in columns.items()}, {}, pd.RangeIndex(count))
+            columns = {
+                name: given.get(name, self._typical_column(name, count))
+                for name in self.names(code)
+            }
+            new = Variables(
+                {name: c.reset_index(drop=True) for name, c in columns.items()},
+                {},
+                pd.RangeIndex(count),
+            )
             values[code] = read_new(factor, self.variables, new)
         return self.predictor.at_mean_effects(self.layout.matrix(values, count))
 
     def typical(self, factor: Factor) -> Any:
         values = factor.read(self.variables)[self.predictor.encoding.rows]
-        return np.array([np.bincount(values).argmax()]) if isinstance(factor, Levels) else values.mean(axis=0)[None]
+        return (
+            np.array([np.bincount(values).argmax()])
+            if isinstance(factor, Levels)
+            else values.mean(axis=0)[None]
+        )
 
     def _typical_column(self, name: Any, count: int) -> pd.Series:
         column = self.column(name)
@@ -104,7 +138,9 @@ class _Sweeper:
         return column.mode().iloc[[0] * count]
 
 
-def sweep(outcome: Outcome, predictor: Predictor, shown: Ints, x: Any = None, by: Any = None) -> Sweep | None:
+def sweep(
+    outcome: Outcome, predictor: Predictor, shown: Ints, x: Any = None, by: Any = None
+) -> Sweep | None:
     """None if no variable was named, and none stands out or gives a curve. `shown` are among the rows fitted."""
     search = outcome.request.search
     is_fitted = isinstance(search, Fitted)
@@ -117,8 +153,12 @@ def sweep(outcome: Outcome, predictor: Predictor, shown: Ints, x: Any = None, by
         if x is None and by is None:
             return None
         raise ValueError("x= and by= need a model that was fitted from a formula and a DataFrame.")
-    names = {name: v for factor in layout.factors.values() for name, v in factor.expression.names.items()}
-    sweeper = _Sweeper(predictor, layout, replace(layout.fitted, names=names) if is_fitted else layout.fitted)
+    names = {
+        name: v for factor in layout.factors.values() for name, v in factor.expression.names.items()
+    }
+    sweeper = _Sweeper(
+        predictor, layout, replace(layout.fitted, names=names) if is_fitted else layout.fitted
+    )
     known = list(dict.fromkeys(name for code in layout.factors for name in sweeper.names(code)))
     for option, name in (("x", x), ("by", by)):
         if name is not None and name not in known:
@@ -132,8 +172,12 @@ def sweep(outcome: Outcome, predictor: Predictor, shown: Ints, x: Any = None, by
         raise ValueError(f"Name the variable to draw along with x=, one of {listing(known)}.")
     try:
         with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # a grid may pass the ends of a spline's range by rounding
-            return _swept(sweeper, variable, sweeper.default_by(variable) if by is None else [by], shown)
+            warnings.simplefilter(
+                "ignore"
+            )  # a grid may pass the ends of a spline's range by rounding
+            return _swept(
+                sweeper, variable, sweeper.default_by(variable) if by is None else [by], shown
+            )
     except ValueError:
         if x is None and by is None:
             return None
@@ -143,21 +187,43 @@ def sweep(outcome: Outcome, predictor: Predictor, shown: Ints, x: Any = None, by
 def _swept(sweeper: _Sweeper, x: Any, by: list[Any], shown: Ints) -> Sweep:
     observed, factors = sweeper.column(x), sweeper.layout.factors
     if observed.dtype.kind not in "iufM" and not isinstance(observed.dtype, pd.PeriodDtype):
-        raise ValueError(f"x={x!r} must hold numbers or dates. For a curve at each of its levels, pass it as by=.")
-    moving = [c for c, f in factors.items() if {x, *by} & set(sweeper.names(c)) and not f.expression.looks_back()]
+        raise ValueError(
+            f"x={x!r} must hold numbers or dates. For a curve at each of its levels, pass it as by=."
+        )
+    moving = [
+        c
+        for c, f in factors.items()
+        if {x, *by} & set(sweeper.names(c)) and not f.expression.looks_back()
+    ]
     if not any(x in sweeper.names(code) for code in moving):
-        raise ValueError(f"{x} enters the model only by its earlier values, so no curve runs along it. Leave out x=.")
-    typical = {code: sweeper.typical(factor) for code, factor in factors.items() if code not in moving}
-    keys = pd.DataFrame({name: sweeper.column(name).array for name in by}, pd.RangeIndex(len(observed)))
-    levels = list(keys.groupby(by, observed=True).indices.values()) if by else [np.arange(len(observed))]
+        raise ValueError(
+            f"{x} enters the model only by its earlier values, so no curve runs along it. Leave out x=."
+        )
+    typical = {
+        code: sweeper.typical(factor) for code, factor in factors.items() if code not in moving
+    }
+    keys = pd.DataFrame(
+        {name: sweeper.column(name).array for name in by}, pd.RangeIndex(len(observed))
+    )
+    levels = (
+        list(keys.groupby(by, observed=True).indices.values()) if by else [np.arange(len(observed))]
+    )
     if len(levels) > _MOST_CURVES:
-        raise ValueError(f"by={by[0]!r} has {len(levels):,} values; the limit is {_MOST_CURVES} curves. Use a factor.")
-    is_smooth = all(isinstance(factors[code], Expansion) or code == x for code in moving if x in sweeper.names(code))
+        raise ValueError(
+            f"by={by[0]!r} has {len(levels):,} values; the limit is {_MOST_CURVES} curves. Use a factor."
+        )
+    is_smooth = all(
+        isinstance(factors[code], Expansion) or code == x
+        for code in moving
+        if x in sweeper.names(code)
+    )
     curves = []
     for rows in levels:
 
         def held(along: pd.Series, row: int = rows[0]) -> Regressors:
-            return sweeper.regressors({x: along} | {name: keys[name].iloc[[row] * len(along)] for name in by}, typical)
+            return sweeper.regressors(
+                {x: along} | {name: keys[name].iloc[[row] * len(along)] for name in by}, typical
+            )
 
         own, label = (
             np.flatnonzero(np.isin(shown, rows)),
@@ -168,7 +234,11 @@ def _swept(sweeper: _Sweeper, x: Any, by: list[Any], shown: Ints) -> Sweep:
     design = sweeper.predictor.design
     others = bool(typical) or any(set(sweeper.names(code)) - {x, *by} for code in moving)
     return Sweep(
-        x, curves, others or bool(design.effects) or (design.offset is not None and bool(np.ptp(design.offset)))
+        x,
+        curves,
+        others
+        or bool(design.effects)
+        or (design.offset is not None and bool(np.ptp(design.offset))),
     )
 
 
@@ -181,9 +251,13 @@ def _grid(observed: pd.Series, is_smooth: bool) -> pd.Series:
     return values.iloc[np.unique(np.linspace(0, len(values) - 1, 5 * _POINTS).round().astype(int))]
 
 
-def partial_residuals(predictor: Predictor, curve: Curve, observed: Floats, fitted: Floats) -> Floats:
+def partial_residuals(
+    predictor: Predictor, curve: Curve, observed: Floats, fitted: Floats
+) -> Floats:
     """The curve at its rows plus their residuals; times their ratios, where a mean can only be positive."""
     means = predictor.likelihood.mean(predictor.linear(curve.at_rows))[: len(curve.rows)]
     low, high = predictor.likelihood.limits(predictor.linear(curve.at_rows)[:1], np.full(1, np.inf))
     observed, fitted = observed[curve.rows], fitted[curve.rows]
-    return means * observed / fitted if -np.inf < low[0] and high[0] > 1 else means + observed - fitted
+    return (
+        means * observed / fitted if -np.inf < low[0] and high[0] > 1 else means + observed - fitted
+    )

@@ -37,7 +37,9 @@ def double_selection(outcome: Outcome, name: Any) -> tuple[str, Model, float, fl
         criterion = "ebic" if len(space.columns) - len(space.base) > spare / 2 else "bic"
         space = space.greedily().up_to(spare // 4)
     regressor = triangle.matrix[:, triangle.positions[column]] * triangle.response_norm
-    keys = space.choose(triangle, np.column_stack([triangle.response, regressor]), LeastSquares(), criterion)
+    keys = space.choose(
+        triangle, np.column_stack([triangle.response, regressor]), LeastSquares(), criterion
+    )
     if isinstance(space, SubsetSpace) and criterion == "ebic":
         # ebic misses moderate confounders. A spare control of the regressor costs only variance, and no bias.
         count = min(len(cast(Subset, keys[1])) + _SPARE_CONTROLS, space.terms.max_terms)
@@ -45,7 +47,10 @@ def double_selection(outcome: Outcome, name: Any) -> tuple[str, Model, float, fl
     model = search.joined(outcome.task, scores, [space.model_of(key) for key in keys])
     position = scores.models.index(model) if model in scores.models else scores.winner
     found = estimates(
-        outcome, [model], [search.spellings(name, scores, position)], covariance_for(outcome).robust_unless_named()
+        outcome,
+        [model],
+        [search.spellings(name, scores, position)],
+        covariance_for(outcome).robust_unless_named(),
     )
     if not np.isfinite(found.get(0, [np.nan])).all():
         raise ValueError(
@@ -66,10 +71,19 @@ def _held_by_all(outcome: Outcome, name: Any) -> tuple[str, Column]:
     found = []
     for model, own in zip(models, laid_out, strict=True):
         spellings = (
-            {name} if isinstance(search, Subsets) else search.spellings(name, scores, scores.models.index(model))
+            {name}
+            if isinstance(search, Subsets)
+            else search.spellings(name, scores, scores.models.index(model))
         )
         found.append(
-            next((c for c, text in zip(own.columns, own.names(encoding), strict=True) if text in spellings), None)
+            next(
+                (
+                    c
+                    for c, text in zip(own.columns, own.names(encoding), strict=True)
+                    if text in spellings
+                ),
+                None,
+            )
         )
     if set(found) == {None}:
         raise no_such_regressor(outcome, name)

@@ -31,7 +31,9 @@ class Fold:
 @dataclass(frozen=True)
 class Plan:
     description: str
-    partitions: Sequence[Ints] = ()  # each gives every row a fold from 0, or -1 if it is never left out
+    partitions: Sequence[
+        Ints
+    ] = ()  # each gives every row a fold from 0, or -1 if it is never left out
     others: Sequence[Fold] = ()
     horizon: int | None = None
 
@@ -45,22 +47,31 @@ def parts_of(labels: Ints) -> list[Ints]:
     return [*np.split(order, np.cumsum(np.bincount(labels + 1))[:-1])[1:]]
 
 
-def plan_folds(outcome: Outcome, folds: Any, repeats: Any, horizon: Any, rng: np.random.Generator) -> Plan:
+def plan_folds(
+    outcome: Outcome, folds: Any, repeats: Any, horizon: Any, rng: np.random.Generator
+) -> Plan:
     encoding, repeats = outcome.encoding, whole_number(repeats, "repeats", 1, 1000)
     groups, is_random = (
         encoding.groups()[0],
-        folds is None or (np.ndim(folds) == 0 and not isinstance(folds, str) and not hasattr(folds, "split")),
+        folds is None
+        or (np.ndim(folds) == 0 and not isinstance(folds, str) and not hasattr(folds, "split")),
     )
     units, noun = (np.arange(encoding.nobs), "row") if groups is None else (groups, "group")
-    is_rolling = is_random and outcome.timeline is not None and (groups is None or horizon is not None)
+    is_rolling = (
+        is_random and outcome.timeline is not None and (groups is None or horizon is not None)
+    )
     if horizon is not None and not is_rolling:
         raise ValueError(
             "horizon needs a rolling origin: pass time= to the selection, and leave out folds or give a number."
         )
     if repeats > 1 and (is_rolling or not is_random):
-        raise ValueError("repeats needs random folds, since these would be the same each time. Pass a number of folds.")
+        raise ValueError(
+            "repeats needs random folds, since these would be the same each time. Pass a number of folds."
+        )
     if is_rolling:
-        return _rolling(outcome, folds, 1 if horizon is None else whole_number(horizon, "horizon", 1, MAX_STEPS))
+        return _rolling(
+            outcome, folds, 1 if horizon is None else whole_number(horizon, "horizon", 1, MAX_STEPS)
+        )
     if is_random:
         n_units = int(units.max()) + 1
         count = min(10, n_units) if folds is None else whole_number(folds, "folds", 2)
@@ -68,9 +79,14 @@ def plan_folds(outcome: Outcome, folds: Any, repeats: Any, horizon: Any, rng: np
             raise ValueError(
                 f"{max(count, 2):,} folds need as many {noun}s, and there are {n_units:,}. Use fewer folds."
             )
-        partitions = [_everywhere((rng.permutation(n_units) % count)[units], encoding.rows) for _ in range(repeats)]
+        partitions = [
+            _everywhere((rng.permutation(n_units) % count)[units], encoding.rows)
+            for _ in range(repeats)
+        ]
         how = (
-            f"{count:,} random folds" + " of whole groups" * (groups is not None) + f", {repeats} times" * (repeats > 1)
+            f"{count:,} random folds"
+            + " of whole groups" * (groups is not None)
+            + f", {repeats} times" * (repeats > 1)
         )
         return Plan(how, partitions)
     if isinstance(folds, str):
@@ -84,11 +100,17 @@ def plan_folds(outcome: Outcome, folds: Any, repeats: Any, horizon: Any, rng: np
         own = list(_split(outcome, folds))
         return Plan(f"{len(own):,} folds from {type(folds).__name__}", others=own)
     index = encoding.dataset.variables.index
-    codes, labels = pd.factorize(on_rows(folds, "folds", Table(None), index, encoding.rows), sort=True)
+    codes, labels = pd.factorize(
+        on_rows(folds, "folds", Table(None), index, encoding.rows), sort=True
+    )
     if len(labels) < 2:
-        raise ValueError("folds has a single label in the rows fitted. Cross-validation needs at least two.")
+        raise ValueError(
+            "folds has a single label in the rows fitted. Cross-validation needs at least two."
+        )
     partition = _everywhere(codes, encoding.rows)
-    if len(folds) == len(index):  # a dropped row still tells a spline its x, so it leaves with its fold
+    if len(folds) == len(
+        index
+    ):  # a dropped row still tells a spline its x, so it leaves with its fold
         partition = pd.Index(labels).get_indexer(
             folds.reindex(index)
             if isinstance(folds, pd.Series) and not folds.index.equals(index)
@@ -115,7 +137,10 @@ def _rolling(outcome: Outcome, count: Any, horizon: int) -> Plan:
             f"Only {available:,} times are left to forecast {horizon} ahead. Use fewer folds, or a shorter horizon."
         )
     stretches = np.where(positions < first, -1, (positions - first) * count // available)
-    folds = [Fold(rows[own], until=int(chronology.ticks[rows[own]].min()) - horizon) for own in parts_of(stretches)]
+    folds = [
+        Fold(rows[own], until=int(chronology.ticks[rows[own]].min()) - horizon)
+        for own in parts_of(stretches)
+    ]
     how = (
         f"a rolling origin by {outcome.timeline.source}: the last {available:,} of {len(ticks):,} times, forecast "
         f"{counted(horizon, 'step')} ahead, with {counted(count, 'selection')}"
@@ -136,10 +161,16 @@ def _split(outcome: Outcome, splitter: Any) -> Iterator[Fold]:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The groups parameter is ignored")
         splits = list(
-            splitter.split(np.zeros((len(response), 1)), response, None if groups is None else pd.factorize(groups)[0])
+            splitter.split(
+                np.zeros((len(response), 1)),
+                response,
+                None if groups is None else pd.factorize(groups)[0],
+            )
         )
     for train, test in splits:
         train, test = (np.arange(len(response))[rows] for rows in (train, test))
         if np.intersect1d(train, test).size:
-            raise ValueError("The splitter gave a fold that trains on rows it tests. Its error would be too low.")
+            raise ValueError(
+                "The splitter gave a fold that trains on rows it tests. Its error would be too low."
+            )
         yield Fold(test, train)

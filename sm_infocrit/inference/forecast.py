@@ -24,11 +24,18 @@ _MAX_ENTRIES = 10**8
 def forecast(outcome: Outcome, band: Band, steps: int, data: Any, alpha: float) -> pd.DataFrame:
     predictor, timeline, encoding = band.predictor, outcome.timeline, band.predictor.encoding
     if encoding.dataset.given:
-        raise ValueError("forecast needs the formulas and their data. Pass those to compare, in place of the fits.")
+        raise ValueError(
+            "forecast needs the formulas and their data. Pass those to compare, in place of the fits."
+        )
     if timeline is None:
-        raise ValueError("forecast needs rows in time. Pass time= to the selection, and groups= too for a panel.")
+        raise ValueError(
+            "forecast needs rows in time. Pass time= to the selection, and groups= too for a panel."
+        )
     timeline.require_steps("forecast")
-    observed, chronology = ~np.isnan(encoding.responses[predictor.model.responses[0]][:, 0]), timeline.chronology
+    observed, chronology = (
+        ~np.isnan(encoding.responses[predictor.model.responses[0]][:, 0]),
+        timeline.chronology,
+    )
     future = Future.of(timeline, encoding.dataset.variables, observed, steps, data)
     if future.ticks.size * (steps + len(predictor.solution.columns)) > _MAX_ENTRIES:
         raise ValueError(
@@ -44,7 +51,8 @@ def forecast(outcome: Outcome, band: Band, steps: int, data: Any, alpha: float) 
     units = np.repeat(chronology.units[future.origins], steps)
     last = last_known(chronology, encoding.rows, units, future.ticks.ravel())
     carried, shares = (
-        part.reshape(rows.shape) for part in carried_errors(predictor, encoding, chronology, last, future.ticks.ravel())
+        part.reshape(rows.shape)
+        for part in carried_errors(predictor, encoding, chronology, last, future.ticks.ravel())
     )
     path = unroller.unroll(list(rows.T), list(carried.T))
     _refuse_missing(unroller, future, path, rows)
@@ -62,15 +70,24 @@ def forecast(outcome: Outcome, band: Band, steps: int, data: Any, alpha: float) 
         ].reshape(matrix.shape)
     responses = _impulse_responses(unroller, path, rows) if is_recursive else np.eye(steps)[None]
     leverages = np.square(responses @ np.sqrt(regressors.leverages).reshape(*rows.shape, 1))
-    whole = Regressors((responses @ matrix).reshape(regressors.matrix.shape), path[rows.ravel()], leverages.ravel())
-    rho, distances = band.rho, np.subtract.outer(range(steps), range(steps))
-    shocks = np.where(distances >= 0, rho ** np.abs(distances), 0) * np.sqrt(band.noise(on) * (1 - rho**2)).reshape(
-        len(rows), 1, steps
+    whole = Regressors(
+        (responses @ matrix).reshape(regressors.matrix.shape), path[rows.ravel()], leverages.ravel()
     )
-    variances = band.deviations(whole, alpha) ** 2 + np.square(responses @ shocks).sum(axis=2).ravel()
+    rho, distances = band.rho, np.subtract.outer(range(steps), range(steps))
+    shocks = np.where(distances >= 0, rho ** np.abs(distances), 0) * np.sqrt(
+        band.noise(on) * (1 - rho**2)
+    ).reshape(len(rows), 1, steps)
+    variances = (
+        band.deviations(whole, alpha) ** 2 + np.square(responses @ shocks).sum(axis=2).ravel()
+    )
     half = stats.t.isf(alpha / 2, band.df_of_noise) * np.sqrt(variances)
     return pd.DataFrame(
-        {"mean": whole.known, "obs_ci_lower": whole.known - half, "obs_ci_upper": whole.known + half}, future.index()
+        {
+            "mean": whole.known,
+            "obs_ci_lower": whole.known - half,
+            "obs_ci_upper": whole.known + half,
+        },
+        future.index(),
     )
 
 
@@ -88,7 +105,9 @@ def _extended(band: Band, future: Future) -> tuple[Unroller, Ints]:
     index = pd.RangeIndex(len(past) + future.ticks.size)
     if future.timeline.source == "the index":
         index = variables.index[past].append(pd.Index(future.times()))
-    names = [name for source in encoding.sources.values() for name in source.expression.column_names()]
+    names = [
+        name for source in encoding.sources.values() for name in source.expression.column_names()
+    ]
     names += [encoding.dataset.roles.get(role) for role in ("weights", "offset", "exposure")]
     columns = {}
     for name in filter(variables.has_rows, dict.fromkeys(names)):
@@ -99,7 +118,10 @@ def _extended(band: Band, future: Future) -> tuple[Unroller, Ints]:
             else earlier.reset_index(drop=True).reindex(range(len(index)))
         )
         columns[name] = as_column(joined, name).set_axis(index)
-    response = np.append(encoding.responses[predictor.model.responses[0]][past, 0], np.full(future.ticks.size, np.nan))
+    response = np.append(
+        encoding.responses[predictor.model.responses[0]][past, 0],
+        np.full(future.ticks.size, np.nan),
+    )
     rows = len(past) + np.arange(future.ticks.size).reshape(future.ticks.shape)
     try:
         unroller = Unroller.hiding(
@@ -118,40 +140,58 @@ def _refuse_missing(unroller: Unroller, future: Future, path: Floats, rows: Ints
     if not lacking.any():
         return
     on, encoding = unroller.encoded(np.nan_to_num(path)), unroller.predictor.encoding
-    codes = [code for code, source in on.sources.items() if source.missing(on.values[code])[rows].any()]
+    codes = [
+        code for code, source in on.sources.items() if source.missing(on.values[code])[rows].any()
+    ]
     names = {name for code in codes for name in row_variables(encoding, code)} - set(
         lagged_response(encoding, unroller.predictor.model)
     )
-    names |= {encoding.dataset.roles[role] for role in encoding.dataset.roles.keys() & {"offset", "exposure"}}
-    if absent := sorted(str(name) for name in names if unroller.variables[name].iloc[rows.ravel()].hasnans):
+    names |= {
+        encoding.dataset.roles[role]
+        for role in encoding.dataset.roles.keys() & {"offset", "exposure"}
+    }
+    if absent := sorted(
+        str(name) for name in names if unroller.variables[name].iloc[rows.ravel()].hasnans
+    ):
         raise ValueError(
             f"forecast needs future values of {listing(absent)}, first for "
             f"{future.times()[np.flatnonzero(lacking)[0]]}. "
             "Pass them in data=, with a row for each step."
         )
     unroller.refuse_unknown_lags(rows[lacking])
-    if lacking.all() or not future.timeline.is_panel:  # in a panel, one unit's gaps leave only its own forecasts NaN
-        raise ValueError("The last rows lack values that the lags need. Fill them in, or drop the rows after the gap.")
+    if (
+        lacking.all() or not future.timeline.is_panel
+    ):  # in a panel, one unit's gaps leave only its own forecasts NaN
+        raise ValueError(
+            "The last rows lack values that the lags need. Fill them in, or drop the rows after the gap."
+        )
 
 
 def _impulse_responses(unroller: Unroller, path: Floats, rows: Ints) -> Floats:
     """By unit, how an error at each step moves the forecast of each."""
     predictor, (n_units, steps) = unroller.predictor, rows.shape
     size = (
-        np.sqrt(predictor.dispersion / np.mean(1 if predictor.design.weights is None else predictor.design.weights))
+        np.sqrt(
+            predictor.dispersion
+            / np.mean(1 if predictor.design.weights is None else predictor.design.weights)
+        )
         or 1.0
     )
 
     def means(moved: Any, by: float) -> Floats:
         response = path.copy()
         response[moved] += by
-        return predictor.linear(unroller.regressors(unroller.encoded(response), rows.ravel())).reshape(rows.shape)
+        return predictor.linear(
+            unroller.regressors(unroller.encoded(response), rows.ravel())
+        ).reshape(rows.shape)
 
     start, slopes = means([], 0), np.zeros((n_units, steps, steps))
     for step in range(steps - 1):
         slopes[:, :, step] = (means(rows[:, step], size) - start) / size
     expected = np.nan_to_num(-3 * slopes.sum(axis=2))
-    if not np.allclose(np.nan_to_num(means(rows[:, :-1], -3 * size) - start) / size, expected, 1e-5, 1e-5):
+    if not np.allclose(
+        np.nan_to_num(means(rows[:, :-1], -3 * size) - start) / size, expected, 1e-5, 1e-5
+    ):
         raise ValueError(
             "The model is not linear in the lags of its response, so it is forecast one step only. Use steps=1."
         )

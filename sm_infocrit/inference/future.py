@@ -28,10 +28,14 @@ class Future:
     given: Ints  # rows of `table`; -1 where it has none
 
     @classmethod
-    def of(cls, timeline: Timeline, variables: Variables, observed: Bools, steps: int, data: Any) -> "Future":
+    def of(
+        cls, timeline: Timeline, variables: Variables, observed: Bools, steps: int, data: Any
+    ) -> "Future":
         chronology, table = timeline.chronology, Table(data)
         units = np.unique(chronology.units[observed & (chronology.units >= 0)])
-        origins = last_known(chronology, observed, units, np.full(len(units), chronology.ticks.max()))
+        origins = last_known(
+            chronology, observed, units, np.full(len(units), chronology.ticks.max())
+        )
         owners: Ints = np.zeros(_n_rows(table), dtype=np.int64)
         if timeline.is_panel and data is not None:
             owners = _owners(timeline, variables, origins, table)
@@ -42,7 +46,9 @@ class Future:
         inside, given = np.flatnonzero((places >= 0) & (places < steps)), np.full(ticks.shape, -1)
         given[owners[inside], places[inside]] = inside
         if np.count_nonzero(given >= 0) < len(inside):
-            raise ValueError("data has several rows for one unit and future time. Keep one of each.")
+            raise ValueError(
+                "data has several rows for one unit and future time. Keep one of each."
+            )
         return cls(timeline, variables, origins, ticks, table, given)
 
     def times(self) -> pd.Series:
@@ -55,7 +61,10 @@ class Future:
         times = pd.Index(self.times(), name=name)
         if not timeline.is_panel:
             return times
-        units = [self._own(name).iloc[np.repeat(self.origins, steps)].rename(name) for name in timeline.unit_names]
+        units = [
+            self._own(name).iloc[np.repeat(self.origins, steps)].rename(name)
+            for name in timeline.unit_names
+        ]
         return pd.MultiIndex.from_arrays(
             [*(units or [np.repeat(timeline.chronology.units[self.origins], steps)]), times]
         )
@@ -79,8 +88,15 @@ class Future:
         chronology, ticks = timeline.chronology, self.ticks.ravel()
         if (line := _as_counter(own, chronology.ticks)) is not None:
             return pd.Series(line[0] + line[1] * ticks)
-        rows = last_known(chronology, own.notna().to_numpy(), np.repeat(chronology.units[self.origins], steps), ticks)
-        return own.reindex(np.where(chronology.ticks[rows] == ticks, rows, -1)).reset_index(drop=True)
+        rows = last_known(
+            chronology,
+            own.notna().to_numpy(),
+            np.repeat(chronology.units[self.origins], steps),
+            ticks,
+        )
+        return own.reindex(np.where(chronology.ticks[rows] == ticks, rows, -1)).reset_index(
+            drop=True
+        )
 
     def _own(self, name: Any) -> pd.Series:
         if np.ndim(self.variables[name]) != 1:
@@ -104,7 +120,9 @@ def _owners(timeline: Timeline, variables: Variables, origins: Ints, table: Tabl
         raise ValueError(
             f"For a panel, data must say whose each row is, in the column {listing(names) or 'of its unit'}."
         )
-    known = pd.MultiIndex.from_arrays([as_column(variables[name], name).iloc[origins] for name in names])
+    known = pd.MultiIndex.from_arrays(
+        [as_column(variables[name], name).iloc[origins] for name in names]
+    )
     asked = pd.MultiIndex.from_arrays([as_column(table[name], name) for name in names])
     owners = known.get_indexer(asked)
     if (owners < 0).any():
@@ -116,10 +134,14 @@ def _owners(timeline: Timeline, variables: Variables, origins: Ints, table: Tabl
 
 def _places(timeline: Timeline, table: Table, owners: Ints, firsts: Ints) -> Ints:
     """Each row's step from 0: by its time if it has one, else by its order inside its unit."""
-    is_dated = timeline.source == "the index" and isinstance(table.index, pd.DatetimeIndex | pd.PeriodIndex)
+    is_dated = timeline.source == "the index" and isinstance(
+        table.index, pd.DatetimeIndex | pd.PeriodIndex
+    )
     if timeline.clock and (is_dated or timeline.time_name in table):
         times = as_times(table.index if is_dated else table[timeline.time_name], "The time in data")
-        return np.where(times.isna(), -1, timeline.clock.ticks(times, "The time in data") - firsts[owners])
+        return np.where(
+            times.isna(), -1, timeline.clock.ticks(times, "The time in data") - firsts[owners]
+        )
     return np.asarray(pd.Series(owners).groupby(owners).cumcount())
 
 
@@ -130,4 +152,8 @@ def _as_counter(column: pd.Series, ticks: Ints) -> tuple[Any, Any] | None:
     values, first, last = column.to_numpy(), ticks.argmin(), ticks.argmax()
     step = (values[last] - values[first]) / (ticks[last] - ticks[first])
     start = values[first] - step * ticks[first]
-    return (start, step) if step and np.allclose(values, start + step * ticks, 0, 1e-9 * abs(step)) else None
+    return (
+        (start, step)
+        if step and np.allclose(values, start + step * ticks, 0, 1e-9 * abs(step))
+        else None
+    )

@@ -29,12 +29,23 @@ class Band:
     def of(cls, outcome: Outcome, predictor: Predictor) -> "Band":
         covariance, solution = covariance_for(outcome), predictor.solution
         if solution.df_resid < 1:
-            raise ValueError("The chosen model leaves no residuals, so it has no intervals. Use smaller models.")
+            raise ValueError(
+                "The chosen model leaves no residuals, so it has no intervals. Use smaller models."
+            )
         sizes = studentized_errors(outcome, covariance)
-        inflations = np.quantile(sizes, _LEVELS) / stats.norm.ppf((1 + _LEVELS) / 2) if len(sizes) else _LEVELS * 0
+        inflations = (
+            np.quantile(sizes, _LEVELS) / stats.norm.ppf((1 + _LEVELS) / 2)
+            if len(sizes)
+            else _LEVELS * 0
+        )
         factor, most_df = predictor.likelihood.allowance(solution)
         matrix = factor * covariance.of(solution, predictor.dispersion)
-        return cls(predictor, matrix, min(covariance.df(solution.df_resid), most_df), np.maximum(inflations, 1))
+        return cls(
+            predictor,
+            matrix,
+            min(covariance.df(solution.df_resid), most_df),
+            np.maximum(inflations, 1),
+        )
 
     @property
     def df_of_noise(self) -> float:
@@ -48,11 +59,17 @@ class Band:
             self.predictor.solution.triangle.design.rho,
             self.predictor.likelihood.noise_variance(self.predictor.solution),
         )
-        return float(np.copysign(np.sqrt(max(1 - self.predictor.dispersion / variance, 0)), fitted)) if fitted else 0.0
+        return (
+            float(np.copysign(np.sqrt(max(1 - self.predictor.dispersion / variance, 0)), fitted))
+            if fitted
+            else 0.0
+        )
 
     def deviations(self, regressors: Regressors, alpha: float) -> Floats:
         """The standard errors of the linear predictor, widened for the search."""
-        own = np.maximum(np.einsum("ij,ij->i", regressors.matrix @ self.covariance, regressors.matrix), 0)
+        own = np.maximum(
+            np.einsum("ij,ij->i", regressors.matrix @ self.covariance, regressors.matrix), 0
+        )
         inflation = np.interp(1 - alpha, _LEVELS, self.inflations)
         return np.sqrt(inflation**2 * own + self.predictor.dispersion * regressors.leverages)
 
@@ -72,7 +89,10 @@ class Band:
             alpha,
         )
         columns = np.column_stack(
-            [*self.of_mean(regressors, alpha), *predictor.likelihood.new_response(predictor.design, *parts)]
+            [
+                *self.of_mean(regressors, alpha),
+                *predictor.likelihood.new_response(predictor.design, *parts),
+            ]
         )
         names = ["mean", "mean_ci_lower", "mean_ci_upper", "obs_ci_lower", "obs_ci_upper"]
         return pd.DataFrame(spread(columns, on), on.dataset.variables.index, names)
@@ -86,7 +106,9 @@ class Band:
         squares = predictor.solution.residuals() ** 2
         typical = variance * np.mean(squares / weights) / (squares.mean() or 1)
         name, variables = predictor.encoding.dataset.roles["weights"], on.dataset.variables
-        are_precisions = np.log(squares.mean() or 1) - np.log(weights).mean() < np.log(np.mean(squares / weights) or 1)
+        are_precisions = np.log(squares.mean() or 1) - np.log(weights).mean() < np.log(
+            np.mean(squares / weights) or 1
+        )
         if not are_precisions or name not in variables.columns:
             return np.full(on.nobs, typical)
         own = as_numbers(variables[name], "weights")[on.rows]

@@ -15,15 +15,21 @@ def noise_variance_of(space: Space, triangle: Triangle) -> float:
 
 def leaves_enough(triangle: Triangle, columns: Columns) -> bool:
     """Whether a model leaves residuals enough to tell the noise from."""
-    return triangle.nobs - triangle.absorbed_rank - triangle.span(columns).rank >= min(max(4, triangle.nobs / 20), 30)
+    return triangle.nobs - triangle.absorbed_rank - triangle.span(columns).rank >= min(
+        max(4, triangle.nobs / 20), 30
+    )
 
 
 def reference_model(space: Space, triangle: Triangle) -> Columns:
     """Every column, or else the largest candidate; where those leave too few residuals, a cautious choice."""
     for columns in (space.columns, space.largest):
-        if all(column in triangle.positions for column in columns) and leaves_enough(triangle, columns):
+        if all(column in triangle.positions for column in columns) and leaves_enough(
+            triangle, columns
+        ):
             return columns
     if isinstance(space, SubsetSpace):
         space = space.greedily()
     criterion = "ebic" if isinstance(space, SubsetSpace) else "aicc"
-    return space.columns_of(space.choose(triangle, triangle.response[:, None], LeastSquares(), criterion)[0])
+    return space.columns_of(
+        space.choose(triangle, triangle.response[:, None], LeastSquares(), criterion)[0]
+    )

@@ -35,7 +35,11 @@ class Predictor:
 
     @classmethod
     def fit(
-        cls, encoding: Encoding, model: Model, likelihood: Likelihood, fewest: float = WORTH_ABSORBING
+        cls,
+        encoding: Encoding,
+        model: Model,
+        likelihood: Likelihood,
+        fewest: float = WORTH_ABSORBING,
     ) -> "Predictor":
         """Factors with `fewest` levels are absorbed, if the likelihood can."""
         (own,) = columned(encoding, [model], fewest if likelihood.absorbs else np.inf)
@@ -49,20 +53,30 @@ class Predictor:
     def absorption(self) -> Absorption:
         assert self.design.effects
         explained = self.solution.column_effects()
-        return Absorption(self.encoding, self.columned.effects, self.design.effects, explained, self.solution.level)
+        return Absorption(
+            self.encoding,
+            self.columned.effects,
+            self.design.effects,
+            explained,
+            self.solution.level,
+        )
 
     def regressors(self, on: Encoding) -> Regressors:
         """For the rows of `on`, which has this predictor's sources."""
         matrix = Design(partial(filler, on), np.empty(on.nobs)).matrix(self.columned.columns).T
         if self.design.effects:
             return self.absorption().regressors(on, matrix)
-        return Regressors(matrix, self.solution.level + self.likelihood.known(on), np.zeros(len(matrix)))
+        return Regressors(
+            matrix, self.solution.level + self.likelihood.known(on), np.zeros(len(matrix))
+        )
 
     def at_mean_effects(self, matrix: Floats) -> Regressors:
         """For rows that have these columns, and the average of any absorbed effects or offset."""
         if self.design.effects:
             return self.absorption().at_mean(matrix)
-        known = self.solution.level + (0 if self.design.offset is None else self.design.offset.mean())
+        known = self.solution.level + (
+            0 if self.design.offset is None else self.design.offset.mean()
+        )
         return Regressors(matrix, np.full(len(matrix), known), np.zeros(len(matrix)))
 
     def linear(self, regressors: Regressors) -> Floats:
@@ -93,16 +107,22 @@ def candidate(outcome: Outcome, position: int) -> Predictor:
     """With the columns that users know, checked against the table."""
     model = outcome.scores.models[position]
     likelihood = outcome.request.search.likelihood_of(model, outcome.likelihood)
-    predictor = Predictor.fit(outcome.encoding.reported([model]), model, likelihood, fewest_absorbed(outcome))
+    predictor = Predictor.fit(
+        outcome.encoding.reported([model]), model, likelihood, fewest_absorbed(outcome)
+    )
     check_against_table(outcome, position, predictor)
     return predictor
 
 
-def check_against_table(outcome: Outcome, position: int, predictor: Predictor, ssr: Any = None) -> None:
+def check_against_table(
+    outcome: Outcome, position: int, predictor: Predictor, ssr: Any = None
+) -> None:
     """`ssr` is a statsmodels result's, if there is one."""
     solution, table, nobs = predictor.solution, outcome.scores.table, predictor.design.nobs
     if "deviance" in table:
-        found = predictor.likelihood.losses(predictor.design, predictor.means(predictor.encoding)).sum()
+        found = predictor.likelihood.losses(
+            predictor.design, predictor.means(predictor.encoding)
+        ).sum()
         if abs(found - table["deviance"][position]) > 1e-6 * found + 1e-9 * nobs:
             raise ValueError(
                 f"The coefficients of {predictor.model.formula} leave a deviance of {found:.10g}, but the table has "
@@ -111,15 +131,23 @@ def check_against_table(outcome: Outcome, position: int, predictor: Predictor, s
     if np.isnan(table.get("mse", [np.nan] * len(table["llf"]))[position]):
         return
     expected, found = table["mse"][position] * nobs, solution.rss if ssr is None else float(ssr)
-    total = solution.triangle.response_norm**2 + (solution.triangle.rows.level * solution.triangle.scales[0]) ** 2
-    if not same_rss(found, expected, total) and not ("rho" in table and np.isclose(found, expected, 1e-5, 0)):
+    total = (
+        solution.triangle.response_norm**2
+        + (solution.triangle.rows.level * solution.triangle.scales[0]) ** 2
+    )
+    if not same_rss(found, expected, total) and not (
+        "rho" in table and np.isclose(found, expected, 1e-5, 0)
+    ):
         is_delicate = solution.span.aliased or solution.span.magnification[-1] > 1e6
         raise ValueError(
             f"The coefficients of {predictor.model.formula} leave an RSS of {found:.10g}, but the table has "
             f"{expected:.10g}. "
             + (
                 "The table is right: these columns are too nearly dependent for any coefficients to reproduce it. "
-                + rescaling(predictor.design.matrix(solution.columns).T, predictor.columned.names(predictor.encoding))
+                + rescaling(
+                    predictor.design.matrix(solution.columns).T,
+                    predictor.columned.names(predictor.encoding),
+                )
                 if is_delicate
                 else "Something that the formula calls has changed since the selection, so run that again."
             )

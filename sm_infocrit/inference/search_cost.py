@@ -43,20 +43,29 @@ def studentized_errors(outcome: Outcome, covariance: Covariance) -> Floats:
     variance = reference.rss / max(reference.df_resid, 1)
     if not reference.rss > triangle.rss_floor(np.inf):
         return np.empty(0)
-    root = _noise_root(triangle, whole, solution, covariance, outcome.likelihood.dispersion(reference))
-    own, largest = solution.span.residual(triangle.response), reference.span.residual(triangle.response)
+    root = _noise_root(
+        triangle, whole, solution, covariance, outcome.likelihood.dispersion(reference)
+    )
+    own, largest = (
+        solution.span.residual(triangle.response),
+        reference.span.residual(triangle.response),
+    )
     centre = triangle.response - own + _SHARE_OF_LARGEST * (own - largest)
 
     n_draws = 1000 if isinstance(space, ListSpace) else 200
     responses = centre[:, None] + root @ rng.standard_normal((root.shape[1], n_draws))
     if spare := triangle.nobs - triangle.absorbed_rank - whole.rank:
         rest = whole.residual(triangle.response)
-        responses += np.outer(rest / (np.linalg.norm(rest) or 1), np.sqrt(variance * rng.chisquare(spare, n_draws)))
+        responses += np.outer(
+            rest / (np.linalg.norm(rest) or 1), np.sqrt(variance * rng.chisquare(spare, n_draws))
+        )
     keys = space.choose(triangle, responses, *_stand_in(outcome, space, triangle, solution, root))
 
     rows = np.unique(np.linspace(0, triangle.nobs - 1, _ROWS).astype(int))
     block = (
-        triangle.rows.take(rows)[:-1] if space.design.effects else space.design.matrix(list(triangle.positions), rows)
+        triangle.rows.take(rows)[:-1]
+        if space.design.effects
+        else space.design.matrix(list(triangle.positions), rows)
     )
     points = block[whole.kept].T / triangle.scales[whole.kept] @ whole.inverse @ whole.basis.T
     draws_of: dict[Any, list[int]] = {}
@@ -83,7 +92,9 @@ def _contenders(outcome: Outcome) -> Space | None:
     losses = QUANTITIES[scores.criterion].loss(scores.table[scores.criterion])
     losses = losses[[scores.models.index(model) for model in space.models]]
     kept, columns = [], set[Any]()
-    for position in dict.fromkeys([space.key_of(scores.chosen), *np.argsort(losses)[: np.isfinite(losses).sum()]]):
+    for position in dict.fromkeys(
+        [space.key_of(scores.chosen), *np.argsort(losses)[: np.isfinite(losses).sum()]]
+    ):
         if len(columns.union(space.model_columns[position])) <= _MOST_COLUMNS + len(space.largest):
             kept.append(position)
             columns.update(space.model_columns[position])
@@ -93,18 +104,27 @@ def _contenders(outcome: Outcome) -> Space | None:
 def _reference(space: Space, triangle: Triangle, chosen: Columns) -> Columns:
     """The largest model that can be fitted. With too many terms for that, the chosen ones and the next likeliest."""
     for columns in (space.columns, union([chosen, space.largest])):
-        if triangle.span(columns).rank <= 2 * len(space.largest) and leaves_enough(triangle, columns):
+        if triangle.span(columns).rank <= 2 * len(space.largest) and leaves_enough(
+            triangle, columns
+        ):
             return columns
     if not isinstance(space, SubsetSpace):
         return chosen
     eager = space.greedily().up_to(3 + len(chosen) - len(space.base))
     columns = union(
-        [chosen, eager.columns_of(eager.choose(triangle, triangle.response[:, None], LeastSquares(), "aic")[0])]
+        [
+            chosen,
+            eager.columns_of(
+                eager.choose(triangle, triangle.response[:, None], LeastSquares(), "aic")[0]
+            ),
+        ]
     )
     return columns if leaves_enough(triangle, columns) else chosen
 
 
-def _noise_root(triangle: Triangle, whole: Span, chosen: Solution, covariance: Covariance, dispersion: float) -> Floats:
+def _noise_root(
+    triangle: Triangle, whole: Span, chosen: Solution, covariance: Covariance, dispersion: float
+) -> Floats:
     """A square root of the covariance of the noise inside `whole`, in the triangle's coordinates."""
     if not covariance.is_robust:
         return whole.basis * np.sqrt(dispersion)
@@ -120,12 +140,17 @@ def _stand_in(
 ) -> tuple[LeastSquares, str]:
     """The criterion itself if it needs only the RSS; else cp, with what the criterion charges for a parameter."""
     likelihood, scores = outcome.likelihood, outcome.scores
-    quantity, row = QUANTITIES[scores.criterion], {name: values[scores.winner] for name, values in scores.table.items()}
+    quantity, row = (
+        QUANTITIES[scores.criterion],
+        {name: values[scores.winner] for name, values in scores.table.items()},
+    )
     if isinstance(likelihood, LeastSquares) and not quantity.cross_validated:
         return likelihood, scores.criterion
     charge = float(np.square(root).sum() / root.shape[1])
     if quantity.scale == "likelihood":
-        each = (row[scores.criterion] + 2 * row["llf"]) / max(row["n_params"] + likelihood.dk_params, 1)
+        each = (row[scores.criterion] + 2 * row["llf"]) / max(
+            row["n_params"] + likelihood.dk_params, 1
+        )
         charge = each / 2 * likelihood.scale_of_llf(chosen)
     # A rule such as one_se charges more than its criterion, by as much as it takes to choose so small a model.
     for _ in range(30 if outcome.request.options.rule == "one_se" else 0):

@@ -32,7 +32,11 @@ def term_tests(outcome: Outcome) -> pd.DataFrame:
     interactions, rows = [term for term in by_term if len(term) > 1], {}
     for term in filter(None, by_term):
         containing = [other for other in interactions if sources[term] < sources[other]]
-        others = union(columns for other, columns in by_term.items() if other != term and other not in containing)
+        others = union(
+            columns
+            for other, columns in by_term.items()
+            if other != term and other not in containing
+        )
         triangle, own = solution.triangle, noise
         if not likelihood.is_gaussian:  # a score test, which unlike Wald's survives separation
             triangle = Triangle.of(likelihood.linearised(whole.design, others), solution.columns)
@@ -44,8 +48,12 @@ def term_tests(outcome: Outcome) -> pd.DataFrame:
         )
         leaving = [column for column in union([by_term[term]]) if column not in set(others)]
         rows[":".join(term)] = _test(whole, triangle, span, leaving, covariance, own)
-    table = pd.DataFrame(list(rows.values()), pd.Index(list(rows), name="term"), ["df", "statistic", "pvalue"])
-    ranked = table.pvalue.dropna().sort_values()  # statsmodels' Holm runs the garbage collector, which is slow
+    table = pd.DataFrame(
+        list(rows.values()), pd.Index(list(rows), name="term"), ["df", "statistic", "pvalue"]
+    )
+    ranked = (
+        table.pvalue.dropna().sort_values()
+    )  # statsmodels' Holm runs the garbage collector, which is slow
     return table.assign(pvalue=(ranked * np.arange(len(ranked), 0, -1)).cummax().clip(upper=1))
 
 
@@ -57,7 +65,12 @@ def _whole_model(outcome: Outcome) -> Model:
 
 
 def _test(
-    whole: Predictor, triangle: Triangle, span: Span, leaving: list[Column], covariance: Covariance, noise: Noise | None
+    whole: Predictor,
+    triangle: Triangle,
+    span: Span,
+    leaving: list[Column],
+    covariance: Covariance,
+    noise: Noise | None,
 ) -> tuple[int, float, float]:
     """The F test of the directions in `span` that only some columns supply."""
     positions = triangle.locate(leaving)
@@ -65,9 +78,9 @@ def _test(
     count = span.rank - smaller.rank
     if not count or (covariance.clusters and count > df_resid):
         return count, np.nan, np.nan
-    directions: Floats = np.linalg.svd(smaller.residual(triangle.matrix[:, positions]), full_matrices=False)[0][
-        :, :count
-    ]
+    directions: Floats = np.linalg.svd(
+        smaller.residual(triangle.matrix[:, positions]), full_matrices=False
+    )[0][:, :count]
     sizes = triangle.response @ directions
     variance: Floats = np.eye(count) * whole.dispersion
     if noise is None and triangle.design.is_binary:
@@ -75,7 +88,9 @@ def _test(
         leverages = squared_norms(triangle.rows.times(triangle.orthonormalizer(smaller)))
         noise = Noise(np.sqrt(whole.dispersion / np.maximum(1 - leverages, 0.05)))
     if noise:
-        influence = triangle.rows.times((directions.T @ span.basis) @ triangle.orthonormalizer(span))
+        influence = triangle.rows.times(
+            (directions.T @ span.basis) @ triangle.orthonormalizer(span)
+        )
         variance = covariance.sandwich(influence, noise, covariance.n_counted(whole.solution))
     if not np.isfinite(variance).all() or np.linalg.matrix_rank(variance, hermitian=True) < count:
         return count, np.nan, np.nan

@@ -42,7 +42,10 @@ class AR1(Likelihood):
         return "bic"
 
     def measure(self, candidates: Candidates) -> list[Measure]:
-        profiles = ((Profile.of(candidates.design, union(batch)), batch) for batch in batches(candidates.models))
+        profiles = (
+            (Profile.of(candidates.design, union(batch)), batch)
+            for batch in batches(candidates.models)
+        )
         return [measure for profile, batch in profiles for measure in _measures(profile, batch)]
 
     def statistics(self, nobs: int, log_det: Any, measures: Sequence[Measure]) -> Statistics:
@@ -59,7 +62,12 @@ class AR1(Likelihood):
         return Whitener.of(design, rho).whitened(design, rho)
 
     def noise(
-        self, design: Design, solution: Solution, means: Floats, variance: float, rng: np.random.Generator
+        self,
+        design: Design,
+        solution: Solution,
+        means: Floats,
+        variance: float,
+        rng: np.random.Generator,
     ) -> Floats:
         assert design.chronology
         rho = unbiased_rho(solution)
@@ -72,7 +80,9 @@ class AR1(Likelihood):
     def allowance(self, solution: Solution) -> tuple[float, float]:
         """A smooth regressor's variance goes as 1 / (1 - rho)^2, and the rows tell rho only roughly."""
         rho, nobs = unbiased_rho(solution), solution.triangle.nobs
-        return ((1 - solution.triangle.design.rho) / (1 - rho)) ** 2, max(nobs * (1 - rho) / (1 + rho) / 2, 3)
+        return ((1 - solution.triangle.design.rho) / (1 - rho)) ** 2, max(
+            nobs * (1 - rho) / (1 + rho) / 2, 3
+        )
 
 
 def unbiased_rho(solution: Solution) -> float:
@@ -97,5 +107,7 @@ class AR1Scorer(RefitScorer):
 
     def maxima(self, subsets: Sequence[Subset], as_bounds: bool) -> Maxima:
         measures = _measures(self.profile, [self.terms.model(subset) for subset in subsets])
-        n_params, deviances, llf = map(np.array, zip(*((m.n_params, m.deviance, m.llf) for m in measures), strict=True))
+        n_params, deviances, llf = map(
+            np.array, zip(*((m.n_params, m.deviance, m.llf) for m in measures), strict=True)
+        )
         return Maxima(n_params, deviances, llf, {})

@@ -30,7 +30,9 @@ class Candidates:
     design: Design
     models: Sequence[Columns]
     base: Columns = ()
-    validations: dict[str, Bools | None] = field(default_factory=dict)  # the criteria wanted, and their rows if not all
+    validations: dict[str, Bools | None] = field(
+        default_factory=dict
+    )  # the criteria wanted, and their rows if not all
     may_join_base: Columns = ()  # if every model spans them under other names
     triangle: Triangle | None = None  # if one with their columns is at hand
     with_spread: bool = False  # the losses' standard errors are wanted
@@ -84,7 +86,9 @@ class SubsetScorer(ABC):
     triangle: Triangle  # of the whole formula
 
     most_exact: ClassVar[int] = 64  # terms for the branch and bound
-    most_small: ClassVar[int] = 200_000_000  # subsets, where max_terms leaves few enough to visit all
+    most_small: ClassVar[int] = (
+        200_000_000  # subsets, where max_terms leaves few enough to visit all
+    )
 
     @abstractmethod
     def score(self, subsets: Sequence[Subset]) -> Moves: ...
@@ -101,7 +105,9 @@ class SubsetScorer(ABC):
         """By first and second term, a floor to the loss of the subset with those two."""
         return np.full((len(firsts), len(seconds)), -np.inf)
 
-    def moves(self, subset: Subset, drops: Sequence[int], adds: Sequence[int], last: Moves | None) -> Moves:
+    def moves(
+        self, subset: Subset, drops: Sequence[int], adds: Sequence[int], last: Moves | None
+    ) -> Moves:
         return self.score(neighbours(subset, drops, adds))
 
     def best(self, n_best: int | None, advance: Advance) -> list[Subset] | None:
@@ -110,7 +116,11 @@ class SubsetScorer(ABC):
 
 
 def neighbours(subset: Subset, drops: Sequence[int], adds: Sequence[int]) -> list[Subset]:
-    return [subset, *(tuple(t for t in subset if t != term) for term in drops), *((*subset, term) for term in adds)]
+    return [
+        subset,
+        *(tuple(t for t in subset if t != term) for term in drops),
+        *((*subset, term) for term in adds),
+    ]
 
 
 @dataclass(frozen=True)
@@ -130,7 +140,9 @@ class Likelihood(ABC):
         return design_for(encoding, model.responses, columned)
 
     def default_criterion(self, design: Design) -> str:
-        return "group_cv" if design.groups is not None else "cp" if design.weights is None else "loocv"
+        return (
+            "group_cv" if design.groups is not None else "cp" if design.weights is None else "loocv"
+        )
 
     def suits_ebic(self, design: Design, terms: Terms) -> bool:
         """As the default of a search with many terms."""
@@ -156,7 +168,8 @@ class Likelihood(ABC):
 
     def table(self, statistics: Statistics, measures: Sequence[Measure]) -> dict[str, Any]:
         losses: dict[str, Any] = {
-            name: np.array([m.validated[name].loss for m in measures]) for name in measures[0].validated
+            name: np.array([m.validated[name].loss for m in measures])
+            for name in measures[0].validated
         }
         statistics = replace(
             statistics,
@@ -166,7 +179,9 @@ class Likelihood(ABC):
             rho=np.array([m.rho for m in measures]),
             **losses,
         )
-        names = [name for name in self.columns if not QUANTITIES[name].cross_validated or name in losses]
+        names = [
+            name for name in self.columns if not QUANTITIES[name].cross_validated or name in losses
+        ]
         return {name: QUANTITIES[name].formula(statistics) for name in names}
 
     # Estimates and their errors come from the least-squares problem that has the same solution.
@@ -196,7 +211,10 @@ class Likelihood(ABC):
         roots = np.ones(design.nobs) if design.weights is None else np.sqrt(design.weights)
         return (
             design.response
-            - Effects.of(factors, roots).residual(((design.response - linear) * roots)[:, None])[:, 0] / roots
+            - Effects.of(factors, roots).residual(((design.response - linear) * roots)[:, None])[
+                :, 0
+            ]
+            / roots
         )
 
     def observed(self, encoding: Encoding, model: Model) -> Design:
@@ -207,7 +225,9 @@ class Likelihood(ABC):
 
     def losses(self, observed: Design, means: Floats) -> Floats:
         """By row, on the scale of loocv."""
-        return (observed.response - means) ** 2 * (1 if observed.weights is None else observed.weights)
+        return (observed.response - means) ** 2 * (
+            1 if observed.weights is None else observed.weights
+        )
 
     def noise_variance(self, solution: Solution) -> float:
         """Of one response of weight 1 about its mean, in units of any variance function."""
@@ -218,7 +238,12 @@ class Likelihood(ABC):
         return 1.0, np.inf
 
     def noise(
-        self, design: Design, solution: Solution, means: Floats, variance: float, rng: np.random.Generator
+        self,
+        design: Design,
+        solution: Solution,
+        means: Floats,
+        variance: float,
+        rng: np.random.Generator,
     ) -> Floats:
         """A draw of the response less its `means`."""
         return rng.standard_normal(design.nobs) * np.sqrt(variance / design.precisions)
@@ -240,10 +265,18 @@ class Likelihood(ABC):
         return linear - half, linear + half
 
     def new_response(
-        self, design: Design, linear: Floats, deviations: Floats, dispersions: Floats, df: float, alpha: float
+        self,
+        design: Design,
+        linear: Floats,
+        deviations: Floats,
+        dispersions: Floats,
+        df: float,
+        alpha: float,
     ) -> tuple[Floats, Floats]:
         """An interval for one, given the standard errors of its linear predictor."""
-        return self.limits(linear, stats.t.isf(alpha / 2, df) * np.sqrt(deviations**2 + dispersions))
+        return self.limits(
+            linear, stats.t.isf(alpha / 2, df) * np.sqrt(deviations**2 + dispersions)
+        )
 
 
 def largest(measures: Sequence[Measure]) -> Measure:

@@ -50,7 +50,10 @@ class GLM(Likelihood):
     )
 
     def design(self, encoding: Encoding, model: Model, columned: Sequence[Columned]) -> Design:
-        observed, design = self.observed(encoding, model), design_for(encoding, model.responses, columned)
+        observed, design = (
+            self.observed(encoding, model),
+            design_for(encoding, model.responses, columned),
+        )
         if (
             self.family.has_fixed_scale
             and np.isin(observed.response[0], self.family.bounds)
@@ -59,7 +62,9 @@ class GLM(Likelihood):
             raise ValueError(
                 f"{model.response} is {observed.response[0]:g} in every row fitted, so there is nothing to explain."
             )
-        return replace(design, response=observed.response, trials=observed.trials, offset=self.known(encoding))
+        return replace(
+            design, response=observed.response, trials=observed.trials, offset=self.known(encoding)
+        )
 
     def observed(self, encoding: Encoding, model: Model) -> Design:
         if len(model.responses) > 1 and self.family.kind != "binomial":
@@ -77,7 +82,11 @@ class GLM(Likelihood):
                     f"{'at least 0' if failures else _RANGES.get(self.family.kind, 'above 0')}."
                 )
         return (
-            replace(design, response=successes / (successes + failures[0]), trials=successes + failures[0])
+            replace(
+                design,
+                response=successes / (successes + failures[0]),
+                trials=successes + failures[0],
+            )
             if failures
             else design
         )
@@ -85,7 +94,9 @@ class GLM(Likelihood):
     def known(self, encoding: Encoding) -> Floats:
         offset, exposure = (encoding.dataset.numbers(role) for role in ("offset", "exposure"))
         with np.errstate(divide="ignore", invalid="ignore"):
-            total = (0 if offset is None else offset) + (0 if exposure is None else np.log(exposure))
+            total = (0 if offset is None else offset) + (
+                0 if exposure is None else np.log(exposure)
+            )
         return np.broadcast_to(total, len(encoding.rows))[encoding.rows].astype(float)
 
     def outcomes(self, design: Design) -> list[Bools]:
@@ -95,7 +106,9 @@ class GLM(Likelihood):
 
     def validates(self, design: Design, criterion: str, is_needed: bool) -> bool:
         work = (
-            design.nobs * (int(design.groups.max()) + 1) if criterion == "group_cv" and design.groups is not None else 0
+            design.nobs * (int(design.groups.max()) + 1)
+            if criterion == "group_cv" and design.groups is not None
+            else 0
         )
         if is_needed and work > MAX_GROUP_ROWS:
             raise ValueError(
@@ -109,7 +122,9 @@ class GLM(Likelihood):
         return not self.is_overdispersed(self._dispersion_of_search(design, terms), design.nobs)
 
     def is_overdispersed(self, dispersion: float, df: int) -> bool:
-        return self.family.has_fixed_scale and bool(stats.chi2.sf(dispersion * df, max(df, 1)) < 0.05)
+        return self.family.has_fixed_scale and bool(
+            stats.chi2.sf(dispersion * df, max(df, 1)) < 0.05
+        )
 
     def measure(self, candidates: Candidates) -> list[Measure]:
         design, measures = candidates.design, list[Measure]()
@@ -119,7 +134,9 @@ class GLM(Likelihood):
             reduced = {
                 name: fitter
                 if rows is None
-                else Fitter.of(design.take(np.flatnonzero(rows)), self.family, tuple(fitter.triangle.positions))
+                else Fitter.of(
+                    design.take(np.flatnonzero(rows)), self.family, tuple(fitter.triangle.positions)
+                )
                 for name, rows in candidates.validations.items()
             }
             for chain in fitter.triangle.chains(batch, candidates.base):
@@ -130,12 +147,22 @@ class GLM(Likelihood):
                     diverging = fitter.diverging(chain.span, fits.steps[0]) if is_odd else ()
                     if fitter.fails(fits)[0]:
                         failed = dict.fromkeys(reduced, Validated(np.nan))
-                        failure = "separates the response completely" if fits.is_converged[0] else "does not converge"
-                        measures.append(Measure(rank, np.nan, failed, np.nan, diverging=diverging, failure=failure))
+                        failure = (
+                            "separates the response completely"
+                            if fits.is_converged[0]
+                            else "does not converge"
+                        )
+                        measures.append(
+                            Measure(
+                                rank, np.nan, failed, np.nan, diverging=diverging, failure=failure
+                            )
+                        )
                         continue
                     linear, start = fits.linear[0], start if is_odd else fits.linear[0]
                     validated = {
-                        name: own.validated(name, batch[member], candidates.base, basis[:rank], linear)
+                        name: own.validated(
+                            name, batch[member], candidates.base, basis[:rank], linear
+                        )
                         if own is fitter
                         else _validated_anew(own, name, batch[member], candidates.base)
                         for name, own in reduced.items()
@@ -144,21 +171,41 @@ class GLM(Likelihood):
                     llf = self.llf(design, saturated, fits.deviances[0], pearson, rank)
                     dispersion = self._dispersion(design, pearson, rank)
                     measures.append(
-                        Measure(rank, fits.deviances[0], validated, llf, dispersion=dispersion, diverging=diverging)
+                        Measure(
+                            rank,
+                            fits.deviances[0],
+                            validated,
+                            llf,
+                            dispersion=dispersion,
+                            diverging=diverging,
+                        )
                     )
         return measures
 
     def statistics(self, nobs: int, log_det: Any, measures: Sequence[Measure]) -> Statistics:
         usable = [measure for measure in measures if not np.isnan(measure.dispersion)]
-        dispersion = self.sigma2 if isinstance(self.sigma2, float) else largest(usable).dispersion if usable else np.nan
+        dispersion = (
+            self.sigma2
+            if isinstance(self.sigma2, float)
+            else largest(usable).dispersion
+            if usable
+            else np.nan
+        )
         return Statistics(nobs, sigma2=dispersion, dk_params=self.dk_params)
 
     def scorer(self, design: Design, terms: Terms, criterion: str) -> "GLMScorer":
         fitter = Fitter.of(design, self.family, terms.whole)
-        span, dispersion = fitter.triangle.span(terms.whole), self._dispersion_of_search(design, terms)
-        statistics = Statistics(design.nobs, sigma2=dispersion, dk_params=self.dk_params, n_searched=len(terms))
+        span, dispersion = (
+            fitter.triangle.span(terms.whole),
+            self._dispersion_of_search(design, terms),
+        )
+        statistics = Statistics(
+            design.nobs, sigma2=dispersion, dk_params=self.dk_params, n_searched=len(terms)
+        )
         whole = fitter.fit(fitter.basis(span)[None]) if 2 * span.rank < design.nobs else None
-        start = whole.linear[0] if whole and not (fitter.fails(whole) | whole.is_separated)[0] else None
+        start = (
+            whole.linear[0] if whole and not (fitter.fails(whole) | whole.is_separated)[0] else None
+        )
         is_full_rank, saturated = span.rank == len(terms.whole), self._saturated(design)
         return GLMScorer(
             terms,
@@ -172,14 +219,19 @@ class GLM(Likelihood):
             start,
         )
 
-    def llf(self, design: Design, saturated: float, deviance: float, pearson: float, n_params: int) -> float:
+    def llf(
+        self, design: Design, saturated: float, deviance: float, pearson: float, n_params: int
+    ) -> float:
         """statsmodels': where the family has a scale, at the model's own Pearson estimate."""
         if self.family.has_fixed_scale:
             return saturated - deviance / 2
-        is_linear = self.family.kind == "Gaussian" and getattr(self.family.source.link, "power", 0) == 1
+        is_linear = (
+            self.family.kind == "Gaussian" and getattr(self.family.source.link, "power", 0) == 1
+        )
         scale = pearson / (design.nobs - n_params * (not is_linear) or np.nan)
         return (
-            self.family.saturated_llf(design.response, design.weights, None, scale) - deviance / scale / 2
+            self.family.saturated_llf(design.response, design.weights, None, scale)
+            - deviance / scale / 2
             if scale > 0
             else np.nan
         )
@@ -231,41 +283,68 @@ class GLM(Likelihood):
         return with_directions(self.family, design, linear, vectors[:, sizes > 1e-8].T)
 
     def noise(
-        self, design: Design, solution: Solution, means: Floats, variance: float, rng: np.random.Generator
+        self,
+        design: Design,
+        solution: Solution,
+        means: Floats,
+        variance: float,
+        rng: np.random.Generator,
     ) -> Floats:
         variances = variance * self.family.variance(means) / design.precisions
         if is_binary(self.family, design):
             return (rng.random(len(means)) < means) - means
         if self.family.kind == "binomial" and design.trials is None:
-            return np.asarray(self.family.proportion(means, variances).rvs(random_state=rng) - means)
+            return np.asarray(
+                self.family.proportion(means, variances).rvs(random_state=rng) - means
+            )
         draws = self.family.distribution(means, variances, design.trials).rvs(random_state=rng)
         return (
             np.maximum(
-                draws, -np.inf if self.family.has_fixed_scale or self.family.kind == "Gaussian" else 1e-12 * means
+                draws,
+                -np.inf
+                if self.family.has_fixed_scale or self.family.kind == "Gaussian"
+                else 1e-12 * means,
             )
             / (1 if design.trials is None else design.trials)
             - means
         )
 
     def written(self, design: Design, response: Floats) -> list[Floats]:
-        response = np.clip(np.round(response, 12) if self.family.has_fixed_scale else response, *self.family.bounds)
-        return [response] if design.trials is None else [response * design.trials, (1 - response) * design.trials]
+        response = np.clip(
+            np.round(response, 12) if self.family.has_fixed_scale else response, *self.family.bounds
+        )
+        return (
+            [response]
+            if design.trials is None
+            else [response * design.trials, (1 - response) * design.trials]
+        )
 
     def limits(self, linear: Floats, half: Floats) -> tuple[Floats, Floats]:
         """Where the link has no mean for an end, the limit is that of the range."""
         (low, high), means = self.family.bounds, self.mean(linear)
         sign = np.sign(self.family.working(np.nan_to_num(means, nan=0.5))[0])
         lower, upper = self.mean(linear - sign * half), self.mean(linear + sign * half)
-        return np.where(lower <= means, lower, low + 0 * means), np.where(upper >= means, upper, high + 0 * means)
+        return np.where(lower <= means, lower, low + 0 * means), np.where(
+            upper >= means, upper, high + 0 * means
+        )
 
     def new_response(
-        self, design: Design, linear: Floats, deviations: Floats, dispersions: Floats, df: float, alpha: float
+        self,
+        design: Design,
+        linear: Floats,
+        deviations: Floats,
+        dispersions: Floats,
+        df: float,
+        alpha: float,
     ) -> tuple[Floats, Floats]:
         """From the family's distribution, with the variance of the mean added. Proportions get the median trials."""
         means, family = self.mean(linear), self.family
         known, means = np.where(np.isnan(means), np.nan, 0), np.nan_to_num(means, nan=0.5)
         trials = 1 if design.trials is None else int(np.ceil(np.median(design.trials)))
-        variances = dispersions * family.variance(means) / trials + (family.working(means)[0] * deviations) ** 2
+        variances = (
+            dispersions * family.variance(means) / trials
+            + (family.working(means)[0] * deviations) ** 2
+        )
         variances, tails = np.nan_to_num(variances, nan=1), np.array([alpha / 2, 1 - alpha / 2])
         if family.kind != "binomial":
             limits = family.distribution(means, variances, None).ppf(tails[:, None])
@@ -277,7 +356,11 @@ class GLM(Likelihood):
 
     def _saturated(self, design: Design) -> float:
         is_fixed = self.family.has_fixed_scale
-        return self.family.saturated_llf(design.response, design.weights, design.trials) if is_fixed else np.nan
+        return (
+            self.family.saturated_llf(design.response, design.weights, design.trials)
+            if is_fixed
+            else np.nan
+        )
 
     def _dispersion(self, design: Design, pearson: float, n_params: int) -> float:
         if is_binary(self.family, design):
@@ -293,7 +376,9 @@ class GLM(Likelihood):
         if is_binary(self.family, design) and self.sigma2 is None:
             return 1.0
         models = [terms.base, terms.whole] if len(terms.whole) < 0.8 * design.nobs else [terms.base]
-        return float(self.statistics(design.nobs, 0, self.measure(Candidates(design, models))).sigma2)
+        return float(
+            self.statistics(design.nobs, 0, self.measure(Candidates(design, models))).sigma2
+        )
 
 
 _RANGES = {
@@ -306,5 +391,7 @@ def _validated_anew(fitter: Fitter, criterion: str, model: Columns, base: Column
     basis = fitter.basis(fitter.triangle.span(model))
     fits = fitter.fit(basis[None])
     return (
-        Validated(np.nan) if fitter.fails(fits)[0] else fitter.validated(criterion, model, base, basis, fits.linear[0])
+        Validated(np.nan)
+        if fitter.fails(fits)[0]
+        else fitter.validated(criterion, model, base, basis, fits.linear[0])
     )

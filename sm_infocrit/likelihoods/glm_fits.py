@@ -30,8 +30,17 @@ class Fitter:
     @classmethod
     def of(cls, design: Design, family: Family, columns: Columns) -> "Fitter":
         triangle = Triangle.of(replace(design, weights=None, centred=False), columns)
-        newton = Newton(family, design.response, np.zeros(design.nobs) if design.offset is None else design.offset)
-        return cls(design, newton, triangle, design.matrix(list(triangle.positions)) / triangle.scales[:, None])
+        newton = Newton(
+            family,
+            design.response,
+            np.zeros(design.nobs) if design.offset is None else design.offset,
+        )
+        return cls(
+            design,
+            newton,
+            triangle,
+            design.matrix(list(triangle.positions)) / triangle.scales[:, None],
+        )
 
     def basis(self, span: Span) -> Floats:
         return span.inverse.T @ self.unit_columns[span.kept]
@@ -45,7 +54,10 @@ class Fitter:
     def fit(self, bases: Floats, start: Floats | None = None, tolerance: float = 1e-12) -> Fits:
         weights = self.design.precisions
         return self.newton.fit(
-            bases, weights[None], self.newton.neutral(weights) if start is None else start, tolerance
+            bases,
+            weights[None],
+            self.newton.neutral(weights) if start is None else start,
+            tolerance,
         )
 
     def pearson(self, linear: Floats) -> Floats:
@@ -55,7 +67,9 @@ class Fitter:
 
     def fails(self, fits: Fits) -> np.ndarray:
         """Complete separation leaves a deviance of 0, which says nothing of new rows."""
-        is_perfect = (fits.deviances < 1e-6 * self.design.precisions.sum()) & is_binary(self.newton.family, self.design)
+        is_perfect = (fits.deviances < 1e-6 * self.design.precisions.sum()) & is_binary(
+            self.newton.family, self.design
+        )
         return ~fits.is_converged | is_perfect
 
     def diverging(self, span: Span, step: Floats) -> Columns:
@@ -63,18 +77,27 @@ class Fitter:
         names, sizes = list(self.triangle.positions), np.abs(span.inverse[:, : len(step)] @ step)
         sizes = np.nan_to_num(sizes) * [names[position] != CONSTANT for position in span.kept]
         return tuple(
-            names[position] for position, size in zip(span.kept, sizes, strict=True) if size > 0.3 * sizes.max()
+            names[position]
+            for position, size in zip(span.kept, sizes, strict=True)
+            if size > 0.3 * sizes.max()
         )
 
-    def validated(self, criterion: str, model: Columns, base: Columns, basis: Floats, linear: Floats) -> Validated:
+    def validated(
+        self, criterion: str, model: Columns, base: Columns, basis: Floats, linear: Floats
+    ) -> Validated:
         with np.errstate(all="ignore"):
             if criterion == "loocv":
                 held, obstacle = self._one_step(basis, linear, self.basis(self.triangle.span(base)))
             else:
                 held, obstacle = self._refitted(model, base, basis, linear)
             family, is_partialled = self.newton.family, bool(obstacle == -2 or np.isinf(held).any())
-            losses = self.design.precisions * family.deviances(self.design.response, family.mean(held))
-        losses, groups = losses[~np.isinf(held)], self.design.groups if criterion == "group_cv" else None
+            losses = self.design.precisions * family.deviances(
+                self.design.response, family.mean(held)
+            )
+        losses, groups = (
+            losses[~np.isinf(held)],
+            self.design.groups if criterion == "group_cv" else None,
+        )
         if obstacle >= 0 or not len(losses) or np.isnan(losses).any():
             return Validated(np.nan, max(obstacle, -1))
         return Validated(float(losses.mean()), -1, is_partialled, std_error_of_mean(losses, groups))
@@ -87,11 +110,17 @@ class Fitter:
         sizes, axes = np.linalg.eigh(hessians(basis[None], information[None])[0])
         rooted = (axes / np.sqrt(np.maximum(sizes, 1e-15 * sizes.max(initial=0)))).T @ basis
         leverages = np.minimum(information * np.einsum("ij,ij->j", rooted, rooted), 1 - 1e-12)
-        is_alone, is_partialled = (np.einsum("ij,ij->j", own, own) > 1 - 1e-9 for own in (basis, base))
+        is_alone, is_partialled = (
+            np.einsum("ij,ij->j", own, own) > 1 - 1e-9 for own in (basis, base)
+        )
         held = linear - leverages / (1 - leverages) * (self.design.response - means) / slopes
-        return np.where(is_partialled, np.inf, held), next(iter(np.flatnonzero(is_alone & ~is_partialled).tolist()), -1)
+        return np.where(is_partialled, np.inf, held), next(
+            iter(np.flatnonzero(is_alone & ~is_partialled).tolist()), -1
+        )
 
-    def _refitted(self, model: Columns, base: Columns, basis: Floats, linear: Floats) -> tuple[Floats, int]:
+    def _refitted(
+        self, model: Columns, base: Columns, basis: Floats, linear: Floats
+    ) -> tuple[Floats, int]:
         """Each row's linear predictor without its group; and an obstacle, or -2 if effects were partialled."""
         design, groups = self.design, self.design.groups
         assert groups is not None
@@ -123,4 +152,8 @@ def with_directions(family: Family, design: Design, linear: Floats, directions: 
 
 def is_binary(family: Family, design: Design) -> bool:
     response, trials = design.response, design.trials
-    return family.kind == "binomial" and not (response * (1 - response)).any() and (trials is None or trials.max() == 1)
+    return (
+        family.kind == "binomial"
+        and not (response * (1 - response)).any()
+        and (trials is None or trials.max() == 1)
+    )

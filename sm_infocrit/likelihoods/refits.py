@@ -35,20 +35,43 @@ class RefitScorer(SubsetScorer):
 
     def score(self, subsets: Sequence[Subset]) -> Moves:
         found, sizes = self.maxima(subsets, False), np.array([len(subset) for subset in subsets])
-        figures = {"n_params": found.n_params, "deviance": found.deviances, "given_llf": found.llf, **found.validated}
-        return Moves(found.n_params, found.deviances, self.statistics.losses(self.criterion, n_terms=sizes, **figures))
+        figures = {
+            "n_params": found.n_params,
+            "deviance": found.deviances,
+            "given_llf": found.llf,
+            **found.validated,
+        }
+        return Moves(
+            found.n_params,
+            found.deviances,
+            self.statistics.losses(self.criterion, n_terms=sizes, **figures),
+        )
 
     def floors(self, subsets: Sequence[Subset]) -> list[Floats]:
         """A subset fits no better than its superset, and pays at least for the terms fixed."""
-        found, lengths = self.maxima(subsets, True), np.array([len(subset) + 1 for subset in subsets])
+        found, lengths = (
+            self.maxima(subsets, True),
+            np.array([len(subset) + 1 for subset in subsets]),
+        )
         deviances, llf = np.repeat(found.deviances, lengths), np.repeat(found.llf, lengths)
         if QUANTITIES[self.criterion].cross_validated:
             floors = deviances / self.statistics.nobs
         else:
-            counts = [total - self._ranks_after(subset) for total, subset in zip(found.n_params, subsets, strict=True)]
+            counts = [
+                total - self._ranks_after(subset)
+                for total, subset in zip(found.n_params, subsets, strict=True)
+            ]
             figures = {"n_params": np.concatenate(counts), "deviance": deviances, "given_llf": llf}
-            ends = np.concatenate([np.arange(length) for length in lengths]), np.repeat(lengths - 1, lengths)
-            floors = np.minimum(*(self.statistics.losses(self.criterion, n_terms=sizes, **figures) for sizes in ends))
+            ends = (
+                np.concatenate([np.arange(length) for length in lengths]),
+                np.repeat(lengths - 1, lengths),
+            )
+            floors = np.minimum(
+                *(
+                    self.statistics.losses(self.criterion, n_terms=sizes, **figures)
+                    for sizes in ends
+                )
+            )
         return [*np.split(floors, np.cumsum(lengths)[:-1])]
 
     def _ranks_after(self, subset: Subset) -> Ints:

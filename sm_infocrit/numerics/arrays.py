@@ -37,7 +37,11 @@ def squared_norms(matrix: Floats) -> Floats:
 
 def factorize(labels: Any) -> tuple[Ints, Any]:
     """As `pd.factorize`, in some order; by counting where the labels are small whole numbers, which is quicker."""
-    if labels.dtype == np.int64 and len(labels) and 0 <= labels.min() <= labels.max() < 4 * len(labels):
+    if (
+        labels.dtype == np.int64
+        and len(labels)
+        and 0 <= labels.min() <= labels.max() < 4 * len(labels)
+    ):
         is_used = np.bincount(labels) > 0
         return (np.cumsum(is_used) - 1)[labels], np.flatnonzero(is_used)
     codes, found = pd.factorize(labels)

@@ -56,12 +56,17 @@ def fit_banded(spline: Spline, x: Floats, rows: Rows) -> BandedFit | None:
     if x[0] < edges[0] or x[-1] > edges[-1]:
         return None
     active, pieces = _pieces(spline, edges)
-    moments, products = np.zeros((2 * order - 1, len(active))), np.zeros((order, rows.width, len(active)))
+    moments, products = (
+        np.zeros((2 * order - 1, len(active))),
+        np.zeros((order, rows.width, len(active))),
+    )
     squares = np.zeros(rows.width)
     for block in _blocks(x, rows, edges, order):
         squares += squared_norms(block.values.T)
         moments[:, block.intervals] += [block.sums(own) for own in _products(block.powers)]
-        products[:, :, block.intervals] += [block.sums(block.values * power) for power in block.powers]
+        products[:, :, block.intervals] += [
+            block.sums(block.values * power) for power in block.powers
+        ]
     degrees, width = np.add.outer(range(order), range(order)), active.max() + 1
     gram, right, masses = np.zeros((width, width)), np.zeros((width, rows.width)), np.zeros(width)
     cells = active[:, :, None], active[:, None, :]
@@ -69,7 +74,9 @@ def fit_banded(spline: Spline, x: Floats, rows: Rows) -> BandedFit | None:
     np.add.at(right, active, np.einsum("ipa,pci->iac", pieces, products))
     np.add.at(masses, active, moments[0, :, None])
     try:
-        factor = linalg.cholesky_banded([np.pad(gram.diagonal(j), (0, j)) for j in range(order)], lower=True)
+        factor = linalg.cholesky_banded(
+            [np.pad(gram.diagonal(j), (0, j)) for j in range(order)], lower=True
+        )
     except ValueError:  # singular, or not finite
         return None
     inverse = linalg.cho_solve_banded((factor, True), np.eye(width), check_finite=False)
@@ -81,11 +88,15 @@ def fit_banded(spline: Spline, x: Floats, rows: Rows) -> BandedFit | None:
         ends = ends / np.linalg.norm(ends, axis=0)
         inverse -= inverse @ ends @ np.linalg.solve(ends.T @ inverse @ ends, ends.T @ inverse)
     polynomials = np.einsum("ipa,iac->pci", pieces, (inverse @ right)[active])
-    others = triangle((block.residuals(polynomials) for block in _blocks(x, rows, edges, order)), rows.width)
+    others = triangle(
+        (block.residuals(polynomials) for block in _blocks(x, rows, edges, order)), rows.width
+    )
     if not (np.abs(others.diagonal()) > max(error / _LARGEST_ERROR, 1e-5) * np.sqrt(squares)).all():
         return None
     leverages, to_basis = np.zeros_like(moments), np.linalg.inv(others).T
-    np.add.at(leverages, degrees, (pieces @ inverse[cells] @ pieces.transpose(0, 2, 1)).transpose(1, 2, 0))
+    np.add.at(
+        leverages, degrees, (pieces @ inverse[cells] @ pieces.transpose(0, 2, 1)).transpose(1, 2, 0)
+    )
     sums, rss = np.zeros(2), float(others[-1, -1] ** 2)
     for block in _blocks(x, rows, edges, order):
         basis = to_basis @ block.residuals(polynomials)
@@ -98,18 +109,26 @@ def fit_banded(spline: Spline, x: Floats, rows: Rows) -> BandedFit | None:
         sums += losses.sum(), losses @ losses
     mean, square = sums / len(x)
     spread = np.sqrt(max(square - mean**2, 0) / (len(x) - 1))
-    return BandedFit(int(width) - 2 * spline.is_natural + rows.width - 1, rss, rss * mean, rss * spread)
+    return BandedFit(
+        int(width) - 2 * spline.is_natural + rows.width - 1, rss, rss * mean, rss * spread
+    )
 
 
 def _pieces(spline: Spline, edges: Floats) -> tuple[Ints, Floats]:
     """Each interval's B-splines; and their coefficients, by interval, power and B-spline."""
     unit = 2 ** np.ceil(np.log2(np.ptp(edges)))  # exact, and keeps the derivatives in range
-    knots, edges, order = clamped(spline.knots, spline.degree) / unit, edges / unit, spline.degree + 1
+    knots, edges, order = (
+        clamped(spline.knots, spline.degree) / unit,
+        edges / unit,
+        spline.degree + 1,
+    )
     active = np.searchsorted(knots, edges[:-1], "right")[:, None] - order + np.arange(order)
     # B-splines that are `order` apart never overlap, so one function holds them all.
     combs = BSpline(knots, np.eye(order)[np.arange(len(knots) - order) % order], spline.degree)
     middles, halves = (edges[1:] + edges[:-1]) / 2, np.diff(edges)[:, None] / 2
-    pieces = np.stack([combs(middles, power) * halves**power / math.factorial(power) for power in range(order)], 1)
+    pieces = np.stack(
+        [combs(middles, power) * halves**power / math.factorial(power) for power in range(order)], 1
+    )
     return active, np.take_along_axis(pieces, active[:, None, :] % order, axis=2)
 
 
@@ -118,7 +137,10 @@ def _blocks(x: Floats, rows: Rows, edges: Floats, order: int) -> Iterator[_Block
     for part in slices(len(x), max(_BLOCK_ENTRIES // (rows.width + order), 1024)):
         own = x[part]
         counts = np.diff(np.searchsorted(own, edges[1:-1]), prepend=0, append=len(own))
-        powers, scaled = np.empty((order, len(own))), (own - middles.repeat(counts)) / halves.repeat(counts)
+        powers, scaled = (
+            np.empty((order, len(own))),
+            (own - middles.repeat(counts)) / halves.repeat(counts),
+        )
         powers[0] = 1 if rows.root_weights is None else rows.root_weights[part]
         for power in range(1, order):
             np.multiply(powers[power - 1], scaled, out=powers[power])
@@ -127,4 +149,6 @@ def _blocks(x: Floats, rows: Rows, edges: Floats, order: int) -> Iterator[_Block
 
 def _products(powers: Floats) -> Iterator[Floats]:
     """The weights times each power up to twice the degree."""
-    return (powers[degree // 2] * powers[(degree + 1) // 2] for degree in range(2 * len(powers) - 1))
+    return (
+        powers[degree // 2] * powers[(degree + 1) // 2] for degree in range(2 * len(powers) - 1)
+    )

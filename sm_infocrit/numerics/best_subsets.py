@@ -15,7 +15,9 @@ _TIE = 1e-12  # relative cost of a term, so that among equal fits the one with f
 class BestSubsets:
     """The `n_best` cheapest subsets, or with `n_best=None` the cheapest of each size."""
 
-    def __init__(self, triangle: Triangle, terms: Terms, n_best: int | None, repeated: bool) -> None:
+    def __init__(
+        self, triangle: Triangle, terms: Terms, n_best: int | None, repeated: bool
+    ) -> None:
         from . import subset_kernel as kernel  # loads numba
 
         self._kernel, self._terms, self._n_best = kernel, terms, n_best
@@ -23,8 +25,12 @@ class BestSubsets:
         self._base_rank = triangle.absorbed_rank + self._base.rank
         columns = triangle.locate(terms.whole[len(terms.base) :])
         self._basis, self._triangle = np.linalg.qr(self._base.residual(triangle.matrix[:, columns]))
-        is_quick = len(columns) <= _MOST_INTERPRETED and not repeated  # over sooner than numba could start
-        self._search = kernel.search if is_quick or kernel.compiled_search is None else kernel.compiled_search
+        is_quick = (
+            len(columns) <= _MOST_INTERPRETED and not repeated
+        )  # over sooner than numba could start
+        self._search = (
+            kernel.search if is_quick or kernel.compiled_search is None else kernel.compiled_search
+        )
         self._tolerance = alias_tolerance(triangle, terms)
         self._widths = np.array([len(columns) for columns in terms.columns], dtype=np.int64)
         self._needs = np.zeros((len(terms), len(terms)), dtype=bool)
@@ -89,12 +95,17 @@ class BestSubsets:
         while depth >= 0:
             depth, n_opened = self._search(task, stack, found, self._scratch, depth, budget)
             advance(n_opened)
-        return [tuple(np.flatnonzero(members).tolist()) for members in found.members[np.isfinite(found.costs)]]
+        return [
+            tuple(np.flatnonzero(members).tolist())
+            for members in found.members[np.isfinite(found.costs)]
+        ]
 
 
 def alias_tolerance(triangle: Triangle, terms: Terms) -> float:
     """A pivot size between what rounding leaves of an aliased column and the least that a real column has."""
-    span = Span.of(triangle.matrix, triangle.locate(terms.whole), triangle.tolerance)  # a shared column counts twice
+    span = Span.of(
+        triangle.matrix, triangle.locate(terms.whole), triangle.tolerance
+    )  # a shared column counts twice
     if not span.aliased:
         return 0.0
     coefficients = span.coefficients(span.matrix[:, span.aliased])

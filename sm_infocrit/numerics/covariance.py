@@ -26,7 +26,9 @@ class Noise:
     """Residuals that stand for the noise, and directions in which a group's noise leaves none."""
 
     residuals: Floats
-    unseen: list[tuple[Ints, Floats]] = field(default_factory=list)  # rows by group, and directions times deviations
+    unseen: list[tuple[Ints, Floats]] = field(
+        default_factory=list
+    )  # rows by group, and directions times deviations
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,11 @@ class Covariance:
     def of(self, solution: Solution, dispersion: float, n_counted: int | None = None) -> Floats:
         """Of all the coefficients."""
         contrasts = np.eye(len(solution.columns))
-        return next(self.of_each([solution], [contrasts], [dispersion], [n_counted or self.n_counted(solution)]))
+        return next(
+            self.of_each(
+                [solution], [contrasts], [dispersion], [n_counted or self.n_counted(solution)]
+            )
+        )
 
     def of_each(
         self,
@@ -69,7 +75,15 @@ class Covariance:
         ):
             if noise is None:
                 root = rows @ solution.root
-                yield root @ root.T * (self.keywords.get("scale", 1.0) if self.kind == "fixed scale" else dispersion)
+                yield (
+                    root
+                    @ root.T
+                    * (
+                        self.keywords.get("scale", 1.0)
+                        if self.kind == "fixed scale"
+                        else dispersion
+                    )
+                )
             elif solution.df_resid < 1:
                 yield np.full((len(rows), len(rows)), np.nan)
             else:
@@ -89,7 +103,9 @@ class Covariance:
         ]
         if len(crossed) == len(effects.factors):
             return solution.n_params
-        return solution.span.rank + (Effects.of(crossed, None).rank if crossed else effects.has_constant)
+        return solution.span.rank + (
+            Effects.of(crossed, None).rank if crossed else effects.has_constant
+        )
 
     def noises(self, solutions: Sequence[Solution]) -> list[Noise]:
         triangle, models = solutions[0].triangle, [solution.columns for solution in solutions]
@@ -105,7 +121,10 @@ class Covariance:
                 for model, noise in zip(models, noises, strict=True)
             ]
         if self.kind in ("HC2", "HC3"):
-            return [_without_each_row(triangle, model, 0.5 if self.kind == "HC2" else 1) for model in models]
+            return [
+                _without_each_row(triangle, model, 0.5 if self.kind == "HC2" else 1)
+                for model in models
+            ]
         return [Noise(solution.residuals()) for solution in solutions]
 
     def sandwich(self, influence: Floats, noise: Noise, n_counted: int) -> Floats:
@@ -115,14 +134,25 @@ class Covariance:
         spare = nobs - n_counted if nobs > n_counted else np.nan
         correction = self.keywords.get("use_correction", _CORRECTIONS.get(self.kind, False))
         if self.kind == "cluster":
-            both = [pd.factorize(self.clusters[0] * nobs + self.clusters[1])[0]] if len(self.clusters) > 1 else []
+            both = (
+                [pd.factorize(self.clusters[0] * nobs + self.clusters[1])[0]]
+                if len(self.clusters) > 1
+                else []
+            )
             ways = [(sums_by(codes, scores), codes.max()) for codes in (*self.clusters, *both)]
-            parts = [s.T @ s * ((df + 1) / df * (nobs - 1) / spare if correction else 1) for s, df in ways]
+            parts = [
+                s.T @ s * ((df + 1) / df * (nobs - 1) / spare if correction else 1)
+                for s, df in ways
+            ]
             return parts[0] + parts[1] - parts[2] if both else parts[0]
         if self.chronology:
-            factor = nobs / spare if correction == "hac" or (correction and self.kind == "HAC") else 1.0
+            factor = (
+                nobs / spare if correction == "hac" or (correction and self.kind == "HAC") else 1.0
+            )
             if correction in ("c", "clu", "cluster") and self.kind != "HAC":
-                labels = self.chronology.ticks if self.kind == "hac-groupsum" else self.chronology.units
+                labels = (
+                    self.chronology.ticks if self.kind == "hac-groupsum" else self.chronology.units
+                )
                 factor = (count := len(np.unique(labels))) / (count - 1) * (nobs - 1) / spare
             return factor * self._long_run(scores, self.chronology)
         factor = nobs / spare if self.kind == "HC1" else 1.0
@@ -130,8 +160,12 @@ class Covariance:
             scores = sums_by(self.clusters[0], scores)
             scores -= scores.mean(axis=0) * (self.kind == "cluster-jk")
             factor = 1 - 1 / len(scores) if correction else 1.0
-        unseen = [np.einsum("qgs,kgs->kgq", influence[:, rows], spread) for rows, spread in noise.unseen]
-        scores = np.vstack([scores * factor**0.5, *(part.reshape(-1, len(influence)) for part in unseen)])
+        unseen = [
+            np.einsum("qgs,kgs->kgq", influence[:, rows], spread) for rows, spread in noise.unseen
+        ]
+        scores = np.vstack(
+            [scores * factor**0.5, *(part.reshape(-1, len(influence)) for part in unseen)]
+        )
         return scores.T @ scores
 
     def _long_run(self, scores: Floats, chronology: Chronology) -> Floats:
@@ -139,7 +173,9 @@ class Covariance:
             ticks, codes = np.unique(chronology.ticks, return_inverse=True)
             scores, chronology = sums_by(codes, scores), Chronology(np.zeros_like(ticks), ticks)
         kernel = self.keywords.get("kernel", self.keywords.get("weights_func", "bartlett"))
-        weights = np.asarray((kernel if callable(kernel) else kernel_dict[kernel])(self.keywords["maxlags"]))
+        weights = np.asarray(
+            (kernel if callable(kernel) else kernel_dict[kernel])(self.keywords["maxlags"])
+        )
         total = weights[0] * scores.T @ scores
         for later, earlier, distances in chronology.pairs(self.keywords["maxlags"]):
             products = (scores[later].T * weights[distances]) @ scores[earlier]
@@ -150,7 +186,9 @@ class Covariance:
         return self if self.is_named or self.is_robust else replace(self, kind="HC3")
 
 
-_CORRECTIONS = {"hac-panel": "hac", "hac-groupsum": "cluster"} | dict.fromkeys(("cluster", *_JACKKNIVES), True)
+_CORRECTIONS = {"hac-panel": "hac", "hac-groupsum": "cluster"} | dict.fromkeys(
+    ("cluster", *_JACKKNIVES), True
+)
 
 
 def _without_each_row(triangle: Triangle, model: Columns, power: float) -> Noise:
@@ -162,7 +200,9 @@ def _without_each_row(triangle: Triangle, model: Columns, power: float) -> Noise
     return Noise(scaled)
 
 
-def _without_each_group(triangle: Triangle, models: Sequence[Columns], base: Columns, groups: Ints) -> list[Noise]:
+def _without_each_group(
+    triangle: Triangle, models: Sequence[Columns], base: Columns, groups: Ints
+) -> list[Noise]:
     """What one group alone identifies has no jackknife.
 
     Where most groups have as much, it is a fixed effect and gets the noise within groups. Otherwise it is like a
@@ -179,6 +219,12 @@ def _without_each_group(triangle: Triangle, models: Sequence[Columns], base: Col
     inflation = np.where(n_alone > np.median(n_alone), np.bincount(groups), 1)
     spare = triangle.nobs - n_alone.sum() or np.nan
     return [
-        Noise(own, [(rows, part * np.sqrt(own @ own / spare * inflation[groups[rows[:, :1]]])) for rows, part in alone])
+        Noise(
+            own,
+            [
+                (rows, part * np.sqrt(own @ own / spare * inflation[groups[rows[:, :1]]]))
+                for rows, part in alone
+            ],
+        )
         for own in residuals[:, :-1]
     ]

@@ -77,7 +77,9 @@ class Statistics:
     @property
     def log_n_subsets(self) -> Any:
         """log C(P, k)."""
-        return -np.log(self.n_searched + 1) - special.betaln(self.n_terms + 1, self.n_searched - self.n_terms + 1)
+        return -np.log(self.n_searched + 1) - special.betaln(
+            self.n_terms + 1, self.n_searched - self.n_terms + 1
+        )
 
     def losses(self, criterion: str, **changes: Any) -> Any:
         """A criterion's values with lower being better, for other models."""
@@ -105,11 +107,21 @@ class Quantity:
 
 QUANTITIES = {
     "n_params": Quantity(lambda s: s.n_params, "count", "number of parameters", is_criterion=False),
-    "mse": Quantity(lambda s: s.mse, "error", "mean squared error on the rows fitted", is_criterion=False),
-    "deviance": Quantity(lambda s: s.deviance, "count", "deviance on the rows fitted", is_criterion=False),
-    "rho": Quantity(lambda s: s.rho, "fraction", "autocorrelation of the errors", is_criterion=False),
-    "optimism": Quantity(lambda s: 2 * s.variance, "error", "how far mse understates the error", is_criterion=False),
-    "cp": Quantity(lambda s: s.mse + 2 * s.variance, "error", "expected squared error on new y at the same x"),
+    "mse": Quantity(
+        lambda s: s.mse, "error", "mean squared error on the rows fitted", is_criterion=False
+    ),
+    "deviance": Quantity(
+        lambda s: s.deviance, "count", "deviance on the rows fitted", is_criterion=False
+    ),
+    "rho": Quantity(
+        lambda s: s.rho, "fraction", "autocorrelation of the errors", is_criterion=False
+    ),
+    "optimism": Quantity(
+        lambda s: 2 * s.variance, "error", "how far mse understates the error", is_criterion=False
+    ),
+    "cp": Quantity(
+        lambda s: s.mse + 2 * s.variance, "error", "expected squared error on new y at the same x"
+    ),
     "rcp": Quantity(
         lambda s: s.mse + 2 * s.variance + s.random_x_excess,
         "error",
@@ -118,7 +130,9 @@ QUANTITIES = {
     ),
     "llf": Quantity(lambda s: s.llf, "likelihood", "log-likelihood", is_criterion=False),
     "aic": Quantity(lambda s: s.penalized(2), "likelihood", "Akaike's information criterion"),
-    "bic": Quantity(lambda s: s.penalized(np.log(s.nobs)), "likelihood", "Bayesian information criterion"),
+    "bic": Quantity(
+        lambda s: s.penalized(np.log(s.nobs)), "likelihood", "Bayesian information criterion"
+    ),
     "aicc": Quantity(
         lambda s: s.penalized(2 * s.nobs / _positive(s.nobs - s.n_params - s.dk_params - 1)),
         "likelihood",
@@ -126,14 +140,18 @@ QUANTITIES = {
         needs="at least two more rows than parameters, dk_params included",
     ),
     "hqic": Quantity(
-        lambda s: s.penalized(2 * np.log(_positive(np.log(s.nobs)))), "likelihood", "Hannan-Quinn information criterion"
+        lambda s: s.penalized(2 * np.log(_positive(np.log(s.nobs)))),
+        "likelihood",
+        "Hannan-Quinn information criterion",
     ),
     "ebic": Quantity(
         lambda s: s.penalized(np.log(s.nobs)) + 2 * s.log_n_subsets,
         "likelihood",
         "bic, extended by the number of subsets of the same size",
     ),
-    "gcv": Quantity(lambda s: s.mse * (s.nobs / s.df_resid) ** 2, "error", "generalised cross-validation error"),
+    "gcv": Quantity(
+        lambda s: s.mse * (s.nobs / s.df_resid) ** 2, "error", "generalised cross-validation error"
+    ),
     "loocv": Quantity(
         lambda s: s.unless_saturated(s.loocv),
         "error",
@@ -161,7 +179,9 @@ QUANTITIES = {
         needs="a model that can be fitted without any one group",
         cross_validated=True,
     ),
-    "std_error": Quantity(lambda s: s.std_error, "error", "standard error of the criterion", is_criterion=False),
+    "std_error": Quantity(
+        lambda s: s.std_error, "error", "standard error of the criterion", is_criterion=False
+    ),
 }
 CRITERIA = [name for name, quantity in QUANTITIES.items() if quantity.is_criterion]
 
@@ -185,11 +205,15 @@ def linear_cost(
     """
     n_params, sizes = np.arange(most_params + 1), np.arange(like.n_searched + 1)
     at_zero, at_typical = (
-        like.losses(criterion, n_params=n_params, deviance=rss + 0 * n_params) for rss in (0.0, typical_rss)
+        like.losses(criterion, n_params=n_params, deviance=rss + 0 * n_params)
+        for rss in (0.0, typical_rss)
     )
     factors = np.ones(len(sizes))
     if QUANTITIES[criterion].scale == "likelihood":
-        slopes, intercepts = np.exp(np.minimum((at_typical - at_typical[0]) / like.nobs, 300)), np.zeros(len(n_params))
+        slopes, intercepts = (
+            np.exp(np.minimum((at_typical - at_typical[0]) / like.nobs, 300)),
+            np.zeros(len(n_params)),
+        )
         by_size = like.losses(criterion, n_params=0 * sizes, deviance=typical_rss, n_terms=sizes)
         factors = np.exp(np.nan_to_num(by_size - by_size[0]) / like.nobs)
     else:

@@ -12,7 +12,9 @@ from .effects import Effects
 
 Column = Hashable
 Columns = tuple[Column, ...]
-Fill = Callable[[RowIndex, Floats], None]  # writes some rows of some columns, a column in each row of the target
+Fill = Callable[
+    [RowIndex, Floats], None
+]  # writes some rows of some columns, a column in each row of the target
 CONSTANT: Column = ()
 MAX_COLUMNS = 5000
 
@@ -24,7 +26,9 @@ class Design:
     weights: Floats | None = None
     groups: Ints | None = None  # from 0, none unused
     effects: Effects | None = None  # which every model holds besides its columns
-    centred: bool = False  # every model holds a constant of ones, so the mean of y can be taken out first
+    centred: bool = (
+        False  # every model holds a constant of ones, so the mean of y can be taken out first
+    )
     offset: Floats | None = None
     trials: Floats | None = None  # behind a response of proportions
     chronology: Chronology | None = None
@@ -32,10 +36,14 @@ class Design:
     rho: float = 0.0  # of the AR(1) errors that the rows have been whitened for
     is_binary: bool = False
     n_steps: int = 0  # of Newton's
-    pinned: Ints | None = None  # rows that separation fits exactly, whose residuals say nothing of their noise
+    pinned: Ints | None = (
+        None  # rows that separation fits exactly, whose residuals say nothing of their noise
+    )
 
     @classmethod
-    def of_arrays(cls, columns: dict[Column, Floats], response: Floats, weights: Floats | None = None) -> "Design":
+    def of_arrays(
+        cls, columns: dict[Column, Floats], response: Floats, weights: Floats | None = None
+    ) -> "Design":
         def filler(chosen: Sequence[Column]) -> Fill:
             def fill(rows: RowIndex, out: Floats) -> None:
                 for position, column in enumerate(chosen):
@@ -72,7 +80,9 @@ class Design:
             fill = self.filler(columns)
             return lambda part, out: fill(rows[part], out)
 
-        weights, offset, trials = (None if v is None else v[rows] for v in (self.weights, self.offset, self.trials))
+        weights, offset, trials = (
+            None if v is None else v[rows] for v in (self.weights, self.offset, self.trials)
+        )
         roots = None if weights is None else np.sqrt(weights)
         return replace(
             self,
@@ -80,7 +90,8 @@ class Design:
             response=self.response[rows],
             weights=weights,
             groups=None if self.groups is None else pd.factorize(self.groups[rows])[0],
-            effects=self.effects and Effects.of([factor.take(rows) for factor in self.effects.factors], roots),
+            effects=self.effects
+            and Effects.of([factor.take(rows) for factor in self.effects.factors], roots),
             offset=offset,
             trials=trials,
             chronology=self.chronology and self.chronology.take(rows),

@@ -60,15 +60,23 @@ class LevelBasis:
 
     def codes(self, effect: Effect) -> Ints:
         """Each row's position among the levels fitted, or -1."""
-        if not 0 <= effect.levels.min(initial=0) <= (most := effect.levels.max(initial=0)) < len(effect.levels):
+        if (
+            not 0
+            <= effect.levels.min(initial=0)
+            <= (most := effect.levels.max(initial=0))
+            < len(effect.levels)
+        ):
             return np.asarray(self.levels.get_indexer(effect.levels))
-        return np.asarray(self.levels.get_indexer(np.arange(most + 1))[effect.levels])  # a table is quicker than a hash
+        return np.asarray(
+            self.levels.get_indexer(np.arange(most + 1))[effect.levels]
+        )  # a table is quicker than a hash
 
     def entries(self, effect: Effect) -> tuple[Ints, Floats]:
         """The positions and values of each row's entries in the basis; zero for a level that was not fitted."""
         codes, count = self.codes(effect), self.combinations.shape[1]
         values = (
-            np.einsum("ijk,ki->ij", self.combinations.take(codes, axis=0), effect.regressors) * (codes >= 0)[:, None]
+            np.einsum("ijk,ki->ij", self.combinations.take(codes, axis=0), effect.regressors)
+            * (codes >= 0)[:, None]
         )
         return np.maximum(codes, 0)[:, None] * count + np.arange(count), values
 
@@ -109,7 +117,9 @@ class Effects:
     def for_new_rows(
         cls, used: tuple[int, ...], bases: Sequence[LevelBasis], lift: tuple[Any, ...], rank: int
     ) -> "Effects":
-        return cls((), used, tuple(bases), np.empty((0, 0), dtype=np.int64), np.empty((0, 0)), lift, rank)
+        return cls(
+            (), used, tuple(bases), np.empty((0, 0), dtype=np.int64), np.empty((0, 0)), lift, rank
+        )
 
     @property
     def width(self) -> int:
@@ -159,7 +169,9 @@ class Effects:
         first = dummies.data.reshape(dummies.shape[0], -1)[:, : self.n_first]
         leverages = np.einsum("ij,ij->i", first, first)
         for part in slices(len(leverages), 2**22 // self.further_rank) if self.further_rank else ():
-            basis = self.further_basis(dummies if part.stop - part.start == len(leverages) else dummies[part])
+            basis = self.further_basis(
+                dummies if part.stop - part.start == len(leverages) else dummies[part]
+            )
             leverages[part] += np.einsum("ij,ij->i", basis, basis)
         return leverages
 
@@ -171,9 +183,13 @@ class Effects:
 
 
 def _entries(bases: Sequence[LevelBasis], factors: Sequence[Effect]) -> tuple[Ints, Floats]:
-    positions, values = zip(*(basis.entries(factor) for basis, factor in zip(bases, factors, strict=True)), strict=True)
+    positions, values = zip(
+        *(basis.entries(factor) for basis, factor in zip(bases, factors, strict=True)), strict=True
+    )
     starts = np.cumsum([0, *(basis.width for basis in bases[:-1])])
-    return np.hstack([part + start for part, start in zip(positions, starts, strict=True)]), np.hstack(values)
+    return np.hstack(
+        [part + start for part, start in zip(positions, starts, strict=True)]
+    ), np.hstack(values)
 
 
 def _sparse(positions: Ints, values: Floats, width: int) -> Any:
@@ -185,7 +201,10 @@ def _lift(dummies: Any, n_first: int) -> tuple[Any, ...]:
     width = dummies.shape[1]
     if width == n_first:
         return (np.empty((width, 0)),)
-    products, is_small = dummies.T @ dummies[:, n_first:], width * (width - n_first) <= _DENSE_ENTRIES
+    products, is_small = (
+        dummies.T @ dummies[:, n_first:],
+        width * (width - n_first) <= _DENSE_ENTRIES,
+    )
     overlap = products[:n_first].toarray() if is_small else products[:n_first]
     gram = products[n_first:] - overlap.T @ overlap
     factor, pivots, rank, _ = linalg.lapack.dpstrf(gram if is_small else gram.toarray(), tol=1e-10)

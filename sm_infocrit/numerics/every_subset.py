@@ -53,16 +53,27 @@ class EverySubset:
             np.empty(0),
         )
         if on_rows:
-            rows, effects, to_basis = triangle.rows, triangle.design.effects, triangle.orthonormalizer(base)
-            picks = np.eye(rows.width)[[*positions, -1]] / np.append(triangle.scales[positions], 1)[:, None]
+            rows, effects, to_basis = (
+                triangle.rows,
+                triangle.design.effects,
+                triangle.orthonormalizer(base),
+            )
+            picks = (
+                np.eye(rows.width)[[*positions, -1]]
+                / np.append(triangle.scales[positions], 1)[:, None]
+            )
             basis, vectors = rows.times(to_basis), rows.times(picks)
             vectors -= (vectors @ basis.T) @ basis
             slacks = (
-                1 - np.square(basis).sum(axis=0) - (effects.leverages(effects.dummies(slice(None))) if effects else 0)
+                1
+                - np.square(basis).sum(axis=0)
+                - (effects.leverages(effects.dummies(slice(None))) if effects else 0)
             )
             slacks[slacks < 1e-9] = np.inf  # the base fits the row alone
         ranks = np.array([triangle.absorbed_rank + base.rank])
-        root = Stack(vectors[None], np.zeros(1, dtype=np.uint64), np.zeros(1, dtype=int), ranks, slacks[None])
+        root = Stack(
+            vectors[None], np.zeros(1, dtype=np.uint64), np.zeros(1, dtype=int), ranks, slacks[None]
+        )
         return cls(terms, root, max(alias_tolerance(triangle, terms), triangle.tolerance))
 
     def map(self, function: Callable[[Stack], Any]) -> Any:
@@ -91,23 +102,38 @@ class EverySubset:
         assert sums is not None
         return -sums[0, :-1]
 
-    def _descend(self, stack: Stack, term: int, finish: Callable[[Stack], Floats | None]) -> Floats | None:
+    def _descend(
+        self, stack: Stack, term: int, finish: Callable[[Stack], Floats | None]
+    ) -> Floats | None:
         """By subset, the weighted sum over those below it of minus the later coefficients, and last of the weights."""
         if self.wanted is not None and term < len(self.terms):
             stack = stack.take(np.isin(stack.members, self.wanted & np.uint64((1 << term) - 1)))
         count, n_columns, length = stack.vectors.shape
         if term == len(self.terms) or (stack.sizes >= self.terms.max_terms).all():
-            weights = finish(Stack(stack.vectors[:, -1], stack.members, stack.sizes, stack.ranks, stack.slacks))
-            return None if weights is None else np.column_stack([np.zeros((count, n_columns - 1)), weights])
+            weights = finish(
+                Stack(stack.vectors[:, -1], stack.members, stack.sizes, stack.ranks, stack.slacks)
+            )
+            return (
+                None
+                if weights is None
+                else np.column_stack([np.zeros((count, n_columns - 1)), weights])
+            )
         if count > 1 and count * n_columns * length > _ENTRIES:
-            order = np.argsort(stack.sizes >= self.terms.max_terms, kind="stable")  # the full ones end together
-            halves = [self._descend(stack.take(order[part]), term, finish) for part in slices(count, (count + 1) // 2)]
+            order = np.argsort(
+                stack.sizes >= self.terms.max_terms, kind="stable"
+            )  # the full ones end together
+            halves = [
+                self._descend(stack.take(order[part]), term, finish)
+                for part in slices(count, (count + 1) // 2)
+            ]
             return None if halves[0] is None else np.concatenate(halves)[np.argsort(order)]  # type: ignore[arg-type]
         width, needed = (
             len(self.terms.columns[term]),
             np.uint64(sum(1 << margin for margin in self.terms.margins[term])),
         )
-        takers = np.flatnonzero(((stack.members & needed) == needed) & (stack.sizes < self.terms.max_terms))
+        takers = np.flatnonzero(
+            ((stack.members & needed) == needed) & (stack.sizes < self.terms.max_terms)
+        )
         taken, slopes = stack.take(takers), []
         vectors, ranks, slacks = taken.vectors, taken.ranks, taken.slacks
         for _ in range(width):
@@ -118,7 +144,13 @@ class EverySubset:
             vectors -= slopes[-1][:, :, None] * pivot[:, None]
             ranks = ranks + (inverses > 0)
             slacks = slacks - pivot**2 * inverses[:, None] if slacks.shape[1] else slacks
-        with_term: Any = vectors, taken.members | np.uint64(1 << term), taken.sizes + 1, ranks, slacks
+        with_term: Any = (
+            vectors,
+            taken.members | np.uint64(1 << term),
+            taken.sizes + 1,
+            ranks,
+            slacks,
+        )
         without = stack.vectors[:, width:], stack.members, stack.sizes, stack.ranks, stack.slacks
         below = self._descend(Stack.joined([Stack(*without), Stack(*with_term)]), term + 1, finish)
         if below is None:

@@ -43,11 +43,18 @@ class Family:
     @property
     def bounds(self) -> tuple[float, float]:
         """Of the response and of its mean."""
-        return -np.inf if self.kind == "Gaussian" else 0.0, 1.0 if self.kind == "binomial" else np.inf
+        return (
+            -np.inf if self.kind == "Gaussian" else 0.0,
+            1.0 if self.kind == "binomial" else np.inf,
+        )
 
     def outside(self, response: Floats) -> Bools:
         low, high = self.bounds
-        return (response < low) | (response > high) | ((response == 0) & (self.kind in ("gamma", "inverse Gaussian")))
+        return (
+            (response < low)
+            | (response > high)
+            | ((response == 0) & (self.kind in ("gamma", "inverse Gaussian")))
+        )
 
     def mean(self, linear: Floats) -> Floats:
         """NaN outside the family's range, and just inside it at the ends."""
@@ -56,10 +63,18 @@ class Family:
             means = np.asarray(self.source.link.inverse(linear), dtype=float)
         if (self.kind, type(self.source.link)) not in _CANONICAL:
             means = np.where((means < low) | (means > high), np.nan, means)
-        return np.clip(means, EPS if high == 1 else 1e-150 if low == 0 else low, 1 - EPS if high == 1 else 1e150)
+        return np.clip(
+            means,
+            EPS if high == 1 else 1e-150 if low == 0 else low,
+            1 - EPS if high == 1 else 1e150,
+        )
 
     def variance(self, means: Floats) -> Floats:
-        return means * (1 - means) if self.kind == "binomial" else np.asarray(self.source.variance(means))
+        return (
+            means * (1 - means)
+            if self.kind == "binomial"
+            else np.asarray(self.source.variance(means))
+        )
 
     def working(self, means: Floats) -> tuple[Floats, Floats]:
         """The slope of the mean in the linear predictor, and the information that a row of weight 1 has on that."""
@@ -74,8 +89,12 @@ class Family:
         if (self.kind, type(self.source.link)) in _CANONICAL:
             return 1.0
         step = 1e-6 * np.minimum(np.abs(means), self.bounds[1] - means)
-        here, there = (self.source.link.deriv(own) * self.variance(own) for own in (means, means + step))
-        return np.maximum(np.nan_to_num(1 + (response - means) * (there / here - 1) / step, nan=1, posinf=1), 0.01)
+        here, there = (
+            self.source.link.deriv(own) * self.variance(own) for own in (means, means + step)
+        )
+        return np.maximum(
+            np.nan_to_num(1 + (response - means) * (there / here - 1) / step, nan=1, posinf=1), 0.01
+        )
 
     def deviances(self, response: Floats, means: Floats) -> Floats:
         y = response
@@ -88,7 +107,9 @@ class Family:
                 return 2 * (y * np.log(np.maximum(y, 1e-150) / means) - y + means)
             case "negative binomial":
                 size = 1 / self.source.alpha
-                return 2 * (special.rel_entr(y, means) - (y + size) * np.log1p((y - means) / (means + size)))
+                return 2 * (
+                    special.rel_entr(y, means) - (y + size) * np.log1p((y - means) / (means + size))
+                )
             case "gamma":
                 return 2 * (y / means - 1 - np.log(y / means))
         return (y - means) ** 2 / (1 if self.kind == "Gaussian" else y * means**2)
@@ -102,18 +123,33 @@ class Family:
         self, response: Floats, weights: Floats | None, trials: Floats | None, scale: float = 1.0
     ) -> float:
         """statsmodels' log-likelihood is this less the deviance over twice the scale."""
-        family, weights = copy.copy(self.source), np.ones(len(response)) if weights is None else weights
+        family, weights = (
+            copy.copy(self.source),
+            np.ones(len(response)) if weights is None else weights,
+        )
         family.n = 1 if trials is None else trials
-        means = np.full(len(response), np.clip(response.mean(), 1e-3, 1 - 1e-3)) if self.has_fixed_scale else response
+        means = (
+            np.full(len(response), np.clip(response.mean(), 1e-3, 1 - 1e-3))
+            if self.has_fixed_scale
+            else response
+        )
         deviance = (weights * family.n) @ self.deviances(response, means)
-        return float(family.loglike(response, means, var_weights=weights, scale=scale) + deviance / 2)
+        return float(
+            family.loglike(response, means, var_weights=weights, scale=scale) + deviance / 2
+        )
 
     def distribution(self, means: Floats, variances: Floats, trials: Floats | None) -> Any:
         """Of the response times any trials, with about these moments: the family's own, or a more dispersed kin."""
         if self.kind == "binomial":
             counts = np.ones(len(means)) if trials is None else np.round(trials)
-            shared = np.clip((variances * counts / self.variance(means) - 1) / np.maximum(counts - 1, 1), 1e-7, 0.99)
-            return stats.betabinom(counts.astype(int), means * (1 / shared - 1), (1 - means) * (1 / shared - 1))
+            shared = np.clip(
+                (variances * counts / self.variance(means) - 1) / np.maximum(counts - 1, 1),
+                1e-7,
+                0.99,
+            )
+            return stats.betabinom(
+                counts.astype(int), means * (1 / shared - 1), (1 - means) * (1 / shared - 1)
+            )
         if self.has_fixed_scale:
             chances = np.minimum(means / variances, 1 - 1e-7)
             return stats.nbinom(means * chances / (1 - chances), chances)
@@ -128,13 +164,19 @@ class Family:
         size = np.maximum(self.variance(means) / variances - 1, 1e-2)
         return stats.beta(means * size, (1 - means) * size)
 
-    def quantiles_of_share(self, means: Floats, variances: Floats, trials: int, tails: Floats) -> Floats:
+    def quantiles_of_share(
+        self, means: Floats, variances: Floats, trials: int, tails: Floats
+    ) -> Floats:
         """Of the share of successes, by tail and row. SciPy's beta-binomial searches for each row in turn."""
         if trials > _MOST_SUMMED_TRIALS:
-            return np.asarray(np.round(trials * self.proportion(means, variances).ppf(tails[:, None])) / trials)
+            return np.asarray(
+                np.round(trials * self.proportion(means, variances).ppf(tails[:, None])) / trials
+            )
         counts = np.empty((len(tails), len(means)))
         for part in slices(len(means), 2**20 // trials):
-            distribution = self.distribution(means[part], variances[part], np.full(len(means[part]), trials))
+            distribution = self.distribution(
+                means[part], variances[part], np.full(len(means[part]), trials)
+            )
             cumulative = distribution.pmf(np.arange(trials)[:, None]).cumsum(axis=0)
             counts[:, part] = (cumulative < tails[:, None, None]).sum(axis=1)
         return counts / trials

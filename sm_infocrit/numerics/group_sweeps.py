@@ -21,7 +21,9 @@ _ALIASED, _TRUSTED = 1e-13, 1e-8
 
 @dataclass(frozen=True)
 class GroupSweeps:
-    grams: Floats  # by column, column, kind (training or held out) and group; the response comes last
+    grams: (
+        Floats  # by column, column, kind (training or held out) and group; the response comes last
+    )
     columns: list[range]  # of each term
     margin: float
     unit: float
@@ -64,7 +66,9 @@ class GroupSweeps:
     def floors(self, head: Sequence[int], tail: Sequence[int]) -> Floats:
         """For `head` with each subset of `tail`, by the bits of its position."""
         places = [column for term in (*head, *tail) for column in self.columns[term]] + [-1]
-        stack = _swept(self.grams[places][:, places, :, None], sum(len(self.columns[term]) for term in head))
+        stack = _swept(
+            self.grams[places][:, places, :, None], sum(len(self.columns[term]) for term in head)
+        )
         for width in (len(self.columns[term]) for term in tail):
             stack = np.concatenate([stack[width:, width:], _swept(stack, width)], axis=3)
         return np.asarray(np.fmax(stack[0, 0, 1].sum(axis=1) - self.margin, 0) * self.unit)
@@ -74,7 +78,9 @@ def _swept(stack: Floats, count: int) -> Floats:
     """Without its first columns, which are fitted. NaN where it is unclear whether one is aliased."""
     for _ in range(count):
         pivots = stack[0, 0, 0]
-        slopes = stack[0, 1:, 0] / np.where(pivots > _TRUSTED, pivots, np.where(pivots < _ALIASED, np.inf, np.nan))
+        slopes = stack[0, 1:, 0] / np.where(
+            pivots > _TRUSTED, pivots, np.where(pivots < _ALIASED, np.inf, np.nan)
+        )
         rest = stack[1:, 1:] - slopes[:, None, None] * stack[0, 1:]
         rest[:, :, 1] -= (stack[1:, 0, 1] - slopes * stack[0, 0, 1])[:, None] * slopes
         stack = rest

@@ -17,7 +17,9 @@ FRAGILE = 1e-6
 Piece = tuple[int, RowIndex, Floats, Floats]
 
 
-def leave_one_out(triangle: Triangle, chains: Sequence[Chain], responses: Floats | None = None) -> Iterator[Piece]:
+def leave_one_out(
+    triangle: Triangle, chains: Sequence[Chain], responses: Floats | None = None
+) -> Iterator[Piece]:
     """For the triangle's response, or for `responses`: weighted, free of the effects, one a row.
 
     A slack is infinite where the base fits the row alone or the row comes again later, and NaN at leverage 1.
@@ -25,9 +27,14 @@ def leave_one_out(triangle: Triangle, chains: Sequence[Chain], responses: Floats
     rows, effects = triangle.rows, triangle.rows.effects
     passes = [_Pass(triangle, chain, responses) for chain in chains]
     for part in rows.slices():
-        block, room = rows.take(part), 1 - effects.leverages(effects.dummies(part)) if effects else 1.0
+        block, room = (
+            rows.take(part),
+            1 - effects.leverages(effects.dummies(part)) if effects else 1.0,
+        )
         for one in passes:
-            yield from one.pieces(block, part, np.where(room < 1e-9, np.inf, room) if effects else room)
+            yield from one.pieces(
+                block, part, np.where(room < 1e-9, np.inf, room) if effects else room
+            )
     for one in passes:
         yield from one.fragile_pieces()
 
@@ -67,8 +74,12 @@ class _Pass:
         self, block: Floats, rows: RowIndex, basis: Floats, slacks: Iterable[Floats]
     ) -> Iterator[Piece]:
         coordinates, rank = self._coordinates, self._ranks[-1]
-        residuals = (block[-1:] if self._responses is None else self._responses[:, rows]) - coordinates @ basis
-        for model, lower, slack in zip(self._chain.members[::-1], self._ranks[::-1], slacks, strict=True):
+        residuals = (
+            block[-1:] if self._responses is None else self._responses[:, rows]
+        ) - coordinates @ basis
+        for model, lower, slack in zip(
+            self._chain.members[::-1], self._ranks[::-1], slacks, strict=True
+        ):
             if rank - lower == 1:
                 residuals += coordinates[:, lower:rank] * basis[lower]
             elif rank > lower:
@@ -107,7 +118,9 @@ def _fragile_slacks(triangle: Triangle, chain: Chain, basis: Floats, positions: 
     largest *= 1 + largest  # solves h(1 - h) = s to the precision that matters for s < FRAGILE
     by_rank = np.cumsum(np.vstack([basis**2, largest])[::-1], axis=0)[::-1]
     noise = EPS * chain.span.magnification
-    partialled = by_rank[chain.base_rank] < min(1e-8, (100 * noise[chain.base_rank]) ** 2 * rows.nobs)
+    partialled = by_rank[chain.base_rank] < min(
+        1e-8, (100 * noise[chain.base_rank]) ** 2 * rows.nobs
+    )
     slack = by_rank[chain.ranks]
     slack[slack < np.minimum(1e-8, (1e6 * noise[chain.ranks, None]) ** 2)] = np.nan
     slack[:, partialled] = np.inf

@@ -24,12 +24,22 @@ def after_pairs(
 ) -> tuple[Ints, Floats]:
     """By first and second term, a rank and an RSS that are at most the true ones, and equal but for rounding."""
     residual = span.residual(response)
-    ranks, shares = np.empty((len(firsts), len(seconds)), dtype=np.int64), np.empty((len(firsts), len(seconds)))
+    ranks, shares = (
+        np.empty((len(firsts), len(seconds)), dtype=np.int64),
+        np.empty((len(firsts), len(seconds))),
+    )
     unit, later = residual / (np.linalg.norm(residual) or 1), list(_additions(span, seconds))
     for one in _additions(span, firsts):
         for other in later:
-            is_wider, cells = one.bases.shape[1] >= other.bases.shape[1], np.ix_(one.members, other.members)
-            added, left = _pairs(one, other, unit) if is_wider else (own.T for own in _pairs(other, one, unit))
+            is_wider, cells = (
+                one.bases.shape[1] >= other.bases.shape[1],
+                np.ix_(one.members, other.members),
+            )
+            added, left = (
+                _pairs(one, other, unit)
+                if is_wider
+                else (own.T for own in _pairs(other, one, unit))
+            )
             ranks[cells], shares[cells] = added, left
     return span.rank + ranks, shares * (residual @ residual)
 
@@ -38,7 +48,9 @@ def _additions(span: Span, terms: Sequence[list[int]]) -> Iterator[_Additions]:
     widths = np.array([len(columns) for columns in terms])
     for width in np.unique(widths):
         members = np.flatnonzero(widths == width)
-        rests = span.residual(span.matrix[:, [column for member in members.tolist() for column in terms[member]]]).T
+        rests = span.residual(
+            span.matrix[:, [column for member in members.tolist() for column in terms[member]]]
+        ).T
         rests = rests.reshape(len(members), width, len(span.matrix))
         if width == 1:
             sizes = np.linalg.norm(rests, axis=2)
@@ -46,14 +58,20 @@ def _additions(span: Span, terms: Sequence[list[int]]) -> Iterator[_Additions]:
         else:
             _, sizes, bases = np.linalg.svd(rests, full_matrices=False)
         is_new = sizes > span.tolerance
-        noise = span.tolerance * (1 + span.magnification[-1]) / np.where(is_new, sizes, 1).min(axis=1, initial=1)
+        noise = (
+            span.tolerance
+            * (1 + span.magnification[-1])
+            / np.where(is_new, sizes, 1).min(axis=1, initial=1)
+        )
         yield _Additions(members, bases * is_new[:, :, None], is_new.sum(axis=1), noise)
 
 
 def _pairs(wide: _Additions, narrow: _Additions, unit: Floats) -> tuple[Ints, Floats]:
     """The rank added and the share of the RSS left; both zero where rounding leaves them in doubt."""
     (n_wide, a, length), (n_narrow, b, _) = wide.bases.shape, narrow.bases.shape
-    overlaps = (wide.bases.reshape(-1, length) @ narrow.bases.reshape(-1, length).T).reshape(n_wide, a, n_narrow, b)
+    overlaps = (wide.bases.reshape(-1, length) @ narrow.bases.reshape(-1, length).T).reshape(
+        n_wide, a, n_narrow, b
+    )
     taken = wide.bases @ unit
     rest = narrow.bases @ unit - np.einsum("iajb,ia->ijb", overlaps, taken)
     if b == 1:

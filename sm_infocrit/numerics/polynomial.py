@@ -44,7 +44,9 @@ class NewtonBasis:
     def __call__(self, x: Floats) -> Floats:
         """The columns at `x`, one in each row of the result."""
         columns = np.empty((self.degree, len(x)))
-        for j, (column, point, scale) in enumerate(zip(columns, self.points, self.scales, strict=True)):
+        for j, (column, point, scale) in enumerate(
+            zip(columns, self.points, self.scales, strict=True)
+        ):
             np.subtract(x, point, out=column)
             column *= 1 / scale
             if j:
@@ -54,7 +56,10 @@ class NewtonBasis:
     def orthonormalizer(self, x: Floats) -> Floats:
         """The matrix that takes [1, columns] to R's orthonormal polynomials on `x`, the constant left out."""
         width = self.degree + 1
-        blocks = (np.vstack([np.ones(len(x[rows])), self(x[rows])]) for rows in slices(len(x), block_rows(width)))
+        blocks = (
+            np.vstack([np.ones(len(x[rows])), self(x[rows])])
+            for rows in slices(len(x), block_rows(width))
+        )
         factor = triangle(blocks, width)
         return np.linalg.inv(factor * np.sign(factor.diagonal())[:, None])[:, 1:]
 
@@ -63,5 +68,7 @@ class NewtonBasis:
         powers = np.zeros((self.degree + 1, self.degree + 1))
         powers[0, 0] = 1
         for j in range(self.degree):
-            powers[: j + 2, j + 1] = np.convolve(powers[: j + 1, j], [center - self.points[j], 1]) / self.scales[j]
+            powers[: j + 2, j + 1] = (
+                np.convolve(powers[: j + 1, j], [center - self.points[j], 1]) / self.scales[j]
+            )
         return powers

@@ -49,7 +49,9 @@ class Rows:
 
     def __init__(self, design: Design, columns: Sequence[Column]) -> None:
         self.nobs, self.width, self.effects = design.nobs, len(columns) + 1, design.effects
-        self.level = float(np.average(design.response, weights=design.weights)) if design.centred else 0.0
+        self.level = (
+            float(np.average(design.response, weights=design.weights)) if design.centred else 0.0
+        )
         self.root_weights = None if design.weights is None else np.sqrt(design.weights)
         self._fill, self._response = design.filler(columns), design.response
         self._kept: Floats | None = None
@@ -80,7 +82,11 @@ class Rows:
     def take(self, rows: RowIndex) -> Floats:
         """A fresh block."""
         if self._kept is not None:
-            return self._kept[:, rows].copy() if isinstance(rows, slice) else self._kept.take(rows, axis=1)
+            return (
+                self._kept[:, rows].copy()
+                if isinstance(rows, slice)
+                else self._kept.take(rows, axis=1)
+            )
         block = self._weighted(rows)
         if self.effects:
             block -= (self.effects.dummies(rows) @ self.effect_coefficients).T
@@ -92,7 +98,9 @@ class Rows:
         if count <= self.width:
             return self.take(np.arange(count) if rows is None else rows).T
         parts = slices(count, block_rows(self.width))
-        return triangle((self.take(part if rows is None else rows[part]) for part in parts), self.width)
+        return triangle(
+            (self.take(part if rows is None else rows[part]) for part in parts), self.width
+        )
 
     def times(self, matrix: Floats) -> Floats:
         """`matrix` @ [X | y]', on all rows."""

@@ -16,7 +16,10 @@ def best_mixture(vectors: Floats, prices: Floats) -> Floats:
     scale = max(np.einsum("ij,ij->i", vectors, vectors).min(), np.abs(prices).max(), 1e-300)
     count, length = vectors.shape
     blocks = (vectors[:, part].copy() for part in slices(length, block_rows(count)))
-    matrix, prices = (triangle(blocks, count) if length > count else vectors.T) / np.sqrt(scale), prices / scale
+    matrix, prices = (
+        (triangle(blocks, count) if length > count else vectors.T) / np.sqrt(scale),
+        prices / scale,
+    )
     centre, target = prices.mean(), np.eye(1, len(matrix) + 2, len(matrix) + 1)[0]
     for _ in range(50):
         stacked = np.vstack([matrix, 4 + (prices - centre) / 8, np.ones(len(prices))])

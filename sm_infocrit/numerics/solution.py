@@ -17,7 +17,9 @@ class Solution:
     triangle: Triangle
     columns: Columns
     span: Span
-    root: Floats  # takes coordinates in the span's basis to coefficients, so root @ root.T is (X'X)^+
+    root: (
+        Floats  # takes coordinates in the span's basis to coefficients, so root @ root.T is (X'X)^+
+    )
     identified: Bools  # the coefficient is the same in every solution
     coefficients: Floats
     level: float  # of the response, where no constant among the columns has taken it
@@ -40,7 +42,9 @@ class Solution:
             null[aliased, range(len(aliased))] = -1
             null[np.abs(null) < min(1e-7, 100 * span.tolerance * span.magnification[-1])] = 0
             identified, directions = np.count_nonzero(null, axis=1) == 0, null / scales[:, None]
-            directions = np.linalg.qr(directions / np.abs(directions).max(axis=0))[0] * ~identified[:, None]
+            directions = (
+                np.linalg.qr(directions / np.abs(directions).max(axis=0))[0] * ~identified[:, None]
+            )
             root -= directions @ (directions.T @ root)
         coefficients = root @ np.append(triangle.response @ span.basis, 1)
         return cls(triangle, columns, span, root[:, :-1], identified, coefficients, level)
@@ -68,7 +72,9 @@ class Solution:
 
     def influence(self, contrasts: Floats) -> Floats:
         """How some combinations of the coefficients depend on each row's weighted response."""
-        return self.triangle.rows.times(contrasts @ self.root @ self.triangle.orthonormalizer(self.span))
+        return self.triangle.rows.times(
+            contrasts @ self.root @ self.triangle.orthonormalizer(self.span)
+        )
 
     def column_effects(self) -> Floats:
         """The effects' coefficients for each column, and last for the response."""

@@ -74,7 +74,9 @@ class Span:
             )
             kept.append(column)
             rank += 1
-        return replace(self, kept=kept, aliased=aliased, basis=basis[:, :rank], inverse=inverse[:rank, :rank])
+        return replace(
+            self, kept=kept, aliased=aliased, basis=basis[:, :rank], inverse=inverse[:rank, :rank]
+        )
 
     def minus(self, columns: Sequence[int]) -> "Span":
         """The span without some columns; one that they aliased may take their place."""
@@ -86,7 +88,9 @@ class Span:
             mirror[-1] += np.copysign(1, mirror[-1])
             mirror /= np.sqrt(abs(mirror[-1]))
             basis = (basis - np.outer(basis @ mirror, mirror))[:, :-1]
-            inverse = np.delete(inverse - np.outer(inverse @ mirror, mirror), position, axis=0)[:, :-1]
+            inverse = np.delete(inverse - np.outer(inverse @ mirror, mirror), position, axis=0)[
+                :, :-1
+            ]
             del kept[position]
         waiting = [column for column in self.aliased if column not in columns]
         return replace(self, kept=kept, aliased=[], basis=basis, inverse=inverse).plus(waiting)

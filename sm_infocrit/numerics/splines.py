@@ -21,7 +21,10 @@ class Spline:
         """Of each B-spline, at the two boundaries. Only the first and last few have any."""
         knots = clamped(self.knots, self.degree)
         count = len(knots) - self.degree - 1
-        outer, derivatives = np.unique(np.arange(-order - 1, order + 1) % count), np.zeros((count, 2))
+        outer, derivatives = (
+            np.unique(np.arange(-order - 1, order + 1) % count),
+            np.zeros((count, 2)),
+        )
         coefficients = np.equal.outer(np.arange(count), outer) * 1.0
         derivatives[outer] = BSpline(knots, coefficients, self.degree)(self.knots[[0, -1]], order).T
         return derivatives

@@ -30,10 +30,16 @@ except ImportError:
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 # Nothing here allocates, and counting references to the arrays would take half the time.
-_OPTIONS: dict[str, Any] = {"fastmath": {"reassoc", "contract"}, "error_model": "numpy", "_nrt": False}
+_OPTIONS: dict[str, Any] = {
+    "fastmath": {"reassoc", "contract"},
+    "error_model": "numpy",
+    "_nrt": False,
+}
 _WORST_VARIANCE = 1e14  # past this inflation the inverse factor is too inexact to bound with
 _SAFETY = 1 - 1e-6
-_DAMPING = 0.4  # any u gives a valid bound; steps of 0.3 to 0.5 toward C^-1 t did best across test designs
+_DAMPING = (
+    0.4  # any u gives a valid bound; steps of 0.3 to 0.5 toward C^-1 t did best across test designs
+)
 
 
 def _compilable(function: _Function) -> _Function:
@@ -84,7 +90,9 @@ class Scratch(NamedTuple):
     integers: np.ndarray
 
 
-def search(task: Task, stack: Stack, found: Found, scratch: Scratch, depth: int, budget: int) -> tuple[int, int]:
+def search(
+    task: Task, stack: Stack, found: Found, scratch: Scratch, depth: int, budget: int
+) -> tuple[int, int]:
     """Go on from `depth` for about `budget` operations. Returns the depth, -1 when done, and the nodes opened."""
     n_opened = 0
     if stack.next_child[0] == stack.n_free[0]:
@@ -117,13 +125,29 @@ def _open(task: Task, stack: Stack, found: Found, scratch: Scratch, depth: int) 
         terms[j] = free[j]
     stack.rss[depth] = triangle[rank, n_columns] ** 2
     _invert(task, triangle, free, ranks, n_free, scratch)
-    is_exact = _measure_terms(task, triangle, n_columns, free, ranks, n_free, scratch) and rank == n_columns
+    is_exact = (
+        _measure_terms(task, triangle, n_columns, free, ranks, n_free, scratch)
+        and rank == n_columns
+    )
     moved = _order_terms(task, free, scratch.vectors[0], n_free, order)
     _prepare_bounds(stack, scratch, depth, is_exact)
     if moved:
         for row in range(rank + 1):
             _copy(scratch.triangle[row], triangle[row], n_columns + 1)
-        _arrange(task, scratch.triangle, terms, n_free, 0, rank + 1, order, n_free, triangle, free, ranks, scratch)
+        _arrange(
+            task,
+            scratch.triangle,
+            terms,
+            n_free,
+            0,
+            rank + 1,
+            order,
+            n_free,
+            triangle,
+            free,
+            ranks,
+            scratch,
+        )
 
     rss, row = stack.rss[depth], ranks[n_free]
     _copy(stack.path[stack.n_fixed[depth] :], free, n_free)
@@ -142,7 +166,12 @@ def _open(task: Task, stack: Stack, found: Found, scratch: Scratch, depth: int) 
 
 @_compilable
 def _invert(
-    task: Task, triangle: np.ndarray, free: np.ndarray, ranks: np.ndarray, n_free: int, scratch: Scratch
+    task: Task,
+    triangle: np.ndarray,
+    free: np.ndarray,
+    ranks: np.ndarray,
+    n_free: int,
+    scratch: Scratch,
 ) -> None:
     """The inverse of the columns that have a pivot."""
     inverse, pivots, rank = scratch.inverse, scratch.integers[2], ranks[n_free]
@@ -164,13 +193,24 @@ def _invert(
 
 @_compilable
 def _measure_terms(
-    task: Task, triangle: np.ndarray, response: int, free: np.ndarray, ranks: np.ndarray, n_free: int, scratch: Scratch
+    task: Task,
+    triangle: np.ndarray,
+    response: int,
+    free: np.ndarray,
+    ranks: np.ndarray,
+    n_free: int,
+    scratch: Scratch,
 ) -> bool:
     """Put each term's gain in `scratch.vectors[0]`, and its direction in its first row of the inverse.
 
     Returns whether the inverse is accurate enough to bound with.
     """
-    inverse, gains, coordinates, effects = scratch.inverse, scratch.vectors[0], scratch.vectors[1], scratch.vectors[2]
+    inverse, gains, coordinates, effects = (
+        scratch.inverse,
+        scratch.vectors[0],
+        scratch.vectors[1],
+        scratch.vectors[2],
+    )
     rank, is_exact = ranks[n_free], True
     for k in range(rank):
         coordinates[k] = triangle[k, response]
@@ -180,8 +220,19 @@ def _measure_terms(
             variance = _dot(inverse[i], inverse[i], i, rank)
             is_exact = is_exact and variance < _WORST_VARIANCE
             for later in range(i + 1, stop):
-                _subtract(inverse[i], _dot(inverse[i], inverse[later], later, rank), inverse[later], later, rank)
-            _scale(inverse[i], 1 / sqrt(variance if i + 1 == stop else _dot(inverse[i], inverse[i], i, rank)), i, rank)
+                _subtract(
+                    inverse[i],
+                    _dot(inverse[i], inverse[later], later, rank),
+                    inverse[later],
+                    later,
+                    rank,
+                )
+            _scale(
+                inverse[i],
+                1 / sqrt(variance if i + 1 == stop else _dot(inverse[i], inverse[i], i, rank)),
+                i,
+                rank,
+            )
             effects[i] = _dot(inverse[i], coordinates, i, rank)
             gain += effects[i] ** 2
         if gain > 0:
@@ -194,12 +245,18 @@ def _measure_terms(
 
 
 @_compilable
-def _order_terms(task: Task, free: np.ndarray, gains: np.ndarray, n_free: int, order: np.ndarray) -> bool:
+def _order_terms(
+    task: Task, free: np.ndarray, gains: np.ndarray, n_free: int, order: np.ndarray
+) -> bool:
     """Sort positions by falling gain, keeping each term behind its margins. Returns whether any moved."""
     moved = False
     for j in range(n_free):
         place = j
-        while place and gains[order[place - 1]] < gains[j] and not task.needs[free[j], free[order[place - 1]]]:
+        while (
+            place
+            and gains[order[place - 1]] < gains[j]
+            and not task.needs[free[j], free[order[place - 1]]]
+        ):
             order[place] = order[place - 1]
             place -= 1
             moved = True
@@ -210,8 +267,18 @@ def _order_terms(task: Task, free: np.ndarray, gains: np.ndarray, n_free: int, o
 @_compilable
 def _prepare_bounds(stack: Stack, scratch: Scratch, depth: int, is_exact: bool) -> None:
     """Gains, shares and pairs in the new order; all zero where they cannot be trusted."""
-    n_free, ranks, order, inverse = stack.n_free[depth], stack.ranks[depth], scratch.integers[0], scratch.inverse
-    gains, shares, pairs, u = stack.gains[depth], stack.shares[depth], stack.pairs[depth], scratch.vectors[1]
+    n_free, ranks, order, inverse = (
+        stack.n_free[depth],
+        stack.ranks[depth],
+        scratch.integers[0],
+        scratch.inverse,
+    )
+    gains, shares, pairs, u = (
+        stack.gains[depth],
+        stack.shares[depth],
+        stack.pairs[depth],
+        scratch.vectors[1],
+    )
     stack.debt[depth] = 0.0
     for j in range(n_free):
         gains[j], u[j] = scratch.vectors[0, order[j]] * _SAFETY if is_exact else 0.0, 1.0
@@ -219,7 +286,11 @@ def _prepare_bounds(stack: Stack, scratch: Scratch, depth: int, is_exact: bool) 
         first = ranks[order[j]]
         for k in range(j + 1, n_free):
             other = ranks[order[k]]
-            product = _dot(inverse[first], inverse[other], max(first, other), ranks[n_free]) if is_exact else 0.0
+            product = (
+                _dot(inverse[first], inverse[other], max(first, other), ranks[n_free])
+                if is_exact
+                else 0.0
+            )
             pairs[j, k] = product
             u[j] += _DAMPING * product
             u[k] += _DAMPING * product
@@ -233,14 +304,20 @@ def _prepare_bounds(stack: Stack, scratch: Scratch, depth: int, is_exact: bool) 
 
 
 @_compilable
-def _is_promising(task: Task, stack: Stack, found: Found, scratch: Scratch, depth: int, child: int) -> bool:
+def _is_promising(
+    task: Task, stack: Stack, found: Found, scratch: Scratch, depth: int, child: int
+) -> bool:
     """Whether some model below the child could enter the list, whatever number of later terms it drops."""
     n_free, size, ranks = stack.n_free[depth], stack.n_fixed[depth] + child, stack.ranks[depth]
     n_later, fixed_rank = n_free - child - 1, stack.fixed_rank[depth] + ranks[child]
     least_rss = stack.rss[depth] + stack.gains[depth, child]
     if size >= task.max_terms:
         return False
-    least_cost = _cost(task, fixed_rank, least_rss, size + 1) * task.factors[1, size + 1] / task.factors[0, size + 1]
+    least_cost = (
+        _cost(task, fixed_rank, least_rss, size + 1)
+        * task.factors[1, size + 1]
+        / task.factors[0, size + 1]
+    )
     if not task.by_size and not _would_enter(task, found, least_cost, size + 1):
         return False
     shares, widths = scratch.vectors[0], scratch.vectors[1]
@@ -285,7 +362,12 @@ def _fold_pairs(stack: Stack, depth: int, term: int) -> None:
 @_compilable
 def _descend(task: Task, stack: Stack, scratch: Scratch, depth: int, child: int) -> bool:
     """Build the child on the stack. Returns False if it has no free terms."""
-    free, ranks, n_free, chosen = stack.free[depth], stack.ranks[depth], stack.n_free[depth], scratch.integers[0]
+    free, ranks, n_free, chosen = (
+        stack.free[depth],
+        stack.ranks[depth],
+        stack.n_free[depth],
+        scratch.integers[0],
+    )
     count, below = 0, depth + 1
     for later in range(child + 1, n_free):
         if not task.needs[free[later], free[child]]:
@@ -297,7 +379,18 @@ def _descend(task: Task, stack: Stack, scratch: Scratch, depth: int, child: int)
     source, target, terms = stack.triangles[depth], stack.triangles[below], stack.free[below]
     n_rows = ranks[n_free] + 1 - ranks[child]
     _arrange(
-        task, source, free, n_free, ranks[child], n_rows, chosen, count, target, terms, stack.ranks[below], scratch
+        task,
+        source,
+        free,
+        n_free,
+        ranks[child],
+        n_rows,
+        chosen,
+        count,
+        target,
+        terms,
+        stack.ranks[below],
+        scratch,
     )
     stack.n_free[below] = stack.next_child[below] = count
     stack.n_fixed[below] = stack.n_fixed[depth] + child
@@ -380,7 +473,9 @@ def _rotate(upper: np.ndarray, lower: np.ndarray, column: int, stop: int) -> Non
 
 @_compilable
 def _cost(task: Task, rank: int, rss: float, size: int) -> float:
-    return (task.slopes[rank] * max(rss, task.rss_floor) + task.intercepts[rank]) * task.factors[0, size]
+    return (task.slopes[rank] * max(rss, task.rss_floor) + task.intercepts[rank]) * task.factors[
+        0, size
+    ]
 
 
 @_compilable
@@ -419,13 +514,17 @@ def _copy(target: np.ndarray, source: np.ndarray, count: int) -> None:
 @_compilable
 def _dot(first: np.ndarray, second: np.ndarray, start: int, stop: int) -> float:
     total = 0.0
-    for k in range(max(start, 0), stop):  # an index known not to be negative lets the loop be vectorised
+    for k in range(
+        max(start, 0), stop
+    ):  # an index known not to be negative lets the loop be vectorised
         total += first[k] * second[k]
     return total
 
 
 @_compilable
-def _subtract(target: np.ndarray, multiple: float, source: np.ndarray, start: int, stop: int) -> None:
+def _subtract(
+    target: np.ndarray, multiple: float, source: np.ndarray, start: int, stop: int
+) -> None:
     for k in range(max(start, 0), stop):
         target[k] -= multiple * source[k]
 

@@ -30,7 +30,9 @@ class Terms:
 
     def addable(self, subset: Subset) -> list[int]:
         held = set(subset)
-        return [term for term in range(len(self)) if term not in held and self.margins[term] <= held]
+        return [
+            term for term in range(len(self)) if term not in held and self.margins[term] <= held
+        ]
 
     def droppable(self, subset: Subset) -> list[int]:
         needed = set[int]().union(*(self.margins[term] for term in subset))
@@ -40,12 +42,19 @@ class Terms:
         """Of the allowed subsets, or any number above `most`."""
         loose = set(range(len(self))).difference(*self.margins)
         tied = replace(
-            self, margins=[frozenset([term]) if term in loose else own for term, own in enumerate(self.margins)]
+            self,
+            margins=[
+                frozenset([term]) if term in loose else own for term, own in enumerate(self.margins)
+            ],
         )
         total = 0
-        for subset in tied.subsets():  # of the terms that others need; the rest are then free or barred
+        for (
+            subset
+        ) in tied.subsets():  # of the terms that others need; the rest are then free or barred
             free = sum(self.margins[term].issubset(subset) for term in loose)
-            total += sum(math.comb(free, size) for size in range(min(free, self.max_terms - len(subset)) + 1))
+            total += sum(
+                math.comb(free, size) for size in range(min(free, self.max_terms - len(subset)) + 1)
+            )
             if total > most:
                 break
         return total

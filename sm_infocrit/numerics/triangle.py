@@ -26,7 +26,9 @@ class Chain:
     def rss(self, responses: Floats) -> Floats:
         """A row for each model and a column for each response, given in the triangle's coordinates."""
         coordinates = self.span.basis.T @ responses
-        parts = np.vstack([coordinates**2, squared_norms(responses - self.span.basis @ coordinates)])
+        parts = np.vstack(
+            [coordinates**2, squared_norms(responses - self.span.basis @ coordinates)]
+        )
         return np.cumsum(parts[::-1], axis=0)[::-1][self.ranks]
 
 
@@ -58,9 +60,23 @@ class Triangle:
         peaks[peaks == 0] = 1
         norms = peaks * np.sqrt(squared_norms(whole / peaks))
         if not np.isfinite(norms).all() or norms[-1] > 1e150 or 0 < norms[-1] < 1e-140:
-            raise ValueError("The data are too large or too small to square in floating point. Change their units.")
-        positions, scales = {c: position for position, c in enumerate(columns)}, np.where(norms > 0, norms, 1)[:-1]
-        return cls(design, rows, positions, factor[:, :-1] / scales, factor[:, -1], scales, rows.nobs, float(norms[-1]))
+            raise ValueError(
+                "The data are too large or too small to square in floating point. Change their units."
+            )
+        positions, scales = (
+            {c: position for position, c in enumerate(columns)},
+            np.where(norms > 0, norms, 1)[:-1],
+        )
+        return cls(
+            design,
+            rows,
+            positions,
+            factor[:, :-1] / scales,
+            factor[:, -1],
+            scales,
+            rows.nobs,
+            float(norms[-1]),
+        )
 
     def of_part(self, factor: Floats, nobs: int) -> "Triangle":
         """The triangle of some of the rows, from their factor. It cannot be cross-validated."""
@@ -86,15 +102,24 @@ class Triangle:
         runs: list[tuple[list[int], dict[Column, None], list[int]]] = []
         for position, model in enumerate(models):
             held = {*base, *model}
-            if not runs or not runs[-1][1].keys() <= held or len(held) > len(runs[-1][1]) + _LONGEST_LINK:
+            if (
+                not runs
+                or not runs[-1][1].keys() <= held
+                or len(held) > len(runs[-1][1]) + _LONGEST_LINK
+            ):
                 runs.append(([], dict.fromkeys(base), []))
             members, columns, widths = runs[-1]
             columns.update(dict.fromkeys(model))
             members.append(position)
             widths.append(len(columns))
-        return [self._chain(members, list(columns), widths, len(set(base))) for members, columns, widths in runs]
+        return [
+            self._chain(members, list(columns), widths, len(set(base)))
+            for members, columns, widths in runs
+        ]
 
-    def _chain(self, members: list[int], columns: list[Column], widths: list[int], base_width: int) -> Chain:
+    def _chain(
+        self, members: list[int], columns: list[Column], widths: list[int], base_width: int
+    ) -> Chain:
         span = self.span(columns)
         aliased = set(span.aliased)
         ranks = np.cumsum([0, *(position not in aliased for position in self.locate(columns))])
@@ -113,7 +138,9 @@ class Triangle:
         """Each model's RSS, zero where it is at rounding level."""
         rss = chain.rss(self.response[:, None])[:, 0]
         if rss[-1] <= self.rss_floor(np.inf):
-            coefficients = np.cumsum(chain.span.inverse * (self.response @ chain.span.basis), axis=1)
+            coefficients = np.cumsum(
+                chain.span.inverse * (self.response @ chain.span.basis), axis=1
+            )
             sizes = np.append(0, np.abs(coefficients).sum(axis=0))[chain.ranks]
             rss[np.logical_or.accumulate(rss <= self.rss_floor(sizes))] = 0
         return rss
@@ -156,5 +183,7 @@ def batches(models: Sequence[Columns]) -> Iterator[Sequence[Columns]]:
     yield models[start:]
 
 
-def triangles(design: Design, models: Sequence[Columns], base: Columns) -> Iterator[tuple[Triangle, Sequence[Columns]]]:
+def triangles(
+    design: Design, models: Sequence[Columns], base: Columns
+) -> Iterator[tuple[Triangle, Sequence[Columns]]]:
     return ((Triangle.of(design, union([base, *batch])), batch) for batch in batches(models))

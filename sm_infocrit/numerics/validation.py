@@ -31,7 +31,10 @@ def validate(
     if criterion == "group_cv":
         assert groups is not None
         return _by_group(triangle, chains, groups, n_models)
-    sums, obstacles = np.zeros((n_models, 1 if responses is None else len(responses))), np.full(n_models, -1)
+    sums, obstacles = (
+        np.zeros((n_models, 1 if responses is None else len(responses))),
+        np.full(n_models, -1),
+    )
     n_scored, squares = 0, np.zeros(n_models)
     for model, rows, residuals, slack in leave_one_out(triangle, chains, responses):
         errors = residuals / slack
@@ -42,14 +45,22 @@ def validate(
         if not isinstance(rows, slice) and np.isnan(slack).any():
             obstacles[model] = rows[np.isnan(slack).argmax()]
     means, unit = sums / (n_scored or np.nan), triangle.response_norm**2 or 1.0
-    spread = np.sqrt(np.maximum(squares / max(n_scored, 1) - (means[:, 0] / unit) ** 2, 0) / max(n_scored - 1, 1))
+    spread = np.sqrt(
+        np.maximum(squares / max(n_scored, 1) - (means[:, 0] / unit) ** 2, 0) / max(n_scored - 1, 1)
+    )
     return Validation(means, obstacles, n_scored < triangle.nobs, spread * unit)
 
 
-def _by_group(triangle: Triangle, chains: Sequence[Chain], groups: Ints, n_models: int) -> Validation:
+def _by_group(
+    triangle: Triangle, chains: Sequence[Chain], groups: Ints, n_models: int
+) -> Validation:
     effects, sizes = triangle.design.effects, np.bincount(groups)
     is_partialled = bool(effects and is_nested(effects.positions[:, 0], groups))
-    sums, obstacles, unit = np.zeros((3, n_models)), np.full(n_models, -1), triangle.response_norm**2 or 1.0
+    sums, obstacles, unit = (
+        np.zeros((3, n_models)),
+        np.full(n_models, -1),
+        triangle.response_norm**2 or 1.0,
+    )
     for held in leave_group_out(triangle, chains, groups):
         losses = np.einsum("mgs,mgs->mg", held.residuals, held.residuals) / unit
         sums[:, held.chain.members] += [
@@ -62,9 +73,13 @@ def _by_group(triangle: Triangle, chains: Sequence[Chain], groups: Ints, n_model
         is_partialled |= bool(held.alone.any())
     means = sums[0] / triangle.nobs
     spread = (
-        np.maximum(sums[1] - 2 * means * sums[2] + means**2 * (sizes @ sizes), 0) * len(sizes) / max(len(sizes) - 1, 1)
+        np.maximum(sums[1] - 2 * means * sums[2] + means**2 * (sizes @ sizes), 0)
+        * len(sizes)
+        / max(len(sizes) - 1, 1)
     )
-    return Validation(unit * means[:, None], obstacles, is_partialled, unit * np.sqrt(spread) / triangle.nobs)
+    return Validation(
+        unit * means[:, None], obstacles, is_partialled, unit * np.sqrt(spread) / triangle.nobs
+    )
 
 
 def std_error_of_mean(losses: Floats, groups: Ints | None) -> float:

@@ -8,16 +8,22 @@ from .escaping import lines_of, one_line, plot_text
 CHOSEN, OTHER = "#d55e00", "#0072b2"
 
 
-def make_axes(ax: Any, count: int = 1, size: tuple[float, float] = (7.0, 4.4), side: str = "right") -> list[Any]:
+def make_axes(
+    ax: Any, count: int = 1, size: tuple[float, float] = (7.0, 4.4), side: str = "right"
+) -> list[Any]:
     """`count` axes in a row or a column: in a new figure, or sharing the space of `ax`."""
     try:
         import matplotlib.pyplot as plt
         from mpl_toolkits.axes_grid1 import make_axes_locatable
     except ImportError as error:
-        raise ImportError('Plots need matplotlib. Install the extra: pip install ".[plot]" in the checkout.') from error
+        raise ImportError(
+            'Plots need matplotlib. Install the extra: pip install ".[plot]" in the checkout.'
+        ) from error
     if ax is None:
         shape = (1, count) if side == "right" else (count, 1)
-        return list(plt.subplots(*shape, figsize=size, layout="constrained", squeeze=False)[1].ravel())
+        return list(
+            plt.subplots(*shape, figsize=size, layout="constrained", squeeze=False)[1].ravel()
+        )
     if count == 1:
         return [ax]
     divider = make_axes_locatable(ax)

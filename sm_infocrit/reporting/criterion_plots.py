@@ -18,7 +18,9 @@ MOST_DOTS = 30
 _SCALE_LABELS = {"error": "mean squared error", "likelihood": "information criterion"}
 
 
-def plot_lines(table: pd.DataFrame, names: Sequence[str], preferred: Mapping[str, int], ax: Any) -> Any:
+def plot_lines(
+    table: pd.DataFrame, names: Sequence[str], preferred: Mapping[str, int], ax: Any
+) -> Any:
     """A panel for each scale that the criteria are on."""
     panels: dict[str, list[str]] = {}
     criterion = table.attrs["criterion"]
@@ -37,16 +39,32 @@ def plot_lines(table: pd.DataFrame, names: Sequence[str], preferred: Mapping[str
             (line,) = panel.plot(table.index, values, label=name, **style)
             if name == criterion and "std_error" in table:
                 panel.errorbar(
-                    table.index, values, table.std_error, fmt="none", color=line.get_color(), lw=1, capsize=2
+                    table.index,
+                    values,
+                    table.std_error,
+                    fmt="none",
+                    color=line.get_color(),
+                    lw=1,
+                    capsize=2,
                 )
                 panel.axhline(
-                    _threshold(table, name), color=line.get_color(), lw=0.8, ls="--", label="best + one standard error"
+                    _threshold(table, name),
+                    color=line.get_color(),
+                    lw=0.8,
+                    ls="--",
+                    label="best + one standard error",
                 )
             if name in preferred:
                 panel.scatter(
-                    table.index[preferred[name]], values[preferred[name]], 90, "none", edgecolors=line.get_color()
+                    table.index[preferred[name]],
+                    values[preferred[name]],
+                    90,
+                    "none",
+                    edgecolors=line.get_color(),
                 )
-        panel.axvline(table.index[chosen], color="0.2", lw=0.8, ls=":", label=f"chosen: {table.index[chosen]}")
+        panel.axvline(
+            table.index[chosen], color="0.2", lw=0.8, ls=":", label=f"chosen: {table.index[chosen]}"
+        )
         label = scale.replace("squared error", "deviance") if "deviance" in table else scale
         panel.set(xlabel=plot_text(table.index.name), ylabel=label)
         panel.xaxis.get_major_locator().set_params(integer=True)
@@ -73,15 +91,23 @@ def _keep_minima_readable(panel: Any, values: Floats) -> None:
         panel.yaxis.set_minor_formatter(LogFormatterSciNotation(minor_thresholds=(2, 0.5)))
 
 
-def plot_grid(table: pd.DataFrame, names: Sequence[str], preferred: Mapping[str, int], ax: Any) -> Any:
+def plot_grid(
+    table: pd.DataFrame, names: Sequence[str], preferred: Mapping[str, int], ax: Any
+) -> Any:
     axes = make_axes(ax, len(names), (1.4 + 5.2 * len(names), 4.4))
     from matplotlib.colors import PowerNorm
 
     rows, columns = table.index.levels
     for panel, name in zip(axes, names, strict=True):
         values = _finite(table[name]).reshape(len(rows), len(columns))
-        colours = {"cmap": "viridis"} if QUANTITIES[name].maximised else {"cmap": "viridis_r", "norm": PowerNorm(0.5)}
-        panel.figure.colorbar(panel.imshow(values, origin="lower", aspect="auto", **colours), ax=panel, label=name)
+        colours = (
+            {"cmap": "viridis"}
+            if QUANTITIES[name].maximised
+            else {"cmap": "viridis_r", "norm": PowerNorm(0.5)}
+        )
+        panel.figure.colorbar(
+            panel.imshow(values, origin="lower", aspect="auto", **colours), ax=panel, label=name
+        )
         for axis, level in ((panel.xaxis, columns), (panel.yaxis, rows)):
             step = -(-len(level) // 15)
             axis.set_ticks(range(0, len(level), step), [str(value) for value in level[::step]])
@@ -90,12 +116,18 @@ def plot_grid(table: pd.DataFrame, names: Sequence[str], preferred: Mapping[str,
         if name in preferred:
             row, column = divmod(preferred[name], len(columns))
             panel.scatter(column, row, 220, CHOSEN, marker="*", edgecolors="black")
-            panel.set_title(plot_text(f"{name} prefers {rows.name} = {rows[row]}, {columns.name} = {columns[column]}"))
+            panel.set_title(
+                plot_text(
+                    f"{name} prefers {rows.name} = {rows[row]}, {columns.name} = {columns[column]}"
+                )
+            )
     return axes[0].figure
 
 
 def ranking(table: pd.DataFrame, criterion: str, chosen: int) -> list[int]:
-    order = np.argsort(QUANTITIES[criterion].loss(table[criterion].to_numpy()), kind="stable").tolist()
+    order = np.argsort(
+        QUANTITIES[criterion].loss(table[criterion].to_numpy()), kind="stable"
+    ).tolist()
     return [chosen, *(position for position in order if position != chosen)][:MOST_DOTS]
 
 
@@ -129,17 +161,25 @@ def plot_terms(
 ) -> Any:
     """Which terms each listed model holds, beside its criteria."""
     width = max(2.4, min(0.26 * len(terms), 24.0))
-    texts, heads = [wrapped(labels[position], 44) for position in order], [wrapped(term, 40) for term in terms]
-    left, below = (
-        0.08 * max((len(line) for text in part for line in text.split("\n")), default=0) for part in (texts, heads)
+    texts, heads = (
+        [wrapped(labels[position], 44) for position in order],
+        [wrapped(term, 40) for term in terms],
     )
-    axes = make_axes(ax, 1 + len(names), (0.6 + left + width + 3 * len(names), 1.2 + below + height_for(texts)))
+    left, below = (
+        0.08 * max((len(line) for text in part for line in text.split("\n")), default=0)
+        for part in (texts, heads)
+    )
+    axes = make_axes(
+        ax, 1 + len(names), (0.6 + left + width + 3 * len(names), 1.2 + below + height_for(texts))
+    )
     if ax is None:
         axes[0].get_gridspec().set_width_ratios([width, *[3] * len(names)])
     grid, shown = axes[0], holds[order]
     rows, columns = np.nonzero(shown)
     chosen = order.index(next(iter(preferred.values())))
-    grid.scatter(columns, rows, 70, np.where(rows == chosen, CHOSEN, OTHER).tolist(), marker="s", zorder=2)
+    grid.scatter(
+        columns, rows, 70, np.where(rows == chosen, CHOSEN, OTHER).tolist(), marker="s", zorder=2
+    )
     grid.set_xticks(range(len(terms)), heads, rotation=90)
     grid.set_yticks(range(len(order)), texts)
     grid.set(xlim=(-0.6, max(len(terms), 1) - 0.4), ylim=(len(order) - 0.5, -0.5))
@@ -151,20 +191,31 @@ def plot_terms(
     return grid.figure
 
 
-def _dots(panel: Any, table: pd.DataFrame, name: str, preferred: Mapping[str, int], order: list[int]) -> None:
+def _dots(
+    panel: Any, table: pd.DataFrame, name: str, preferred: Mapping[str, int], order: list[int]
+) -> None:
     values = table[name].to_numpy(float)[order]
     colours = [CHOSEN if position == preferred.get(name) else OTHER for position in order]
     panel.scatter(_finite(values), range(len(order)), 45, colours, zorder=3)
     if "std_error" in table and name == table.attrs["criterion"]:
         panel.errorbar(
-            _finite(values), range(len(order)), xerr=table.std_error.iloc[order], fmt="none", ecolor=colours, lw=1
+            _finite(values),
+            range(len(order)),
+            xerr=table.std_error.iloc[order],
+            fmt="none",
+            ecolor=colours,
+            lw=1,
         )
         panel.axvline(_threshold(table, name), color="0.3", lw=0.8, ls="--")
     for row in np.flatnonzero(~np.isfinite(values)):
         text = "undefined" if np.isnan(values[row]) else "exact fit"
-        panel.text(0.02, row, text, transform=panel.get_yaxis_transform(), va="center", color=colours[row])
+        panel.text(
+            0.02, row, text, transform=panel.get_yaxis_transform(), va="center", color=colours[row]
+        )
     direction = " (higher is better)" if QUANTITIES[name].maximised else " (lower is better)"
-    panel.set(xlabel=name + direction * QUANTITIES[name].is_criterion, ylim=(len(order) - 0.5, -0.5))
+    panel.set(
+        xlabel=name + direction * QUANTITIES[name].is_criterion, ylim=(len(order) - 0.5, -0.5)
+    )
     panel.set_yticks(range(len(order)), [""] * len(order))
     panel.locator_params(axis="x", nbins=4)
     panel.ticklabel_format(axis="x", useOffset=False, scilimits=(-3, 7))
@@ -172,7 +223,11 @@ def _dots(panel: Any, table: pd.DataFrame, name: str, preferred: Mapping[str, in
 
 
 def _ranked_title(order: list[int], table: pd.DataFrame) -> str:
-    return "Models, best first" if len(order) == len(table) else f"The best {len(order)} of {len(table):,} models"
+    return (
+        "Models, best first"
+        if len(order) == len(table)
+        else f"The best {len(order)} of {len(table):,} models"
+    )
 
 
 def _finite(values: Any) -> Floats:

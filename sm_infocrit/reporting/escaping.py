@@ -25,7 +25,9 @@ _SMALL_GREEK = (
 )
 _CAPITAL_GREEK = "Gamma Delta Theta Lambda Xi Pi Sigma Upsilon Phi Psi Omega"
 _LATEX |= {
-    unicodedata.lookup(f"GREEK {case} LETTER {name.upper().replace('LAMBDA', 'LAMDA')}"): f"$\\{name}$"
+    unicodedata.lookup(
+        f"GREEK {case} LETTER {name.upper().replace('LAMBDA', 'LAMDA')}"
+    ): f"$\\{name}$"
     for case, names in (("SMALL", _SMALL_GREEK), ("CAPITAL", _CAPITAL_GREEK))
     for name in names.split()
 }
@@ -40,7 +42,8 @@ def lines_of(text: str, width: int) -> list[str]:
     """Wrapped, with the sign of a term kept beside it."""
     joined = re.sub(r"(^| )([+-]) ", "\\1\\2\N{NO-BREAK SPACE}", text)
     return [
-        line.replace("\N{NO-BREAK SPACE}", " ") for line in textwrap.wrap(joined, width, break_on_hyphens=False)
+        line.replace("\N{NO-BREAK SPACE}", " ")
+        for line in textwrap.wrap(joined, width, break_on_hyphens=False)
     ] or [""]
 
 

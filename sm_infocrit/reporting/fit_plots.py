@@ -11,7 +11,18 @@ from ..numerics.arrays import Floats
 from .axes import CHOSEN, OTHER, height_for, make_axes, wrapped
 from .escaping import plot_text
 
-_LEVEL_COLOURS = [OTHER, CHOSEN, "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#882255", "#999933", "#332288"]
+_LEVEL_COLOURS = [
+    OTHER,
+    CHOSEN,
+    "#009e73",
+    "#cc79a7",
+    "#e69f00",
+    "#56b4e9",
+    "#000000",
+    "#882255",
+    "#999933",
+    "#332288",
+]
 
 
 @dataclass(frozen=True)
@@ -27,33 +38,55 @@ class Line:
     y: Floats
 
 
-def plot_curves(lines: Sequence[Line], x: str, y: str, title: str, points: str, holds_others: bool, ax: Any) -> Any:
+def plot_curves(
+    lines: Sequence[Line], x: str, y: str, title: str, points: str, holds_others: bool, ax: Any
+) -> Any:
     (panel,) = make_axes(ax)
     n_points, is_alone = sum(len(line.y) for line in lines), len(lines) == 1
     for number, line in enumerate(lines):
         colour = CHOSEN if is_alone else _LEVEL_COLOURS[number % len(_LEVEL_COLOURS)]
-        label = plot_text(line.label) or ("fit, other regressors at typical values" if holds_others else "fit")
+        label = plot_text(line.label) or (
+            "fit, other regressors at typical values" if holds_others else "fit"
+        )
         is_last, grid = number == len(lines) - 1, _plottable(line.grid)
         _points(
-            panel, _plottable(line.x), line.y, n_points, OTHER if is_alone else colour, points if is_alone else None
+            panel,
+            _plottable(line.x),
+            line.y,
+            n_points,
+            OTHER if is_alone else colour,
+            points if is_alone else None,
         )
-        panel.plot(grid, line.mean, color=colour, label=" " * label.startswith("_") + label, zorder=3)
+        panel.plot(
+            grid, line.mean, color=colour, label=" " * label.startswith("_") + label, zorder=3
+        )
         band = "95% band, with the search counted" if is_last else None
-        panel.fill_between(grid, line.lower, line.upper, color=colour, alpha=0.25, lw=0, label=band, zorder=2)
+        panel.fill_between(
+            grid, line.lower, line.upper, color=colour, alpha=0.25, lw=0, label=band, zorder=2
+        )
     panel.set(xlabel=wrapped(x), ylabel=wrapped(y), title=_title(title))
-    panel.legend(title=None if is_alone or points == "data" else f"points: {points}", fontsize="small")
+    panel.legend(
+        title=None if is_alone or points == "data" else f"points: {points}", fontsize="small"
+    )
     _tidy_dates(panel, lines[0].grid)
     return panel.figure
 
 
-def plot_observed_against_fitted(y: Floats, fitted: Floats, response: str, title: str, points: str, ax: Any) -> Any:
+def plot_observed_against_fitted(
+    y: Floats, fitted: Floats, response: str, title: str, points: str, ax: Any
+) -> Any:
     (panel,) = make_axes(ax)
     _points(panel, fitted, y, len(y), OTHER, points)
     if np.isin(y, (0, 1)).all():
         tenths = np.array_split(np.argsort(fitted), min(10, len(y)))
         means = np.array([(fitted[rows].mean(), y[rows].mean()) for rows in tenths])
         panel.plot(*means.T, "o", color="black", label="means by tenth of the fitted values")
-    panel.plot([fitted.min(), fitted.max()], [fitted.min(), fitted.max()], color=CHOSEN, label="observed = fitted")
+    panel.plot(
+        [fitted.min(), fitted.max()],
+        [fitted.min(), fitted.max()],
+        color=CHOSEN,
+        label="observed = fitted",
+    )
     panel.set(xlabel="fitted value", ylabel=wrapped(response), title=_title(title))
     panel.legend()
     return panel.figure
@@ -91,7 +124,10 @@ def plot_shares(
     ax: Any,
 ) -> Any:
     """Upright at `positions` if there are any, else one below the other."""
-    texts, colours = [wrapped(label, 46) for label in labels], [CHOSEN if flag else OTHER for flag in is_chosen]
+    texts, colours = (
+        [wrapped(label, 46) for label in labels],
+        [CHOSEN if flag else OTHER for flag in is_chosen],
+    )
     (panel,) = make_axes(ax, size=(7.0, 4.4) if positions else (8.0, 1.4 + height_for(texts)))
     if positions:
         bars = panel.bar(positions, shares, color=colours)

@@ -40,16 +40,25 @@ class Summary:
         parts = [line.center(WIDTH).rstrip() for line in lines_of(one_line(self.title), WIDTH)]
         parts += ["=" * WIDTH, *_aligned([(f"{name}:", text) for name, text in self.facts])]
         for table, label_width in self._tables():
-            cells = [[cell if cell.endswith(MARK) else cell + " " for cell in row[1:]] for row in table]
+            cells = [
+                [cell if cell.endswith(MARK) else cell + " " for cell in row[1:]] for row in table
+            ]
             widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
             gap = " " * max(1, min(4, (WIDTH - label_width - sum(widths)) // len(widths)))
             for number, (row, numbers) in enumerate(zip(table, cells, strict=True)):
-                first, *rest = [row[0]] if len(row[0]) <= label_width else lines_of(row[0], label_width - 2)
+                first, *rest = (
+                    [row[0]] if len(row[0]) <= label_width else lines_of(row[0], label_width - 2)
+                )
                 parts += ["=" * WIDTH] if number == 0 else ["-" * WIDTH] if number == 1 else []
-                parts.append(gap.join([first.ljust(label_width), *map(str.rjust, numbers, widths)]).rstrip())
+                parts.append(
+                    gap.join([first.ljust(label_width), *map(str.rjust, numbers, widths)]).rstrip()
+                )
                 parts += [f"  {line}" for line in rest]
         parts.append("=" * WIDTH)
-        for block in (_aligned(self.legend), _aligned([("-", note) for note in self.notes], "Notes:")):
+        for block in (
+            _aligned(self.legend),
+            _aligned([("-", note) for note in self.notes], "Notes:"),
+        ):
             parts += [*block, ""] if block else []
         return "\n".join(parts).rstrip()
 
@@ -57,7 +66,10 @@ class Summary:
         """An HTML fragment."""
 
         def row(cells: list[str], tag: str = "td") -> str:
-            numbers = (f"<b>{html.escape(c)}</b>" if c.endswith(MARK) else f"{html.escape(c)}&ensp;" for c in cells[1:])
+            numbers = (
+                f"<b>{html.escape(c)}</b>" if c.endswith(MARK) else f"{html.escape(c)}&ensp;"
+                for c in cells[1:]
+            )
             rest = "".join(
                 f'<{tag} style="text-align:right;white-space:nowrap;padding-left:.8em">{cell}</{tag}>'
                 for cell in numbers
@@ -67,7 +79,8 @@ class Summary:
         def pairs(items: list[tuple[str, str]]) -> str:
             left = 'style="text-align:left;vertical-align:top;padding-right:.8em"'
             return "".join(
-                f"<tr><th {left}>{html.escape(k)}</th><td {left}>{html.escape(v)}</td></tr>" for k, v in items
+                f"<tr><th {left}>{html.escape(k)}</th><td {left}>{html.escape(v)}</td></tr>"
+                for k, v in items
             )
 
         parts = [
@@ -79,7 +92,9 @@ class Summary:
                 for header, *rows in ([self.header, *self.rows], *self.further)
             ),
             f'<table class="simpletable">{pairs(self.legend)}</table>',
-            f"<ul>{''.join(f'<li>{html.escape(note)}</li>' for note in self.notes)}</ul>" if self.notes else "",
+            f"<ul>{''.join(f'<li>{html.escape(note)}</li>' for note in self.notes)}</ul>"
+            if self.notes
+            else "",
             "</div>",
         ]
         return "\n".join(part for part in parts if part)
@@ -88,9 +103,15 @@ class Summary:
         """A LaTeX fragment that needs no packages."""
 
         def row(cells: list[str], width: int) -> str:
-            numbers = [latex(cell.rstrip(MARK)) + (r"\rlap{*}" if cell.endswith(MARK) else "") for cell in cells[1:]]
+            numbers = [
+                latex(cell.rstrip(MARK)) + (r"\rlap{*}" if cell.endswith(MARK) else "")
+                for cell in cells[1:]
+            ]
             first, *rest = [cells[0]] if len(cells[0]) <= width else lines_of(cells[0], width - 2)
-            signed = [f"$-${text[1:]}" if text.startswith("-") else text for text in (latex(first), *numbers)]
+            signed = [
+                f"$-${text[1:]}" if text.startswith("-") else text
+                for text in (latex(first), *numbers)
+            ]
             return (
                 " & ".join(signed).replace(" - ", " $-$ ")
                 + r" \\"
@@ -98,7 +119,10 @@ class Summary:
             )
 
         def lines(items: list[tuple[str, str]]) -> list[str]:
-            return [rf"\noindent\hangindent=1em\textbf{{{latex(name)}}}\quad {latex(text)}\par" for name, text in items]
+            return [
+                rf"\noindent\hangindent=1em\textbf{{{latex(name)}}}\quad {latex(text)}\par"
+                for name, text in items
+            ]
 
         parts = [
             r"\begin{center}",
@@ -113,9 +137,18 @@ class Summary:
                     r"\begin{center}\footnotesize",
                     r"\setlength{\tabcolsep}{4pt}\renewcommand{\arraystretch}{1.15}",
                 ]
-                parts += [rf"\begin{{tabular}}{{l{'r' * (len(header) - 1)}}}", r"\hline", row(header, width), r"\hline"]
+                parts += [
+                    rf"\begin{{tabular}}{{l{'r' * (len(header) - 1)}}}",
+                    r"\hline",
+                    row(header, width),
+                    r"\hline",
+                ]
                 parts += [*page, r"\hline", r"\end{tabular}", r"\end{center}"]
-        parts += [r"\footnotesize", *lines(self.legend + [("Note", note) for note in self.notes]), r"\endgroup"]
+        parts += [
+            r"\footnotesize",
+            *lines(self.legend + [("Note", note) for note in self.notes]),
+            r"\endgroup",
+        ]
         return "\n".join(parts)
 
     def _tables(self, room: int = WIDTH) -> Iterator[tuple[list[list[str]], int]]:
@@ -125,8 +158,13 @@ class Summary:
             longest = max(map(len, labels))
             while columns:
                 ends = list(accumulate(map(column_width, columns)))
-                count = max(1, sum(end + min(longest, LABEL_WIDTH - WIDTH + room) <= room for end in ends))
-                yield list(map(list, zip(labels, *columns[:count], strict=True))), min(longest, room - ends[count - 1])
+                count = max(
+                    1, sum(end + min(longest, LABEL_WIDTH - WIDTH + room) <= room for end in ends)
+                )
+                yield (
+                    list(map(list, zip(labels, *columns[:count], strict=True))),
+                    min(longest, room - ends[count - 1]),
+                )
                 columns = columns[count:]
 
     def __str__(self) -> str:
@@ -153,8 +191,13 @@ class Report:
 
 def _pages(rows: list[str]) -> Iterator[list[str]]:
     """A tabular cannot break across pages."""
-    numbers = [(count - 1) // _LATEX_LINES for count in accumulate(row.count(r" \\") for row in rows)]
-    return ([row for row, own in zip(rows, numbers, strict=True) if own == page] for page in sorted(set(numbers)))
+    numbers = [
+        (count - 1) // _LATEX_LINES for count in accumulate(row.count(r" \\") for row in rows)
+    ]
+    return (
+        [row for row, own in zip(rows, numbers, strict=True) if own == page]
+        for page in sorted(set(numbers))
+    )
 
 
 def column_width(cells: Sequence[str]) -> int:
@@ -166,7 +209,7 @@ def _aligned(items: list[tuple[str, str]], heading: str | None = None) -> list[s
     indent = 1 + max((len(name) for name, _ in items), default=0)
     lines = [heading] if heading and items else []
     for name, text in items:
-        lines += textwrap.TextWrapper(WIDTH, name.ljust(indent), " " * indent, break_on_hyphens=False).wrap(
-            one_line(text)
-        )
+        lines += textwrap.TextWrapper(
+            WIDTH, name.ljust(indent), " " * indent, break_on_hyphens=False
+        ).wrap(one_line(text))
     return lines

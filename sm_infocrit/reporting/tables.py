@@ -42,7 +42,9 @@ def formatted(values: Floats, digits: int = 5, alike: bool = True) -> list[str]:
             return "n/a" if np.isnan(value) else f"{value:g}"
         mantissa, power = f"{value:.{digits - 1}e}".split("e")
         exponent = int(np.floor(np.log10(sizes.min()))) if alike else int(power)
-        fixed = f"{value if alike else float(f'{mantissa}e{power}'):.{max(digits - 1 - exponent, 0)}f}"
+        fixed = (
+            f"{value if alike else float(f'{mantissa}e{power}'):.{max(digits - 1 - exponent, 0)}f}"
+        )
         return (
             fixed
             if -4 + alike <= exponent <= 7 and len(fixed) <= digits + 6 - 2 * alike
@@ -60,7 +62,10 @@ def _column(name: str, values: Floats, digits: int | None) -> list[str]:
     if name == "rho":
         return [f"{value:.3f}" for value in values]
     if QUANTITIES[name].scale in ("likelihood", "count"):
-        return [f"{v:.{2 if abs(v) < 1e5 else 1}f}" if abs(v) < 1e9 else significant(v, 5) for v in values]
+        return [
+            f"{v:.{2 if abs(v) < 1e5 else 1}f}" if abs(v) < 1e9 else significant(v, 5)
+            for v in values
+        ]
     return formatted(values)
 
 
@@ -93,10 +98,17 @@ def selection_summary(
     names, columns = wanted or list(dict.fromkeys(usual)), {}
     for name in names:
         cells = _column(name, table[name].to_numpy()[shown], digits)
-        columns[name] = [cell + MARK * (p == preferred.get(name)) for p, cell in zip(shown, cells, strict=True)]
+        columns[name] = [
+            cell + MARK * (p == preferred.get(name)) for p, cell in zip(shown, cells, strict=True)
+        ]
     if not wanted:
-        reserved = min(max(map(len, [heading, *(labels[position] for position in shown)])), LABEL_WIDTH)
-        while names[-1] != criterion and reserved + sum(column_width([name, *columns[name]]) for name in names) > WIDTH:
+        reserved = min(
+            max(map(len, [heading, *(labels[position] for position in shown)])), LABEL_WIDTH
+        )
+        while (
+            names[-1] != criterion
+            and reserved + sum(column_width([name, *columns[name]]) for name in names) > WIDTH
+        ):
             names.pop()
         names.sort(
             key=lambda name: (
@@ -105,7 +117,10 @@ def selection_summary(
                 list(QUANTITIES).index(name),
             )
         )
-    rows = [[labels[position], *(columns[name][row] for name in names)] for row, position in enumerate(shown)]
+    rows = [
+        [labels[position], *(columns[name][row] for name in names)]
+        for row, position in enumerate(shown)
+    ]
     maximised = [name for name in names if QUANTITIES[name].maximised]
     mark = "the candidate that this criterion prefers; lower is better" + "".join(
         f", except for {name}" for name in maximised
@@ -114,5 +129,7 @@ def selection_summary(
         (name, meaning(name, table)) for name in names
     ]
     if heading == "change":
-        legend.insert(0, (heading, "the terms that a model adds to (+) or drops from (-) the chosen one"))
+        legend.insert(
+            0, (heading, "the terms that a model adds to (+) or drops from (-) the chosen one")
+        )
     return Summary(title, facts, [heading, *names], rows, legend, notes)

@@ -31,13 +31,17 @@ class AbsorbedModel(WLS):
     absorption: Absorption
 
     def fit(self, *args: Any, **kwargs: Any) -> Any:
-        raise ValueError("A model with absorbed effects is fitted by its selection. Pass cov_type= to that.")
+        raise ValueError(
+            "A model with absorbed effects is fitted by its selection. Pass cov_type= to that."
+        )
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"absorption": write_absorption(self.absorption)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(state, absorption=read_absorption(state["absorption"], state["data"].frame))
+        self.__dict__.update(
+            state, absorption=read_absorption(state["absorption"], state["data"].frame)
+        )
 
 
 class AbsorbedResults(RegressionResults):
@@ -68,7 +72,9 @@ class AbsorbedResults(RegressionResults):
         fitted = np.delete(np.arange(len(regressors.known)), self.model.data.missing_row_idx)
         slack = 1 - regressors.leverages[fitted] * self.model.weights
         errors = self.wresid / np.where(
-            slack > 1e-9, slack - np.einsum("ij,ji->i", self.model.wexog, self.model.pinv_wexog), np.nan
+            slack > 1e-9,
+            slack - np.einsum("ij,ji->i", self.model.wexog, self.model.pinv_wexog),
+            np.nan,
         )
         return float(np.nanmean(errors**2))
 
@@ -82,10 +88,17 @@ class AbsorbedResults(RegressionResults):
     def get_prediction(
         self, exog: Any = None, transform: bool = True, weights: Any = None, row_labels: Any = None
     ) -> Any:
-        regressors, index = self._regressors(self.model.data.frame if exog is None else exog, transform)
+        regressors, index = self._regressors(
+            self.model.data.frame if exog is None else exog, transform
+        )
         matrix = regressors.matrix
-        variances = np.einsum("ij,ij->i", matrix @ self.cov_params(), matrix) + self.scale * regressors.leverages
-        rows = np.delete(np.arange(len(index)), self.model.data.missing_row_idx if exog is None else [])
+        variances = (
+            np.einsum("ij,ij->i", matrix @ self.cov_params(), matrix)
+            + self.scale * regressors.leverages
+        )
+        rows = np.delete(
+            np.arange(len(index)), self.model.data.missing_row_idx if exog is None else []
+        )
         weights = self.model.weights if exog is None and weights is None else weights
         return PredictionResults(
             (regressors.known + matrix @ self.params)[rows],
@@ -98,18 +111,27 @@ class AbsorbedResults(RegressionResults):
 
     @property
     def cov_HC2(self) -> Any:
-        raise AttributeError("With absorbed effects, pass cov_type='HC2' or 'HC3' to the selection.")
+        raise AttributeError(
+            "With absorbed effects, pass cov_type='HC2' or 'HC3' to the selection."
+        )
 
     cov_HC3 = cov_HC2
 
     def _regressors(self, data: Any, transform: bool = True) -> tuple[Regressors, pd.Index]:
         if not transform:
-            raise ValueError("The effects need each row's levels, so pass the data and not a design matrix.")
+            raise ValueError(
+                "The effects need each row's levels, so pass the data and not a design matrix."
+            )
         absorption, table = self.model.absorption, Table(data)
         names = [
-            n for source in absorption.encoding.sources.values() for n in source.expression.column_names() if n in table
+            n
+            for source in absorption.encoding.sources.values()
+            for n in source.expression.column_names()
+            if n in table
         ]
-        on = absorption.encoding.on(new_variables({name: table[name] for name in names}, names, table.index))
+        on = absorption.encoding.on(
+            new_variables({name: table[name] for name in names}, names, table.index)
+        )
         layout = Layout.of_design(design_of(self.model))
         matrix = layout.matrix({code: on.values[code][on.rows] for code in layout.factors}, on.nobs)
         parts = vars(absorption.regressors(on, matrix)).values()
@@ -121,9 +143,15 @@ def absorbed_result(predictor: Predictor, covariance: Covariance) -> Any:
     solution, rows = predictor.solution, predictor.solution.triangle.rows
     within = rows.times(np.eye(rows.width)[[*solution.triangle.locate(solution.columns), -1]])
     weights = np.ones(design.nobs) if design.weights is None else design.weights.copy()
-    model = formula_model(AbsorbedModel, predictor, within[:-1] / np.sqrt(weights), weights=weights, hasconst=False)
+    model = formula_model(
+        AbsorbedModel, predictor, within[:-1] / np.sqrt(weights), weights=weights, hasconst=False
+    )
     model.k_constant = model.data.k_constant = int(solution.triangle.has_constant(solution.columns))
-    model.wendog, model.log_det, model.absorption = within[-1], design.log_det, predictor.absorption().standalone()
+    model.wendog, model.log_det, model.absorption = (
+        within[-1],
+        design.log_det,
+        predictor.absorption().standalone(),
+    )
     fit = solved_result(model, solution, covariance, results_class=AbsorbedResults)
     if covariance.is_robust:
         steady_f_test(fit, always=True)
@@ -134,14 +162,23 @@ def _without_swallowed(predictor: Predictor) -> Predictor:
     own, swallowed = predictor.columned, predictor.solution.swallowed()
     if not swallowed.any():
         return predictor
-    names, effects = np.array(own.names(predictor.encoding))[swallowed], listing(":".join(term) for term in own.effects)
+    names, effects = (
+        np.array(own.names(predictor.encoding))[swallowed],
+        listing(":".join(term) for term in own.effects),
+    )
     warnings.warn(
-        f"The effects of {effects} swallow {listing(names)}, which has no estimate.", RuntimeWarning, stacklevel=6
+        f"The effects of {effects} swallow {listing(names)}, which has no estimate.",
+        RuntimeWarning,
+        stacklevel=6,
     )
     gone = {column for column, flag in zip(own.columns, swallowed, strict=True) if flag}
-    by_term = {term: columns for term, columns in own.by_term.items() if not gone.issuperset(columns)}
+    by_term = {
+        term: columns for term, columns in own.by_term.items() if not gone.issuperset(columns)
+    }
     own = replace(own, coding={term: own.coding[term] for term in by_term}, by_term=by_term)
-    return replace(predictor, columned=own, solution=Solution.of(predictor.solution.triangle, own.columns))
+    return replace(
+        predictor, columned=own, solution=Solution.of(predictor.solution.triangle, own.columns)
+    )
 
 
 def _plain_name(code: str) -> str:

@@ -18,7 +18,9 @@ class AR1Model(GLS):
 
     is_transformed, n_unlisted = True, 1
 
-    def __init__(self, endog: Any, exog: Any, rho: float, whitener: tuple[Any, Any, Any], **kwargs: Any) -> None:
+    def __init__(
+        self, endog: Any, exog: Any, rho: float, whitener: tuple[Any, Any, Any], **kwargs: Any
+    ) -> None:
         self.rho, self.whitener = rho, whitener
         super().__init__(endog, exog, **kwargs)
 
@@ -49,7 +51,9 @@ class AR1Results(RegressionResults):
     def info_criteria(self, crit: str, dk_params: float = 0) -> Any:
         return super().info_criteria(crit, dk_params + 1)
 
-    def get_prediction(self, exog: Any = None, transform: bool = True, weights: Any = None, **kwargs: Any) -> Any:
+    def get_prediction(
+        self, exog: Any = None, transform: bool = True, weights: Any = None, **kwargs: Any
+    ) -> Any:
         """The interval for a new response has the whole variance of the errors."""
         weights = (1 - self.rho**2) * np.asarray(1.0 if weights is None else weights)
         return super().get_prediction(exog, transform, weights, **kwargs)
@@ -57,8 +61,15 @@ class AR1Results(RegressionResults):
 
 def ar1_result(predictor: Predictor, covariance: Covariance) -> Any:
     solution, rho = predictor.solution, predictor.solution.triangle.design.rho
-    whitener, has_constant = Whitener.of(predictor.design, rho), solution.triangle.has_constant(solution.columns)
+    whitener, has_constant = (
+        Whitener.of(predictor.design, rho),
+        solution.triangle.has_constant(solution.columns),
+    )
     model = formula_model(
-        AR1Model, predictor, rho=rho, whitener=(whitener.own, whitener.before, whitener.earlier), hasconst=has_constant
+        AR1Model,
+        predictor,
+        rho=rho,
+        whitener=(whitener.own, whitener.before, whitener.earlier),
+        hasconst=has_constant,
     )
     return solved_result(model, solution, covariance, results_class=AR1Results)

@@ -20,7 +20,11 @@ def result_of(outcome: Outcome, position: int, predictor: Predictor) -> Any:
         if not isinstance(search, Fitted):
             return glm_result(predictor, covariance)
         fit = search.fits[position]
-        return with_covariance(fit, search.frame, predictor, covariance) if covariance.is_named else fit
+        return (
+            with_covariance(fit, search.frame, predictor, covariance)
+            if covariance.is_named
+            else fit
+        )
     if isinstance(search, Fitted):
         fit = search.fits[position]
         _, rss, is_statsmodels_right = LeastSquaresFit.of(fit).rank_and_rss()

@@ -21,7 +21,8 @@ def glm_result(predictor: Predictor, covariance: Covariance) -> Any:
     likelihood, encoding, solution = predictor.likelihood, predictor.encoding, predictor.solution
     assert isinstance(likelihood, glm.GLM)
     endog = pd.DataFrame(
-        {code: encoding.responses[code][encoding.rows, 0] for code in predictor.model.responses}, encoding.index
+        {code: encoding.responses[code][encoding.rows, 0] for code in predictor.model.responses},
+        encoding.index,
     )
     roles = {"var_weights": "weights", "offset": "offset", "exposure": "exposure"}
     options = {
@@ -31,14 +32,18 @@ def glm_result(predictor: Predictor, covariance: Covariance) -> Any:
     }
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", DomainWarning)  # the fit is known to lie inside it
-        model = formula_model(GLM, predictor, endog=endog, family=copy.deepcopy(likelihood.family.source), **options)
+        model = formula_model(
+            GLM, predictor, endog=endog, family=copy.deepcopy(likelihood.family.source), **options
+        )
     model.df_model, model.df_resid, model.scaletype = solution.n_params - 1, solution.df_resid, None
     model.mu, model.weights, model.scale = (
         predictor.means(encoding),
         solution.triangle.design.weights,
         likelihood.scale_of_llf(solution),
     )
-    results = GLMResults(model, solution.coefficients.copy(), solution.root @ solution.root.T, model.scale)
+    results = GLMResults(
+        model, solution.coefficients.copy(), solution.root @ solution.root.T, model.scale
+    )
     results.method, results.converged = "IRLS", True
     results.mle_settings, results.fit_history = (
         {"optimizer": "IRLS"},
@@ -49,10 +54,14 @@ def glm_result(predictor: Predictor, covariance: Covariance) -> Any:
     return GLMResultsWrapper(results)
 
 
-def with_covariance(fit: Any, frame: pd.DataFrame, predictor: Predictor, covariance: Covariance) -> Any:
+def with_covariance(
+    fit: Any, frame: pd.DataFrame, predictor: Predictor, covariance: Covariance
+) -> Any:
     """A copy of someone's fit, with other errors."""
     other = portable_fit(fit, frame)
     results, solution = unwrapped(other), predictor.solution
     forget_computed(results)
-    set_covariance(results, covariance, covariance.of(solution, predictor.likelihood.scale_of_llf(solution)))
+    set_covariance(
+        results, covariance, covariance.of(solution, predictor.likelihood.scale_of_llf(solution))
+    )
     return other

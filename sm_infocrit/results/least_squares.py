@@ -5,7 +5,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from statsmodels.regression.linear_model import OLS, WLS, OLSResults, RegressionResults, RegressionResultsWrapper
+from statsmodels.regression.linear_model import (
+    OLS,
+    WLS,
+    OLSResults,
+    RegressionResults,
+    RegressionResultsWrapper,
+)
 
 from ..fits.reading import LeastSquaresFit
 from ..inference.predictor import Predictor
@@ -28,7 +34,9 @@ def least_squares_result(predictor: Predictor, covariance: Covariance) -> Any:
     return solved_result(model, solution, covariance)
 
 
-def with_our_solution(fit: Any, frame: pd.DataFrame, solution: Solution, covariance: Covariance) -> Any:
+def with_our_solution(
+    fit: Any, frame: pd.DataFrame, solution: Solution, covariance: Covariance
+) -> Any:
     """Someone's fit, solved again. It is left as it was."""
     solved = LeastSquaresFit.of(fit)
     model = portable_fit(fit, frame).model
@@ -68,7 +76,11 @@ def solved_result(
 def steady_f_test(results: Any, always: bool = False) -> None:
     """statsmodels judges the rank of a robust covariance in the units given, so very unequal ones spoil its F test."""
     errors: Floats = np.sqrt(np.abs(results.cov_params_default.diagonal()))
-    if len(errors) > 1 - always and errors.min() > 0 and (always or errors.max() > 1e5 * errors.min()):
+    if (
+        len(errors) > 1 - always
+        and errors.min() > 0
+        and (always or errors.max() > 1e5 * errors.min())
+    ):
         slopes = np.arange(len(errors)) != results.model.data.const_idx
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # that few clusters leave it singular

@@ -24,7 +24,9 @@ _DESCRIPTIONS = {
 }
 
 
-def formula_model(model_class: Any, predictor: Predictor, matrix: Any = None, endog: Any = None, **options: Any) -> Any:
+def formula_model(
+    model_class: Any, predictor: Predictor, matrix: Any = None, endog: Any = None, **options: Any
+) -> Any:
     """`matrix`, with a column in each row, and `endog` are by default the design's."""
     require_patsy()
     encoding, formula = predictor.encoding, predictor.model.formula
@@ -39,15 +41,25 @@ def formula_model(model_class: Any, predictor: Predictor, matrix: Any = None, en
     model.formula = formula
     model.data.__class__ = PortableData
     frame, roles = encoding.dataset.variables.frame(), encoding.dataset.roles
-    used = {name for source in encoding.sources.values() for name in source.expression.column_names()}
-    model.data.frame = frame.drop(columns=[name for name in {*roles.values()} - used if str(name) not in formula])
+    used = {
+        name for source in encoding.sources.values() for name in source.expression.column_names()
+    }
+    model.data.frame = frame.drop(
+        columns=[name for name in {*roles.values()} - used if str(name) not in formula]
+    )
     model.data.missing_row_idx = np.flatnonzero(~encoding.rows).tolist()
     return model
 
 
 def set_covariance(results: Any, covariance: Covariance, matrix: Floats) -> None:
-    description = _DESCRIPTIONS.get(covariance.kind, f"heteroscedasticity robust ({covariance.kind})")
-    results.cov_params_default, results.cov_type, results.use_t = matrix, covariance.kind, covariance.use_t
+    description = _DESCRIPTIONS.get(
+        covariance.kind, f"heteroscedasticity robust ({covariance.kind})"
+    )
+    results.cov_params_default, results.cov_type, results.use_t = (
+        matrix,
+        covariance.kind,
+        covariance.use_t,
+    )
     results.cov_kwds = covariance.keywords | {
         "use_t": covariance.use_t,
         "description": f"Standard Errors are {description.format(**covariance.keywords)}",

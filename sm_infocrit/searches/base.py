@@ -32,7 +32,9 @@ class Scores:
     table: dict[str, Any]
     criterion: str
     winner: int
-    undefined: dict[str, str] = field(default_factory=dict)  # why a criterion has no value somewhere
+    undefined: dict[str, str] = field(
+        default_factory=dict
+    )  # why a criterion has no value somewhere
     remarks: list[str] = field(default_factory=list)
     errors: str = "iid"
 
@@ -74,7 +76,9 @@ class Space(ABC):
     draws_at_once: ClassVar[int] = 8
 
     @abstractmethod
-    def choose(self, triangle: Triangle, responses: Floats, likelihood: LeastSquares, criterion: str) -> list[Hashable]:
+    def choose(
+        self, triangle: Triangle, responses: Floats, likelihood: LeastSquares, criterion: str
+    ) -> list[Hashable]:
         """The winner's key for each column of `responses`, in the triangle's coordinates. No row is left out."""
 
     @abstractmethod
@@ -111,8 +115,12 @@ class Search(ABC):
 
     def frequencies(self, scores: Scores, wins: Counter[Model]) -> pd.Series:
         """The share of some wins that each candidate has."""
-        positions = {model: position for position, model in reversed(list(enumerate(scores.models)))}
-        counts = np.bincount([positions[model] for model in wins], list(wins.values()), len(scores.labels))
+        positions = {
+            model: position for position, model in reversed(list(enumerate(scores.models)))
+        }
+        counts = np.bincount(
+            [positions[model] for model in wins], list(wins.values()), len(scores.labels)
+        )
         return pd.Series(counts / counts.sum(), scores.labels, name="frequency")
 
     @property
@@ -127,8 +135,12 @@ class Search(ABC):
     def joined(self, task: Task, scores: Scores, models: Sequence[Model]) -> Model:
         """A model that holds all of some candidates."""
         every = models[0].with_terms(term for model in models for term in model.terms)
-        columns = {term: set(own) for term, own in columned(task.encoding, [every])[0].by_term.items()}
-        inside = [term for term, own in columns.items() if any(own < other for other in columns.values())]
+        columns = {
+            term: set(own) for term, own in columned(task.encoding, [every])[0].by_term.items()
+        }
+        inside = [
+            term for term, own in columns.items() if any(own < other for other in columns.values())
+        ]
         joined = every.with_terms(term for term in every.terms if term not in inside)
         return next((model for model in models if set(model.terms) == set(joined.terms)), joined)
 
@@ -145,11 +157,19 @@ class Search(ABC):
 
     def read_new(self, encoding: Encoding, data: Any) -> Variables:
         """What the encoding's factors, and the options, need of new data."""
-        names = [name for source in encoding.sources.values() for name in source.expression.column_names()]
+        names = [
+            name
+            for source in encoding.sources.values()
+            for name in source.expression.column_names()
+        ]
         table = Table(data)
         # With no column to use, as for a constant, any one tells the number of rows.
-        used = [name for name in (*names, *encoding.dataset.roles.values()) if name in table] or table.names[:1]
-        return with_offsets(new_variables({name: table[name] for name in used}, used, table.index), encoding.dataset)
+        used = [
+            name for name in (*names, *encoding.dataset.roles.values()) if name in table
+        ] or table.names[:1]
+        return with_offsets(
+            new_variables({name: table[name] for name in used}, used, table.index), encoding.dataset
+        )
 
 
 def with_offsets(new: Variables, dataset: Dataset) -> Variables:
@@ -161,6 +181,8 @@ def with_offsets(new: Variables, dataset: Dataset) -> Variables:
             if not new.index.equals(fitted.index) or not all(
                 pd.DataFrame(fitted[key]).equals(pd.DataFrame(new[key])) for key in shared
             ):
-                raise ValueError(f"The model has an {role}, so the data needs it too, as a column named {name!r}.")
+                raise ValueError(
+                    f"The model has an {role}, so the data needs it too, as a column named {name!r}."
+                )
             columns[name] = fitted[name]
     return replace(new, columns=columns)

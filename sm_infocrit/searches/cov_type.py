@@ -24,7 +24,12 @@ KEYWORDS = {
     **dict.fromkeys(["cluster", JACKKNIFE, "cluster-jk"], _CLUSTERED),
     **dict.fromkeys(["HAC", "hac-panel", "hac-groupsum"], _SERIAL),
 }
-ALIASES = {"fixed_scale": "fixed scale", "nw-panel": "hac-panel", "nw-groupsum": "hac-groupsum", "jackknife": JACKKNIFE}
+ALIASES = {
+    "fixed_scale": "fixed scale",
+    "nw-panel": "hac-panel",
+    "nw-groupsum": "hac-groupsum",
+    "jackknife": JACKKNIFE,
+}
 
 
 def read_covariance(
@@ -45,7 +50,9 @@ def read_covariance(
         )
 
     def labels(values: Any, key: str) -> pd.Series:
-        return on_rows(values, f"{key} in cov_kwds", table, encoding.dataset.variables.index, encoding.rows)
+        return on_rows(
+            values, f"{key} in cov_kwds", table, encoding.dataset.variables.index, encoding.rows
+        )
 
     ways = [pd.factorize(labels(way, "groups"))[0] for way in _ways(keywords.pop("groups", None))]
     clusters, chronology = tuple(ways or ([] if groups is None else [groups])), None
@@ -63,7 +70,9 @@ def read_covariance(
             known = Chronology((known or given).units, given.ticks)
         chronology = _chronology(kind, known, clusters[0] if clusters else None, encoding.nobs)
         clusters = (
-            () if kind == "HAC" else (pd.factorize(chronology.units if kind == "hac-panel" else chronology.ticks)[0],)
+            ()
+            if kind == "HAC"
+            else (pd.factorize(chronology.units if kind == "hac-panel" else chronology.ticks)[0],)
         )
     elif "groups" not in KEYWORDS[kind]:
         clusters = ()
@@ -72,7 +81,9 @@ def read_covariance(
     elif len(clusters) > 1 + (kind == "cluster"):
         raise ValueError("Clustering takes one set of groups, or two with cov_type='cluster'.")
     elif not all(codes.any() for codes in clusters):
-        raise ValueError("groups has a single group in the rows fitted. Clustering needs at least two.")
+        raise ValueError(
+            "groups has a single group in the rows fitted. Clustering needs at least two."
+        )
     use_t = bool(keywords.pop("use_t", kind == "nonrobust" or kind.startswith("cluster")))
     return Covariance(kind, copy.deepcopy(keywords), clusters, chronology, use_t, is_named=True)
 
@@ -81,9 +92,13 @@ def _chronology(kind: str, known: Chronology | None, units: Ints | None, nobs: i
     if known is None:
         if kind == "hac-groupsum" or (kind == "hac-panel" and units is None):
             raise _needs(kind, "time" if kind == "hac-groupsum" else "groups")
-        return Chronology.of_row_order(np.zeros(nobs, dtype=np.int64) if units is None or kind == "HAC" else units)
+        return Chronology.of_row_order(
+            np.zeros(nobs, dtype=np.int64) if units is None or kind == "HAC" else units
+        )
     if (known.units < 0).any():
-        raise ValueError(f"cov_type={kind!r} needs the time of every row fitted. Fill it in or drop those rows.")
+        raise ValueError(
+            f"cov_type={kind!r} needs the time of every row fitted. Fill it in or drop those rows."
+        )
     if kind == "hac-groupsum":
         return known
     if units is not None and (kind == "hac-panel" or known.repeated() is not None):
@@ -112,5 +127,7 @@ def _ways(groups: Any) -> list[Any]:
     if isinstance(groups, np.ndarray) and groups.ndim == 2:
         return list(groups.T)
     return (
-        list(groups) if isinstance(groups, list | tuple) and len(groups) in (1, 2) else [groups] * (groups is not None)
+        list(groups)
+        if isinstance(groups, list | tuple) and len(groups) in (1, 2)
+        else [groups] * (groups is not None)
     )

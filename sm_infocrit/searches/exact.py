@@ -28,25 +28,37 @@ class _Leaders:
         self.to_beat[: scorer.terms.max_terms + 1] = np.inf
 
     def offer(self, subsets: Iterable[Subset]) -> None:
-        new = [own for own in dict.fromkeys(tuple(sorted(subset)) for subset in subsets) if own not in self._found]
+        new = [
+            own
+            for own in dict.fromkeys(tuple(sorted(subset)) for subset in subsets)
+            if own not in self._found
+        ]
         if not new:
             return
         moves, most = self._scorer.score(new), self._scorer.terms.max_terms
-        for subset, loss, n_params in zip(new, moves.losses.tolist(), moves.n_params.tolist(), strict=True):
+        for subset, loss, n_params in zip(
+            new, moves.losses.tolist(), moves.n_params.tolist(), strict=True
+        ):
             if loss <= self.to_beat[len(subset)] and len(subset) <= most:
                 self._found[subset] = loss, n_params
                 if self._n_best is None:
                     self.to_beat[len(subset)] = _with_ties(loss)
         if self._n_best and len(self._found) >= self._n_best:
-            self.to_beat[: most + 1] = limit = _with_ties(sorted(self._found.values())[self._n_best - 1][0])
-            self._found = {subset: found for subset, found in self._found.items() if found[0] <= limit}
+            self.to_beat[: most + 1] = limit = _with_ties(
+                sorted(self._found.values())[self._n_best - 1][0]
+            )
+            self._found = {
+                subset: found for subset, found in self._found.items() if found[0] <= limit
+            }
 
     def best(self) -> list[Subset]:
         subsets, chosen = sorted(self._found, key=lambda subset: (len(subset), subset)), []
         losses, n_params = np.reshape([self._found[subset] for subset in subsets], (-1, 2)).T
         sizes = np.array([len(subset) for subset in subsets])
         for place in range((self._n_best or self._scorer.terms.max_terms + 1) if subsets else 0):
-            position = least(np.where(bool(self._n_best) | (sizes == place), losses, np.nan)[:, None], n_params)[0]
+            position = least(
+                np.where(bool(self._n_best) | (sizes == place), losses, np.nan)[:, None], n_params
+            )[0]
             if position >= 0:
                 chosen.append(subsets[position])
                 losses[position] = np.nan
@@ -60,10 +72,14 @@ def _with_ties(loss: float) -> float:
 def best_subsets(scorer: SubsetScorer, n_best: int | None, advance: Advance) -> list[Subset]:
     """Best first, or with `n_best=None` the best of each size."""
     terms, leaders = scorer.terms, _Leaders(scorer, n_best)
-    is_small = terms.max_terms <= len(terms) / 4 and terms.count(scorer.most_small) <= scorer.most_small
+    is_small = (
+        terms.max_terms <= len(terms) / 4 and terms.count(scorer.most_small) <= scorer.most_small
+    )
     if len(terms) > scorer.most_exact and not is_small:
         sizes = takewhile(
-            lambda size: replace(terms, max_terms=size).count(scorer.most_small) <= scorer.most_small,
+            lambda size: (
+                replace(terms, max_terms=size).count(scorer.most_small) <= scorer.most_small
+            ),
             range(len(terms) // 4 + 1),
         )
         raise ValueError(
@@ -82,16 +98,30 @@ def best_subsets(scorer: SubsetScorer, n_best: int | None, advance: Advance) -> 
 def _small_subsets(scorer: SubsetScorer, leaders: _Leaders, advance: Advance) -> None:
     """Every subset, as a stem and its last two terms. The pairs after one stem get their floors together."""
     terms = scorer.terms
-    leaders.offer([*replace(terms, max_terms=min(terms.max_terms, 1)).subsets(), *greedy_path(scorer, "forward")])
-    for stem in replace(terms, max_terms=terms.max_terms - 2).subsets() if terms.max_terms > 1 else []:
-        lacking = {t: terms.margins[t].difference(stem) for t in range(stem[-1] + 1 if stem else 0, len(terms))}
+    leaders.offer(
+        [
+            *replace(terms, max_terms=min(terms.max_terms, 1)).subsets(),
+            *greedy_path(scorer, "forward"),
+        ]
+    )
+    for stem in (
+        replace(terms, max_terms=terms.max_terms - 2).subsets() if terms.max_terms > 1 else []
+    ):
+        lacking = {
+            t: terms.margins[t].difference(stem)
+            for t in range(stem[-1] + 1 if stem else 0, len(terms))
+        }
         later = np.array([term for term, margins in lacking.items() if len(margins) < 2], dtype=int)
         needs = np.array([min(lacking[term], default=-1) for term in later], dtype=int)
         for part in slices(len(later) - 1, 2 * _BATCH):
             firsts, seconds, needed = later[part], later[part.start + 1 :], needs[part.start + 1 :]
             floors = np.fmax(scorer.pair_floors(stem, firsts.tolist(), seconds.tolist()), -np.inf)
             i, j = np.nonzero(floors <= leaders.to_beat[len(stem) + 2])
-            is_allowed = (firsts[i] < seconds[j]) & (needs[part][i] < 0) & ((needed[j] < 0) | (needed[j] == firsts[i]))
+            is_allowed = (
+                (firsts[i] < seconds[j])
+                & (needs[part][i] < 0)
+                & ((needed[j] < 0) | (needed[j] == firsts[i]))
+            )
             i, j = i[is_allowed], j[is_allowed]
             order = np.argsort(floors[i, j], kind="stable")
             for batch in (order[own] for own in slices(len(order), _BATCH)):
@@ -111,33 +141,56 @@ def _branch_and_bound(scorer: SubsetScorer, leaders: _Leaders, advance: Advance)
     terms, to_beat, tails = scorer.terms, leaders.to_beat, scorer.tails()
     path = [subset for subset, _ in eliminations(scorer, tuple(range(len(terms))))]
     leaders.offer(
-        near for subset in path for near in neighbours(subset, terms.droppable(subset), terms.addable(subset))
+        near
+        for subset in path
+        for near in neighbours(subset, terms.droppable(subset), terms.addable(subset))
     )
     order = tuple(dict.fromkeys(term for subset in reversed(path) for term in subset))
     stack: list[tuple[float, Subset, int]] = [(-np.inf, order, 0)]
     while stack:
         nodes, stack[-_BATCH:] = stack[-_BATCH:], []
-        nodes = [(floor, s, n_fixed) for floor, s, n_fixed in nodes if floor <= to_beat[n_fixed : len(s) + 1].max()]
+        nodes = [
+            (floor, s, n_fixed)
+            for floor, s, n_fixed in nodes
+            if floor <= to_beat[n_fixed : len(s) + 1].max()
+        ]
         floors = scorer.floors([subset for _, subset, _ in nodes]) if nodes else []
         promising = list[Subset]()
         for (_, subset, n_fixed), own in zip(nodes, floors, strict=True):
             n_head = max(n_fixed, len(subset) - (tails.n_tail if tails else 0))
-            if n_head <= terms.max_terms and not own[n_head] > to_beat[n_head : len(subset) + 1].max():
-                promising += _promising(tails, terms, subset[:n_head], subset[n_head:], to_beat) if tails else [subset]
+            if (
+                n_head <= terms.max_terms
+                and not own[n_head] > to_beat[n_head : len(subset) + 1].max()
+            ):
+                promising += (
+                    _promising(tails, terms, subset[:n_head], subset[n_head:], to_beat)
+                    if tails
+                    else [subset]
+                )
             for j in range(n_fixed, min(n_head, terms.max_terms + 1)):
                 if (floor := np.fmax(own[j], -np.inf)) <= to_beat[j : len(subset)].max():
                     later = subset[j + 1 :] if j < terms.max_terms else ()
-                    stack.append((floor, (*subset[:j], *(t for t in later if subset[j] not in terms.margins[t])), j))
+                    stack.append(
+                        (
+                            floor,
+                            (*subset[:j], *(t for t in later if subset[j] not in terms.margins[t])),
+                            j,
+                        )
+                    )
         leaders.offer(promising)
         advance(len(nodes))
 
 
-def _promising(tails: GroupSweeps, terms: Terms, head: Subset, tail: Subset, to_beat: Floats) -> list[Subset]:
+def _promising(
+    tails: GroupSweeps, terms: Terms, head: Subset, tail: Subset, to_beat: Floats
+) -> list[Subset]:
     """`head` with those allowed subsets of `tail` that might be leaders."""
     floors = tails.floors(head, tail)
     codes = np.flatnonzero(floors <= to_beat[len(head) : len(head) + len(tail) + 1].max())
     holds = (codes[:, None] >> np.arange(len(tail))) & 1 > 0
-    needs = np.array([[margin in terms.margins[term] for margin in tail] for term in tail], bool, ndmin=2)
+    needs = np.array(
+        [[margin in terms.margins[term] for margin in tail] for term in tail], bool, ndmin=2
+    )
     is_allowed = ~(holds @ needs[: len(tail)] & ~holds).any(axis=1)
     is_low = floors[codes] <= to_beat[len(head) + holds.sum(axis=1)]
     return [(*head, *compress(tail, own)) for own in holds[is_allowed & is_low]]

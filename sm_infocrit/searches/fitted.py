@@ -40,48 +40,80 @@ class Fitted(Listed):
         return False
 
     def run(self, task: Task) -> Scores:
-        firsts = {model.responses: position for position, model in reversed(list(enumerate(self.models)))}
+        firsts = {
+            model.responses: position for position, model in reversed(list(enumerate(self.models)))
+        }
         if len(firsts) > 1:
-            return concluded(self, task, self.labels, self.models, self._across_scales(task, firsts))
+            return concluded(
+                self, task, self.labels, self.models, self._across_scales(task, firsts)
+            )
         solved = [one for one in map(read_fit, self.fits) if isinstance(one, LeastSquaresFit)]
         if not any(one.is_whitened or one.n_hidden for one in solved):
             return Listed.run(self, task)
         measured = measure_models(
-            replace(task, options=replace(task.options, criterion=task.options.criterion or "cp")), self.models
+            replace(task, options=replace(task.options, criterion=task.options.criterion or "cp")),
+            self.models,
         )
         measures = []
         for measure, one in zip(measured.measures, solved, strict=True):
             if one.is_whitened:
-                measure = replace(measure, has_constant=bool(one.model.k_constant), total_variance=one.total_variance)
+                measure = replace(
+                    measure,
+                    has_constant=bool(one.model.k_constant),
+                    total_variance=one.total_variance,
+                )
             undefined = dict.fromkeys(measure.validated, Validated(np.nan))
-            measures.append(replace(measure, n_params=measure.n_params + one.n_hidden, validated=undefined))
-        statistics = task.likelihood.statistics(task.encoding.nobs, np.array([one.log_det for one in solved]), measures)
+            measures.append(
+                replace(measure, n_params=measure.n_params + one.n_hidden, validated=undefined)
+            )
+        statistics = task.likelihood.statistics(
+            task.encoding.nobs, np.array([one.log_det for one in solved]), measures
+        )
         n_terms, n_searched = term_counts(task, self.models)
-        table = task.likelihood.table(replace(statistics, n_terms=n_terms, n_searched=n_searched), measures)
+        table = task.likelihood.table(
+            replace(statistics, n_terms=n_terms, n_searched=n_searched), measures
+        )
         table = {name: table[name] for name in measured.table}
-        return concluded(self, task, self.labels, self.models, replace(measured, table=table, measures=measures))
+        return concluded(
+            self, task, self.labels, self.models, replace(measured, table=table, measures=measures)
+        )
 
     def _across_scales(self, task: Task, firsts: dict[tuple[str, ...], int]) -> Measured:
         """The fits differ in their family, or in the function of one variable that is their response."""
         likelihoods = {
-            responses: self.likelihood_of(self.models[p], task.likelihood) for responses, p in firsts.items()
+            responses: self.likelihood_of(self.models[p], task.likelihood)
+            for responses, p in firsts.items()
         }
         families = [own.family for own in likelihoods.values() if isinstance(own, GLM)]
         if families:
-            is_alike = len({(family.kind, getattr(family.source, "alpha", 0)) for family in families}) == 1
+            is_alike = (
+                len({(family.kind, getattr(family.source, "alpha", 0)) for family in families}) == 1
+            )
             return measure_across_scales(task, self.models, likelihoods, {}, is_alike)
         codes = [self.fits[position].model.endog_names for position in firsts.values()]
         slopes = log_slopes(codes, variables_with_numpy(self.frame))
         return measure_across_scales(
-            task, self.models, likelihoods, dict(zip(firsts, map(slopes.__getitem__, codes), strict=True)), False
+            task,
+            self.models,
+            likelihoods,
+            dict(zip(firsts, map(slopes.__getitem__, codes), strict=True)),
+            False,
         )
 
     def family_of(self, position: int) -> Any:
-        return one.family.source if isinstance(one := read_fit(self.fits[position]), GLMFit) else None
+        return (
+            one.family.source if isinstance(one := read_fit(self.fits[position]), GLMFit) else None
+        )
 
     def likelihood_of(self, model: Model, default: Likelihood) -> Likelihood:
-        position = next(position for position, own in enumerate(self.models) if own.responses == model.responses)
-        return replace(default, family=Family.of(self.family_of(position))) if isinstance(default, GLM) else default
+        position = next(
+            position for position, own in enumerate(self.models) if own.responses == model.responses
+        )
+        return (
+            replace(default, family=Family.of(self.family_of(position)))
+            if isinstance(default, GLM)
+            else default
+        )
 
     def layout(self, position: int) -> Layout | None:
         design = design_of(self.fits[position].model)
@@ -93,7 +125,8 @@ class Fitted(Listed):
         while index is None or encoding.sources.keys() - columns.keys():
             lacking = encoding.sources.keys() - columns.keys()
             position = max(
-                range(len(self.fits)), key=lambda p: (len(lacking & set(own := self.models[p].regressors)), -len(own))
+                range(len(self.fits)),
+                key=lambda p: (len(lacking & set(own := self.models[p].regressors)), -len(own)),
             )
             regressors, index = self._regressors(position, data)
             columns |= self.split(position, regressors, encoding.dataset)
@@ -105,16 +138,26 @@ class Fitted(Listed):
         """A fit's design as its terms."""
         terms = self.models[position].terms
         ends = np.cumsum([len(dataset.given[term[0]]) if term else 1 for term in terms])
-        return {term[0]: part for term, part in zip(terms, np.split(regressors, ends, axis=1), strict=False) if term}
+        return {
+            term[0]: part
+            for term, part in zip(terms, np.split(regressors, ends, axis=1), strict=False)
+            if term
+        }
 
     def _regressors(self, position: int, data: Any) -> tuple[Floats, pd.Index]:
         if layout := self.layout(position):
             table = Table(data)
             names = [
-                n for f in layout.factors.values() for n in f.expression.column_names() if n in table
+                n
+                for f in layout.factors.values()
+                for n in f.expression.column_names()
+                if n in table
             ] or table.names[:1]
             new = new_variables({name: table[name] for name in names}, names, table.index)
-            values = {code: read_new(factor, layout.fitted, new) for code, factor in layout.factors.items()}
+            values = {
+                code: read_new(factor, layout.fitted, new)
+                for code, factor in layout.factors.items()
+            }
             return layout.matrix(values, len(new)), new.index
         names = self.fits[position].model.exog_names
         frame = pd.DataFrame(data)
@@ -122,8 +165,14 @@ class Fitted(Listed):
             raise ValueError(
                 f"Model {self.labels[position]!r} has no formula, so the data must be its columns: {names}."
             )
-        return (frame[names] if set(names) <= set(frame.columns) else frame).to_numpy(float), frame.index
+        return (frame[names] if set(names) <= set(frame.columns) else frame).to_numpy(
+            float
+        ), frame.index
 
 
 def variables_with_numpy(frame: pd.DataFrame) -> Variables:
-    return Variables(dict(frame.items()), {"np": np, "I": DEFAULT_NAMES["I"], "Q": DEFAULT_NAMES["Q"]}, frame.index)
+    return Variables(
+        dict(frame.items()),
+        {"np": np, "I": DEFAULT_NAMES["I"], "Q": DEFAULT_NAMES["Q"]},
+        frame.index,
+    )

@@ -15,7 +15,9 @@ def greedy_path(scorer: SubsetScorer, method: str) -> Iterator[Subset]:
     if method != "forward" and scorer.criterion == "ebic":
         # Its penalty falls again near the whole formula, where the first step would seem the last worth taking.
         path, losses = zip(*eliminations(scorer, start), strict=True)
-        allowed = np.where([len(subset) <= scorer.terms.max_terms for subset in path], losses, np.nan)
+        allowed = np.where(
+            [len(subset) <= scorer.terms.max_terms for subset in path], losses, np.nan
+        )
         last = int(least(allowed[:, None], np.array([len(subset) for subset in path]))[0])
         yield from path[:last]
         start = path[last]
@@ -32,7 +34,9 @@ def eliminations(scorer: SubsetScorer, subset: Subset) -> Iterator[tuple[Subset,
         if not drops:
             return
         move = int(least(moves.losses[1:, None], moves.n_params[1:])[0])
-        subset = neighbours(subset, drops, [])[1 + move if move >= 0 else _cheapest_drop(moves, len(drops))]
+        subset = neighbours(subset, drops, [])[
+            1 + move if move >= 0 else _cheapest_drop(moves, len(drops))
+        ]
 
 
 def _walk(scorer: SubsetScorer, method: str, subset: Subset) -> Iterator[Subset]:
@@ -42,20 +46,28 @@ def _walk(scorer: SubsetScorer, method: str, subset: Subset) -> Iterator[Subset]
         yield subset
         visited.add(frozenset(subset))
         drops = terms.droppable(subset) if method != "forward" else []
-        adds = terms.addable(subset) if method != "backward" and len(subset) < terms.max_terms else []
+        adds = (
+            terms.addable(subset) if method != "backward" and len(subset) < terms.max_terms else []
+        )
         adds = [term for term in adds if frozenset((*subset, term)) not in visited]
         moves, reached = scorer.moves(subset, drops, adds, moves), neighbours(subset, drops, adds)
         losses, is_idle = moves.losses.copy(), moves.n_params == moves.n_params[0]
         idle_drops = [move for move in range(1, len(drops) + 1) if is_idle[move]]
         losses[1:][is_idle[1:]] = np.nan
-        losses[[move for move in range(1, len(drops) + 1) if frozenset(reached[move]) in visited]] = np.nan
+        losses[
+            [move for move in range(1, len(drops) + 1) if frozenset(reached[move]) in visited]
+        ] = np.nan
         if len(subset) > terms.max_terms:
             losses[0] = np.nan
         move = int(least(losses[:, None], moves.n_params)[0])
         # As in R, a term that adds no rank goes first; but one inside a wider term waits for that to be judged.
-        if urgent := [m for m in idle_drops if move <= 0 or not _is_inside_wider(terms, drops[m - 1], subset)]:
+        if urgent := [
+            m for m in idle_drops if move <= 0 or not _is_inside_wider(terms, drops[m - 1], subset)
+        ]:
             move = urgent[-1]
-        elif move < 0 and drops:  # nothing nearby has a value, and smaller models are the way to one
+        elif (
+            move < 0 and drops
+        ):  # nothing nearby has a value, and smaller models are the way to one
             move = _cheapest_drop(moves, len(drops))
         if move <= 0:
             return

@@ -29,7 +29,9 @@ class Grid(Listed):
     @classmethod
     def checked(cls, formula: str, degrees: Any, columns: Container[str]) -> "Grid":
         ranges = {"d": []} if degrees is None else _ranges(degrees)
-        template = Template(formula, frozenset(ranges), frozenset(name for name in ranges if name in columns))
+        template = Template(
+            formula, frozenset(ranges), frozenset(name for name in ranges if name in columns)
+        )
         ranges = {name: _checked_values(template, name, values) for name, values in ranges.items()}
         if len(ranges) > 1:
             labels = pd.MultiIndex.from_product(list(ranges.values()), names=list(ranges))
@@ -45,12 +47,22 @@ class Grid(Listed):
         return grid
 
     @classmethod
-    def of(cls, template: Template, placeholders: tuple[str, ...], labels: pd.Index, is_default: bool) -> "Grid":
-        return cls(template.models(points(placeholders, labels)), labels, template, placeholders, is_default)
+    def of(
+        cls, template: Template, placeholders: tuple[str, ...], labels: pd.Index, is_default: bool
+    ) -> "Grid":
+        return cls(
+            template.models(points(placeholders, labels)),
+            labels,
+            template,
+            placeholders,
+            is_default,
+        )
 
     def run(self, task: Task) -> Scores:
         count = self.n_affordable(task, task.encoding.nobs)
-        return Listed.run(replace(self, models=self.models[:count], labels=self.labels[:count]), task)
+        return Listed.run(
+            replace(self, models=self.models[:count], labels=self.labels[:count]), task
+        )
 
     def n_affordable(self, task: Task, nobs: int) -> int:
         """The leading models that x has enough values for, and whose term takes at most half the spare rows."""
@@ -58,18 +70,28 @@ class Grid(Listed):
             return len(self.models)
         encoding = task.encoding
         sources = [encoding.source(code) for code in self.varying(self.models[0])]
-        if not all(isinstance(source, Expansion) and source.basis.default_sizes for source in sources):
+        if not all(
+            isinstance(source, Expansion) and source.basis.default_sizes for source in sources
+        ):
             raise _needs_degrees()
         possible = [self.models[0], *itertools.takewhile(encoding.allows, self.models[1:])]
         effects = (
-            columned_for(task, [possible[0], possible[-1]])[0].effects if encoding.levels(tuple(encoding.parts)) else ()
+            columned_for(task, [possible[0], possible[-1]])[0].effects
+            if encoding.levels(tuple(encoding.parts))
+            else ()
         )
-        spare = nobs - sum(math.prod(len(s.levels) for s in encoding.levels(term).values()) - 1 for term in effects)
+        spare = nobs - sum(
+            math.prod(len(s.levels) for s in encoding.levels(term).values()) - 1 for term in effects
+        )
         for count in range(len(possible), 0, -1):
             model = possible[count - 1]
             own, varying = columned_for(task, [possible[0], model])[1], set(self.varying(model))
             if (
-                sum(len(c) * (2 if varying.intersection(term) else 1) for term, c in own.by_term.items() if term)
+                sum(
+                    len(c) * (2 if varying.intersection(term) else 1)
+                    for term, c in own.by_term.items()
+                    if term
+                )
                 <= spare
             ):
                 return count
@@ -85,10 +107,14 @@ class Grid(Listed):
         """The candidate with the largest of each size."""
         grid = points(self.placeholders, scores.labels)
         own = [grid[scores.models.index(model)] for model in models]
-        return scores.models[grid.index({name: max(point[name] for point in own) for name in self.placeholders})]
+        return scores.models[
+            grid.index({name: max(point[name] for point in own) for name in self.placeholders})
+        ]
 
     def spellings(self, name: Any, scores: Scores, position: int) -> set[str]:
-        if not isinstance(name, str) or not any(placeholder in name for placeholder in self.placeholders):
+        if not isinstance(name, str) or not any(
+            placeholder in name for placeholder in self.placeholders
+        ):
             return {name}
         point = points(self.placeholders, scores.labels[position : position + 1])[0]
         filled = name
@@ -105,21 +131,34 @@ class Grid(Listed):
     def names(self, labels: pd.Index, models: Sequence[Model], winner: int) -> list[str]:
         if labels.names == ["degree"]:
             return [f"degree {label}" for label in labels]
-        return [", ".join(f"{name}={v}" for name, v in point.items()) for point in points(self.placeholders, labels)]
+        return [
+            ", ".join(f"{name}={v}" for name, v in point.items())
+            for point in points(self.placeholders, labels)
+        ]
 
 
 def points(placeholders: tuple[str, ...], labels: pd.Index) -> list[dict[str, int]]:
-    return [dict(zip(placeholders, label if labels.nlevels > 1 else [label], strict=True)) for label in labels.tolist()]
+    return [
+        dict(zip(placeholders, label if labels.nlevels > 1 else [label], strict=True))
+        for label in labels.tolist()
+    ]
 
 
 def _ranges(degrees: Any) -> dict[str, list[int]]:
     ranges = {}
     for name, values in (degrees if isinstance(degrees, Mapping) else {"d": degrees}).items():
         if not isinstance(name, str) or not name.isidentifier():
-            raise TypeError(f"The keys of degrees must be the names of placeholders, such as 'p'; got {brief(name)}.")
+            raise TypeError(
+                f"The keys of degrees must be the names of placeholders, such as 'p'; got {brief(name)}."
+            )
         if isinstance(values, str) or not isinstance(values, Iterable):
-            raise TypeError(f"degrees must list the integers to try, as range(1, 6) or [3] do; got {brief(values)}.")
-        taken = [whole_number(value, "Each degree", None) for value in itertools.islice(values, MAX_CANDIDATES + 1)]
+            raise TypeError(
+                f"degrees must list the integers to try, as range(1, 6) or [3] do; got {brief(values)}."
+            )
+        taken = [
+            whole_number(value, "Each degree", None)
+            for value in itertools.islice(values, MAX_CANDIDATES + 1)
+        ]
         ranges[name] = taken if len(taken) > MAX_CANDIDATES else sorted(set(taken))
     count = math.prod(map(len, ranges.values())) if ranges else 0
     if not 0 < count <= MAX_CANDIDATES:

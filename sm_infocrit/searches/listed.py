@@ -29,23 +29,41 @@ class ListSpace(Space):
 
     draws_at_once = 1000
 
-    def choose(self, triangle: Triangle, responses: Floats, likelihood: LeastSquares, criterion: str) -> list[Hashable]:
+    def choose(
+        self, triangle: Triangle, responses: Floats, likelihood: LeastSquares, criterion: str
+    ) -> list[Hashable]:
         chains = triangle.chains(self.model_columns)
         rss = np.vstack([chain.rss(responses) for chain in chains])
-        losses = self.losses(triangle, triangle.nobs, triangle.n_params(chains), rss, likelihood, criterion)
+        losses = self.losses(
+            triangle, triangle.nobs, triangle.n_params(chains), rss, likelihood, criterion
+        )
         return list(least(losses, triangle.n_params(chains)).tolist())
 
     def losses(
-        self, triangle: Triangle, nobs: int, n_params: Ints, rss: Floats, likelihood: LeastSquares, criterion: str
+        self,
+        triangle: Triangle,
+        nobs: int,
+        n_params: Ints,
+        rss: Floats,
+        likelihood: LeastSquares,
+        criterion: str,
     ) -> Floats:
         """From an RSS with a row for each model and a column for each response."""
-        common = Statistics(nobs, dk_params=likelihood.dk_params, total_variance=1.0, n_searched=self.n_searched)
-        common = likelihood.with_noise(common, n_params.max(), rss[n_params == n_params.max()].min(axis=0))
+        common = Statistics(
+            nobs, dk_params=likelihood.dk_params, total_variance=1.0, n_searched=self.n_searched
+        )
+        common = likelihood.with_noise(
+            common, n_params.max(), rss[n_params == n_params.max()].min(axis=0)
+        )
         rss = rss * (rss > triangle.rss_floor(triangle.response_norm))
-        return common.losses(criterion, n_params=n_params[:, None], deviance=rss, n_terms=self.n_terms[:, None])
+        return common.losses(
+            criterion, n_params=n_params[:, None], deviance=rss, n_terms=self.n_terms[:, None]
+        )
 
     def without(self, column: Column) -> "ListSpace":
-        return replace(self, model_columns=[tuple(c for c in own if c != column) for own in self.model_columns])
+        return replace(
+            self, model_columns=[tuple(c for c in own if c != column) for own in self.model_columns]
+        )
 
     def among(self, keys: list[int]) -> "ListSpace":
         columns = [self.model_columns[key] for key in keys]
@@ -79,18 +97,29 @@ class Listed(Search):
     def run(self, task: Task) -> Scores:
         codes = list(dict.fromkeys(model.responses for model in self.models))
         if len(codes) == 1:
-            return concluded(self, task, self.labels, self.models, measure_models(task, self.models))
+            return concluded(
+                self, task, self.labels, self.models, measure_models(task, self.models)
+            )
         slopes = dict(
-            zip(codes, log_slopes([code for (code,) in codes], task.encoding.dataset.variables).values(), strict=True)
+            zip(
+                codes,
+                log_slopes([code for (code,) in codes], task.encoding.dataset.variables).values(),
+                strict=True,
+            )
         )
-        measured = measure_across_scales(task, self.models, dict.fromkeys(codes, task.likelihood), slopes, False)
+        measured = measure_across_scales(
+            task, self.models, dict.fromkeys(codes, task.likelihood), slopes, False
+        )
         return concluded(self, task, self.labels, self.models, measured)
 
     def space(self, task: Task, scores: Scores) -> ListSpace:
         """Of the candidates on the scale of the chosen one."""
         models = scores.peers
         laid_out = columned_for(task, models)
-        design, columns = task.likelihood.design(task.encoding, scores.chosen, laid_out), [m.columns for m in laid_out]
+        design, columns = (
+            task.likelihood.design(task.encoding, scores.chosen, laid_out),
+            [m.columns for m in laid_out],
+        )
         return ListSpace(
             design,
             union(columns),
@@ -102,4 +131,6 @@ class Listed(Search):
         )
 
     def names(self, labels: pd.Index, models: Sequence[Model], winner: int) -> list[str]:
-        return [repr(label) if isinstance(label, str) else f"model {label}" for label in labels.tolist()]
+        return [
+            repr(label) if isinstance(label, str) else f"model {label}" for label in labels.tolist()
+        ]

@@ -24,10 +24,14 @@ class Options:
     errors: str | None = None  # None: AR(1) where that is safe and decisively better
     family: Any = None
     absorbed: tuple[Term, ...] = ()
-    most_dummies: int | None = None  # in a fit, for one factor; None: as many as the rows make practical
+    most_dummies: int | None = (
+        None  # in a fit, for one factor; None: as many as the rows make practical
+    )
 
     @classmethod
-    def checked(cls, criterion: Any, sigma2: Any, dk_params: Any, rule: Any, errors: Any, family: Any) -> "Options":
+    def checked(
+        cls, criterion: Any, sigma2: Any, dk_params: Any, rule: Any, errors: Any, family: Any
+    ) -> "Options":
         if isinstance(sigma2, str) and sigma2.lower() == "largest":
             sigma2 = "largest"
         elif sigma2 is not None:
@@ -35,7 +39,9 @@ class Options:
         criterion = None if criterion is None else one_of(criterion, "criterion", CRITERIA)
         rule = one_of(rule, "rule", ["min", "one_se"])
         if rule == "one_se" and criterion and not QUANTITIES[criterion].cross_validated:
-            raise ValueError(f"rule='one_se' needs a standard error, which {criterion} lacks. Use loocv or group_cv.")
+            raise ValueError(
+                f"rule='one_se' needs a standard error, which {criterion} lacks. Use loocv or group_cv."
+            )
         errors = None if errors is None else one_of(errors, "errors", ["iid", "ar1"])
         if errors == "ar1" and family is not None:
             raise ValueError(
@@ -47,7 +53,14 @@ class Options:
                 "errors='ar1' estimates its own variance and chooses by an information criterion, so it takes neither "
                 "sigma2 nor rule='one_se'. Leave them out."
             )
-        return cls(criterion, sigma2, whole_number(dk_params, "dk_params"), rule, errors, _checked_family(family))
+        return cls(
+            criterion,
+            sigma2,
+            whole_number(dk_params, "dk_params"),
+            rule,
+            errors,
+            _checked_family(family),
+        )
 
 
 def _checked_family(family: Any) -> Any:
@@ -67,5 +80,7 @@ def _checked_family(family: Any) -> Any:
 def _gamma() -> Any:
     """With the default link of statsmodels and of R."""
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # that the inverse link can leave the range, which the fits guard against
+        warnings.simplefilter(
+            "ignore"
+        )  # that the inverse link can leave the range, which the fits guard against
         return families.Gamma()

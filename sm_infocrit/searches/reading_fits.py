@@ -25,14 +25,18 @@ from .fitted import Fitted, variables_with_numpy
 AnyFit = LeastSquaresFit | GLMFit
 
 
-def read_fits(fits: Sequence[Any], labels: pd.Index, table: Table, options: dict[str, Any]) -> tuple[Fitted, Dataset]:
+def read_fits(
+    fits: Sequence[Any], labels: pd.Index, table: Table, options: dict[str, Any]
+) -> tuple[Fitted, Dataset]:
     """`options` gives roles a column name or values, on the fits' data or on their rows."""
     solved = [_read(fit, label) for fit, label in zip(fits, labels, strict=True)]
     for label, other in zip(labels[1:], solved[1:], strict=True):
         _refuse_different(solved[0], other, f"{labels[0]!r} and {label!r}")
     index, rows, excluded = _rows_of(solved[0])
     options = {
-        role: on_all_rows(on_rows(v, role, table, index, rows), rows) for role, v in options.items() if v is not None
+        role: on_all_rows(on_rows(v, role, table, index, rows), rows)
+        for role, v in options.items()
+        if v is not None
     }
     if "groups" in options and solved[0].is_whitened:
         raise ValueError("groups cannot be left out of a fit with correlated errors. Drop groups=.")
@@ -42,10 +46,15 @@ def read_fits(fits: Sequence[Any], labels: pd.Index, table: Table, options: dict
         options["offset"] = on_all_rows(pd.Series(solved[0].offset), rows)
     search, dataset = fitted_search(fits, labels, _frame_of(solved, index), rows)
     for fit, label in zip(solved, labels, strict=True):
-        if len({model.responses for model in search.models}) > 1 and isinstance(fit, LeastSquaresFit):
+        if len({model.responses for model in search.models}) > 1 and isinstance(
+            fit, LeastSquaresFit
+        ):
             own = variables_with_numpy(search.frame)
             if not np.allclose(
-                read_response(Expression.of(fit.model.endog_names, own), own)[0][rows, 0], fit.arrays()[0], 1e-12, 0
+                read_response(Expression.of(fit.model.endog_names, own), own)[0][rows, 0],
+                fit.arrays()[0],
+                1e-12,
+                0,
             ):
                 raise ValueError(
                     f"{label!r} has other values of the response than the rest. Refit them on the same data."
@@ -54,7 +63,9 @@ def read_fits(fits: Sequence[Any], labels: pd.Index, table: Table, options: dict
     return search, replace(with_roles, excluded=excluded, given=dataset.given)
 
 
-def fitted_search(fits: Sequence[Any], labels: pd.Index, frame: pd.DataFrame, rows: Bools) -> tuple[Fitted, Dataset]:
+def fitted_search(
+    fits: Sequence[Any], labels: pd.Index, frame: pd.DataFrame, rows: Bools
+) -> tuple[Fitted, Dataset]:
     """`rows` marks those of `frame` that were fitted."""
     columns: dict[Any, Any] = {}
     given: dict[str, tuple[str, ...]] = {}
@@ -74,25 +85,45 @@ def fitted_search(fits: Sequence[Any], labels: pd.Index, frame: pd.DataFrame, ro
         solved = read_fit(fit)
         model, (response, regressors) = solved.model, solved.arrays()
         names, design = model.exog_names, design_of(model)
-        spans = design.term_name_slices.items() if design else [(name, slice(j, j + 1)) for j, name in enumerate(names)]
+        spans = (
+            design.term_name_slices.items()
+            if design
+            else [(name, slice(j, j + 1)) for j, name in enumerate(names)]
+        )
         terms: list[Term] = []
         for name, span in spans:
             part = regressors[:, span]
             is_intercept = not terms and part.shape[1] == 1 and (part == 1).all()
-            terms += [()] if is_intercept else [(code_of(str(name), names[span], part, terms),)] if part.size else []
+            terms += (
+                [()]
+                if is_intercept
+                else [(code_of(str(name), names[span], part, terms),)]
+                if part.size
+                else []
+            )
         # Fits that differ in their response or their family get different codes for it.
-        family, trials = (solved.family.name, solved.trials) if isinstance(solved, GLMFit) else ("", None)
-        responses = next((own for (kind, values), own in scales if kind == family and _same(values, response)), None)
+        family, trials = (
+            (solved.family.name, solved.trials) if isinstance(solved, GLMFit) else ("", None)
+        )
+        responses = next(
+            (own for (kind, values), own in scales if kind == family and _same(values, response)),
+            None,
+        )
         if responses is None:
             parts = [response] if trials is None else [response * trials, (1 - response) * trials]
-            labels_of_parts = zip(np.resize(model.endog_names, len(parts)).tolist(), parts, strict=True)
+            labels_of_parts = zip(
+                np.resize(model.endog_names, len(parts)).tolist(), parts, strict=True
+            )
             responses = tuple(
-                code_of(name, [name], part[:, None], [(code,) for code in given]) for name, part in labels_of_parts
+                code_of(name, [name], part[:, None], [(code,) for code in given])
+                for name, part in labels_of_parts
             )
             scales.append(((family, response), responses))
         text = getattr(model, "formula", "")
         models.append(Model(responses, tuple(terms), text if isinstance(text, str) else ""))
-    return Fitted(models, labels, list(fits), frame), Dataset(Variables(columns, {}, frame.index), given=given)
+    return Fitted(models, labels, list(fits), frame), Dataset(
+        Variables(columns, {}, frame.index), given=given
+    )
 
 
 def on_all_rows(values: pd.Series, rows: Bools) -> Any:
@@ -128,7 +159,9 @@ def _refuse_different(first: AnyFit, other: AnyFit, names: str) -> None:
         labels is not None and other_labels is not None and not labels.equals(other_labels)
     ):
         detail = (
-            f"{first.nobs:,} and {other.nobs:,}" if first.nobs != other.nobs else "as many, but other labels or order"
+            f"{first.nobs:,} and {other.nobs:,}"
+            if first.nobs != other.nobs
+            else "as many, but other labels or order"
         )
         raise ValueError(
             f"{names} were fitted on different rows ({detail}), so their criteria cannot be compared. Pass their "
@@ -168,13 +201,20 @@ def _refuse_other_kind(first: AnyFit, other: AnyFit, names: str) -> None:
             f"{names} give a probability and a density, which cannot be compared. Use families of one kind."
         )
     if not np.allclose(first.offset, other.offset) or not _same(first.trials, other.trials):
-        raise ValueError(f"{names} have different offsets, exposures or trials. Refit them with the same ones.")
+        raise ValueError(
+            f"{names} have different offsets, exposures or trials. Refit them with the same ones."
+        )
 
 
 def _is_function(solved: AnyFit) -> bool:
     """Whether a least-squares fit's response is what its code makes of its frame, so that it has a Jacobian."""
     frame = getattr(solved.model.data, "frame", None)
-    if isinstance(solved, GLMFit) or solved.is_whitened or solved.n_hidden or not isinstance(frame, pd.DataFrame):
+    if (
+        isinstance(solved, GLMFit)
+        or solved.is_whitened
+        or solved.n_hidden
+        or not isinstance(frame, pd.DataFrame)
+    ):
         return False
     (index, rows, _), variables = _rows_of(solved), variables_with_numpy(frame)
     try:
@@ -201,16 +241,27 @@ def _rows_of(solved: AnyFit) -> tuple[pd.Index, Bools, dict[str, Bools]]:
         index = pd.RangeIndex(n_rows)
     else:
         index, missing = data.row_labels, []
-    is_missing, is_weightless = np.isin(range(len(index)), missing), np.zeros(len(index), dtype=bool)
+    is_missing, is_weightless = (
+        np.isin(range(len(index)), missing),
+        np.zeros(len(index), dtype=bool),
+    )
     is_weightless[~is_missing] = ~solved.rows
-    return index, ~is_missing & ~is_weightless, {"missing values": is_missing, "zero weight": is_weightless}
+    return (
+        index,
+        ~is_missing & ~is_weightless,
+        {"missing values": is_missing, "zero weight": is_weightless},
+    )
 
 
 def _frame_of(solved: Sequence[AnyFit], index: pd.Index) -> pd.DataFrame:
     """The columns that the fits' formulas use, from those frames that have the index."""
     columns: dict[Any, Any] = {}
     for one in solved:
-        model, design, frame = one.model, design_of(one.model), getattr(one.model.data, "frame", None)
+        model, design, frame = (
+            one.model,
+            design_of(one.model),
+            getattr(one.model.data, "frame", None),
+        )
         if design and isinstance(frame, pd.DataFrame) and frame.index.equals(index):
             own = variables_of(
                 frame,

@@ -13,7 +13,9 @@ from ..numerics.criteria import QUANTITIES
 from .base import Task
 
 
-def why_undefined(task: Task, criterion: str, measures: Sequence[Measure], rare: RareLevels | None) -> str:
+def why_undefined(
+    task: Task, criterion: str, measures: Sequence[Measure], rare: RareLevels | None
+) -> str:
     encoding, quantity = task.encoding, QUANTITIES[criterion]
     if not quantity.cross_validated:
         is_saturated = largest(measures).n_params >= encoding.nobs
@@ -22,7 +24,9 @@ def why_undefined(task: Task, criterion: str, measures: Sequence[Measure], rare:
         return f"It needs {quantity.needs}."
     if rare and rare.unscorable:
         return unscorable(rare, criterion)
-    rows = sorted({m.validated[criterion].obstacle for m in measures if m.n_params < encoding.nobs} - {-1})
+    rows = sorted(
+        {m.validated[criterion].obstacle for m in measures if m.n_params < encoding.nobs} - {-1}
+    )
     if rows and criterion == "loocv":
         return (
             f"The leverage is 1, to rounding, in row {listing(encoding.index[rows], 3)}, so the others cannot predict "
@@ -30,7 +34,9 @@ def why_undefined(task: Task, criterion: str, measures: Sequence[Measure], rare:
         )
     if rows:
         codes, labels = encoding.groups()
-        return f"The model loses rank without the group {listing(labels[np.unique(codes[rows])], 3)}."
+        return (
+            f"The model loses rank without the group {listing(labels[np.unique(codes[rows])], 3)}."
+        )
     return "It needs more rows than parameters, and rows that are independent but for their groups."
 
 
@@ -42,7 +48,9 @@ def unscorable(rare: RareLevels, criterion: str) -> str:
     )
 
 
-def on_validation(task: Task, criterion: str, chosen: Measure, rare: RareLevels | None) -> Iterator[str]:
+def on_validation(
+    task: Task, criterion: str, chosen: Measure, rare: RareLevels | None
+) -> Iterator[str]:
     if rare and rare.terms:
         yield (
             f"{criterion} sets aside {counted(int(rare.rows.sum()), 'row')} for all candidates: their levels of "
@@ -87,5 +95,9 @@ def _diverging(task: Task, model: Model, measure: Measure) -> str:
     names, found = dict(zip(own.columns, own.names(task.encoding), strict=True)), []
     for term, columns in own.by_term.items():
         moving = [names[column] for column in columns if column in measure.diverging]
-        found += [moving[0] if len(moving) == 1 and task.encoding.levels(term) else ":".join(term)] if moving else []
+        found += (
+            [moving[0] if len(moving) == 1 and task.encoding.levels(term) else ":".join(term)]
+            if moving
+            else []
+        )
     return listing(found)

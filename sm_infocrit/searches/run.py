@@ -32,8 +32,12 @@ class Request:
     options: Options
 
     def encode(self, rows: Bools | None = None) -> Encoding:
-        takes_labels = self.options.family is not None and Family.of(self.options.family).kind == "binomial"
-        return Encoding.learn(self.search.models, self.dataset, self.options.absorbed, rows, takes_labels)
+        takes_labels = (
+            self.options.family is not None and Family.of(self.options.family).kind == "binomial"
+        )
+        return Encoding.learn(
+            self.search.models, self.dataset, self.options.absorbed, rows, takes_labels
+        )
 
     def timeline(self, encoding: Encoding) -> Timeline | None:
         return find_timeline(encoding, self.trend(encoding), self.options.errors == "ar1")
@@ -41,7 +45,9 @@ class Request:
     def trend(self, encoding: Encoding) -> Any:
         """The one variable whose degree is chosen, if there is one."""
         codes = [
-            c for c in self.search.varying(self.search.models[-1]) if not encoding.source(c).expression.looks_back()
+            c
+            for c in self.search.varying(self.search.models[-1])
+            if not encoding.source(c).expression.looks_back()
         ]
         names = {name for code in codes for name in row_variables(encoding, code)}
         return names.pop() if len(names) == 1 else None
@@ -57,7 +63,11 @@ class Request:
         return AR1(None, options.dk_params, timeline=timeline)
 
     def run(
-        self, encoding: Encoding, timeline: Timeline | None, progress: bool = False, is_brief: bool = False
+        self,
+        encoding: Encoding,
+        timeline: Timeline | None,
+        progress: bool = False,
+        is_brief: bool = False,
     ) -> "Outcome":
         errors = self.options.errors or "iid"
         task = Task(encoding, self.likelihood(errors, timeline), self.options, progress, is_brief)
@@ -67,7 +77,13 @@ class Request:
             if reason := case_for_ar1(serial, scores, timeline):
                 task, scores = serial, self.search.run(serial)
                 scores = replace(scores, errors="ar1", remarks=[reason, *scores.remarks])
-        return Outcome(self, encoding, timeline, self.search.likelihood_of(scores.chosen, task.likelihood), scores)
+        return Outcome(
+            self,
+            encoding,
+            timeline,
+            self.search.likelihood_of(scores.chosen, task.likelihood),
+            scores,
+        )
 
     def may_switch_to_ar1(self, encoding: Encoding, timeline: Timeline | None) -> bool:
         """On rows that are not a time series, a rough curve would pass for autocorrelation."""
@@ -95,8 +111,14 @@ def case_for_ar1(serial: Task, independent: Scores, timeline: Timeline) -> str |
         or n_params[best] + 3 > serial.encoding.nobs
     ):
         return None
-    smaller = [model for model, count in zip(independent.models, n_params, strict=True) if count <= n_params[best]]
-    margin = bic[best] - np.nanmin(measure_models(replace(serial, is_brief=True), smaller).table["bic"])
+    smaller = [
+        model
+        for model, count in zip(independent.models, n_params, strict=True)
+        if count <= n_params[best]
+    ]
+    margin = bic[best] - np.nanmin(
+        measure_models(replace(serial, is_brief=True), smaller).table["bic"]
+    )
     if not margin > _DECISIVE_BIC:
         return None
     return (

@@ -18,13 +18,20 @@ from ..numerics.criteria import QUANTITIES
 from .base import Task
 from .scoring import Measured, measure_models
 
-DIFFERENT_SCALES = "The candidates' errors are on different scales, so only the criteria from llf compare them."
+DIFFERENT_SCALES = (
+    "The candidates' errors are on different scales, so only the criteria from llf compare them."
+)
 
 
 def log_slopes(codes: Sequence[str], variables: Variables) -> dict[str, Floats]:
     """For each response, by row, the log of its slope in the one variable that all are functions of."""
     expressions = [Expression.of(code, variables) for code in codes]
-    names = {name for expression in expressions for name in expression.syntax.variables if variables.has_rows(name)}
+    names = {
+        name
+        for expression in expressions
+        for name in expression.syntax.variables
+        if variables.has_rows(name)
+    }
     different = ValueError(
         f"The responses {' and '.join(codes[:2])} are not smooth, one-to-one functions of the same variable, so their "
         "errors cannot be compared. Give every model the same response, or one such as np.log(y) beside y."
@@ -36,7 +43,8 @@ def log_slopes(codes: Sequence[str], variables: Variables) -> dict[str, Floats]:
     for expression in expressions:
         try:
             level, slope, check = (
-                _evaluated(expression, variables, name, values + step) for step in (0, 1e-100j, 1e-150j)
+                _evaluated(expression, variables, name, values + step)
+                for step in (0, 1e-100j, 1e-150j)
             )
         except (TypeError, ValueError):
             raise different from None
@@ -61,18 +69,28 @@ def _evaluated(expression: Expression, variables: Variables, name: Any, values: 
 
 
 def measure_across_scales(
-    task: Task, models: Sequence[Model], likelihoods: dict[Any, Likelihood], slopes: dict[Any, Floats], is_alike: bool
+    task: Task,
+    models: Sequence[Model],
+    likelihoods: dict[Any, Likelihood],
+    slopes: dict[Any, Floats],
+    is_alike: bool,
 ) -> Measured:
     """Each response has its own likelihood and Jacobian. Only if `is_alike` do their losses compare."""
     options = (
         task.options
         if is_alike
-        else replace(task.options, criterion=task.options.criterion or "aic", rule=task.options.rule)
+        else replace(
+            task.options, criterion=task.options.criterion or "aic", rule=task.options.rule
+        )
     )
     parts, order = [], []
     for responses, likelihood in likelihoods.items():
-        positions = [position for position, model in enumerate(models) if model.responses == responses]
-        part = measure_models(replace(task, likelihood=likelihood, options=options), [models[p] for p in positions])
+        positions = [
+            position for position, model in enumerate(models) if model.responses == responses
+        ]
+        part = measure_models(
+            replace(task, likelihood=likelihood, options=options), [models[p] for p in positions]
+        )
         jacobian = slopes[responses][task.encoding.rows].sum() if slopes else 0.0
         for name, values in part.table.items():
             if QUANTITIES[name].scale == "likelihood":
@@ -81,10 +99,14 @@ def measure_across_scales(
                 part.table[name] = values * np.nan
         parts.append(part)
         order += positions
-    if not is_alike and (QUANTITIES[parts[0].criterion].scale != "likelihood" or options.rule != "min"):
+    if not is_alike and (
+        QUANTITIES[parts[0].criterion].scale != "likelihood" or options.rule != "min"
+    ):
         raise ValueError(f"{DIFFERENT_SCALES} Use criterion='aic' or 'bic', and leave out rule=.")
     back, measures = np.argsort(order), [measure for part in parts for measure in part.measures]
-    table = {name: np.concatenate([part.table[name] for part in parts])[back] for name in parts[0].table}
+    table = {
+        name: np.concatenate([part.table[name] for part in parts])[back] for name in parts[0].table
+    }
     return Measured(
         parts[0].criterion,
         table,

@@ -37,19 +37,29 @@ class SubsetSpace(Space):
     search: "Subsets"
     terms: Terms
 
-    def choose(self, triangle: Triangle, responses: Floats, likelihood: LeastSquares, criterion: str) -> list[Hashable]:
-        scorer, whole = likelihood.scorer_on(triangle, self.terms, criterion), triangle.chains([self.terms.whole])
+    def choose(
+        self, triangle: Triangle, responses: Floats, likelihood: LeastSquares, criterion: str
+    ) -> list[Hashable]:
+        scorer, whole = (
+            likelihood.scorer_on(triangle, self.terms, criterion),
+            triangle.chains([self.terms.whole]),
+        )
         search, winners = replace(self.search, n_best=1), list[Hashable]()
         for response, rss in zip(responses.T, whole[0].rss(responses)[0], strict=True):
             statistics = likelihood.with_noise(scorer.statistics, triangle.n_params(whole)[0], rss)
             own = replace(
-                scorer, triangle=replace(triangle, response=response), statistics=statistics, is_repeated=True
+                scorer,
+                triangle=replace(triangle, response=response),
+                statistics=statistics,
+                is_repeated=True,
             )
             winners.append(tuple(sorted(search.listed(own, False)[-1])))
         return winners
 
     def without(self, column: Column) -> "SubsetSpace":
-        return replace(self, terms=replace(self.terms, base=tuple(c for c in self.base if c != column)))
+        return replace(
+            self, terms=replace(self.terms, base=tuple(c for c in self.base if c != column))
+        )
 
     def up_to(self, max_terms: int) -> "SubsetSpace":
         return replace(self, terms=replace(self.terms, max_terms=min(max_terms, len(self.terms))))
@@ -72,13 +82,19 @@ class SubsetSpace(Space):
     @property
     def n_spare(self) -> int:
         """The rows that the smallest model leaves."""
-        return self.design.nobs - len(self.base) - (self.design.effects.rank if self.design.effects else 0)
+        return (
+            self.design.nobs
+            - len(self.base)
+            - (self.design.effects.rank if self.design.effects else 0)
+        )
 
     @property
     def is_wide(self) -> bool:
         """Whether chance alone would pass off many terms as real under a criterion that ignores their number."""
         spare = self.n_spare
-        return len(self.terms) > 3 and len(self.columns) - len(self.base) > max(spare / 4, min(10, spare / 2))
+        return len(self.terms) > 3 and len(self.columns) - len(self.base) > max(
+            spare / 4, min(10, spare / 2)
+        )
 
 
 @dataclass(frozen=True)
@@ -89,7 +105,9 @@ class Subsets(Search):
     n_best: int | None  # None: the best of each size
 
     @classmethod
-    def of(cls, whole: Model, keep: Any, method: str, max_terms: int | None, n_best: int | None) -> "Subsets":
+    def of(
+        cls, whole: Model, keep: Any, method: str, max_terms: int | None, n_best: int | None
+    ) -> "Subsets":
         terms = TermSpace.of(whole, keep)
         return cls(terms.extremes(), terms, method, max_terms, n_best)
 
@@ -104,7 +122,9 @@ class Subsets(Search):
     def run(self, task: Task) -> Scores:
         likelihood, space = task.likelihood, self.space(task)
         design, terms, most = space.design, space.terms, space.terms.max_terms
-        if self.n_best is None and self.max_terms is None:  # the table has every size, whatever may win
+        if (
+            self.n_best is None and self.max_terms is None
+        ):  # the table has every size, whatever may win
             terms = replace(terms, max_terms=len(terms))
         criterion = criterion_for(
             task, design, "ebic" if space.is_wide and likelihood.suits_ebic(design, terms) else None
@@ -117,39 +137,63 @@ class Subsets(Search):
         subsets = self.listed(searching, task.progress)
 
         with_spread = task.options.rule == "one_se"
-        if with_spread and self.method in ("backward", "stepwise"):  # the smaller models lie past the end of the path
+        if with_spread and self.method in (
+            "backward",
+            "stepwise",
+        ):  # the smaller models lie past the end of the path
             seen = set(map(frozenset, subsets))
-            subsets += [subset for subset, _ in eliminations(searching, subsets[-1]) if frozenset(subset) not in seen]
+            subsets += [
+                subset
+                for subset, _ in eliminations(searching, subsets[-1])
+                if frozenset(subset) not in seen
+            ]
 
         columns, triangle = [terms.model(subset) for subset in subsets], scorer.triangle
         measures = likelihood.measure(
-            Candidates(design, columns, terms.base, rows, triangle=triangle, with_spread=with_spread)
+            Candidates(
+                design, columns, terms.base, rows, triangle=triangle, with_spread=with_spread
+            )
         )
-        statistics = replace(scorer.statistics, n_terms=np.array([len(subset) for subset in subsets]))
+        statistics = replace(
+            scorer.statistics, n_terms=np.array([len(subset) for subset in subsets])
+        )
         measured = Measured(criterion, likelihood.table(statistics, measures), measures, rarities)
         models = [self.terms.model(subset) for subset in subsets]
         labels = pd.Index([model.formula for model in models], name="formula")
         eligible = measured.table | {
-            criterion: np.where([len(s) <= most for s in subsets], measured.table[criterion], np.nan)
+            criterion: np.where(
+                [len(s) <= most for s in subsets], measured.table[criterion], np.nan
+            )
         }
-        winner = len(models) - 1 if self.is_greedy and not with_spread else preferred(eligible, criterion)
+        winner = (
+            len(models) - 1
+            if self.is_greedy and not with_spread
+            else preferred(eligible, criterion)
+        )
         scores = concluded(self, task, labels, models, measured, winner)
         if task.is_brief:
             return scores
-        said = list(self._on_unscored(task, searching, subsets[scores.winner], rarities.get(criterion)))
+        said = list(
+            self._on_unscored(task, searching, subsets[scores.winner], rarities.get(criterion))
+        )
         if criterion == "ebic" and task.options.criterion is None:
             said.append(
                 f"With {len(space.columns):,} columns for {design.nobs:,} rows, ebic chose: the other criteria would "
                 "take many terms that are only lucky."
             )
             if self.max_terms is None and len(subsets[scores.winner]) == most < len(terms):
-                said.append(f"So few rows allow {most} terms by default, and all were used. max_terms= allows more.")
+                said.append(
+                    f"So few rows allow {most} terms by default, and all were used. max_terms= allows more."
+                )
         return replace(scores, remarks=[*said, *scores.remarks])
 
     def space(self, task: Task, scores: Scores | None = None) -> SubsetSpace:
         self.terms.refuse_recoding(task.encoding, self.models)
         whole, smallest = columned_for(task, self.models[:2])
-        design, free = task.likelihood.design(task.encoding, self.terms.whole, [whole, smallest]), self.terms.free
+        design, free = (
+            task.likelihood.design(task.encoding, self.terms.whole, [whole, smallest]),
+            self.terms.free,
+        )
         columns = [whole.by_term.get(term, ()) for term in free]
         base = union(own for term, own in whole.by_term.items() if term not in set(free))
         most = len(free) if self.max_terms is None else min(self.max_terms, len(free))
@@ -179,25 +223,39 @@ class Subsets(Search):
             )
         if self.is_greedy:
             path = greedy_path(scorer, self.method)
-            return list(progress_bar(progress, f"{self.method} search", "steps", steps=path) if progress else path)
-        hint = " (the extra `fast`, numba, may speed this up)" if progress and not _has_numba() else ""
+            return list(
+                progress_bar(progress, f"{self.method} search", "steps", steps=path)
+                if progress
+                else path
+            )
+        hint = (
+            " (the extra `fast`, numba, may speed this up)" if progress and not _has_numba() else ""
+        )
         with progress_bar(progress, f"exact search{hint}", "nodes") as bar:
             # If no model has a value, the smallest stands in, and the error says what the criterion needs.
             return best_subsets(scorer, self.n_best, bar.update) or [()]
 
-    def _on_unscored(self, task: Task, scorer: SubsetScorer, chosen: Subset, rare: RareLevels | None) -> Iterator[str]:
+    def _on_unscored(
+        self, task: Task, scorer: SubsetScorer, chosen: Subset, rare: RareLevels | None
+    ) -> Iterator[str]:
         """Names the terms that stayed out for want of a value, and not on their merits."""
         absent = [term for term in range(len(scorer.terms)) if term not in chosen]
-        if not absent or (task.likelihood.is_gaussian and not QUANTITIES[scorer.criterion].cross_validated):
+        if not absent or (
+            task.likelihood.is_gaussian and not QUANTITIES[scorer.criterion].cross_validated
+        ):
             return
-        moves = scorer.score([tuple(sorted({*chosen, *scorer.terms.margins[term], term})) for term in absent])
+        moves = scorer.score(
+            [tuple(sorted({*chosen, *scorer.terms.margins[term], term})) for term in absent]
+        )
         lacking = np.isnan(moves.losses) & (moves.n_params < scorer.statistics.nobs)
         if lacking.any():
-            names = listing((":".join(self.terms.free[absent[j]]) for j in np.flatnonzero(lacking)), 12)
-            reason = (
-                f"It needs {QUANTITIES[scorer.criterion].needs}; choose by another criterion to give them a chance."
+            names = listing(
+                (":".join(self.terms.free[absent[j]]) for j in np.flatnonzero(lacking)), 12
             )
-            reason = remarks.unscorable(rare, scorer.criterion) if rare and rare.unscorable else reason
+            reason = f"It needs {QUANTITIES[scorer.criterion].needs}; choose by another criterion to give them a chance."
+            reason = (
+                remarks.unscorable(rare, scorer.criterion) if rare and rare.unscorable else reason
+            )
             if np.isnan(moves.deviances[lacking]).any():
                 reason = (
                     "That model separates the response completely or does not converge. Look for a term that gives "
@@ -207,20 +265,27 @@ class Subsets(Search):
 
     def is_same_with(self, task: Task, scores: Scores, space: Space, nobs: int) -> bool:
         assert isinstance(space, SubsetSpace)
-        return bool(task.options.criterion) or not replace(space, design=space.design.take(np.arange(nobs))).is_wide
+        return (
+            bool(task.options.criterion)
+            or not replace(space, design=space.design.take(np.arange(nobs))).is_wide
+        )
 
     def joined(self, task: Task, scores: Scores, models: Sequence[Model]) -> Model:
         return self.terms.model({term for model in models for term in self.terms.subset(model)})
 
     def names(self, labels: pd.Index, models: Sequence[Model], winner: int) -> list[str]:
         return [
-            f"the model with {difference(model, models[winner])}" if model != models[winner] else "the chosen model"
+            f"the model with {difference(model, models[winner])}"
+            if model != models[winner]
+            else "the chosen model"
             for model in models
         ]
 
     def frequencies(self, scores: Scores, wins: Counter[Model]) -> pd.Series:
         """The models that won, most often first, and then the rest of the table."""
-        counts = dict.fromkeys(scores.labels, 0) | {model.formula: count for model, count in wins.items()}
+        counts = dict.fromkeys(scores.labels, 0) | {
+            model.formula: count for model, count in wins.items()
+        }
         shares = pd.Series(counts, name="frequency").rename_axis("formula") / wins.total()
         return shares.sort_values(ascending=False, kind="stable")
 

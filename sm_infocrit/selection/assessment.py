@@ -63,7 +63,9 @@ class Assessment(Report, OptimismEstimate):
 
     def summary(self) -> Summary:
         """The figures beside those that ignore the search, and the most frequent winners."""
-        error, optimism, cp = (significant(value, 4) for value in (self.error, self.optimism, self.cp))
+        error, optimism, cp = (
+            significant(value, 4) for value in (self.error, self.optimism, self.cp)
+        )
         spread = significant(self.std_error, 2)
         facts = [
             ("Selection", f"by {self.criterion}, repeated on {self.n_draws:,} simulated responses"),
@@ -99,7 +101,10 @@ def assess(
             winners.update(models)
             parts.append(df)
             bar.update(len(df))
-    dfs, row = np.concatenate(parts), {name: values[scores.winner].item() for name, values in scores.table.items()}
+    dfs, row = (
+        np.concatenate(parts),
+        {name: values[scores.winner].item() for name, values in scores.table.items()},
+    )
     optimisms = dfs * (2 * simulation.variance / outcome.encoding.nobs)
     training = training_error(outcome)
     return Assessment(
@@ -121,4 +126,6 @@ def _optimism_of_gls(outcome: Outcome) -> float:
     """Twice the mean variance of the fitted values, which is what cp adds where the table has none."""
     chosen = Predictor.fit(outcome.encoding, outcome.scores.chosen, outcome.likelihood)
     roots = chosen.regressors(outcome.encoding).matrix @ chosen.solution.root
-    return float(2 * chosen.dispersion * np.mean(np.square(roots).sum(axis=1) * chosen.design.precisions))
+    return float(
+        2 * chosen.dispersion * np.mean(np.square(roots).sum(axis=1) * chosen.design.precisions)
+    )

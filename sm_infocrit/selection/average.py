@@ -29,7 +29,10 @@ from ..searches.subsets import Subsets
 from ..storage.selections import Record, read_record, write_record
 from .winners import plot_winners, winners_table
 
-_METHODS = {"mallows": "Mallows weights (Hansen)", "jackknife": "jackknife weights (Hansen and Racine)"}
+_METHODS = {
+    "mallows": "Mallows weights (Hansen)",
+    "jackknife": "jackknife weights (Hansen and Racine)",
+}
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -65,7 +68,11 @@ class Average(Report):
     def predict(self, data: Any = None) -> pd.Series:
         """The weighted mean of the candidates' predictions, by default for the data of the selection."""
         encoding = self._layout.encoding
-        on = encoding if data is None else encoding.on(self._record.request.search.read_new(encoding, data))
+        on = (
+            encoding
+            if data is None
+            else encoding.on(self._record.request.search.read_new(encoding, data))
+        )
         return self._mixture.predict(self._layout, on)
 
     def summary(self) -> Summary:
@@ -76,16 +83,27 @@ class Average(Report):
         further = [
             [
                 ["regressor", "coef"],
-                *map(list, zip(map(str, params.index), formatted(params.to_numpy(), 4, False), strict=True)),
+                *map(
+                    list,
+                    zip(
+                        map(str, params.index), formatted(params.to_numpy(), 4, False), strict=True
+                    ),
+                ),
             ]
         ]
         if self._is_of_terms:
             shown = self.importance.sort_values(ascending=False, kind="stable")[:MOST_ROWS]
-            further.insert(0, [["term", "importance"], *([str(term), f"{share:.1%}"] for term, share in shown.items())])
+            further.insert(
+                0,
+                [
+                    ["term", "importance"],
+                    *([str(term), f"{share:.1%}"] for term, share in shown.items()),
+                ],
+            )
             legend.append(("importance", "the weight of the models that hold the term"))
-        notes += [f"{MOST_ROWS} of the {len(self.params):,} coefficients are shown; params has all."] * (
-            len(self.params) > MOST_ROWS
-        )
+        notes += [
+            f"{MOST_ROWS} of the {len(self.params):,} coefficients are shown; params has all."
+        ] * (len(self.params) > MOST_ROWS)
         return Summary(
             "Model average",
             [("Method", name), ("Models", f"{len(self.weights):,}")],
@@ -116,7 +134,12 @@ class Average(Report):
 
     def __getstate__(self) -> dict[str, Any]:
         mixture = self._mixture
-        public = {"method": self.method, "weights": self.weights, "params": self.params, "importance": self.importance}
+        public = {
+            "method": self.method,
+            "weights": self.weights,
+            "params": self.params,
+            "importance": self.importance,
+        }
         models = [(model.responses, model.terms, model.text) for model in mixture.models]
         return {
             "public": public,
@@ -127,7 +150,9 @@ class Average(Report):
     def __setstate__(self, state: dict[str, Any]) -> None:
         models, *rest = state["mixture"]
         mixture = Mixture([Model(*model) for model in models], *rest)
-        self.__dict__.update(state["public"], _record=read_record(state["record"]), _mixture=mixture)
+        self.__dict__.update(
+            state["public"], _record=read_record(state["record"]), _mixture=mixture
+        )
 
     @cached_property
     def _layout(self) -> Predictor:
@@ -148,7 +173,11 @@ def weights_of(outcome: Outcome, criterion: str) -> pd.Series:
         return subset_weights(outcome, criterion, False).labelled(search.terms)
     listed = listed_in_full(outcome) if isinstance(search, Subsets) else outcome
     weights = pd.Series(listed_weights(listed, criterion), listed.scores.labels)
-    return weights.sort_values(ascending=False, kind="stable") if isinstance(search, Subsets) else weights
+    return (
+        weights.sort_values(ascending=False, kind="stable")
+        if isinstance(search, Subsets)
+        else weights
+    )
 
 
 def average(record: Record, outcome: Outcome, method: Any, progress: bool) -> Average:
@@ -157,11 +186,23 @@ def average(record: Record, outcome: Outcome, method: Any, progress: bool) -> Av
         outcome.encoding.dataset.roles,
         isinstance(outcome.likelihood, LeastSquares),
     )
-    default = "bic" if not is_plain else "jackknife" if roles.keys() & {"weights", "groups"} else "mallows"
-    method = one_of(default if method is None else method, "method", [*_METHODS, *INFORMATION_CRITERIA])
+    default = (
+        "bic"
+        if not is_plain
+        else "jackknife"
+        if roles.keys() & {"weights", "groups"}
+        else "mallows"
+    )
+    method = one_of(
+        default if method is None else method, "method", [*_METHODS, *INFORMATION_CRITERIA]
+    )
     outcome.refuse_mixed_scales("average")
     refuse_unsound(outcome, method)
-    if isinstance(search, Subsets) and is_plain and not (method == "jackknife" and "groups" in roles):
+    if (
+        isinstance(search, Subsets)
+        and is_plain
+        and not (method == "jackknife" and "groups" in roles)
+    ):
         found = subset_weights(outcome, method, progress)
         weights, importance = found.labelled(search.terms), found.importance(search.terms)
         mixture, names = subset_mixture(outcome, found)
@@ -173,8 +214,19 @@ def average(record: Record, outcome: Outcome, method: Any, progress: bool) -> Av
         for model, weight in zip(listed.scores.models, weights, strict=True):
             for term in model.term_names:
                 importance[term] += weight
-        weights = weights.sort_values(ascending=False, kind="stable") if isinstance(search, Subsets) else weights
-    params = pd.Series(mixture.shares @ mixture.coefficients, names).groupby(level=0, sort=False).sum()
+        weights = (
+            weights.sort_values(ascending=False, kind="stable")
+            if isinstance(search, Subsets)
+            else weights
+        )
+    params = (
+        pd.Series(mixture.shares @ mixture.coefficients, names).groupby(level=0, sort=False).sum()
+    )
     return Average(
-        method, weights.rename("weight"), params, pd.Series(importance, dtype=float, name="importance"), record, mixture
+        method,
+        weights.rename("weight"),
+        params,
+        pd.Series(importance, dtype=float, name="importance"),
+        record,
+        mixture,
     )

@@ -70,12 +70,20 @@ def compare(
     if isinstance(listed[0], str):
         search = Listed([parse(arguments.formula(formula)) for formula in listed], labels)
         return Comparison(select(arguments.request(search), arguments))
-    for name, value in {"weights": weights, "absorb": absorb, "errors": errors, "family": family}.items():
+    for name, value in {
+        "weights": weights,
+        "absorb": absorb,
+        "errors": errors,
+        "family": family,
+    }.items():
         if value is not None:
-            raise ValueError(f"Fitted results bring their own {name}. To set {name}=, pass formulas and the data.")
+            raise ValueError(
+                f"Fitted results bring their own {name}. To set {name}=, pass formulas and the data."
+            )
     if data is None:
         arguments = replace(
-            arguments, table=Table(getattr(getattr(getattr(listed[0], "model", 0), "data", 0), "frame", None))
+            arguments,
+            table=Table(getattr(getattr(getattr(listed[0], "model", 0), "data", 0), "frame", None)),
         )
     fitted, dataset = read_fits(listed, labels, arguments.table, arguments.roles)
     options = replace(arguments.options, family=fitted.family_of(0))
@@ -92,16 +100,23 @@ class Comparison(Selection):
 
 def _labelled(models: Any) -> tuple[list[Any], pd.Index]:
     if isinstance(models, str | pd.DataFrame) or not isinstance(models, Iterable):
-        raise TypeError(f"models must be a list or dict of formulas or of fitted results, not {brief(models)}.")
-    listed = list(islice(models.values() if isinstance(models, Mapping) else models, MAX_CANDIDATES + 1))
+        raise TypeError(
+            f"models must be a list or dict of formulas or of fitted results, not {brief(models)}."
+        )
+    listed = list(
+        islice(models.values() if isinstance(models, Mapping) else models, MAX_CANDIDATES + 1)
+    )
     if not 0 < len(listed) <= MAX_CANDIDATES:
         raise ValueError(
             f"models must hold from 1 to {MAX_CANDIDATES:,} candidates. To search subsets, use select_terms."
         )
     if len({isinstance(model, str) for model in listed}) > 1:
-        raise TypeError("models mixes formulas with other things. Pass only formulas, or only fitted results.")
+        raise TypeError(
+            "models mixes formulas with other things. Pass only formulas, or only fitted results."
+        )
     labels: list[Any] = [
-        m if isinstance(m, str) else getattr(getattr(m, "model", None), "formula", None) for m in listed
+        m if isinstance(m, str) else getattr(getattr(m, "model", None), "formula", None)
+        for m in listed
     ]
     if isinstance(models, Mapping):
         labels = list(models)

@@ -63,15 +63,23 @@ class CrossValidation(Report):
         """The error beside the training error, and the most frequent winners."""
         facts = [
             ("Folds", self.folds),
-            ("Error", f"{significant(self.error, 4)} (standard error {significant(self.std_error, 2)})"),
+            (
+                "Error",
+                f"{significant(self.error, 4)} (standard error {significant(self.std_error, 2)})",
+            ),
             ("Training", significant(self.training_error, 4)),
         ]
         header, rows, legend, rest = winners_table(self.frequencies, self.chosen, "folds")
         legend += [
-            ("Error", f"mean {self.loss} on new rows, with the whole selection repeated without them"),
+            (
+                "Error",
+                f"mean {self.loss} on new rows, with the whole selection repeated without them",
+            ),
             ("Training", f"mean {self.loss} of the chosen model on its own rows"),
         ]
-        return Summary("Cross-validation of the selection", facts, header, rows, legend, [*rest, *self.notes])
+        return Summary(
+            "Cross-validation of the selection", facts, header, rows, legend, [*rest, *self.notes]
+        )
 
     def plot(self, ax: Any = None) -> Any:
         """Draw how often each candidate wins, on `ax` or in a new figure, and return the Figure."""
@@ -94,9 +102,17 @@ def cross_validate(
     plan = plan_folds(outcome, folds, repeats, horizon, rng)
     totals, said = run_folds(outcome, plan, n_jobs, progress), list(bearing_on_error(notes))
     counts = np.where(totals.counts > 0, totals.counts, np.nan)[encoding.kept]
-    losses, scored, groups = totals.losses[encoding.kept] / counts, ~np.isnan(counts), encoding.groups()[0]
-    if plan.horizon and outcome.timeline:  # errors at nearby times are correlated, so stretches stand for groups
-        times = np.unique(outcome.timeline.chronology.ticks[encoding.kept][scored], return_inverse=True)[1]
+    losses, scored, groups = (
+        totals.losses[encoding.kept] / counts,
+        ~np.isnan(counts),
+        encoding.groups()[0],
+    )
+    if (
+        plan.horizon and outcome.timeline
+    ):  # errors at nearby times are correlated, so stretches stand for groups
+        times = np.unique(
+            outcome.timeline.chronology.ticks[encoding.kept][scored], return_inverse=True
+        )[1]
         groups = np.zeros(len(scored), dtype=np.int64)
         groups[scored] = times // max(2 * plan.horizon - 1, round(times.max() ** (1 / 3)))
     if scored.sum() >= 20 and (share := np.nanmax(losses) / (np.nansum(losses) or 1)) > 0.5:
@@ -109,13 +125,19 @@ def cross_validate(
             f"{counted(totals.n_unseen, 'row')} left out had a level that the training rows lacked, and did not count."
         )
     if scores.errors == "ar1" and outcome.request.options.errors is None:
-        said.append("Each fold decided anew whether the errors are AR(1). Select with errors='ar1' to hold that fixed.")
+        said.append(
+            "Each fold decided anew whether the errors are AR(1). Select with errors='ar1' to hold that fixed."
+        )
     if totals.is_partialled:
-        said.append("A new group's own effects are estimated from its rows, so the error is that within a new group.")
+        said.append(
+            "A new group's own effects are estimated from its rows, so the error is that within a new group."
+        )
     return CrossValidation(
         error=float(totals.losses.sum() / totals.counts.sum()),
         std_error=std_error_of_mean(losses[scored], None if groups is None else groups[scored]),
-        predictions=pd.Series(totals.predictions[encoding.kept] / counts, encoding.index, name="prediction"),
+        predictions=pd.Series(
+            totals.predictions[encoding.kept] / counts, encoding.index, name="prediction"
+        ),
         frequencies=outcome.request.search.frequencies(scores, totals.wins),
         chosen=scores.labels.tolist()[scores.winner],
         training_error=training_error(outcome),

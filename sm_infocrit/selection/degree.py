@@ -100,7 +100,9 @@ class DegreeSelection(Selection):
 def _grid_point_type(names: tuple[str, ...]) -> Any:
     """A named tuple that pickles, though its class is made at run time."""
     fields = namedtuple("fields", names, rename=True)  # type: ignore[misc]
-    return type("Degree", (fields,), {"__reduce__": lambda point: (_grid_point, (names, tuple(point)))})
+    return type(
+        "Degree", (fields,), {"__reduce__": lambda point: (_grid_point, (names, tuple(point)))}
+    )
 
 
 def _grid_point(names: tuple[str, ...], values: tuple[int, ...]) -> Any:

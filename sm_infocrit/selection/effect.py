@@ -50,15 +50,32 @@ class Effect(Report):
     cov_type: str
 
     def __getitem__(self, key: Any) -> Any:
-        return pd.Series({figure: getattr(self, figure) for figure in _FIGURES}, name=self.name).loc[key]
+        return pd.Series(
+            {figure: getattr(self, figure) for figure in _FIGURES}, name=self.name
+        ).loc[key]
 
     def summary(self) -> Summary:
         """The estimate and the model that it comes from."""
         errors = "leave-one-group-out jackknife" if self.cov_type == JACKKNIFE else self.cov_type
-        facts = [("Model", self.formula), ("Errors", errors), ("Interval", f"{100 * (1 - self.alpha):g}%")]
-        row = [self.name, *formatted(self[_FIGURES[:-1]].to_numpy(), 4, alike=False), p_value(self.pvalue)]
-        legend = [("Model", "holds the controls that predict the response, and those that predict the regressor")]
-        return Summary("Effect after double selection", facts, ["regressor", *_FIGURES], [row], legend, [])
+        facts = [
+            ("Model", self.formula),
+            ("Errors", errors),
+            ("Interval", f"{100 * (1 - self.alpha):g}%"),
+        ]
+        row = [
+            self.name,
+            *formatted(self[_FIGURES[:-1]].to_numpy(), 4, alike=False),
+            p_value(self.pvalue),
+        ]
+        legend = [
+            (
+                "Model",
+                "holds the controls that predict the response, and those that predict the regressor",
+            )
+        ]
+        return Summary(
+            "Effect after double selection", facts, ["regressor", *_FIGURES], [row], legend, []
+        )
 
 
 def effect(outcome: Outcome, name: Any, alpha: float) -> Effect:
@@ -67,5 +84,9 @@ def effect(outcome: Outcome, name: Any, alpha: float) -> Effect:
     figures = map(float, (coef, std_err, coef - half, coef + half, 2 * stats.t.sf(ratio, df)))
     kind = covariance_for(outcome).robust_unless_named().kind
     return Effect(
-        **dict(zip(_FIGURES, figures, strict=True)), name=name, formula=model.formula, alpha=alpha, cov_type=kind
+        **dict(zip(_FIGURES, figures, strict=True)),
+        name=name,
+        formula=model.formula,
+        alpha=alpha,
+        cov_type=kind,
     )

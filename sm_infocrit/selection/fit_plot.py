@@ -15,13 +15,17 @@ from ..searches.run import Outcome
 _MOST_POINTS = 20_000
 
 
-def plot_chosen(outcome: Outcome, predictor: Predictor, band: Callable[[], Band], x: Any, by: Any, ax: Any) -> Any:
+def plot_chosen(
+    outcome: Outcome, predictor: Predictor, band: Callable[[], Band], x: Any, by: Any, ax: Any
+) -> Any:
     encoding, model, nobs = predictor.encoding, predictor.model, predictor.encoding.nobs
     shown = np.sort(np.random.default_rng(0).choice(nobs, min(nobs, _MOST_POINTS), replace=False))
     on = encoding.at(np.isin(np.arange(len(encoding.rows)), np.flatnonzero(encoding.rows)[shown]))
     observed, fitted = predictor.design.response[shown], predictor.means(on)
     title = model.text or (
-        model.formula if not encoding.dataset.given else str(outcome.scores.labels[outcome.scores.winner])
+        model.formula
+        if not encoding.dataset.given
+        else str(outcome.scores.labels[outcome.scores.winner])
     )
     points = "data" if len(shown) == nobs else f"data ({len(shown):,} of {nobs:,} rows)"
     found = sweep(outcome, predictor, shown, x, by)
@@ -35,7 +39,9 @@ def plot_chosen(outcome: Outcome, predictor: Predictor, band: Callable[[], Band]
     ):
         times = pd.Series(range(len(on.rows))) if timeline.times is None else timeline.times
         times, order = times[on.rows], np.argsort(timeline.chronology.ticks[on.rows], kind="stable")
-        mean, lower, upper = (values[order] for values in band().of_mean(predictor.regressors(on), 0.05))
+        mean, lower, upper = (
+            values[order] for values in band().of_mean(predictor.regressors(on), 0.05)
+        )
         line = Line("", times.iloc[order], mean, lower, upper, times, observed)
         name = timeline.time_name or ("row" if timeline.times is None else times.name or "time")
         return plot_curves([line], str(name), model.response, title, points, False, ax)
@@ -43,7 +49,15 @@ def plot_chosen(outcome: Outcome, predictor: Predictor, band: Callable[[], Band]
         return plot_observed_against_fitted(observed, fitted, model.response, title, points, ax)
     lines = []
     for curve in found.curves:
-        y = partial_residuals(predictor, curve, observed, fitted) if found.holds_others else observed[curve.rows]
-        lines.append(Line(curve.label, curve.grid, *band().of_mean(curve.regressors, 0.05), curve.x, y))
+        y = (
+            partial_residuals(predictor, curve, observed, fitted)
+            if found.holds_others
+            else observed[curve.rows]
+        )
+        lines.append(
+            Line(curve.label, curve.grid, *band().of_mean(curve.regressors, 0.05), curve.x, y)
+        )
     points = points.replace("data", "partial residuals") if found.holds_others else points
-    return plot_curves(lines, str(found.variable), model.response, title, points, found.holds_others, ax)
+    return plot_curves(
+        lines, str(found.variable), model.response, title, points, found.holds_others, ax
+    )

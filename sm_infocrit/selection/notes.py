@@ -40,13 +40,20 @@ def write_notes(
     yield from _on_winner(outcome)
 
 
-def _on_disagreement(criterion: str, preferred: Mapping[str, int], names: Sequence[str]) -> Iterator[str]:
+def _on_disagreement(
+    criterion: str, preferred: Mapping[str, int], names: Sequence[str]
+) -> Iterator[str]:
     dissenters: dict[int, list[str]] = {}
     for name, position in preferred.items():
-        if position != preferred[criterion] and name != "rsquared_adj":  # which nearly always wants more
+        if (
+            position != preferred[criterion] and name != "rsquared_adj"
+        ):  # which nearly always wants more
             dissenters.setdefault(position, []).append(name)
     if dissenters:
-        choices = (f"{names[p]} is preferred by {listing(others, len(CRITERIA))}" for p, others in dissenters.items())
+        choices = (
+            f"{names[p]} is preferred by {listing(others, len(CRITERIA))}"
+            for p, others in dissenters.items()
+        )
         yield f"The criteria disagree: {'; '.join(choices)}."
 
 
@@ -54,7 +61,11 @@ def _on_undefined(outcome: Outcome, names: Sequence[str]) -> Iterator[str]:
     by_reason: dict[tuple[str, str], list[str]] = {}
     for criterion, reason in outcome.scores.undefined.items():
         positions = np.flatnonzero(np.isnan(outcome.scores.table[criterion])).tolist()
-        where = "every candidate" if len(positions) == len(names) else listing((names[p] for p in positions), 3)
+        where = (
+            "every candidate"
+            if len(positions) == len(names)
+            else listing((names[p] for p in positions), 3)
+        )
         by_reason.setdefault((where, reason), []).append(criterion)
     for (where, reason), criteria in by_reason.items():
         yield (
@@ -71,7 +82,9 @@ def _on_winner(outcome: Outcome) -> Iterator[str]:
         names, triangle = np.array(predictor.columned.names(encoding)), solution.triangle
         positions = triangle.locate(solution.columns)
         is_swallowed = solution.swallowed()
-        is_spare = [p in solution.span.aliased or p in positions[:j] for j, p in enumerate(positions)] & ~is_swallowed
+        is_spare = [
+            p in solution.span.aliased or p in positions[:j] for j, p in enumerate(positions)
+        ] & ~is_swallowed
         if is_swallowed.any():
             effects = listing(":".join(term) for term in predictor.columned.effects)
             yield (

@@ -61,7 +61,9 @@ class Selection(Report):
 
     def __init__(self, outcome: Outcome) -> None:
         n_groups = len(labels) if (labels := outcome.encoding.groups()[1]) is not None else 0
-        self._record = Record(outcome.request, outcome.scores, outcome.covariance, outcome.encoding.nobs, n_groups)
+        self._record = Record(
+            outcome.request, outcome.scores, outcome.covariance, outcome.encoding.nobs, n_groups
+        )
         self._outcome = outcome
         self._fits: dict[int, Any] = {}
 
@@ -355,7 +357,9 @@ class Selection(Report):
         >>> bool(selection.cross_validate("loo").error > selection.table.loocv.min())
         True
         """
-        return cross_validate(self._outcome, self.notes, folds, repeats, horizon, generator(rng), n_jobs, progress)
+        return cross_validate(
+            self._outcome, self.notes, folds, repeats, horizon, generator(rng), n_jobs, progress
+        )
 
     def assess(
         self,
@@ -398,7 +402,11 @@ class Selection(Report):
         return assess(self._outcome, self.notes, n_draws, generator(rng), mean, sigma2, progress)
 
     def summary(
-        self, *, columns: str | Sequence[str] | None = None, digits: int | None = None, title: str | None = None
+        self,
+        *,
+        columns: str | Sequence[str] | None = None,
+        digits: int | None = None,
+        title: str | None = None,
     ) -> Summary:
         """The choice, the main criteria and the notes, with `as_text`, `as_html` and `as_latex`.
 
@@ -423,7 +431,9 @@ class Selection(Report):
         Chosen:  degree 6, by cp
         ...
         """
-        return view_of(self._record).summary(lambda: self._outcome, self.notes, columns, digits, title)
+        return view_of(self._record).summary(
+            lambda: self._outcome, self.notes, columns, digits, title
+        )
 
     def plot(self, criteria: str | Sequence[str] | None = None, ax: Any = None) -> Any:
         """Draw the criteria by candidate.
@@ -500,10 +510,16 @@ class Selection(Report):
 
     def _encoded(self, data: Any) -> Encoding:
         encoding = self._predictor.encoding
-        return encoding if data is None else encoding.on(self._record.request.search.read_new(encoding, data))
+        return (
+            encoding
+            if data is None
+            else encoding.on(self._record.request.search.read_new(encoding, data))
+        )
 
     def _fit(self, position: int) -> Any:
-        if position not in self._fits or self._fits[position].model.exog is None:  # as after remove_data()
+        if (
+            position not in self._fits or self._fits[position].model.exog is None
+        ):  # as after remove_data()
             is_chosen = position == self._record.scores.winner
             predictor = self._predictor if is_chosen else candidate(self._outcome, position)
             self._fits[position] = result_of(self._outcome, position, predictor)

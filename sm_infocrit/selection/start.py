@@ -41,7 +41,10 @@ class Arguments:
         """`given` holds an entry point's arguments by name."""
         options, table = (
             Options.checked(
-                *(given[name] for name in ("criterion", "sigma2", "dk_params", "rule", "errors", "family"))
+                *(
+                    given[name]
+                    for name in ("criterion", "sigma2", "dk_params", "rule", "errors", "family")
+                )
             ),
             Table(given["data"]),
         )
@@ -56,7 +59,9 @@ class Arguments:
                 "Effects are absorbed under least squares only. With family=, write the factor in the formula, as "
                 "C(unit)."
             )
-        if options.family is None and (given["offset"] is not None or given["exposure"] is not None):
+        if options.family is None and (
+            given["offset"] is not None or given["exposure"] is not None
+        ):
             raise ValueError(
                 "offset and exposure need family=. For least squares, subtract an offset from the response: I(y - z)."
             )
@@ -64,7 +69,9 @@ class Arguments:
             raise ValueError(
                 "exposure needs the log link. With another, pass the known part of the linear predictor as offset=."
             )
-        roles = {role: given[role] for role in ("weights", "groups", "time", "offset", "exposure")} | roles
+        roles = {
+            role: given[role] for role in ("weights", "groups", "time", "offset", "exposure")
+        } | roles
         return cls(table, scope, options, roles, absorbed, given["cov_type"], given["cov_kwds"])
 
     def formula(self, formula: Any) -> str:
@@ -79,35 +86,56 @@ class Arguments:
             used |= (
                 set()
                 if entry in self.roles
-                else {n for code in parse(f"y ~ {entry}").regressors for n in read_code(code).variables}
+                else {
+                    n
+                    for code in parse(f"y ~ {entry}").regressors
+                    for n in read_code(code).variables
+                }
             )
         return expand_dot(checked_formula(formula), self.table, used)
 
     def request(self, search: Search) -> Request:
         written = [
-            term for entry in self.absorbed if entry not in self.roles for term in parse(f"y ~ 0 + {entry}").terms
+            term
+            for entry in self.absorbed
+            if entry not in self.roles
+            for term in parse(f"y ~ 0 + {entry}").terms
         ]
         codes = [*codes_of(search.models), *(code for term in written for code in term)]
         variables = read_variables(codes, self.table, self.scope)
         if len(responses := list(dict.fromkeys(model.response for model in search.models))) > 1:
-            if self.options.family is not None or any(len(model.responses) > 1 for model in search.models):
+            if self.options.family is not None or any(
+                len(model.responses) > 1 for model in search.models
+            ):
                 raise ValueError(
                     f"With family=, every model needs the same response, not {listing(responses)}. A link transforms "
                     "the mean instead."
                 )
             log_slopes(responses, variables)  # before the rows without a value are dropped
         builtins = {"C": DEFAULT_NAMES["C"], "Q": DEFAULT_NAMES["Q"]} if self.absorbed else {}
-        dataset = Dataset.read(replace(variables, names=builtins | variables.names), self.table, self.roles)
-        named = [(f"C({code_for(dataset.roles[entry])})",) for entry in self.absorbed if entry in self.roles]
-        return Request(search, dataset, replace(self.options, absorbed=distinct([*named, *written])))
+        dataset = Dataset.read(
+            replace(variables, names=builtins | variables.names), self.table, self.roles
+        )
+        named = [
+            (f"C({code_for(dataset.roles[entry])})",)
+            for entry in self.absorbed
+            if entry in self.roles
+        ]
+        return Request(
+            search, dataset, replace(self.options, absorbed=distinct([*named, *written]))
+        )
 
 
 def _read_absorb(absorb: Any, table: Table) -> tuple[dict[str, Any], list[str]]:
     """The roles of the factors given as columns or values; and those roles with any terms given as text."""
     if isinstance(absorb, pd.DataFrame):
         absorb = [column for _, column in absorb.items()]
-    is_list = isinstance(absorb, list | tuple) and all(isinstance(e, str) or np.ndim(e) for e in absorb)
-    is_list = is_list and (len(absorb) <= 8 or all(isinstance(e, str) and e in table for e in absorb))
+    is_list = isinstance(absorb, list | tuple) and all(
+        isinstance(e, str) or np.ndim(e) for e in absorb
+    )
+    is_list = is_list and (
+        len(absorb) <= 8 or all(isinstance(e, str) and e in table for e in absorb)
+    )
     roles, entries = dict[str, Any](), []
     for entry in absorb if is_list else [] if absorb is None else [absorb]:
         is_term = isinstance(entry, str) and entry not in table and not entry.isidentifier()
@@ -126,6 +154,8 @@ def select(request: Request, arguments: Arguments, progress: bool = False) -> Ou
     timeline = request.timeline(encoding)
     if timeline:
         timeline.refuse_disorder()
-    covariance = read_covariance(arguments.cov_type, arguments.cov_kwds, encoding, timeline, arguments.table)
+    covariance = read_covariance(
+        arguments.cov_type, arguments.cov_kwds, encoding, timeline, arguments.table
+    )
     outcome = replace(request.run(encoding, timeline, progress), covariance=covariance)
     return with_family_errors(outcome) if isinstance(outcome.likelihood, GLM) else outcome

@@ -79,12 +79,19 @@ def select_terms(
     ['AIRFLOW', 'WATERTEMP']
     """
     arguments = Arguments.of(locals(), caller_scope())
-    method, n_best = one_of(method, "method", METHODS), whole_number(n_best, "n_best", 1, MAX_CANDIDATES)
+    method, n_best = (
+        one_of(method, "method", METHODS),
+        whole_number(n_best, "n_best", 1, MAX_CANDIDATES),
+    )
     if by_size and method != "exhaustive":
-        raise ValueError(f"by_size needs method='exhaustive'; the table of the {method} search is its path.")
+        raise ValueError(
+            f"by_size needs method='exhaustive'; the table of the {method} search is its path."
+        )
     max_terms = None if max_terms is None else whole_number(max_terms, "max_terms")
     lists_sizes = by_size or (arguments.options.rule == "one_se" and method == "exhaustive")
-    search = Subsets.of(parse(arguments.formula(formula)), keep, method, max_terms, None if lists_sizes else n_best)
+    search = Subsets.of(
+        parse(arguments.formula(formula)), keep, method, max_terms, None if lists_sizes else n_best
+    )
     return TermSelection(select(arguments.request(search), arguments, progress))
 
 

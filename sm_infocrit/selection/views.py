@@ -12,7 +12,14 @@ from ..arguments import brief, listing, one_of, whole_number
 from ..inference.term_tests import term_tests
 from ..numerics.criteria import CRITERIA, QUANTITIES
 from ..numerics.families import Family
-from ..reporting.criterion_plots import MOST_DOTS, plot_dots, plot_grid, plot_lines, plot_terms, ranking
+from ..reporting.criterion_plots import (
+    MOST_DOTS,
+    plot_dots,
+    plot_grid,
+    plot_lines,
+    plot_terms,
+    ranking,
+)
 from ..reporting.summary import Summary
 from ..reporting.tables import formatted, label_texts, p_value, selection_summary
 from ..searches.base import Scores, preferred
@@ -39,13 +46,23 @@ class View:
     def position(self, label: Any) -> int:
         labels = self.scores.labels.tolist()
         if label not in labels:
-            raise ValueError(f"{brief(label)} is not a row of the table, which has {listing(map(repr, labels))}.")
+            raise ValueError(
+                f"{brief(label)} is not a row of the table, which has {listing(map(repr, labels))}."
+            )
         return int(labels.index(label))
 
     def preferred(self) -> dict[str, int]:
         """The position that each criterion with a value prefers."""
-        positions = {name: preferred(self.scores.table, name) for name in CRITERIA if name in self.scores.table}
-        return {name: p for name, p in (positions | {self.scores.criterion: self.scores.winner}).items() if p >= 0}
+        positions = {
+            name: preferred(self.scores.table, name)
+            for name in CRITERIA
+            if name in self.scores.table
+        }
+        return {
+            name: p
+            for name, p in (positions | {self.scores.criterion: self.scores.winner}).items()
+            if p >= 0
+        }
 
     def names(self) -> list[str]:
         return list(self.search.names(self.scores.labels, self.scores.models, self.scores.winner))
@@ -54,12 +71,20 @@ class View:
         return list(write_notes(outcome, self.names(), self.preferred(), list(self._own_notes())))
 
     def summary(
-        self, outcome: Callable[[], Outcome], notes: list[str], columns: Any, digits: Any, title: Any
+        self,
+        outcome: Callable[[], Outcome],
+        notes: list[str],
+        columns: Any,
+        digits: Any,
+        title: Any,
     ) -> Summary:
         """`outcome` is called only if the summary needs more than was stored."""
         names = None if columns is None else self._columns(columns, "columns")
         digits = None if digits is None else whole_number(digits, "digits", 1, 15)
-        title, facts = self.title if title is None else str(title), [*self._facts(), *self._common_facts()]
+        title, facts = (
+            self.title if title is None else str(title),
+            [*self._facts(), *self._common_facts()],
+        )
         return selection_summary(
             title,
             facts,
@@ -75,18 +100,25 @@ class View:
     def plot(self, criteria: Any, ax: Any) -> Any:
         table = self.table()
         table.attrs["criterion"] = self.scores.criterion
-        return self._plot(table, self._columns(self._plotted() if criteria is None else criteria, "criteria"), ax)
+        return self._plot(
+            table, self._columns(self._plotted() if criteria is None else criteria, "criteria"), ax
+        )
 
     def _columns(self, wanted: Any, argument: str) -> list[str]:
         names = [
-            one_of(name, "column", self.scores.table) for name in ([wanted] if isinstance(wanted, str) else wanted)
+            one_of(name, "column", self.scores.table)
+            for name in ([wanted] if isinstance(wanted, str) else wanted)
         ]
         if not names:
             raise ValueError(f"{argument} is empty. Name at least one column of the table.")
         return list(dict.fromkeys(names))
 
     def _common_facts(self) -> Iterator[tuple[str, str]]:
-        record, dataset, options = self.record, self.record.request.dataset, self.record.request.options
+        record, dataset, options = (
+            self.record,
+            self.record.request.dataset,
+            self.record.request.options,
+        )
         rows = [f"{record.nobs:,}", "weighted" * ("weights" in dataset.roles)]
         rows += [f"in {record.n_groups:,} groups"] * bool(record.n_groups)
         rows += [f"after {len(dataset) - record.nobs:,} dropped"] * (len(dataset) > record.nobs)
@@ -98,18 +130,25 @@ class View:
         if options.absorbed:
             yield "Absorbed", ", ".join(":".join(term) for term in options.absorbed)
         if self.scores.errors == "ar1":
-            yield "Errors", f"AR(1), with rho = {self.scores.table['rho'][self.scores.winner]:.3f} in the chosen model"
+            yield (
+                "Errors",
+                f"AR(1), with rho = {self.scores.table['rho'][self.scores.winner]:.3f} in the chosen model",
+            )
         if options.sigma2 is not None:
             yield (
                 "Noise",
-                "the largest model's variance" if options.sigma2 == "largest" else f"known variance {options.sigma2:g}",
+                "the largest model's variance"
+                if options.sigma2 == "largest"
+                else f"known variance {options.sigma2:g}",
             )
         if options.dk_params:
             yield "Counting", f"aic and bic add {options.dk_params} to n_params"
 
     def _rule(self) -> str:
         is_least = self.record.request.options.rule == "min"
-        return f"by {self.scores.criterion}" + ("" if is_least else " and the one-standard-error rule")
+        return f"by {self.scores.criterion}" + (
+            "" if is_least else " and the one-standard-error rule"
+        )
 
     def _row_labels(self) -> tuple[str, list[str]]:
         return ", ".join(self.scores.labels.names), label_texts(self.scores.labels)
@@ -137,12 +176,19 @@ class GridView(View):
     def _own_notes(self) -> Iterator[str]:
         grid, table = points(self.search.placeholders, self.scores.labels), self.scores.table
         for name, value in grid[self.scores.winner].items():
-            if grid[0][name] < value == grid[-1][name] and ("mse" not in table or table["mse"][self.scores.winner] > 0):
+            if grid[0][name] < value == grid[-1][name] and (
+                "mse" not in table or table["mse"][self.scores.winner] > 0
+            ):
                 yield f"The chosen {name} = {value} is at the top of the range tried, so a larger one may be better."
 
     def _plotted(self) -> Sequence[str]:
-        criterion, companions = self.scores.criterion, {"error": ["mse", "cp", "loocv"], "likelihood": ["aic", "bic"]}
-        companions["error"] = ["mse"] if criterion == "group_cv" else companions["error"]  # the others miss the groups
+        criterion, companions = (
+            self.scores.criterion,
+            {"error": ["mse", "cp", "loocv"], "likelihood": ["aic", "bic"]},
+        )
+        companions["error"] = (
+            ["mse"] if criterion == "group_cv" else companions["error"]
+        )  # the others miss the groups
         others = (
             companions.get(QUANTITIES[criterion].scale, [])
             if self.scores.labels.nlevels == 1 and "std_error" not in self.scores.table
@@ -177,19 +223,39 @@ class SubsetsView(View):
         return {self.scores.criterion: self.scores.winner}
 
     def summary(
-        self, outcome: Callable[[], Outcome], notes: list[str], columns: Any, digits: Any, title: Any
+        self,
+        outcome: Callable[[], Outcome],
+        notes: list[str],
+        columns: Any,
+        digits: Any,
+        title: Any,
     ) -> Summary:
         """With the tests of the chosen terms."""
-        summary, chosen = super().summary(outcome, notes, columns, digits, title), self.scores.chosen.term_names
+        summary, chosen = (
+            super().summary(outcome, notes, columns, digits, title),
+            self.scores.chosen.term_names,
+        )
         try:
             tests = term_tests(outcome()).filter(chosen, axis=0) if chosen else pd.DataFrame()
         except ValueError as error:
-            return replace(summary, notes=[*summary.notes, f"The chosen fit's p-values ignore the search. {error}"])
+            return replace(
+                summary,
+                notes=[*summary.notes, f"The chosen fit's p-values ignore the search. {error}"],
+            )
         if tests.empty:
             return summary
-        cells = zip(formatted(tests.statistic.to_numpy(), digits or 3, False), map(p_value, tests.pvalue), strict=True)
-        rows = [[term, str(df), *pair] for term, df, pair in zip(tests.index, tests.df, cells, strict=True)]
-        meaning = "from term_tests; unlike those of the chosen fit, they allow for all the terms searched"
+        cells = zip(
+            formatted(tests.statistic.to_numpy(), digits or 3, False),
+            map(p_value, tests.pvalue),
+            strict=True,
+        )
+        rows = [
+            [term, str(df), *pair]
+            for term, df, pair in zip(tests.index, tests.df, cells, strict=True)
+        ]
+        meaning = (
+            "from term_tests; unlike those of the chosen fit, they allow for all the terms searched"
+        )
         return replace(
             summary,
             further=[[["chosen term", "df", "F", "p-value"], *rows]],
@@ -208,7 +274,9 @@ class SubsetsView(View):
             search.max_terms is not None
         )
         if not search.is_greedy:
-            how += "; the table has " + ("the best models" if search.n_best else "the best model of each size")
+            how += "; the table has " + (
+                "the best models" if search.n_best else "the best model of each size"
+            )
         whole, names = search.terms.whole, search.terms.whole.term_names
         largest = (
             whole.formula
@@ -232,16 +300,36 @@ class SubsetsView(View):
         order = sorted({scores.winner, *range(len(table))[-MOST_DOTS:]} if is_greedy else order)
         terms = [term for term in self.search.terms.whole.terms if term]
         if len(terms) > MOST_DOTS:
-            terms = [term for term in terms if any(term in scores.models[position].terms for position in order)]
-        holds = np.array([[term in model.terms for term in terms] for model in scores.models], dtype=bool)
+            terms = [
+                term
+                for term in terms
+                if any(term in scores.models[position].terms for position in order)
+            ]
+        holds = np.array(
+            [[term in model.terms for term in terms] for model in scores.models], dtype=bool
+        )
         title = "Terms along the path" if is_greedy else "Terms of the best models"
         labels = self._row_labels()[1]
         return plot_terms(
-            table, labels, [":".join(term) for term in terms], holds, names, self.preferred(), order, title, ax
+            table,
+            labels,
+            [":".join(term) for term in terms],
+            holds,
+            names,
+            self.preferred(),
+            order,
+            title,
+            ax,
         )
 
 
 def view_of(record: Record) -> View:
     search = record.request.search
-    kind = GridView if isinstance(search, Grid) else SubsetsView if isinstance(search, Subsets) else View
+    kind = (
+        GridView
+        if isinstance(search, Grid)
+        else SubsetsView
+        if isinstance(search, Subsets)
+        else View
+    )
     return kind(record, search, record.scores)

@@ -85,10 +85,14 @@ def simulate_optimism(
     10
     """
     if not callable(procedure):
-        raise TypeError(f"procedure must be a function from y to fitted values, not {brief(procedure)}.")
+        raise TypeError(
+            f"procedure must be a function from y to fitted values, not {brief(procedure)}."
+        )
     n_draws, centre = checked_draws(n_draws, least=3), _checked_mean(mean)
     deviation = np.sqrt(_checked_variances(sigma2, mean, len(centre)))
-    results = run_draws(partial(_one_draw, procedure, centre, deviation), n_draws, generator(rng), n_jobs, progress)
+    results = run_draws(
+        partial(_one_draw, procedure, centre, deviation), n_draws, generator(rng), n_jobs, progress
+    )
 
     # Welford's updates add up to the sample covariance and are uncorrelated, which gives the standard error.
     mean_noise, mean_fitted = next(results)
@@ -100,13 +104,17 @@ def simulate_optimism(
         df += (products / deviation**2).sum()
         mean_noise, mean_fitted = mean_noise + noise / count, mean_fitted + fitted / count
     optimisms = covariances * (2 / len(centre))
-    return OptimismEstimate(float(optimisms.mean()), standard_error(optimisms), float(df / (n_draws - 1)))
+    return OptimismEstimate(
+        float(optimisms.mean()), standard_error(optimisms), float(df / (n_draws - 1))
+    )
 
 
 def _checked_mean(mean: Any) -> Floats:
     values = as_numbers(mean, "mean")
     if np.ndim(mean) == 0 or not len(values) or not np.isfinite(values).all():
-        raise ValueError("mean must hold one finite value for each row. Drop the rows where it is missing or infinite.")
+        raise ValueError(
+            "mean must hold one finite value for each row. Drop the rows where it is missing or infinite."
+        )
     return values.copy()
 
 
@@ -126,7 +134,10 @@ def _checked_variances(sigma2: Any, mean: Any, n_rows: int) -> Floats | float:
 
 
 def _one_draw(
-    procedure: Callable[[Floats], Any], mean: Floats, deviation: Floats | float, rng: np.random.Generator
+    procedure: Callable[[Floats], Any],
+    mean: Floats,
+    deviation: Floats | float,
+    rng: np.random.Generator,
 ) -> tuple[Floats, Floats]:
     noise = deviation * rng.standard_normal(len(mean))
     returned = procedure(mean + noise)
@@ -136,7 +147,9 @@ def _one_draw(
             f"fitted value for each response, shape {mean.shape}. (lowess needs return_sorted=False.)"
         )
     is_plain = isinstance(returned, np.ndarray) and returned.dtype.kind == "f"
-    fitted = np.array(returned if is_plain else as_numbers(returned, "What procedure returns"), dtype=float)
+    fitted = np.array(
+        returned if is_plain else as_numbers(returned, "What procedure returns"), dtype=float
+    )
     if not np.isfinite(fitted).all():
         raise ValueError(
             f"procedure returned {int((~np.isfinite(fitted)).sum()):,} non-finite values (NaN or infinite). It must "

@@ -11,7 +11,9 @@ from ..numerics.criteria import QUANTITIES, Statistics
 from .degrees import degree_request
 
 
-def decompose_error(formula: str, data: Any = None, *, sigma2: float, degrees: Any = None) -> pd.DataFrame:
+def decompose_error(
+    formula: str, data: Any = None, *, sigma2: float, degrees: Any = None
+) -> pd.DataFrame:
     """Split the expected error of each degree into bias, variance and noise, exactly.
 
     Parameters
@@ -41,8 +43,13 @@ def decompose_error(formula: str, data: Any = None, *, sigma2: float, degrees: A
     request = degree_request(formula, degrees, Table(data), caller_scope(), sigma2)
     encoding = request.encode()
     scores = request.run(encoding, None, is_brief=True).scores
-    statistics = Statistics(encoding.nobs, scores.table["n_params"], scores.table["mse"] * encoding.nobs, sigma2)
-    forecast_error, optimism = statistics.mse + statistics.variance + sigma2, QUANTITIES["optimism"].formula(statistics)
+    statistics = Statistics(
+        encoding.nobs, scores.table["n_params"], scores.table["mse"] * encoding.nobs, sigma2
+    )
+    forecast_error, optimism = (
+        statistics.mse + statistics.variance + sigma2,
+        QUANTITIES["optimism"].formula(statistics),
+    )
     columns = {
         "n_params": statistics.n_params,
         "bias2": statistics.mse,

@@ -13,7 +13,11 @@ from ..searches.options import Options
 from ..searches.run import Request
 
 
-def degree_request(formula: Any, degrees: Any, table: Table, scope: Mapping[str, Any], sigma2: float = 1.0) -> Request:
+def degree_request(
+    formula: Any, degrees: Any, table: Table, scope: Mapping[str, Any], sigma2: float = 1.0
+) -> Request:
     """With a known variance, every candidate has a value of cp."""
     grid = Grid.checked(expand_dot(checked_formula(formula), table, ()), degrees, table)
-    return Request(grid, Dataset(read_variables(codes_of(grid.models), table, scope)), Options("cp", sigma2))
+    return Request(
+        grid, Dataset(read_variables(codes_of(grid.models), table, scope)), Options("cp", sigma2)
+    )

@@ -81,7 +81,9 @@ def simulate_random_x(
     True
     """
     if not callable(draw):
-        raise TypeError(f"draw must be a function draw(rng, nobs) that returns a DataFrame, not {brief(draw)}.")
+        raise TypeError(
+            f"draw must be a function draw(rng, nobs) that returns a DataFrame, not {brief(draw)}."
+        )
     nobs, n_draws, rng = whole_number(nobs, "nobs", 1), checked_draws(n_draws), generator(rng)
     request = degree_request(formula, degrees, _drawn(draw, rng, nobs), caller_scope())
     pilot = request.run(request.encode(), None, is_brief=True).scores
@@ -95,7 +97,9 @@ def simulate_random_x(
     for name in _COLUMNS[2:]:
         if table[name].hasnans:
             where = listing(table.index[table[name].isna()])
-            message = f"{name} is undefined in some draws for {where}: it needs {QUANTITIES[name].needs}."
+            message = (
+                f"{name} is undefined in some draws for {where}: it needs {QUANTITIES[name].needs}."
+            )
             warnings.warn(message, RuntimeWarning, stacklevel=2)
     table.insert(2, "optimism", table.test_error - table.train_error)
     return table.assign(std_error=np.sqrt(squares / (n_draws - 1) / n_draws))
@@ -106,18 +110,27 @@ def _drawn(draw: Draw, rng: np.random.Generator, nobs: int) -> Table:
     if not isinstance(data, Mapping) and not hasattr(data, "columns"):
         raise TypeError(f"draw must return a DataFrame, not {brief(data)}.")
     if not isinstance(data, Mapping) and len(data) != nobs:
-        raise ValueError(f"draw returned {len(data):,} rows where nobs is {nobs:,}. It must return nobs rows.")
+        raise ValueError(
+            f"draw returned {len(data):,} rows where nobs is {nobs:,}. It must return nobs rows."
+        )
     return Table(data)
 
 
-def _one_draw(models: list[Model], names: dict[str, Any], draw: Draw, nobs: int, rng: np.random.Generator) -> Floats:
-    train, test = (read_variables(codes_of(models), _drawn(draw, rng, nobs), unpack_all(names)) for _ in range(2))
+def _one_draw(
+    models: list[Model], names: dict[str, Any], draw: Draw, nobs: int, rng: np.random.Generator
+) -> Floats:
+    train, test = (
+        read_variables(codes_of(models), _drawn(draw, rng, nobs), unpack_all(names))
+        for _ in range(2)
+    )
     encoding = Encoding.learn(models, Dataset(train))
     laid_out = columned(encoding, models, np.inf)
     response = read_response(Expression.of(models[0].response, test), test)[0][:, 0]
     try:
         with warnings.catch_warnings():
-            warnings.simplefilter("ignore", ExtrapolationWarning)  # its cost is part of what is measured
+            warnings.simplefilter(
+                "ignore", ExtrapolationWarning
+            )  # its cost is part of what is measured
             on = encoding.on(test)
     except ValueError as error:
         raise ValueError(
@@ -131,12 +144,23 @@ def _one_draw(models: list[Model], names: dict[str, Any], draw: Draw, nobs: int,
         chains, matrix = triangle.chains(batch), new.matrix(list(triangle.positions))
         rss = np.concatenate([triangle.rss(chain) for chain in chains])
         loocv = validate(triangle, chains, "loocv").errors[:, 0]
-        statistics, errors = Statistics(encoding.nobs, triangle.n_params(chains), rss, loocv=loocv), []
+        statistics, errors = (
+            Statistics(encoding.nobs, triangle.n_params(chains), rss, loocv=loocv),
+            [],
+        )
         for chain in chains:
             steps = (
-                (triangle.response @ chain.span.basis)[:, None] * triangle.orthonormalizer(chain.span)[:, :-1] @ matrix
+                (triangle.response @ chain.span.basis)[:, None]
+                * triangle.orthonormalizer(chain.span)[:, :-1]
+                @ matrix
             )
             residuals = np.cumsum([new.response - triangle.rows.level, *-steps], axis=0)
             errors += np.square(residuals[chain.ranks]).mean(axis=1).tolist()
-        parts.append([statistics.mse, errors, *(QUANTITIES[name].formula(statistics) for name in _COLUMNS[2:])])
+        parts.append(
+            [
+                statistics.mse,
+                errors,
+                *(QUANTITIES[name].formula(statistics) for name in _COLUMNS[2:]),
+            ]
+        )
     return np.hstack(parts)

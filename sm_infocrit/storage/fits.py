@@ -35,7 +35,11 @@ class PortableData(PandasData):
         return {"format": FORMAT, "attributes": attributes, "layout": stored}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        is_first, stored, frame = format_of(state) == 1, state["layout"], state["attributes"]["frame"]
+        is_first, stored, frame = (
+            format_of(state) == 1,
+            state["layout"],
+            state["attributes"]["frame"],
+        )
         fitted = Variables(dict(frame.items()), {}, frame.index)
         factors = {
             code: _read_factor_1(code, factor, stored["widths"].get(code), fitted)
@@ -43,13 +47,19 @@ class PortableData(PandasData):
             else read_factor(code, factor)
             for code, factor in stored["factors"].items()
         }
-        layout = Layout(factors, stored["terms"], stored["suffixes"], stored["column_names"], fitted)
+        layout = Layout(
+            factors, stored["terms"], stored["suffixes"], stored["column_names"], fitted
+        )
         self.__dict__.update(state["attributes"], **{DESIGN_ATTRIBUTE: layout.design_info()})
 
 
 def write_factor(factor: Factor) -> dict[str, Any]:
     expression = factor.expression
-    stored = {"names": pack_all(expression.names), "learnt": pack_all(expression.learnt), "order": expression.order}
+    stored = {
+        "names": pack_all(expression.names),
+        "learnt": pack_all(expression.learnt),
+        "order": expression.order,
+    }
     if isinstance(factor, Levels):
         return stored | {"levels": factor.levels, "unfitted": factor.unfitted}
     if isinstance(factor, Expansion):
@@ -59,22 +69,34 @@ def write_factor(factor: Factor) -> dict[str, Any]:
 
 
 def read_factor(code: str, stored: dict[str, Any]) -> Factor:
-    expression = Expression(code, unpack_all(stored["names"]), unpack_all(stored["learnt"]), stored["order"])
+    expression = Expression(
+        code, unpack_all(stored["names"]), unpack_all(stored["learnt"]), stored["order"]
+    )
     if "levels" in stored:
         return Levels(expression, stored["levels"], stored["unfitted"])
-    return Expansion(expression, unpack(stored["basis"])) if "basis" in stored else Numbers(expression, stored["width"])
+    return (
+        Expansion(expression, unpack(stored["basis"]))
+        if "basis" in stored
+        else Numbers(expression, stored["width"])
+    )
 
 
-def _read_factor_1(code: str, stored: dict[str, Any], width: int | None, fitted: Variables) -> Factor:
+def _read_factor_1(
+    code: str, stored: dict[str, Any], width: int | None, fitted: Variables
+) -> Factor:
     names, transforms = unpack_all(stored["names"]), unpack_all(stored["transforms"])
-    return patsy_factor(code, names, transforms, width, stored["levels"], stored["unfitted_levels"], fitted)
+    return patsy_factor(
+        code, names, transforms, width, stored["levels"], stored["unfitted_levels"], fitted
+    )
 
 
 def write_absorption(absorption: Absorption) -> dict[str, Any]:
     effects = absorption.effects
     return {
         "format": FORMAT,
-        "factors": {code: write_factor(factor) for code, factor in absorption.encoding.sources.items()},
+        "factors": {
+            code: write_factor(factor) for code, factor in absorption.encoding.sources.items()
+        },
         "terms": absorption.terms,
         "used": effects.used,
         "bases": [(basis.levels, basis.combinations) for basis in effects.bases],
@@ -90,7 +112,10 @@ def read_absorption(state: dict[str, Any], frame: pd.DataFrame) -> Absorption:
     factors = {code: read_factor(code, factor) for code, factor in state["factors"].items()}
     encoding = Encoding.of_factors(factors, Variables(dict(frame.items()), {}, frame.index))
     effects = Effects.for_new_rows(
-        state["used"], [LevelBasis(*basis) for basis in state["bases"]], state["lift"], state["rank"]
+        state["used"],
+        [LevelBasis(*basis) for basis in state["bases"]],
+        state["lift"],
+        state["rank"],
     )
     return Absorption(encoding, state["terms"], effects, state["explained"], state["level"])
 

@@ -128,7 +128,9 @@ def read_request(state: dict[str, Any]) -> Request:
         most_dummies=state["most_dummies"],
     )
     return Request(
-        _read_search(state["search"]), Dataset(variables, state["roles"], state["excluded"], state["given"]), options
+        _read_search(state["search"]),
+        Dataset(variables, state["roles"], state["excluded"], state["given"]),
+        options,
     )
 
 
@@ -149,18 +151,40 @@ def _write_search(search: Search) -> dict[str, Any]:
     assert isinstance(search, Listed)
     stored = {"models": list(map(_write_model, search.models)), "labels": search.labels}
     if isinstance(search, Grid):
-        template = {"template": search.template.formula, "shadowed": sorted(search.template.columns)}
-        return stored | template | {"placeholders": search.placeholders, "is_default": search.is_default}
+        template = {
+            "template": search.template.formula,
+            "shadowed": sorted(search.template.columns),
+        }
+        return (
+            stored
+            | template
+            | {"placeholders": search.placeholders, "is_default": search.is_default}
+        )
     if isinstance(search, Fitted):
-        return stored | {"fits": [portable_fit(fit, search.frame) for fit in search.fits], "frame": search.frame}
+        return stored | {
+            "fits": [portable_fit(fit, search.frame) for fit in search.fits],
+            "frame": search.frame,
+        }
     return stored
 
 
 def _read_search(state: dict[str, Any]) -> Search:
     if "whole" in state:
-        return Subsets.of(Model(*state["whole"]), state["keep"], state["method"], state["max_terms"], state["n_best"])
+        return Subsets.of(
+            Model(*state["whole"]),
+            state["keep"],
+            state["method"],
+            state["max_terms"],
+            state["n_best"],
+        )
     models, labels = [Model(*model) for model in state["models"]], state["labels"]
     if "template" in state:
-        template = Template(state["template"], frozenset(state["placeholders"]), frozenset(state["shadowed"]))
+        template = Template(
+            state["template"], frozenset(state["placeholders"]), frozenset(state["shadowed"])
+        )
         return Grid(models, labels, template, state["placeholders"], state["is_default"])
-    return Fitted(models, labels, state["fits"], state["frame"]) if "fits" in state else Listed(models, labels)
+    return (
+        Fitted(models, labels, state["fits"], state["frame"])
+        if "fits" in state
+        else Listed(models, labels)
+    )

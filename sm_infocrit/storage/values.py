@@ -52,7 +52,11 @@ def unpack(packed: tuple[Any, ...]) -> Any:
         case "basis", name, state:
             return BASES[name](**state)
         case "poly", degree, state:  # format 1
-            return stored_polynomials(state) if state else Polynomials((("numbers", 0),), degree, True, "powers")
+            return (
+                stored_polynomials(state)
+                if state
+                else Polynomials((("numbers", 0),), degree, True, "powers")
+            )
         case "transform", transform:
             return patsy.stateful_transform(transform)
         case "instance", instance_class, attributes:

@@ -21,7 +21,9 @@ class Basis(ABC):
     """
 
     name: ClassVar[str]
-    functions: ClassVar[tuple[Callable[..., Any], ...]]  # set by `stands_for`; the first is the public one
+    functions: ClassVar[
+        tuple[Callable[..., Any], ...]
+    ]  # set by `stands_for`; the first is the public one
     size: ClassVar[str]  # the argument that a selection varies
     row_arguments: ClassVar[tuple[str, ...]] = ("x",)  # those with one value a row
     default_sizes: ClassVar[range | None] = None
@@ -85,7 +87,9 @@ class Basis(ABC):
         """What it spans with the constant, if that is a spline in its one input."""
         return None
 
-    polynomial: ClassVar[bool] = False  # it has `powers`, and its span with the constant is the same on any rows
+    polynomial: ClassVar[bool] = (
+        False  # it has `powers`, and its span with the constant is the same on any rows
+    )
 
     @property
     def is_same_on_any_rows(self) -> bool:
@@ -150,7 +154,9 @@ class Transform:
     def memorize_finish(self) -> None:
         arguments, *later = self._chunks
         for name in arguments.keys() & set(self.kind.row_arguments) if later else ():
-            arguments[name] = pd.concat([pd.Series(chunk[name]) for chunk in self._chunks], ignore_index=True)
+            arguments[name] = pd.concat(
+                [pd.Series(chunk[name]) for chunk in self._chunks], ignore_index=True
+            )
         self.basis, self._chunks = learn_whole(self.kind, arguments), []
 
     def transform(self, *positional: Any, **keywords: Any) -> Floats:

@@ -28,7 +28,9 @@ class BSplines(Basis):
     def learn(cls, arguments: dict[str, Any], rows: Bools | None) -> "BSplines":
         degree = whole_number(arguments.get("degree", 3), "The degree of bs", 0, 20)
         has_intercept = bool(arguments.get("include_intercept"))
-        return cls(place_knots("bs", arguments, rows, degree + has_intercept), degree, has_intercept)
+        return cls(
+            place_knots("bs", arguments, rows, degree + has_intercept), degree, has_intercept
+        )
 
     @property
     def width(self) -> int:
@@ -36,7 +38,10 @@ class BSplines(Basis):
 
     def inputs(self, arguments: dict[str, Any]) -> Floats:
         x = as_numbers(arguments["x"], "The x of bs")
-        if np.fmin.reduce(x, initial=np.inf) < self.knots[0] or np.fmax.reduce(x, initial=-np.inf) > self.knots[-1]:
+        if (
+            np.fmin.reduce(x, initial=np.inf) < self.knots[0]
+            or np.fmax.reduce(x, initial=-np.inf) > self.knots[-1]
+        ):
             warnings.warn(
                 f"Some x are outside the range of bs, {self.knots[0]:g} to {self.knots[-1]:g}. Its end pieces are "
                 "extended there, which soon becomes unreliable; ns goes on as a line.",
@@ -68,20 +73,30 @@ def place_knots(name: str, arguments: dict[str, Any], rows: Bools | None, least_
     refuse_infinite(x, f"The x of {name}")
     if not len(x):
         raise ValueError(f"The x of {name} is missing in all rows. Check the column.")
-    df, inner, low, high = (arguments.get(key) for key in ("df", "knots", "lower_bound", "upper_bound"))
+    df, inner, low, high = (
+        arguments.get(key) for key in ("df", "knots", "lower_bound", "upper_bound")
+    )
     low, high = x[0] if low is None else low, x[-1] if high is None else high
     if not low < high:
-        raise ValueError(f"{name} needs an x that varies between its bounds, but they are {low:g} and {high:g}.")
+        raise ValueError(
+            f"{name} needs an x that varies between its bounds, but they are {low:g} and {high:g}."
+        )
     if df is not None:
-        count = whole_number(int(df) if df == int(df) else df, f"df of {name}", 0, MAX_DF) - least_df
+        count = (
+            whole_number(int(df) if df == int(df) else df, f"df of {name}", 0, MAX_DF) - least_df
+        )
         if count < 0:
-            raise ValueError(f"df={df} is too small for this {name}; it must be at least {least_df}.")
+            raise ValueError(
+                f"df={df} is too small for this {name}; it must be at least {least_df}."
+            )
         if inner is None:
             x = x[np.searchsorted(x, low) : np.searchsorted(x, high, "right")]
             below, share = np.divmod(np.arange(1, count + 1) * (len(x) - 1), count + 1)
             inner = x[below] + share / (count + 1) * (x[below + (share > 0)] - x[below])
         elif np.size(inner) != count:
-            raise ValueError(f"df={df} implies {count} knots, but {np.size(inner)} are given. Give one or the other.")
+            raise ValueError(
+                f"df={df} implies {count} knots, but {np.size(inner)} are given. Give one or the other."
+            )
     elif inner is None:
         raise ValueError(f"{name} needs df= or knots=.")
     knots = np.concatenate([[low], np.sort(np.ravel(inner)), [high]]).astype(float)

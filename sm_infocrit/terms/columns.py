@@ -31,5 +31,7 @@ class Columns(np.ndarray):
         if not isinstance(operand, np.ndarray | pd.Series | pd.DataFrame):
             return operand
         values = np.asarray(operand)
-        is_variable = self.ndim == 2 and values.shape == self.shape[:1] and len(values) != self.shape[1]
+        is_variable = (
+            self.ndim == 2 and values.shape == self.shape[:1] and len(values) != self.shape[1]
+        )
         return values[:, None] if is_variable else values

@@ -27,8 +27,14 @@ class Harmonics(Basis):
     @classmethod
     def learn(cls, arguments: dict[str, Any], rows: Bools | None) -> "Harmonics":
         period = arguments["period"]
-        if isinstance(period, bool) or not isinstance(period, Real) or not 0 < float(period) < np.inf:
-            raise ValueError(f"period must be a number above zero, in the units of t; got {brief(period)}.")
+        if (
+            isinstance(period, bool)
+            or not isinstance(period, Real)
+            or not 0 < float(period) < np.inf
+        ):
+            raise ValueError(
+                f"period must be a number above zero, in the units of t; got {brief(period)}."
+            )
         pairs, t = cls.cover([arguments["order"]]), _counted(arguments["t"])
         is_discrete = not (t % 1 > 0).any()
         if is_discrete and 2 * pairs > float(period):
@@ -55,8 +61,12 @@ class Harmonics(Basis):
         return _counted(arguments["t"])[:, None]
 
     def columns(self, inputs: Floats) -> Floats:
-        angles = np.outer(np.arange(1, self.pairs + 1), inputs[:, 0] % self.period * (2 * np.pi / self.period))
-        columns = np.stack([np.sin(angles), np.cos(angles)], axis=1).reshape(2 * self.pairs, len(inputs))
+        angles = np.outer(
+            np.arange(1, self.pairs + 1), inputs[:, 0] % self.period * (2 * np.pi / self.period)
+        )
+        columns = np.stack([np.sin(angles), np.cos(angles)], axis=1).reshape(
+            2 * self.pairs, len(inputs)
+        )
         return columns if len(columns) == self.width else np.delete(columns, -2, axis=0)
 
 
@@ -65,7 +75,9 @@ def _counted(t: Any) -> Floats:
     if isinstance(column.dtype, pd.PeriodDtype):
         return np.where(column.isna(), np.nan, column.array.asi8 // column.array.freq.n)
     if column.dtype.kind == "M":
-        raise ValueError("The t of fourier needs a unit for its period. Write, say, date.dt.to_period('M') or 'D'.")
+        raise ValueError(
+            "The t of fourier needs a unit for its period. Write, say, date.dt.to_period('M') or 'D'."
+        )
     return as_numbers(column, "The t of fourier")
 
 

@@ -29,8 +29,15 @@ class Lags(Basis):
 
     @classmethod
     def learn(cls, arguments: dict[str, Any], rows: Bools | None) -> "Lags":
-        start, time = whole_number(arguments.get("start", 1), "start of lags", 0, MAX_ORDER), arguments.get("time")
-        clock = None if time is None else astuple(Clock.learn(_companion(time, arguments["x"], "time"), _TIME))
+        start, time = (
+            whole_number(arguments.get("start", 1), "start of lags", 0, MAX_ORDER),
+            arguments.get("time"),
+        )
+        clock = (
+            None
+            if time is None
+            else astuple(Clock.learn(_companion(time, arguments["x"], "time"), _TIME))
+        )
         return cls(_distances(arguments["order"], start), start, clock)
 
     @classmethod
@@ -60,7 +67,9 @@ class Lags(Basis):
         chronology = self.chronology(arguments)
         positions = np.full(self.reach + 1, -1)
         positions[list(self.distances)] = range(self.width)
-        lagged = np.full((len(values), self.width + 1), np.nan, order="F")  # the last takes the lags not asked for
+        lagged = np.full(
+            (len(values), self.width + 1), np.nan, order="F"
+        )  # the last takes the lags not asked for
         lagged[:, positions[0]] = values
         for later, earlier, distances in chronology.pairs(len(positions) - 1):
             lagged[later, positions[distances]] = values[earlier]
@@ -73,7 +82,9 @@ class Lags(Basis):
         x, by = arguments["x"], arguments.get("by")
         several = isinstance(by, list | tuple) and len(by) > 0 and np.ndim(by[0]) == 1
         keys = [_companion(key, x, "by") for key in ([] if by is None else by if several else [by])]
-        units = joint_codes([pd.factorize(key)[0] for key in keys], len(as_column(x, "The x of lags")))
+        units = joint_codes(
+            [pd.factorize(key)[0] for key in keys], len(as_column(x, "The x of lags"))
+        )
         if self.clock is None:
             return Chronology.of_row_order(units)
         times = _companion(arguments["time"], x, "time")
@@ -108,17 +119,29 @@ def _distances(order: Any, start: int) -> tuple[int, ...]:
 def _companion(values: Any, x: Any, name: str) -> pd.Series:
     length = np.size(x)
     if isinstance(values, str) and length != 1:
-        raise ValueError(f"{name}= of lags takes the column itself. Write {name}={values}, without quotes.")
+        raise ValueError(
+            f"{name}= of lags takes the column itself. Write {name}={values}, without quotes."
+        )
     column = as_column(values, f"{name}= of lags")
     if len(column) != length:
-        raise ValueError(f"{name}= of lags has length {len(column):,}, but x has {length:,}. Give one value a row.")
-    if isinstance(values, pd.Series) and isinstance(x, pd.Series) and not values.index.equals(x.index):
-        raise ValueError(f"{name}= of lags has a different index from x. Put both in one DataFrame.")
+        raise ValueError(
+            f"{name}= of lags has length {len(column):,}, but x has {length:,}. Give one value a row."
+        )
+    if (
+        isinstance(values, pd.Series)
+        and isinstance(x, pd.Series)
+        and not values.index.equals(x.index)
+    ):
+        raise ValueError(
+            f"{name}= of lags has a different index from x. Put both in one DataFrame."
+        )
     return column
 
 
 @stands_for(Lags)
-def lags(x: Any, order: int | Iterable[int], by: Any = None, time: Any = None, start: int = 1) -> Floats:
+def lags(
+    x: Any, order: int | Iterable[int], by: Any = None, time: Any = None, start: int = 1
+) -> Floats:
     """The columns x[t-1], ..., x[t-order]. `predict` needs the earlier rows in its data too.
 
     Parameters

@@ -24,8 +24,12 @@ class NaturalSplines(Basis):
         knots = place_knots("ns", arguments if has_size else arguments | {"df": 1}, rows, 1)
         distinct = np.unique(knots)
         # As in R 4.3 and later, a knot that ties put on a boundary moves an eighth of the way to the next.
-        inner = np.where(knots[1:-1] == distinct[0], distinct[0] + (distinct[1] - distinct[0]) / 8, knots[1:-1])
-        inner = np.where(inner == distinct[-1], distinct[-1] - (distinct[-1] - distinct[-2]) / 8, inner)
+        inner = np.where(
+            knots[1:-1] == distinct[0], distinct[0] + (distinct[1] - distinct[0]) / 8, knots[1:-1]
+        )
+        inner = np.where(
+            inner == distinct[-1], distinct[-1] - (distinct[-1] - distinct[-2]) / 8, inner
+        )
         return cls(np.concatenate([knots[:1], inner, knots[-1:]]))
 
     @property
@@ -59,7 +63,11 @@ class NaturalSplines(Basis):
 
 @stands_for(NaturalSplines)
 def ns(
-    x: Any, df: int | None = None, knots: Any = None, lower_bound: float | None = None, upper_bound: float | None = None
+    x: Any,
+    df: int | None = None,
+    knots: Any = None,
+    lower_bound: float | None = None,
+    upper_bound: float | None = None,
 ) -> Floats:
     """R's natural cubic splines as a formula term, learnt at the fit and reused by `predict`.
 

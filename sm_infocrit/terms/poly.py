@@ -30,7 +30,9 @@ class Polynomials(Basis):
     axes: tuple[tuple[str, int], ...]
     degree: int
     raw: bool
-    form: str = "newton"  # which is quick and stable; or "orthonormal", "powers", or "newton times x"
+    form: str = (
+        "newton"  # which is quick and stable; or "orthonormal", "powers", or "newton times x"
+    )
     newtons: tuple[tuple[Floats, Floats], ...] = ()
     orthonormalizers: tuple[Floats, ...] = ()
 
@@ -41,7 +43,9 @@ class Polynomials(Basis):
         """As in R, the last of several arguments is the degree unless that is named; `raw` may follow it."""
         rest, named = list(positional), dict(keywords)
         last = rest[-1] if rest else None
-        if len(rest) > 2 and isinstance(last.value if isinstance(last, ast.Constant) else last, bool | np.bool_):
+        if len(rest) > 2 and isinstance(
+            last.value if isinstance(last, ast.Constant) else last, bool | np.bool_
+        ):
             named["raw"] = rest.pop()
         if "degree" not in named and len(rest) > 1:
             named["degree"] = rest.pop()
@@ -55,23 +59,31 @@ class Polynomials(Basis):
 
     @classmethod
     def learn(cls, arguments: dict[str, Any], rows: Bools | None) -> "Polynomials":
-        axes, raw = [Axis.of(x, _name(x)) for x in cls.variables(arguments)], bool(arguments.get("raw"))
+        axes, raw = (
+            [Axis.of(x, _name(x)) for x in cls.variables(arguments)],
+            bool(arguments.get("raw")),
+        )
         if raw and (times := [axis.kind for axis in axes if axis.kind != "numbers"]):
             raise ValueError(
                 f"raw=True needs numbers, not {times[0]}. Leave it out and call raw_coefficients on the fit."
             )
         basis = cls(tuple(map(astuple, axes)), cls.cover([arguments["degree"]]), raw)
         if basis.width > MAX_COLUMNS:
-            raise ValueError(f"It has {basis.width:,} columns; the limit is {MAX_COLUMNS:,}. Lower the degree.")
+            raise ValueError(
+                f"It has {basis.width:,} columns; the limit is {MAX_COLUMNS:,}. Lower the degree."
+            )
         return basis
 
     @classmethod
     def cover(cls, sizes: Sequence[Any]) -> int:
-        return max(whole_number(size, "The degree of a polynomial", 0, MAX_DEGREE) for size in sizes)
+        return max(
+            whole_number(size, "The degree of a polynomial", 0, MAX_DEGREE) for size in sizes
+        )
 
     def inputs(self, arguments: dict[str, Any]) -> Floats:
         inputs = [
-            Axis(*axis).measure(x, _name(x)) for axis, x in zip(self.axes, self.variables(arguments), strict=True)
+            Axis(*axis).measure(x, _name(x))
+            for axis, x in zip(self.axes, self.variables(arguments), strict=True)
         ]
         return inputs[0][:, None] if len(inputs) == 1 else np.column_stack(inputs)
 
@@ -79,19 +91,29 @@ class Polynomials(Basis):
         refuse_infinite(inputs, _X)
         newtons = [NewtonBasis.learn(x, self.degree) for x in inputs.T]
         most = min(newton.degree for newton in newtons)
-        return replace(self, degree=most, newtons=tuple((n.points[:most], n.scales[:most]) for n in newtons))
+        return replace(
+            self, degree=most, newtons=tuple((n.points[:most], n.scales[:most]) for n in newtons)
+        )
 
     def allows(self, size: Any) -> bool:
         return bool(size <= self.degree)
 
     def positions(self, size: Any, code: str) -> Sequence[int]:
         if not self.allows(size):
-            remedy = f"Use a degree of at most {self.degree}." if self.degree else "Use a variable that varies."
+            remedy = (
+                f"Use a degree of at most {self.degree}."
+                if self.degree
+                else "Use a variable that varies."
+            )
             raise ValueError(
                 f"{code} needs {size + 1} distinct values for degree {size}, but the rows fitted have "
                 f"{self.degree + 1}. {remedy}"
             )
-        return range(size) if len(self.axes) == 1 else [j for j, own in enumerate(self._exponents) if sum(own) <= size]
+        return (
+            range(size)
+            if len(self.axes) == 1
+            else [j for j, own in enumerate(self._exponents) if sum(own) <= size]
+        )
 
     def part(self, size: Any) -> "Polynomials":
         newtons = tuple((points[:size], scales[:size]) for points, scales in self.newtons)
@@ -100,10 +122,15 @@ class Polynomials(Basis):
 
     def reported(self, inputs: Floats, span_only: bool = False) -> "Polynomials":
         if self.raw:
-            return replace(self, form="newton times x" if span_only and len(self.axes) == 1 else "powers")
+            return replace(
+                self, form="newton times x" if span_only and len(self.axes) == 1 else "powers"
+            )
         if self.form == "orthonormal":
             return self
-        matrices = (NewtonBasis(*newton).orthonormalizer(x) for newton, x in zip(self.newtons, inputs.T, strict=True))
+        matrices = (
+            NewtonBasis(*newton).orthonormalizer(x)
+            for newton, x in zip(self.newtons, inputs.T, strict=True)
+        )
         return replace(self, form="orthonormal", orthonormalizers=tuple(matrices))
 
     @property
@@ -119,7 +146,9 @@ class Polynomials(Basis):
         if len(parts) == 1:
             return parts[0]
         columns = np.ones((self.width, len(inputs)))
-        for part, powers in zip(parts, np.reshape(self._exponents, (-1, len(parts))).T, strict=True):
+        for part, powers in zip(
+            parts, np.reshape(self._exponents, (-1, len(parts))).T, strict=True
+        ):
             columns[powers > 0] *= part[powers[powers > 0] - 1]
         return columns
 
@@ -147,13 +176,19 @@ class Polynomials(Basis):
         if self.form == "orthonormal":
             matrix = self.orthonormalizers[variable]
             return matrix[1:].T @ columns + matrix[0, :, None]
-        return columns if self.form == "newton" else np.vstack([np.ones(len(x)), columns])[:-1] * (x + origin)
+        return (
+            columns
+            if self.form == "newton"
+            else np.vstack([np.ones(len(x)), columns])[:-1] * (x + origin)
+        )
 
     def _powers_of_one(self, variable: int, center: Any) -> Floats:
         """Column j holds the polynomial of degree j in rising powers of x - `center`; dates count in days."""
         axis = Axis("numbers", 0) if self.raw else Axis(*self.axes[variable])
         if axis.kind.startswith(("dates", "periods")) and isinstance(center, Real):
-            raise ValueError(f"The polynomial is in {axis.kind}, so center must be one too, such as the first.")
+            raise ValueError(
+                f"The polynomial is in {axis.kind}, so center must be one too, such as the first."
+            )
         if axis.kind.startswith("dates") and isinstance(center, str):
             center = pd.Timestamp(center)
         if axis.kind == "durations" and center == 0:
@@ -164,7 +199,9 @@ class Polynomials(Basis):
         if self.raw:
             return NewtonBasis(np.zeros(self.degree), np.ones(self.degree)).powers(position)
         unit = 86400.0 if axis.kind.startswith(("dates", "durations")) else 1.0
-        powers = NewtonBasis(*(part / unit for part in self.newtons[variable])).powers(position / unit)
+        powers = NewtonBasis(*(part / unit for part in self.newtons[variable])).powers(
+            position / unit
+        )
         return np.column_stack([powers[:, 0], powers @ self.orthonormalizers[variable]])
 
 
@@ -177,7 +214,11 @@ def _exponents(n_variables: int, degree: int) -> list[tuple[int, ...]]:
     """Those that sum to at most `degree`, in R's order: the first varies fastest."""
     if not n_variables:
         return [()]
-    return [(*rest, last) for last in range(degree + 1) for rest in _exponents(n_variables - 1, degree - last)]
+    return [
+        (*rest, last)
+        for last in range(degree + 1)
+        for rest in _exponents(n_variables - 1, degree - last)
+    ]
 
 
 class PolynomialBasis:
@@ -220,7 +261,13 @@ class PolynomialBasis:
     def __getstate__(self) -> dict[str, Any]:
         ((kind, origin),), ((points, scales),) = self._basis.axes, self._basis.newtons
         (matrix,) = self._basis.orthonormalizers
-        return {"kind": kind, "origin": origin, "points": points, "scales": scales, "orthonormalizer": matrix}
+        return {
+            "kind": kind,
+            "origin": origin,
+            "points": points,
+            "scales": scales,
+            "orthonormalizer": matrix,
+        }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self._basis = stored_polynomials(state)
@@ -228,7 +275,9 @@ class PolynomialBasis:
 
 def stored_polynomials(state: dict[str, Any]) -> Polynomials:
     axes, newtons = ((state["kind"], state["origin"]),), ((state["points"], state["scales"]),)
-    return Polynomials(axes, len(state["points"]), False, "orthonormal", newtons, (state["orthonormalizer"],))
+    return Polynomials(
+        axes, len(state["points"]), False, "orthonormal", newtons, (state["orthonormalizer"],)
+    )
 
 
 @stands_for(Polynomials)

@@ -35,10 +35,17 @@ def random_fit(seed, kind):
     return models[kind].fit()
 
 
-@given(st.integers(0, 10**6), st.sampled_from(["ols", "no_constant", "wls", "gls", "gls_diagonal", "gls_plain"]))
+@given(
+    st.integers(0, 10**6),
+    st.sampled_from(["ols", "no_constant", "wls", "gls", "gls_diagonal", "gls_plain"]),
+)
 def test_criteria_and_identity_of_any_least_squares_fit(seed, kind):
     fit = random_fit(seed, kind)
-    with pytest.warns(RuntimeWarning, match="independent errors") if kind == "gls" else contextlib.nullcontext():
+    with (
+        pytest.warns(RuntimeWarning, match="independent errors")
+        if kind == "gls"
+        else contextlib.nullcontext()
+    ):
         row = ic.criteria(fit)
     assert_row_is_refit(row, fit, but=["loocv"] * (kind == "gls"))
     assert (fit.cp, fit.rcp, fit.optimism) == (row["cp"], row["rcp"], row["optimism"])
@@ -155,7 +162,9 @@ def test_fit_that_lost_precision_is_refused():
 def test_qr_method_on_aliased_columns_does_not_mislead(panel):
     fits = []
     for slope in np.linspace(0.1, 2, 20):
-        with contextlib.suppress(np.linalg.LinAlgError):  # whether statsmodels notices depends on rounding
+        with contextlib.suppress(
+            np.linalg.LinAlgError
+        ):  # whether statsmodels notices depends on rounding
             fits.append(refit(f"y ~ x + I({slope} * x + 0.3)", panel, method="qr"))
     assert fits
     assert_allclose([fit.cp for fit in fits], refit("y ~ x", panel).ssr / 120 * (1 + 4 / 118))
@@ -177,4 +186,6 @@ def test_degrees_of_freedom_lowered_after_demeaning_count(panel):
     assert_allclose([fit.cp, fit.rcp, fit.optimism], [expected.cp, expected.rcp, expected.optimism])
     with pytest.warns(RuntimeWarning, match="loocv"):
         assert_allclose(ic.criteria(fit)[["n_params", "aic", "loocv"]], [13, expected.aic, np.nan])
-    assert_allclose(ic.compare([fit]).table[["cp", "bic", "loocv"]], [[expected.cp, expected.bic, np.nan]])
+    assert_allclose(
+        ic.compare([fit]).table[["cp", "bic", "loocv"]], [[expected.cp, expected.bic, np.nan]]
+    )

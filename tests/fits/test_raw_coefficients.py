@@ -25,14 +25,19 @@ from tests.reference import refit
 @pytest.mark.parametrize("center", [0, 2.5])
 def test_equals_the_fit_on_powers(panel, formula, center):
     fit = refit(formula.format(x="poly(x, 3)", z="poly(z, 2)"), panel, "w", cov_type="HC1")
-    powers = {name: f"np.vander({name} - {center}, {count}, True)[:, 1:]" for name, count in (("x", 4), ("z", 3))}
+    powers = {
+        name: f"np.vander({name} - {center}, {count}, True)[:, 1:]"
+        for name, count in (("x", 4), ("z", 3))
+    }
     expected = refit(formula.format(**powers), panel, "w", cov_type="HC1")
     found = ic.raw_coefficients(fit, center=center)
     assert_allclose(found, np.column_stack([expected.params, expected.bse]), rtol=1e-6)
 
 
 def test_names_are_the_terms_of_the_equation(panel):
-    found = ic.raw_coefficients(ic.select_degree("y ~ poly(year, d) * z", panel, degrees=[2]).best, center=2005)
+    found = ic.raw_coefficients(
+        ic.select_degree("y ~ poly(year, d) * z", panel, degrees=[2]).best, center=2005
+    )
     expected = refit("y ~ " + " + ".join(found.index[1:]), panel)
     assert_allclose(found.coef, expected.params[found.index])
 
@@ -45,7 +50,9 @@ def test_raw_term_can_be_centred(panel):
 def test_dates_count_in_days_from_the_centre(curve):
     data = curve.assign(day=pd.date_range("2020-01-01", periods=30), t=np.arange(30) - 9)
     fit = refit("y ~ poly(day, 2)", data)
-    assert_allclose(ic.raw_coefficients(fit, center="2020-01-10").coef, refit("y ~ t + I(t**2)", data).params)
+    assert_allclose(
+        ic.raw_coefficients(fit, center="2020-01-10").coef, refit("y ~ t + I(t**2)", data).params
+    )
     with pytest.raises(ValueError, match="center"):
         ic.raw_coefficients(fit)
 

@@ -27,7 +27,10 @@ def held(panel):
 
 
 def lists(data):
-    return {name: [None if pd.isna(value) else value for value in column] for name, column in data.items()}
+    return {
+        name: [None if pd.isna(value) else value for value in column]
+        for name, column in data.items()
+    }
 
 
 @pytest.mark.parametrize(
@@ -40,7 +43,8 @@ def lists(data):
         lambda d: d.astype(object).fillna(pd.NA),
         lambda d: d.assign(z=d.z.map(Decimal, na_action="ignore")),
         lambda d: d.assign(
-            g=pd.Categorical(d.g, ["unused", "a", "b", "c"]), unit=pd.Categorical(d.unit).add_categories("x")
+            g=pd.Categorical(d.g, ["unused", "a", "b", "c"]),
+            unit=pd.Categorical(d.unit).add_categories("x"),
         ),
         lambda d: d.set_axis([1, 2, 3] * 40),
         lambda d: d.set_index(["unit", "year"], drop=False),
@@ -50,7 +54,9 @@ def lists(data):
         lambda d: {name: column.to_numpy() for name, column in d.items()},
         lambda d: d.to_records(),
         lambda d: pl.DataFrame(lists(d)),
-        lambda d: pl.DataFrame(lists(d)).with_columns(pl.col("g").cast(pl.Categorical), pl.col("k").cast(pl.Int8)),
+        lambda d: pl.DataFrame(lists(d)).with_columns(
+            pl.col("g").cast(pl.Categorical), pl.col("k").cast(pl.Int8)
+        ),
         lambda d: pl.DataFrame(lists(d)).to_arrow(),
     ],
 )
@@ -78,7 +84,9 @@ def test_every_container_gives_the_clean_result(held, convert):
 def test_the_data_is_left_alone_and_later_changes_do_not_reach_the_selection(held):
     before, keywords = held.copy(), {"maxlags": 2, "kernel": "uniform"}
     selection = ic.select_degree(FORMULA, held, cov_kwds=keywords, **OPTIONS | {"cov_type": "HAC"})
-    expected = ic.select_degree(FORMULA, held, cov_kwds=keywords, **OPTIONS | {"cov_type": "HAC"}).best.params
+    expected = ic.select_degree(
+        FORMULA, held, cov_kwds=keywords, **OPTIONS | {"cov_type": "HAC"}
+    ).best.params
     assert_frame_equal(held, before)
     assert keywords == {"maxlags": 2, "kernel": "uniform"}
     held.loc[:, ["x", "y", "w"]] = 1.0
@@ -88,12 +96,16 @@ def test_the_data_is_left_alone_and_later_changes_do_not_reach_the_selection(hel
 def test_names_with_spaces_and_accents(panel):
     data = panel.rename(columns={"y": "net sales", "x": "\u00e2ge", "g": "r\u00e9gion (code)"})
     selection = ic.select_terms(
-        'Q("net sales") ~ poly(\u00e2ge, 2) + Q("r\u00e9gion (code)") + z', data, keep='Q("r\u00e9gion (code)")'
+        'Q("net sales") ~ poly(\u00e2ge, 2) + Q("r\u00e9gion (code)") + z',
+        data,
+        keep='Q("r\u00e9gion (code)")',
     )
     assert_allclose(selection.best.aic, refit("y ~ poly(x, 2) + g + z", panel).aic)
 
 
-SPREADSHEET = pd.DataFrame({"x": np.arange(12) / 4, "z": np.arange(12) ** 2 / 8, "y": np.sin(np.arange(12))})
+SPREADSHEET = pd.DataFrame(
+    {"x": np.arange(12) / 4, "z": np.arange(12) ** 2 / 8, "y": np.sin(np.arange(12))}
+)
 DATED = SPREADSHEET.assign(z=pd.date_range("2024-01-20", periods=12).strftime("%d/%m/%Y"))
 
 
@@ -108,12 +120,17 @@ DATED = SPREADSHEET.assign(z=pd.date_range("2024-01-20", periods=12).strftime("%
         (SPREADSHEET.to_csv(index=False).replace("x,z,y", "x, z, y"), "Did you mean ' y'"),
         (SPREADSHEET.to_csv(index=False) + "Total,1,2\n", "x must be numeric.*'Total'"),
         (SPREADSHEET.to_csv(index=False) + "1,?,2\n", r"z is text.*'\?'.*C\(z\)"),
-        (SPREADSHEET.assign(z=SPREADSHEET.z.astype(str).str.replace(".", ",")).to_csv(), r"z is text.*C\(z\)"),
+        (
+            SPREADSHEET.assign(z=SPREADSHEET.z.astype(str).str.replace(".", ",")).to_csv(),
+            r"z is text.*C\(z\)",
+        ),
         (SPREADSHEET.assign(z=SPREADSHEET.z.astype(str) + " %").to_csv(), r"z is text.*C\(z\)"),
         (SPREADSHEET.assign(z=SPREADSHEET.z.astype(str) + " kg").to_csv(), r"z is text.*C\(z\)"),
         (DATED.to_csv(), "z is text.*to_datetime"),
         (
-            SPREADSHEET.assign(z=pd.date_range("2024", periods=12, freq="MS").strftime("%Y-%m")).to_csv(),
+            SPREADSHEET.assign(
+                z=pd.date_range("2024", periods=12, freq="MS").strftime("%Y-%m")
+            ).to_csv(),
             "z is text.*to_datetime",
         ),
         (DATED.rename(columns={"x": "z", "z": "x"}).to_csv(), "x must be numeric.*to_datetime"),
@@ -126,19 +143,29 @@ def test_spreadsheet_forms_name_the_column(text, cause):
 
 def test_empty_rows_and_columns_are_dropped():
     text = SPREADSHEET.to_csv(index=False).replace("\n", ",\r\n,,,\r\n\r\n")
-    selection = ic.select_degree("y ~ poly(x, d) + z", pd.read_csv(io.StringIO("\ufeff" + text)), degrees=[1])
+    selection = ic.select_degree(
+        "y ~ poly(x, d) + z", pd.read_csv(io.StringIO("\ufeff" + text)), degrees=[1]
+    )
     assert_allclose(selection.best.aic, refit("y ~ x + z", SPREADSHEET).aic)
 
 
 def test_numbers_as_text_are_categories_only_when_asked(panel):
     data = panel.assign(code=(panel.year % 3).astype(str))
-    for formula in ("y ~ code", "y ~ I(code * 2)", "y ~ np.log(code)", "y ~ bs(code, df=3)", "y ~ lags(code, 1)"):
+    for formula in (
+        "y ~ code",
+        "y ~ I(code * 2)",
+        "y ~ np.log(code)",
+        "y ~ bs(code, df=3)",
+        "y ~ lags(code, 1)",
+    ):
         with pytest.raises(ValueError, match=r"(?s)code.*text"):
             ic.compare([formula], data)
     assert ic.compare(["y ~ C(code)"], data).table.n_params.iloc[0] == 3
 
 
-@pytest.mark.parametrize("labels", [["<5", "5-10", ">10"], ["4 cyl", "6 cyl", "8 cyl"], ["1st", "2nd", "3rd"]])
+@pytest.mark.parametrize(
+    "labels", [["<5", "5-10", ">10"], ["4 cyl", "6 cyl", "8 cyl"], ["1st", "2nd", "3rd"]]
+)
 def test_labels_with_digits_are_categories(curve, labels):
     assert ic.compare(["y ~ g"], curve.assign(g=labels * 10)).table.n_params.iloc[0] == 3
 
@@ -168,12 +195,16 @@ def test_integers_stay_integers_where_the_code_needs_them(panel):
 @pytest.mark.parametrize("term", ["I(z > 0)", "C(z + 1 > 1)", "np.where(z > 0, 1, 0)"])
 def test_comparison_with_a_missing_value_is_missing(panel, term):
     panel.loc[:9, "z"] = np.nan
-    assert_allclose(ic.compare([f"y ~ {term}"], panel).best.aic, refit("y ~ I(z > 0)", panel.dropna()).aic)
+    assert_allclose(
+        ic.compare([f"y ~ {term}"], panel).best.aic, refit("y ~ I(z > 0)", panel.dropna()).aic
+    )
     assert ic.compare(["y ~ I(z.fillna(0) > 0)", "y ~ z.isna()"], panel).nobs == 120
 
 
 def test_boolean_response_is_zero_or_one(panel):
-    assert_allclose(ic.compare(["I(y > 7) ~ x"], panel).best.params, refit("I((y > 7) * 1) ~ x", panel).params)
+    assert_allclose(
+        ic.compare(["I(y > 7) ~ x"], panel).best.params, refit("I((y > 7) * 1) ~ x", panel).params
+    )
 
 
 def test_level_seen_only_in_dropped_rows_is_not_predicted(panel):
@@ -201,7 +232,9 @@ def test_level_seen_only_in_dropped_rows_is_not_predicted(panel):
 )
 def test_patsy_transforms_learn_from_the_values_present(panel, term):
     data = panel.assign(
-        x=panel.x.mask(panel.index < 5), z=panel.z.mask(panel.index < 5), y=panel.y.mask(panel.index > 100)
+        x=panel.x.mask(panel.index < 5),
+        z=panel.z.mask(panel.index < 5),
+        y=panel.y.mask(panel.index > 100),
     )
     fit = ic.compare([f"y ~ {term}"], data).best
     assert_allclose(fit.params, refit(f"y ~ {term}", data[5:]).params)
@@ -225,7 +258,9 @@ def test_other_frames_keep_nulls_category_order_and_time_zone(library, term):
     table = pa.Table.from_pandas(data).replace_schema_metadata()
     other = {
         "arrow": table,
-        "polars": pl.from_arrow(table).with_columns(pl.col("g").cast(pl.String).cast(pl.Enum(order))),
+        "polars": pl.from_arrow(table).with_columns(
+            pl.col("g").cast(pl.String).cast(pl.Enum(order))
+        ),
         "arrow_backed": table.to_pandas(types_mapper=pd.ArrowDtype),
     }[library]
     expected = refit(f"y ~ {term}", data.assign(id=[0, 1, np.nan] * 16))

@@ -21,7 +21,10 @@ from tests.reference import refit
 TERMS = st.recursive(
     st.sampled_from(["a", "b", "c", "f(d,  e)", "0", "1", "-1"]),
     lambda inner: st.tuples(
-        inner, st.sampled_from([" + ", " + ", " - ", ":", "*", "/"]), inner, st.sampled_from(["", "", "**2"])
+        inner,
+        st.sampled_from([" + ", " + ", " - ", ":", "*", "/"]),
+        inner,
+        st.sampled_from(["", "", "**2"]),
     ).map(lambda parts: "({}{}{}){}".format(*parts)),
     max_leaves=7,
 )
@@ -36,11 +39,14 @@ def test_terms_expand_as_in_patsy(right):
         with pytest.raises(ValueError, match="cannot be read"):
             parse(f"y ~ {right}", False)
     else:
-        assert parse(f"y ~ {right}", False).terms == tuple(tuple(f.code for f in term.factors) for term in expected)
+        assert parse(f"y ~ {right}", False).terms == tuple(
+            tuple(f.code for f in term.factors) for term in expected
+        )
 
 
 @pytest.mark.parametrize(
-    "right", ["*".join(f"x{j}" for j in range(24)), "({})**9".format("+".join(f"x{j}" for j in range(60)))]
+    "right",
+    ["*".join(f"x{j}" for j in range(24)), "({})**9".format("+".join(f"x{j}" for j in range(60)))],
 )
 def test_terms_are_counted_before_they_are_expanded(right):
     with pytest.raises(ValueError, match="2,000 terms"):
@@ -82,7 +88,8 @@ def test_placeholder_that_changes_nothing_is_refused(panel, formula):
 
 def test_exclusive_or_of_truth_values_stays(panel):
     assert_allclose(
-        ic.compare(["y ~ I((x > 2) ^ (z > 0))"], panel).best.aic, refit("y ~ I((x > 2) != (z > 0))", panel).aic
+        ic.compare(["y ~ I((x > 2) ^ (z > 0))"], panel).best.aic,
+        refit("y ~ I((x > 2) != (z > 0))", panel).aic,
     )
 
 
@@ -172,34 +179,53 @@ def test_hand_written_shifts_predict_from_the_rows_given(panel, term, lost):
 )
 def test_what_is_decided_on_a_missing_value_is_missing(panel, term, plain):
     panel.loc[5:14, "w"] = np.nan
-    assert_allclose(ic.compare([f"y ~ {term}"], panel).table.aic, refit(f"y ~ {plain}", panel.dropna()).aic)
+    assert_allclose(
+        ic.compare([f"y ~ {term}"], panel).table.aic, refit(f"y ~ {plain}", panel.dropna()).aic
+    )
 
 
 def test_missing_values_follow_three_valued_logic_and_shifts(panel):
     panel.loc[5:14, "w"] = np.nan
-    assert ic.compare(["y ~ I(w.isna() | (w > 1))", "y ~ np.where(w.isna(), 0, w > 1)"], panel).nobs == 120
+    assert (
+        ic.compare(["y ~ I(w.isna() | (w > 1))", "y ~ np.where(w.isna(), 0, w > 1)"], panel).nobs
+        == 120
+    )
     assert ic.compare(["y ~ I((w > 1) & (z > 0))"], panel).n_dropped == (panel.z[5:15] > 0).sum()
     assert ic.compare(["y ~ I(w.diff() > 0)"], panel).n_dropped == 12
     assert ic.compare(["y ~ lags(w > 1, 1)", "y ~ I(lags(w, 1) > 1)"], panel).n_dropped == 11
 
 
-@pytest.mark.parametrize("code", ["x - lags(x, 1)", "lags(x, 1) - x.values", "np.where(x > 0, x - lags(x, 1), 0)"])
+@pytest.mark.parametrize(
+    "code", ["x - lags(x, 1)", "lags(x, 1) - x.values", "np.where(x > 0, x - lags(x, 1), 0)"]
+)
 def test_lags_meet_a_variable_row_by_row(panel, code):
     expected = refit("y ~ x.diff()", panel).aic
-    assert_allclose([ic.compare([f"y ~ I({code})"], panel).best.aic, refit(f"y ~ I({code})", panel).aic], expected)
+    assert_allclose(
+        [ic.compare([f"y ~ I({code})"], panel).best.aic, refit(f"y ~ I({code})", panel).aic],
+        expected,
+    )
 
 
-@pytest.mark.parametrize("code", ["id % 2", "np.mod(id, 2)", "(id - 10**17) ** 2 % 4", "id - id // 2 * 2"])
+@pytest.mark.parametrize(
+    "code", ["id % 2", "np.mod(id, 2)", "(id - 10**17) ** 2 % 4", "id - id // 2 * 2"]
+)
 @pytest.mark.parametrize("dtype", ["int64", "Int64"])
 def test_long_identifiers_stay_exact(panel, code, dtype):
     data = panel.assign(id=pd.array(10**17 + np.arange(120), dtype), odd=np.arange(120) % 2)
-    assert_allclose(ic.compare([f"y ~ I({code})"], data).table.aic, refit("y ~ odd", panel.assign(odd=data.odd)).aic)
+    assert_allclose(
+        ic.compare([f"y ~ I({code})"], data).table.aic,
+        refit("y ~ odd", panel.assign(odd=data.odd)).aic,
+    )
 
 
-@pytest.mark.parametrize("code", ["k**4 / 1e28", "k * k * k * k / 1e28", "np.power(k, 4) / 1e28", "k.pow(4) / 1e28"])
+@pytest.mark.parametrize(
+    "code", ["k**4 / 1e28", "k * k * k * k / 1e28", "np.power(k, 4) / 1e28", "k.pow(4) / 1e28"]
+)
 def test_integers_do_not_wrap(panel, code):
     data = panel.assign(k=(panel.x * 1e7).astype(int))
-    assert_allclose(ic.compare([f"y ~ I({code})"], data).table.aic, refit("y ~ I((k / 1e7)**4)", data).aic)
+    assert_allclose(
+        ic.compare([f"y ~ I({code})"], data).table.aic, refit("y ~ I((k / 1e7)**4)", data).aic
+    )
 
 
 def test_contrast_that_does_not_span_the_constant(panel):
@@ -213,7 +239,14 @@ def test_contrast_that_does_not_span_the_constant(panel):
 
 
 @pytest.mark.parametrize(
-    "column", ["frame.loc[:, 'z']", "frame[['z']]", "frame.iloc[:, 3]", "frame[name]", "frame.groupby('g').z.shift()"]
+    "column",
+    [
+        "frame.loc[:, 'z']",
+        "frame[['z']]",
+        "frame.iloc[:, 3]",
+        "frame[name]",
+        "frame.groupby('g').z.shift()",
+    ],
 )
 def test_no_way_of_picking_a_column_stores_the_others(panel, column):
     frame, name = panel.assign(secret="do not store"), "z"  # noqa: F841
@@ -241,5 +274,6 @@ def test_dot_in_the_other_entry_points(panel):
     data = panel[["y", "x", "z", "w"]].rename(columns={"w": "d"})
     assert ic.select_terms("y ~ .", data, criterion="bic").terms == ["x", "z"]
     assert_allclose(
-        ic.select_degree("y ~ . - x + poly(x, d)", data).table.aic[2], refit("y ~ z + w + poly(x, 2)", panel).aic
+        ic.select_degree("y ~ . - x + poly(x, d)", data).table.aic[2],
+        refit("y ~ z + w + poly(x, 2)", panel).aic,
     )

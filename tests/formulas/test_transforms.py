@@ -38,12 +38,16 @@ def test_poly_predicts_with_the_basis_of_the_fit(curve):
     expected = np.polynomial.Polynomial.fit(curve.x, curve.y, 4)(1.0)
     for fit in (refit("y ~ poly(x, 4)", curve), ic.select_degree("y ~ poly(x, d)", curve).fit(4)):
         assert_allclose(fit.predict({"x": 1.0}), [expected])
-        assert_allclose(fit.predict(pd.DataFrame({"x": [1.0, None]}, dtype="Float64")), [expected, NAN])
+        assert_allclose(
+            fit.predict(pd.DataFrame({"x": [1.0, None]}, dtype="Float64")), [expected, NAN]
+        )
 
 
 def test_poly_passes_missing_values_and_has_no_columns_at_degree_zero(curve):
     curve.loc[4, "x"] = NAN
-    assert_allclose(refit("y ~ poly(x, 3)", curve).params, refit("y ~ poly(x, 3)", curve.dropna()).params)
+    assert_allclose(
+        refit("y ~ poly(x, 3)", curve).params, refit("y ~ poly(x, 3)", curve.dropna()).params
+    )
     assert refit("y ~ poly(x, 0)", curve).params.index.tolist() == ["Intercept"]
 
 
@@ -106,7 +110,9 @@ def test_poly_without_state_is_refused(curve):
             call()
 
 
-@pytest.mark.skipif(not hasattr(statsmodels.formula, "options"), reason="statsmodels 0.14 has only patsy")
+@pytest.mark.skipif(
+    not hasattr(statsmodels.formula, "options"), reason="statsmodels 0.14 has only patsy"
+)
 def test_formulaic_engine_works_or_says_to_switch_back(curve, monkeypatch):
     selection = ic.select_degree("y ~ poly(x, d)", curve)
     monkeypatch.setattr(statsmodels.formula.options, "formula_engine", "formulaic")
@@ -129,14 +135,23 @@ def test_lags_by_row_order_inside_interleaved_units():
 
 
 @pytest.mark.parametrize(
-    "as_time", [lambda year: year, lambda year: year * 1.0, lambda year: pd.PeriodIndex(year.astype(str), freq="Y")]
+    "as_time",
+    [
+        lambda year: year,
+        lambda year: year * 1.0,
+        lambda year: pd.PeriodIndex(year.astype(str), freq="Y"),
+    ],
 )
 def test_lags_by_time_in_any_order_with_gaps(panel, as_time):
     data = panel.sample(frac=0.8, random_state=0)
     by_key = data.set_index(["unit", "year"]).y
-    expected = [[by_key.get((unit, year - k), NAN) for k in (1, 2, 3)] for unit, year in by_key.index]
+    expected = [
+        [by_key.get((unit, year - k), NAN) for k in (1, 2, 3)] for unit, year in by_key.index
+    ]
     assert_array_equal(ic.lags(data.y, 3, by=data.unit, time=as_time(data.year)), expected)
-    assert_array_equal(ic.lags(data.y, 3, by=[data.unit.str[:2], data.unit.str[2]], time=data.year), expected)
+    assert_array_equal(
+        ic.lags(data.y, 3, by=[data.unit.str[:2], data.unit.str[2]], time=data.year), expected
+    )
 
 
 @pytest.mark.parametrize(
@@ -145,7 +160,11 @@ def test_lags_by_time_in_any_order_with_gaps(panel, as_time):
         ({"time": [1, 2, 2]}, "repeated"),
         ({"time": [1, 1.5, 2]}, "integers or periods"),
         (
-            {"time": pd.to_datetime(["2020-01-01 00:00:00", "2020-01-01 00:00:07", "2020-01-01 00:01:00"])},
+            {
+                "time": pd.to_datetime(
+                    ["2020-01-01 00:00:00", "2020-01-01 00:00:07", "2020-01-01 00:01:00"]
+                )
+            },
             "regular step",
         ),
         ({"time": [200103, 200104, 200201]}, "month, quarter"),
@@ -189,11 +208,16 @@ QUARTERS = pd.period_range("2001Q2", periods=40, freq="Q")
     ],
 )
 def test_times_as_people_store_them(times):
-    times, rows = pd.Series(times), np.random.default_rng(0).permutation(np.delete(np.arange(37), 20))
+    times, rows = (
+        pd.Series(times),
+        np.random.default_rng(0).permutation(np.delete(np.arange(37), 20)),
+    )
     expected = np.where(np.isin(rows, [0, 21]), NAN, rows - 1)
     assert_array_equal(ic.lags(rows, 1, time=times[rows].array)[:, 0], expected)
     clock = Clock.learn(times[rows], "t")
-    assert clock.times(np.arange(37, 40), times[rows]).tolist() == as_times(times, "t")[37:].tolist()
+    assert (
+        clock.times(np.arange(37, 40), times[rows]).tolist() == as_times(times, "t")[37:].tolist()
+    )
 
 
 def test_lags_predict_with_the_step_of_the_fit(panel):
@@ -201,7 +225,9 @@ def test_lags_predict_with_the_step_of_the_fit(panel):
     assert best.predict(panel[:10:2]).isna().all()
 
 
-@pytest.mark.parametrize("x", [lambda u: np.minimum(u, 0.6), lambda u: np.maximum(u, 0.4), lambda u: np.round(3 * u)])
+@pytest.mark.parametrize(
+    "x", [lambda u: np.minimum(u, 0.6), lambda u: np.maximum(u, 0.4), lambda u: np.round(3 * u)]
+)
 def test_spline_on_tied_x_spans_the_cubics(x):
     rng = np.random.default_rng(0)
     data = pd.DataFrame({"x": x(rng.uniform(size=200)), "y": 5 + rng.normal(size=200)})
@@ -221,7 +247,9 @@ def test_spline_extends_its_end_pieces_with_a_warning(curve):
 def test_chosen_lags_and_a_first_lag(panel):
     formula = "y ~ lags(y, [4, 1]) + lags(y, 1) + lags(z, d, start=0)"
     selection, own = ic.select_degree(formula, panel, degrees=[0, 2]), "y ~ y.shift(4) + y.shift(1)"
-    assert_allclose(selection.table.aic, [refit(f, panel).aic for f in (own, own + " + z + z.shift(1)")])
+    assert_allclose(
+        selection.table.aic, [refit(f, panel).aic for f in (own, own + " + z + z.shift(1)")]
+    )
     assert_allclose(selection.fit(0).predict(panel)[4:], refit(own, panel).fittedvalues)
     assert_allclose(refit("y ~ lags(y, [4, 1])", panel).params, refit(own, panel).params)
 
@@ -229,7 +257,9 @@ def test_chosen_lags_and_a_first_lag(panel):
 def test_fourier_terms_stop_at_the_period(panel):
     data = panel.assign(t=range(120), month=pd.period_range("2001-01", periods=120, freq="M"))
     for t in ("t", "month"):
-        table = ic.select_degree(f"y ~ fourier({t}, d, period=12)", data, degrees=[1, 6], criterion="aic").table
+        table = ic.select_degree(
+            f"y ~ fourier({t}, d, period=12)", data, degrees=[1, 6], criterion="aic"
+        ).table
         expected = ["y ~ np.sin(np.pi * t / 6) + np.cos(np.pi * t / 6)", "y ~ C(t % 12)"]
         assert_allclose(table.aic, [refit(formula, data).aic for formula in expected])
     with pytest.raises(ValueError, match="at most 6 pairs"):
@@ -238,10 +268,14 @@ def test_fourier_terms_stop_at_the_period(panel):
 
 def test_natural_spline_on_top_coded_x_holds_the_line(panel):
     data = panel.assign(x=np.minimum(panel.x, 2.5)).eval("y = 3 * x")
-    assert_allclose(ic.select_degree("y ~ ns(x, d)", data, degrees=range(1, 9)).table.mse, 0, atol=1e-20)
+    assert_allclose(
+        ic.select_degree("y ~ ns(x, d)", data, degrees=range(1, 9)).table.mse, 0, atol=1e-20
+    )
 
 
 def test_polynomial_in_two_variables_is_restated_as_powers(panel):
     found = ic.raw_coefficients(refit("y ~ poly(x, z, degree=2)", panel), center={"x": 2})
     expected = refit("y ~ " + " + ".join(found.index[1:]), panel)
-    assert_allclose(found, np.column_stack([expected.params[found.index], expected.bse[found.index]]))
+    assert_allclose(
+        found, np.column_stack([expected.params[found.index], expected.bse[found.index]])
+    )

@@ -29,11 +29,16 @@ def expected_weights(fits, method):
     if method not in ("mallows", "jackknife"):
         return special.softmax([-fit.info_criteria(method) / 2 for fit in fits])
     residuals = np.column_stack([fit.wresid for fit in fits])
-    leverages = np.column_stack([np.square(np.linalg.qr(fit.model.wexog)[0]).sum(axis=1) for fit in fits])
+    leverages = np.column_stack(
+        [np.square(np.linalg.qr(fit.model.wexog)[0]).sum(axis=1) for fit in fits]
+    )
     costs = 2 * fits[-1].scale * leverages.sum(axis=0) * (method == "mallows")
     residuals = residuals / (1 - leverages * (method == "jackknife"))
     return optimize.minimize(
-        lambda w: (np.square(residuals @ w).sum() + costs @ w, 2 * residuals.T @ (residuals @ w) + costs),
+        lambda w: (
+            np.square(residuals @ w).sum() + costs @ w,
+            2 * residuals.T @ (residuals @ w) + costs,
+        ),
         np.full(len(fits), 1 / len(fits)),
         jac=True,
         bounds=[(0, 1)] * len(fits),
@@ -45,7 +50,9 @@ def expected_weights(fits, method):
 @pytest.mark.parametrize("weights", [None, "w"])
 @pytest.mark.parametrize("method", ["aic", "aicc", "bic", "mallows", "jackknife"])
 def test_degrees(panel, method, weights):
-    average = ic.select_degree("y ~ poly(x, d) + z", panel, degrees=range(1, 6), weights=weights).average(method)
+    average = ic.select_degree(
+        "y ~ poly(x, d) + z", panel, degrees=range(1, 6), weights=weights
+    ).average(method)
     fits = [refit(f"y ~ poly(x, {degree}) + z", panel, weights) for degree in range(1, 6)]
     shares, new = expected_weights(fits, method), panel[:4].assign(x=[0, 1, 2, 5])
     assert_allclose(average.weights, shares, atol=1e-5)
@@ -56,27 +63,36 @@ def test_degrees(panel, method, weights):
 @pytest.mark.parametrize("weights", [None, "w"])
 @pytest.mark.parametrize("method", ["aic", "bic", "mallows", "jackknife"])
 def test_every_subset_whatever_the_search(panel, method, weights):
-    average = ic.select_terms(formula_of(TERMS), panel, method="forward", weights=weights).average(method)
+    average = ic.select_terms(formula_of(TERMS), panel, method="forward", weights=weights).average(
+        method
+    )
     fits = [refit(formula_of(subset), panel, weights) for subset in subsets()]
     shares = expected_weights(fits, method)
     params = shares @ pd.DataFrame([fit.params for fit in fits]).fillna(0)
     assert_allclose(average.params, params[average.params.index], atol=1e-5)
     assert_allclose(average.predict(panel), shares @ [fit.fittedvalues for fit in fits], atol=1e-5)
     if method in ("aic", "bic"):  # the others' weights need not be unique
-        assert_allclose(average.importance[TERMS], shares @ [np.isin(TERMS, subset) for subset in subsets()])
+        assert_allclose(
+            average.importance[TERMS], shares @ [np.isin(TERMS, subset) for subset in subsets()]
+        )
         assert_allclose(average.weights, np.sort(shares)[::-1])
 
 
 def test_model_weights_of_a_term_search_are_over_every_subset(panel):
     weights = ic.select_terms(formula_of(TERMS), panel, n_best=2).model_weights("bic")
     assert len(weights) == len(subsets())
-    assert_allclose(weights, expected_weights([refit(formula, panel) for formula in weights.index], "bic"))
+    assert_allclose(
+        weights, expected_weights([refit(formula, panel) for formula in weights.index], "bic")
+    )
 
 
 def test_a_glm_averages_its_means(panel):
     data = panel.assign(y=1 * (panel.y > 6.8))
     average = ic.select_terms(formula_of(TERMS), data, family="binomial").average("aic")
-    fits = [smf.glm(formula_of(subset), data, family=sm.families.Binomial()).fit() for subset in subsets()]
+    fits = [
+        smf.glm(formula_of(subset), data, family=sm.families.Binomial()).fit()
+        for subset in subsets()
+    ]
     shares = special.softmax([-fit.aic / 2 for fit in fits])
     assert_allclose(average.predict(data), shares @ [fit.fittedvalues for fit in fits], atol=1e-6)
 
@@ -88,7 +104,9 @@ def test_orthogonal_terms_have_the_importance_of_a_formula():
     data = pd.DataFrame(X).add_prefix("x").assign(y=rng.normal(size=5000))
     average = ic.select_terms("y ~ .", data).average("aic")
     assert len(average.weights) == 2**16
-    assert_allclose(average.importance, special.expit((data.y @ X) ** 2 / data.y.var() / 2 - 1), atol=2e-3)
+    assert_allclose(
+        average.importance, special.expit((data.y @ X) ** 2 / data.y.var() / 2 - 1), atol=2e-3
+    )
 
 
 def test_refusals_name_the_remedy(panel):
@@ -104,4 +122,8 @@ def test_refusals_name_the_remedy(panel):
 def test_terms_that_share_columns(panel):
     terms = ["poly(x, 3)", "z", "poly(x, 1)", "poly(x, 2)"]
     weights = ic.select_terms(formula_of(terms), panel).model_weights()
-    assert_allclose(weights, expected_weights([refit(formula, panel) for formula in weights.index], "aic"), atol=1e-12)
+    assert_allclose(
+        weights,
+        expected_weights([refit(formula, panel) for formula in weights.index], "aic"),
+        atol=1e-12,
+    )

@@ -13,10 +13,18 @@ import sm_infocrit as ic
 pytestmark = pytest.mark.filterwarnings("ignore:Some x are outside")
 TERMS = "y ~ poly(x, 2) * g + z + w"
 SEARCHES = {
-    "degree": lambda data, **options: ic.select_degree("y ~ poly(x, d) + z", data, degrees=range(6), **options),
-    "default degrees": lambda data, **options: ic.select_degree("y ~ poly(x, d) * g", data, **options),
-    "spline": lambda data, **options: ic.select_degree("y ~ bs(x, df=d)", data, degrees=range(3, 7), **options),
-    "compare": lambda data, **options: ic.compare(["y ~ z", "y ~ center(x) + g", "y ~ ns(x, 3)"], data, **options),
+    "degree": lambda data, **options: ic.select_degree(
+        "y ~ poly(x, d) + z", data, degrees=range(6), **options
+    ),
+    "default degrees": lambda data, **options: ic.select_degree(
+        "y ~ poly(x, d) * g", data, **options
+    ),
+    "spline": lambda data, **options: ic.select_degree(
+        "y ~ bs(x, df=d)", data, degrees=range(3, 7), **options
+    ),
+    "compare": lambda data, **options: ic.compare(
+        ["y ~ z", "y ~ center(x) + g", "y ~ ns(x, 3)"], data, **options
+    ),
     "exhaustive": lambda data, **options: ic.select_terms(TERMS, data, **options),
     "stepwise": lambda data, **options: ic.select_terms(TERMS, data, method="stepwise", **options),
 }
@@ -24,27 +32,40 @@ SEARCHES = {
 
 def own_loop(select, data, labels, **options):
     return pd.concat(
-        select(data[labels != label], **options).best.predict(data[labels == label]) for label in np.unique(labels)
+        select(data[labels != label], **options).best.predict(data[labels == label])
+        for label in np.unique(labels)
     ).sort_index()
 
 
 @pytest.mark.parametrize("search", SEARCHES)
 @pytest.mark.parametrize(
     "options",
-    [{}, {"criterion": "bic"}, {"weights": "w"}, {"groups": "unit"}, {"rule": "one_se"}, {"absorb": "year"}],
+    [
+        {},
+        {"criterion": "bic"},
+        {"weights": "w"},
+        {"groups": "unit"},
+        {"rule": "one_se"},
+        {"absorb": "year"},
+    ],
     ids=str,
 )
 def test_it_is_the_users_loop(panel, search, options):
     panel.loc[[3, 40], "z"] = np.nan
     labels, selection = np.arange(120) // 10 % 3, SEARCHES[search](panel, **options)
-    found, expected = selection.cross_validate(labels), own_loop(SEARCHES[search], panel, labels, **options)
+    found, expected = (
+        selection.cross_validate(labels),
+        own_loop(SEARCHES[search], panel, labels, **options),
+    )
     assert_allclose(found.predictions, expected[found.predictions.index], rtol=1e-7)
     losses = (panel.y - expected) ** 2 * (panel.w if "weights" in options else 1)
     assert_allclose(found.error, losses[found.predictions.index].mean(), rtol=1e-7)
     assert_allclose(found.frequencies.sum(), 1)
 
 
-@pytest.mark.parametrize("options", [{}, {"criterion": "aic"}, {"weights": "w", "criterion": "gcv"}, {"weights": "w"}])
+@pytest.mark.parametrize(
+    "options", [{}, {"criterion": "aic"}, {"weights": "w", "criterion": "gcv"}, {"weights": "w"}]
+)
 def test_leave_one_out_is_the_users_loop(panel, options):
     data = panel[:30]
     found = SEARCHES["degree"](data, **options).cross_validate("loo")
@@ -55,7 +76,9 @@ def test_leave_one_out_is_the_users_loop(panel, options):
 
 
 def test_with_one_candidate_it_is_loocv_and_group_cv(panel):
-    plain, grouped = (ic.compare(["y ~ poly(x, 2) + z"], panel, groups=groups) for groups in (None, "unit"))
+    plain, grouped = (
+        ic.compare(["y ~ poly(x, 2) + z"], panel, groups=groups) for groups in (None, "unit")
+    )
     assert_allclose(plain.cross_validate("loo").error, plain.table.loocv)
     assert_allclose(grouped.cross_validate("loo").error, grouped.table.group_cv)
     within = ic.compare(["y ~ poly(x, 2) + z"], panel, groups="unit", absorb="unit")
@@ -87,14 +110,19 @@ def test_a_splitter_gives_its_folds(panel):
             yield from (np.split(np.roll(np.arange(len(X)), shift), 2) for shift in (0, 60))
 
     selection = SEARCHES["degree"](panel)
-    assert_allclose(selection.cross_validate(Halves()).error, selection.cross_validate(np.arange(120) // 60).error)
+    assert_allclose(
+        selection.cross_validate(Halves()).error,
+        selection.cross_validate(np.arange(120) // 60).error,
+    )
 
 
 def test_seeds_repeat_whatever_the_workers_and_the_type_of_the_labels(panel):
     numbered = panel.assign(unit=11 - np.arange(120) // 10)
     first = SEARCHES["spline"](panel, groups="unit").cross_validate(3, repeats=2, rng=1)
     with joblib.parallel_config("threading"):
-        second = SEARCHES["spline"](numbered, groups="unit").cross_validate(3, repeats=2, rng=1, n_jobs=2)
+        second = SEARCHES["spline"](numbered, groups="unit").cross_validate(
+            3, repeats=2, rng=1, n_jobs=2
+        )
     assert_allclose(first.predictions, second.predictions)
 
 
@@ -104,7 +132,12 @@ def test_it_counts_the_search_where_loocv_does_not():
         data = pd.DataFrame(rng.normal(size=(80, 41))).add_prefix("x").rename(columns={"x0": "y"})
         selection = ic.select_terms("y ~ .", data, method="forward", criterion="aic")
         truth = 1 + np.square(selection.best.params).sum()
-        errors.append([selection.table.loocv.iloc[-1] / truth, selection.cross_validate(rng=rng).error / truth])
+        errors.append(
+            [
+                selection.table.loocv.iloc[-1] / truth,
+                selection.cross_validate(rng=rng).error / truth,
+            ]
+        )
     least, repeated = np.mean(errors, axis=0)
     assert least < 0.7 < 0.85 < repeated < 1.25
 
@@ -118,17 +151,26 @@ def test_a_rolling_origin_is_a_loop_over_forecasts(horizon):
         return ic.select_degree("y ~ lags(y, d)", rows, degrees=range(4), time="t")
 
     found = (
-        select(data.sample(frac=1, random_state=0)).cross_validate(horizon=horizon).predictions.dropna().sort_index()
+        select(data.sample(frac=1, random_state=0))
+        .cross_validate(horizon=horizon)
+        .predictions.dropna()
+        .sort_index()
     )
-    expected = [select(data[: row - horizon + 1]).forecast(horizon)["mean"].iloc[-1] for row in found.index]
+    expected = [
+        select(data[: row - horizon + 1]).forecast(horizon)["mean"].iloc[-1] for row in found.index
+    ]
     assert len(found) == 24
     assert_allclose(found, expected, rtol=1e-7)
 
 
 def test_a_rolling_origin_never_sees_the_future():
-    y = np.arange(80) / 10 + signal.lfilter([1], [1, -0.8], np.random.default_rng(3).normal(size=80))
+    y = np.arange(80) / 10 + signal.lfilter(
+        [1], [1, -0.8], np.random.default_rng(3).normal(size=80)
+    )
     before, after = (
-        ic.select_degree("y ~ ns(t, d)", {"y": own, "t": range(80)}, degrees=[1, 2], time="t", errors="ar1")
+        ic.select_degree(
+            "y ~ ns(t, d)", {"y": own, "t": range(80)}, degrees=[1, 2], time="t", errors="ar1"
+        )
         .cross_validate(8, horizon=2)
         .predictions
         for own in (y, y + 100 * (np.arange(80) >= 60))

@@ -36,49 +36,80 @@ def test_table_is_that_with_dummies(unbalanced, dummies, weights, groups):
     for degree, row in selection.table.iterrows():
         fit = refit(f"y ~ z + poly(x, {degree}) + {dummies}", data, weights)
         assert_row_is_refit(row, fit, data[groups])
-        assert_allclose(selection.coefficient("z").loc[degree], [fit.params.z, jackknife(fit, data[groups]).z])
+        assert_allclose(
+            selection.coefficient("z").loc[degree], [fit.params.z, jackknife(fit, data[groups]).z]
+        )
 
 
 @pytest.mark.parametrize("dummies", EFFECTS)
 @pytest.mark.parametrize("weights", [None, "w"])
 @pytest.mark.parametrize("cov_type", ["nonrobust", "HC1", "HC3"])
 def test_best_is_that_with_dummies(unbalanced, panel, dummies, weights, cov_type):
-    selection = ic.compare(["y ~ z + x"], unbalanced, absorb=EFFECTS[dummies], weights=weights, cov_type=cov_type)
+    selection = ic.compare(
+        ["y ~ z + x"], unbalanced, absorb=EFFECTS[dummies], weights=weights, cov_type=cov_type
+    )
     fit = refit(f"y ~ z + x + {dummies}", unbalanced, weights, cov_type=cov_type)
     for best in (selection.best, pickle.loads(pickle.dumps(selection.best))):
         assert best.params.index.tolist() == ["z", "x"]
-        for name in ("df_resid", "df_model", "aic", "bic", "cp", "rsquared", "rsquared_adj", "resid", "fittedvalues"):
+        for name in (
+            "df_resid",
+            "df_model",
+            "aic",
+            "bic",
+            "cp",
+            "rsquared",
+            "rsquared_adj",
+            "resid",
+            "fittedvalues",
+        ):
             assert_allclose(getattr(best, name), getattr(fit, name), err_msg=name)
         assert_allclose(best.conf_int(), fit.conf_int().loc[["z", "x"]])
         assert_allclose(best.predict(panel), fit.predict(panel))
         assert "Regression Results" in str(best.summary())
     if cov_type == "nonrobust":
-        assert_allclose(selection.best.get_prediction(panel).conf_int(), fit.get_prediction(panel).conf_int())
+        assert_allclose(
+            selection.best.get_prediction(panel).conf_int(), fit.get_prediction(panel).conf_int()
+        )
 
 
 def test_effects_add_up_to_the_prediction(unbalanced):
     best = ic.compare(["y ~ z"], unbalanced, absorb=["unit", "year"]).best
     parts = [unbalanced[name].map(effects) for name, effects in best.fixed_effects.items()]
-    assert_allclose(sum(parts) + best.params.z * unbalanced.z, refit("y ~ z + unit + C(year)", unbalanced).fittedvalues)
+    assert_allclose(
+        sum(parts) + best.params.z * unbalanced.z,
+        refit("y ~ z + unit + C(year)", unbalanced).fittedvalues,
+    )
 
 
 def test_effects_nested_in_clusters_are_not_counted(unbalanced):
-    best = ic.compare(["y ~ z + x"], unbalanced, absorb=["unit", "year"], groups="unit", cov_type="cluster").best
-    options = {"cov_type": "cluster", "cov_kwds": {"groups": pd.factorize(unbalanced.unit)[0], "use_correction": False}}
+    best = ic.compare(
+        ["y ~ z + x"], unbalanced, absorb=["unit", "year"], groups="unit", cov_type="cluster"
+    ).best
+    options = {
+        "cov_type": "cluster",
+        "cov_kwds": {"groups": pd.factorize(unbalanced.unit)[0], "use_correction": False},
+    }
     plain = refit("y ~ z + x + unit + C(year)", unbalanced, **options).bse[["z", "x"]]
     assert_allclose(best.bse, plain * np.sqrt(12 / 11 * 101 / (102 - 2 - 10)))
 
 
 def test_a_swallowed_regressor_is_named(panel):
-    selection = ic.compare(["y ~ z + size"], panel.assign(size=np.arange(120) // 10 * 0.1), absorb="unit")
+    selection = ic.compare(
+        ["y ~ z + size"], panel.assign(size=np.arange(120) // 10 * 0.1), absorb="unit"
+    )
     with pytest.warns(RuntimeWarning, match="swallow size"):
         assert_allclose(selection.best.params, [refit("y ~ z + unit", panel).params.z])
 
 
 def test_a_large_factor_is_absorbed_unasked_and_a_small_one_is_not():
     rng = np.random.default_rng(0)
-    data = pd.DataFrame(rng.normal(size=(18_000, 2)), columns=["x", "y"]).assign(unit=np.arange(18_000) % 6000)
-    best, within = ic.compare(["y ~ x + C(unit)"], data).best, data - data.groupby("unit").transform("mean")
+    data = pd.DataFrame(rng.normal(size=(18_000, 2)), columns=["x", "y"]).assign(
+        unit=np.arange(18_000) % 6000
+    )
+    best, within = (
+        ic.compare(["y ~ x + C(unit)"], data).best,
+        data - data.groupby("unit").transform("mean"),
+    )
     assert_allclose(best.params, [within.x @ within.y / (within.x @ within.x)])
     assert best.df_resid == 18_000 - 6001
     assert len(ic.compare(["y ~ x + C(unit % 50)"], data).best.params) == 51

@@ -38,7 +38,9 @@ def data(panel):
 
 
 def glm(formula, data, family, **options):
-    return smf.glm(formula, data, family=copy.deepcopy(family), **options).fit(tol=1e-13, maxiter=500)
+    return smf.glm(formula, data, family=copy.deepcopy(family), **options).fit(
+        tol=1e-13, maxiter=500
+    )
 
 
 def held_out_deviance(formula, data, family, labels):
@@ -46,7 +48,11 @@ def held_out_deviance(formula, data, family, labels):
     X, y, trials = model.exog, model.endog, model.n_trials * model.var_weights
     for label in np.unique(labels):
         out = labels == label
-        means = sm.GLM(y[~out], X[~out], family, var_weights=trials[~out]).fit(tol=1e-12).predict(X[out])
+        means = (
+            sm.GLM(y[~out], X[~out], family, var_weights=trials[~out])
+            .fit(tol=1e-12)
+            .predict(X[out])
+        )
         total += family.deviance(y[out], means, trials[out])
     return total / len(data)
 
@@ -57,16 +63,24 @@ def test_table_and_best_are_smf_glm(data, case, options):
     (response, family), data = CASES[case], data.assign(shift=data.w / 20)
     theirs = {{"weights": "var_weights"}.get(key, key): data[name] for key, name in options.items()}
     formula = f"{response} ~ poly(x, d) + z"
-    selection = ic.select_degree(formula, data, degrees=[1, 2, 3], family=family, cov_type="nonrobust", **options)
+    selection = ic.select_degree(
+        formula, data, degrees=[1, 2, 3], family=family, cov_type="nonrobust", **options
+    )
     for degree, row in selection.table.iterrows():
         fit = glm(formula.replace("d)", f"{degree})"), data, family, **theirs)
-        assert_allclose(row[["deviance", "llf", "aic", "bic"]], [fit.deviance, fit.llf, fit.aic, fit.bic_llf], 1e-7)
+        assert_allclose(
+            row[["deviance", "llf", "aic", "bic"]],
+            [fit.deviance, fit.llf, fit.aic, fit.bic_llf],
+            1e-7,
+        )
         assert_allclose(selection.fit(degree).conf_int(), fit.conf_int(), 1e-5, 1e-6)
     stored = pickle.loads(pickle.dumps(selection.best))
     assert_allclose(stored.predict(data, offset=theirs.get("offset")), selection.predict(data))
     assert "Generalized Linear Model" in str(stored.summary())
     band = selection.intervals(data.assign(x=data.x * 1.2))
-    assert ((band >= 0) & (band <= (1 if "b" in response or "s" in response else np.inf))).all(axis=None)
+    assert ((band >= 0) & (band <= (1 if "b" in response or "s" in response else np.inf))).all(
+        axis=None
+    )
 
 
 def test_exposure_is_a_logged_offset(data):
@@ -88,18 +102,26 @@ def test_group_cv_is_exact_and_loocv_is_close(data, case):
     (response, family), data = CASES[case], data[:60]
     formula = f"{response} ~ x + z"
     row = ic.compare([formula], data, family=family, groups="unit").table.iloc[0]
-    assert_allclose(row.group_cv, held_out_deviance(formula, data, family, data.unit.to_numpy()), 1e-6)
+    assert_allclose(
+        row.group_cv, held_out_deviance(formula, data, family, data.unit.to_numpy()), 1e-6
+    )
     assert_allclose(row.loocv, held_out_deviance(formula, data, family, np.arange(60)), 0.01)
 
 
 @pytest.mark.parametrize(
-    ("case", "criterion"), [("logit", "aic"), ("poisson", "cp"), ("log gamma", "bic"), ("trials", "loocv")]
+    ("case", "criterion"),
+    [("logit", "aic"), ("poisson", "cp"), ("log gamma", "bic"), ("trials", "loocv")],
 )
 def test_exact_search_finds_the_best_of_all_subsets(data, case, criterion):
-    (response, family), terms = CASES[case], ["x", "z", "w", "g", "I(x**2)", "I(z * w)", "np.sin(year)"]
+    (response, family), terms = (
+        CASES[case],
+        ["x", "z", "w", "g", "I(x**2)", "I(z * w)", "np.sin(year)"],
+    )
     subsets = [subset for size in range(8) for subset in itertools.combinations(terms, size)]
     options = {"family": family, "criterion": criterion}
-    table = ic.compare([" + ".join([f"{response} ~ 1", *subset]) for subset in subsets], data, **options).table
+    table = ic.compare(
+        [" + ".join([f"{response} ~ 1", *subset]) for subset in subsets], data, **options
+    ).table
     found = ic.select_terms(f"{response} ~ {' + '.join(terms)}", data, **options).table
     assert_allclose(found[criterion], np.sort(table[criterion])[:10], 1e-7)
 
@@ -109,7 +131,9 @@ def test_fitted_results_have_criteria(data, make):
     fits = [make(formula, data).fit(disp=0) for formula in ("b ~ 1", "b ~ x + z")]
     criteria, fit = ic.criteria(fits[1]), fits[1]
     assert_allclose(criteria[["llf", "aic"]], [fit.llf, fit.aic], 1e-6)
-    assert_allclose([fit.optimism, fit.cp], [6 * fit.scale / 120, criteria.deviance / 120 + fit.optimism], 1e-6)
+    assert_allclose(
+        [fit.optimism, fit.cp], [6 * fit.scale / 120, criteria.deviance / 120 + fit.optimism], 1e-6
+    )
     assert ic.compare(fits, criterion="aic").best is min(fits, key=lambda own: own.aic)
     with pytest.raises(ic.UnsupportedFitError, match="least"):
         ic.rcp(fit)
@@ -118,9 +142,19 @@ def test_fitted_results_have_criteria(data, make):
 def test_the_default_is_safe_on_overdispersed_counts():
     rng, x, found = np.random.default_rng(0), np.linspace(-1, 1, 200), []
     for _ in range(40):
-        data = {"x": x, "z": rng.normal(size=200), "y": rng.poisson(rng.gamma(1, np.exp(2 + x / 2)))}
+        data = {
+            "x": x,
+            "z": rng.normal(size=200),
+            "y": rng.poisson(rng.gamma(1, np.exp(2 + x / 2))),
+        }
         default, nominal = (
-            ic.select_degree("y ~ poly(x, d) + z", data, degrees=range(1, 8), family="poisson", criterion=criterion)
+            ic.select_degree(
+                "y ~ poly(x, d) + z",
+                data,
+                degrees=range(1, 8),
+                family="poisson",
+                criterion=criterion,
+            )
             for criterion in (None, "aic")
         )
         found.append([default.degree == 1, nominal.degree == 1, default.best.pvalues.z > 0.05])
@@ -130,13 +164,17 @@ def test_the_default_is_safe_on_overdispersed_counts():
 
 
 def test_a_separated_level_is_named_and_keeps_its_factor(data):
-    selection = ic.select_terms("b ~ g + w", data.assign(b=data.b * (data.g != "c")), family="binomial")
+    selection = ic.select_terms(
+        "b ~ g + w", data.assign(b=data.b * (data.g != "c")), family="binomial"
+    )
     assert "g" in selection.terms
     assert "g[T.c]" in " ".join(selection.notes)
 
 
 def test_complete_separation_never_wins(data):
-    selection = ic.compare(["b ~ x", "b ~ x + leak"], data.assign(leak=data.b + data.w / 10), family="binomial")
+    selection = ic.compare(
+        ["b ~ x", "b ~ x + leak"], data.assign(leak=data.b + data.w / 10), family="binomial"
+    )
     assert selection.name == "b ~ x"
     assert "leak" in " ".join(selection.notes)
 
@@ -167,7 +205,9 @@ def test_transformed_responses_are_on_one_scale(data):
     }
     formulas = [f"{response} ~ x + z" for response in slopes]
     fits = [smf.ols(formula, data).fit() for formula in formulas]
-    expected = [fit.llf + np.log(slope).sum() for fit, slope in zip(fits, slopes.values(), strict=True)]
+    expected = [
+        fit.llf + np.log(slope).sum() for fit, slope in zip(fits, slopes.values(), strict=True)
+    ]
     for selection in (ic.compare(formulas, data), ic.compare(fits)):
         assert selection.criterion == "aic"
         assert_allclose(selection.table.llf, expected)
@@ -181,4 +221,8 @@ def test_limits_of_a_new_share_are_those_of_the_beta_binomial(trials, counts_off
     means = np.array([0.001, 0.02, 0.3, 0.9, 0.999])
     variances = 2 * means * (1 - means) / trials
     expected = family.distribution(means, variances, np.full(5, trials)).ppf(tails[:, None])
-    assert_allclose(trials * family.quantiles_of_share(means, variances, trials, tails), expected, atol=counts_off)
+    assert_allclose(
+        trials * family.quantiles_of_share(means, variances, trials, tails),
+        expected,
+        atol=counts_off,
+    )

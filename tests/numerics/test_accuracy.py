@@ -42,7 +42,8 @@ def test_loocv_keeps_its_digits_when_a_leverage_is_near_one():
     for row in range(12):
         # The RSS is a parabola in the row's response, with its minimum at the prediction from the others.
         low, mid, high = (
-            Fraction(list(exact_rss(x, Y[:12] + step * 1e9 * (np.arange(12) == row), 3))[3]) for step in (-1, 0, 1)
+            Fraction(list(exact_rss(x, Y[:12] + step * 1e9 * (np.arange(12) == row), 3))[3])
+            for step in (-1, 0, 1)
         )
         errors.append(float(10**9 * (high - low) / (2 * (high - 2 * mid + low))))
     assert max(np.abs(errors)) > 1e4
@@ -50,16 +51,22 @@ def test_loocv_keeps_its_digits_when_a_leverage_is_near_one():
 
 
 def test_raw_powers_of_years_get_the_right_table_and_no_wrong_fit():
-    selection = ic.select_degree("y ~ poly(x, d, raw=True)", {"x": HARD["years"], "y": Y}, degrees=[8], errors="iid")
+    selection = ic.select_degree(
+        "y ~ poly(x, d, raw=True)", {"x": HARD["years"], "y": Y}, degrees=[8], errors="iid"
+    )
     assert_allclose(selection.table.mse[8] * 40, list(exact_rss(range(40), Y, 8))[8], rtol=1e-12)
     with pytest.raises(ValueError, match=r"Rescale or centre poly\(x, 8, raw=True\)\[7\]"):
         _ = selection.best
 
 
 def test_hand_written_powers_of_years_are_flagged():
-    selection = ic.select_degree("y ~ np.vander(x, d + 1)[:, :-1]", {"x": HARD["years"], "y": Y}, degrees=range(1, 9))
+    selection = ic.select_degree(
+        "y ~ np.vander(x, d + 1)[:, :-1]", {"x": HARD["years"], "y": Y}, degrees=range(1, 9)
+    )
     assert_allclose(selection.table.mse[:3] * 40, list(exact_rss(range(40), Y, 3))[1:], rtol=1e-7)
-    assert any("degree 4, degree 5" in note and "nearly dependent" in note for note in selection.notes)
+    assert any(
+        "degree 4, degree 5" in note and "nearly dependent" in note for note in selection.notes
+    )
 
 
 def test_response_missing_over_a_stretch_of_x():
@@ -72,7 +79,9 @@ def test_response_missing_over_a_stretch_of_x():
 @pytest.mark.parametrize("n", [12, 300, 200_000])
 def test_exact_fit_gets_its_own_degree(n):
     x = np.linspace(-3, 7, n)
-    selection = ic.select_degree("y ~ poly(x, d)", {"x": x, "y": 100 + x - 0.3 * x**3}, criterion="aic")
+    selection = ic.select_degree(
+        "y ~ poly(x, d)", {"x": x, "y": 100 + x - 0.3 * x**3}, criterion="aic"
+    )
     assert (selection.degree, selection.table.aic[3], selection.table.loocv[3]) == (3, -np.inf, 0)
 
 
@@ -85,18 +94,27 @@ def test_tiny_noise_is_not_an_exact_fit():
 @pytest.mark.parametrize("seed", range(6))
 def test_aliased_columns_count_once_on_many_rows(seed):
     rng = np.random.default_rng(seed)
-    data = pd.DataFrame(rng.normal(size=(30_000, 3)) + np.array([1e6, 0, 5]), columns=["x", "a", "y"])
+    data = pd.DataFrame(
+        rng.normal(size=(30_000, 3)) + np.array([1e6, 0, 5]), columns=["x", "a", "y"]
+    )
     data["b"] = 0.1 * data.a + 0.7
-    selection = ic.select_degree("y ~ x + poly(x, d) + a + b", data.assign(x=data.x - 999_000), degrees=[2])
+    selection = ic.select_degree(
+        "y ~ x + poly(x, d) + a + b", data.assign(x=data.x - 999_000), degrees=[2]
+    )
     expected = refit("y ~ poly(x, 2) + a", data)
     assert selection.table.n_params[2] == 4
-    assert_allclose([selection.best.aic, selection.best.df_resid], [expected.aic, expected.df_resid], rtol=1e-10)
+    assert_allclose(
+        [selection.best.aic, selection.best.df_resid], [expected.aic, expected.df_resid], rtol=1e-10
+    )
     assert any("other columns" in note for note in selection.notes)
 
 
 def test_shifted_copy_of_a_timestamp_is_aliased():
     data = {"x": HARD["timestamps"], "y": Y}
-    assert ic.select_degree("y ~ x + poly(x, d)", data, degrees=[1, 2]).table.n_params.tolist() == [2, 3]
+    assert ic.select_degree("y ~ x + poly(x, d)", data, degrees=[1, 2]).table.n_params.tolist() == [
+        2,
+        3,
+    ]
 
 
 @pytest.mark.parametrize("unit", [1e-30, 1e16, 1e100])

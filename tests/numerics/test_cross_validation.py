@@ -8,7 +8,16 @@ from numpy.testing import assert_allclose
 import sm_infocrit as ic
 from tests.reference import assert_row_is_refit, cross_validate, refit
 
-CONTROLS = ["", "+ z", "+ C(unit)", "+ C(unit) * z", "+ g + z", "+ C(unit, Sum) + g", "+ C(other)", "+ C(cell) + z"]
+CONTROLS = [
+    "",
+    "+ z",
+    "+ C(unit)",
+    "+ C(unit) * z",
+    "+ g + z",
+    "+ C(unit, Sum) + g",
+    "+ C(other)",
+    "+ C(cell) + z",
+]
 
 
 @given(st.integers(0, 10**6), st.sampled_from(CONTROLS), st.sampled_from([3, 7, 24]), st.booleans())
@@ -16,10 +25,17 @@ def test_group_cv_is_refitting(seed, controls, n_groups, weighted):
     rng = np.random.default_rng(seed)
     unit = rng.permutation(np.append(np.arange(110) % n_groups, rng.integers(0, 2, 40)))
     data = pd.DataFrame(rng.normal(size=(150, 3)), columns=["x", "y", "z"])
-    data = data.assign(unit=unit, g=rng.choice(list("abc"), 150), w=rng.uniform(0.2, 3, 150), other=np.arange(150) % 22)
+    data = data.assign(
+        unit=unit,
+        g=rng.choice(list("abc"), 150),
+        w=rng.uniform(0.2, 3, 150),
+        other=np.arange(150) % 22,
+    )
     data["cell"] = unit * 2 + (np.arange(150) % 7 == 0)
     weights = "w" if weighted else None
-    selection = ic.select_degree(f"y ~ poly(x, d) {controls}", data, degrees=[0, 1, 3], groups="unit", weights=weights)
+    selection = ic.select_degree(
+        f"y ~ poly(x, d) {controls}", data, degrees=[0, 1, 3], groups="unit", weights=weights
+    )
     for degree, row in selection.table.iterrows():
         assert_row_is_refit(row, refit(f"y ~ poly(x, {degree}) {controls}", data, weights), unit)
 
@@ -27,11 +43,16 @@ def test_group_cv_is_refitting(seed, controls, n_groups, weighted):
 @pytest.mark.parametrize("n_blocks", [2, 5])
 def test_time_blocks_that_extrapolate_keep_their_digits(n_blocks):
     rng = np.random.default_rng(0)
-    data = pd.DataFrame({"t": np.arange(200), "y": rng.normal(size=200), "block": np.arange(200) * n_blocks // 200})
+    data = pd.DataFrame(
+        {"t": np.arange(200), "y": rng.normal(size=200), "block": np.arange(200) * n_blocks // 200}
+    )
     table = ic.select_degree("y ~ poly(t, d)", data, degrees=range(1, 11), groups="block").table
     for degree in table.index:
         errors = [
-            out.y - np.polynomial.Legendre.fit(data.t.drop(out.index), data.y.drop(out.index), degree)(out.t)
+            out.y
+            - np.polynomial.Legendre.fit(data.t.drop(out.index), data.y.drop(out.index), degree)(
+                out.t
+            )
             for _, out in data.groupby("block")
         ]
         assert_allclose(table.group_cv[degree], np.square(np.concatenate(errors)).mean(), rtol=1e-7)
@@ -64,8 +85,12 @@ def test_leverage_of_one_names_the_row(panel):
 
 
 def test_row_that_every_candidate_fits_alone_is_partialled_out(panel):
-    selection = ic.select_degree("y ~ poly(x, d) + only", panel.assign(only=panel.index == 17), degrees=[1, 2])
-    assert_allclose(selection.table.loocv[2], cross_validate(refit("y ~ poly(x, 2)", panel.drop(17))))
+    selection = ic.select_degree(
+        "y ~ poly(x, d) + only", panel.assign(only=panel.index == 17), degrees=[1, 2]
+    )
+    assert_allclose(
+        selection.table.loocv[2], cross_validate(refit("y ~ poly(x, 2)", panel.drop(17)))
+    )
 
 
 def test_outlier_that_only_the_polynomial_fits_is_not_partialled_out(panel):
@@ -81,18 +106,27 @@ def test_fixed_effects_count_as_shared_however_they_are_coded(panel):
     assert_allclose(ic.compare(fits, groups="unit").table.group_cv, expected)
 
 
-@given(st.integers(0, 10**6), st.sampled_from([None, "unit"]), st.sampled_from([4, 120]), st.booleans())
+@given(
+    st.integers(0, 10**6), st.sampled_from([None, "unit"]), st.sampled_from([4, 120]), st.booleans()
+)
 def test_rare_levels_are_set_aside_for_all_candidates(seed, groups, n_levels, weighted):
     rng, n = np.random.default_rng(seed), 60 if n_levels == 4 else 400
-    data = pd.DataFrame({"x": rng.integers(0, 9, n), "y": rng.normal(size=n), "w": rng.uniform(1, 2, n)})
-    data = data.assign(unit=rng.integers(0, 6, n), f=np.r_[-1, 900, 900, rng.integers(0, n_levels, n - 3)])
+    data = pd.DataFrame(
+        {"x": rng.integers(0, 9, n), "y": rng.normal(size=n), "w": rng.uniform(1, 2, n)}
+    )
+    data = data.assign(
+        unit=rng.integers(0, 6, n), f=np.r_[-1, 900, 900, rng.integers(0, n_levels, n - 3)]
+    )
     data.loc[2, "unit"] = data.unit[1]
     folds, weights = data.unit if groups else pd.Series(range(n)), "w" if weighted else None
     kept, formulas = data[folds.groupby(data.f).transform("nunique") > 1], ["y ~ x", "y ~ x + C(f)"]
     criterion, shuffled = "group_cv" if groups else "loocv", data.sample(frac=1, random_state=0)
     table = ic.compare(formulas, shuffled, groups=groups, weights=weights).table
     fits = [refit(formula, kept, weights) for formula in formulas]
-    expected = [cross_validate(f, kept.unit) if groups else np.mean(left_out_residuals(f) ** 2) for f in fits]
+    expected = [
+        cross_validate(f, kept.unit) if groups else np.mean(left_out_residuals(f) ** 2)
+        for f in fits
+    ]
     assert_allclose(table[criterion], expected)
     assert_allclose(table.aic, [refit(formula, data, weights).aic for formula in formulas])
 
@@ -124,7 +158,9 @@ def test_term_that_cannot_be_scored_is_named(panel, method):
 
 def test_absorbed_factor_of_one_candidate_is_not_partialled_out():
     rng = np.random.default_rng(0)
-    data = pd.DataFrame({"x": rng.normal(size=600), "y": rng.normal(size=600), "firm": np.arange(600) // 4})
+    data = pd.DataFrame(
+        {"x": rng.normal(size=600), "y": rng.normal(size=600), "firm": np.arange(600) // 4}
+    )
     selection = ic.compare(["y ~ x", "y ~ x + C(firm)"], data, groups="firm")
     assert selection.table.group_cv.isna().tolist() == [False, True]
     assert any("C(firm)" in note and "absorb=" in note for note in selection.notes)

@@ -12,13 +12,19 @@ NOT_MATH = r"$\broken{$ _a"
 SELECTIONS = {
     "degree": lambda d: ic.select_degree("y ~ poly(x, d)", d, weights="w"),
     "undefined": lambda d: ic.select_degree("y ~ poly(x, d)", d[:6], degrees=range(6)),
-    "dates": lambda d: ic.select_degree("y ~ poly(t, d)", d.assign(t=pd.date_range("2020", periods=120, tz="UTC"))),
+    "dates": lambda d: ic.select_degree(
+        "y ~ poly(t, d)", d.assign(t=pd.date_range("2020", periods=120, tz="UTC"))
+    ),
     "lags": lambda d: ic.select_degree("y ~ lags(z, d)", d, degrees=range(3)),
-    "grid": lambda d: ic.select_degree("y ~ poly(x, p) + poly(z, q)", d, degrees={"p": [1, 2, 3], "q": [0, 1]}),
+    "grid": lambda d: ic.select_degree(
+        "y ~ poly(x, p) + poly(z, q)", d, degrees={"p": [1, 2, 3], "q": [0, 1]}
+    ),
     "cube": lambda d: ic.select_degree(
         "y ~ poly(x, p) + poly(z, q) + poly(w, r)", d, degrees=dict.fromkeys("pqr", (1, 2))
     ),
-    "compare": lambda d: ic.compare({NOT_MATH: "Q('$^$') ~ x", "b": "Q('$^$') ~ g"}, d.rename(columns={"y": "$^$"})),
+    "compare": lambda d: ic.compare(
+        {NOT_MATH: "Q('$^$') ~ x", "b": "Q('$^$') ~ g"}, d.rename(columns={"y": "$^$"})
+    ),
     "fits": lambda d: ic.compare([refit("y ~ poly(x, 2) + g", d), refit("y ~ z", d)]),
     "arrays": lambda d: ic.compare([sm.OLS(d.y.to_numpy(), sm.add_constant(d.x.to_numpy())).fit()]),
     "terms": lambda d: ic.select_terms("y ~ x * g + z", d),
@@ -50,10 +56,17 @@ def test_lines_heat_map_and_dots_show_the_table(panel):
     selection = SELECTIONS["grid"](panel)
     assert_allclose(selection.plot().axes[0].images[0].get_array(), selection.table.cp.unstack())
     selection = SELECTIONS["fits"](panel)
-    assert_allclose(selection.plot().axes[0].collections[0].get_offsets()[:, 0], selection.table.cp.sort_values())
+    assert_allclose(
+        selection.plot().axes[0].collections[0].get_offsets()[:, 0],
+        selection.table.cp.sort_values(),
+    )
     selection = SELECTIONS["terms"](panel)
     ax = selection.plot().axes[0]
-    shown = {ax.get_xticklabels()[int(x)].get_text() for x, y in ax.collections[0].get_offsets() if y == 0}
+    shown = {
+        ax.get_xticklabels()[int(x)].get_text()
+        for x, y in ax.collections[0].get_offsets()
+        if y == 0
+    }
     assert shown == set(selection.terms)
     with pytest.raises(ValueError, match="Choose one of"):
         selection.plot(["aci"])
@@ -69,7 +82,8 @@ def test_curve_holds_other_regressors_at_typical_values(panel):
     expected = selection.best.get_prediction(typical)
     assert_allclose(fitted, expected.predicted_mean)
     assert_allclose(
-        ax.collections[1].get_paths()[0].vertices[:, 1].max(), selection.intervals(typical).mean_ci_upper.max()
+        ax.collections[1].get_paths()[0].vertices[:, 1].max(),
+        selection.intervals(typical).mean_ci_upper.max(),
     )
 
 
@@ -80,9 +94,18 @@ def test_curve_of_a_basis_without_state_is_right_or_absent(curve):
     def by_rank(x, degree):
         return by_range(x.rank(), degree)
 
-    x, fitted = ic.select_degree("y ~ by_range(x, d)", curve, degrees=[3]).plot_fit().axes[0].lines[0].get_data()
+    x, fitted = (
+        ic.select_degree("y ~ by_range(x, d)", curve, degrees=[3])
+        .plot_fit()
+        .axes[0]
+        .lines[0]
+        .get_data()
+    )
     assert_allclose(fitted, np.polynomial.Polynomial.fit(curve.x, curve.y, 3)(x))
-    assert ic.select_degree("y ~ by_rank(x, d)", curve, degrees=[3]).plot_fit().axes[0].get_xlabel() == "fitted value"
+    assert (
+        ic.select_degree("y ~ by_rank(x, d)", curve, degrees=[3]).plot_fit().axes[0].get_xlabel()
+        == "fitted value"
+    )
 
 
 def test_curve_along_a_named_variable_has_partial_residuals(panel):
@@ -99,5 +122,7 @@ def test_curve_along_a_named_variable_has_partial_residuals(panel):
 
 def test_dummy_that_interacts_gets_a_curve_on_each_side(panel):
     data = panel.assign(D=1 * (panel.x > 2))
-    left, right = ic.select_degree("y ~ D * poly(x, d)", data, degrees=[1, 2]).plot_fit().axes[0].lines
+    left, right = (
+        ic.select_degree("y ~ D * poly(x, d)", data, degrees=[1, 2]).plot_fit().axes[0].lines
+    )
     assert left.get_xdata().max() <= 2 < right.get_xdata().min()

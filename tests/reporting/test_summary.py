@@ -8,7 +8,13 @@ import pytest
 import sm_infocrit as ic
 from tests.reference import refit
 
-HOSTILE = ["<script>alert(1)</script>", r"50%_&\input{x}$", "[a]*^~|#\n\u03b2 \u00e9", '`a\' "b"', "long " * 40]
+HOSTILE = [
+    "<script>alert(1)</script>",
+    r"50%_&\input{x}$",
+    "[a]*^~|#\n\u03b2 \u00e9",
+    '`a\' "b"',
+    "long " * 40,
+]
 
 
 @pytest.fixture
@@ -16,25 +22,48 @@ def summaries(panel):
     wide = panel.assign(y=panel.y * 1e9)
     selections = [
         ic.select_degree("y ~ poly(x, d)", panel, sigma2=0.3, dk_params=1),
-        ic.select_degree("y ~ poly(x, p) + poly(z, q)", wide, degrees={"p": range(9), "q": range(9)}, groups="unit"),
-        ic.select_degree("y ~ poly(x, d)", panel[:6].eval("y = y / 1e9"), degrees=range(6), criterion="rsquared_adj"),
-        ic.compare({label: f"y ~ poly(x, {k})" for k, label in enumerate(HOSTILE)}, panel, weights="w"),
+        ic.select_degree(
+            "y ~ poly(x, p) + poly(z, q)",
+            wide,
+            degrees={"p": range(9), "q": range(9)},
+            groups="unit",
+        ),
+        ic.select_degree(
+            "y ~ poly(x, d)",
+            panel[:6].eval("y = y / 1e9"),
+            degrees=range(6),
+            criterion="rsquared_adj",
+        ),
+        ic.compare(
+            {label: f"y ~ poly(x, {k})" for k, label in enumerate(HOSTILE)}, panel, weights="w"
+        ),
         ic.select_terms("y ~ poly(x, 2) * g + z * w + unit", panel),
         ic.select_terms("y ~ poly(x, 2) * g + z * w + unit", panel, method="stepwise", keep=["z"]),
     ]
     assessments = [s.assess(n_draws=30, rng=0) for s in selections if s.criterion != "group_cv"]
     assert all(
-        repr(s) == s.summary().as_text() and s._repr_html_() == s.summary().as_html() for s in selections + assessments
+        repr(s) == s.summary().as_text() and s._repr_html_() == s.summary().as_html()
+        for s in selections + assessments
     )
-    kept = ic.select_terms("y ~ poly(x, 2) * g + z * w", wide, keep=["z"], groups="unit", rule="one_se")
+    kept = ic.select_terms(
+        "y ~ poly(x, 2) * g + z * w", wide, keep=["z"], groups="unit", rule="one_se"
+    )
     others = [
         ic.select_degree("y ~ poly(x, d)", panel, absorb=["unit", "year"], groups="unit"),
-        ic.select_degree("y ~ poly(x, d)", panel, degrees=[1, 2], groups="unit", time="year", errors="ar1"),
+        ic.select_degree(
+            "y ~ poly(x, d)", panel, degrees=[1, 2], groups="unit", time="year", errors="ar1"
+        ),
         ic.select_terms("I(y > 7) ~ x * g + z", panel, family="binomial", by_size=True),
         kept.effect("z"),
-        *(one for s in (kept, selections[3]) for one in (s.cross_validate(3, rng=0), s.average("aic"))),
+        *(
+            one
+            for s in (kept, selections[3])
+            for one in (s.cross_validate(3, rng=0), s.average("aic"))
+        ),
     ]
-    every_column = selections[0].summary(columns=list(selections[0].table), digits=9, title=HOSTILE[1])
+    every_column = selections[0].summary(
+        columns=list(selections[0].table), digits=9, title=HOSTILE[1]
+    )
     return [*(one.summary() for one in selections + assessments + others), every_column]
 
 
@@ -47,8 +76,15 @@ def test_each_criterion_has_its_minimum_marked_and_explained(curve):
     lines = selection.summary().as_text().splitlines()
     header = next(line for line in lines if line.startswith("degree")).split()
     rows = [line.split() for line in lines if re.match(r"\d+ +\d", line)]
-    marked = {name: int(row[0]) for row in rows for name, cell in zip(header, row, strict=True) if cell.endswith("*")}
-    assert marked == {name: selection.table[name].idxmin() for name in ("cp", "rcp", "loocv", "aic", "bic")}
+    marked = {
+        name: int(row[0])
+        for row in rows
+        for name, cell in zip(header, row, strict=True)
+        if cell.endswith("*")
+    }
+    assert marked == {
+        name: selection.table[name].idxmin() for name in ("cp", "rcp", "loocv", "aic", "bic")
+    }
     assert all(any(line.startswith(name + " ") for line in lines) for name in header[1:])
     assert float(rows[5][header.index("cp")][:-1]) == pytest.approx(selection.table.cp[6], rel=1e-4)
 
@@ -73,7 +109,9 @@ def test_labels_stay_text_in_latex(summaries):
 @pytest.mark.skipif(shutil.which("pdflatex") is None, reason="needs pdflatex")
 def test_latex_compiles_within_the_page(summaries, tmp_path):
     body = "\n\\clearpage\n".join(summary.as_latex() for summary in summaries)
-    (tmp_path / "paper.tex").write_text(rf"\documentclass{{article}}\begin{{document}}{body}\end{{document}}", "utf-8")
+    (tmp_path / "paper.tex").write_text(
+        rf"\documentclass{{article}}\begin{{document}}{body}\end{{document}}", "utf-8"
+    )
     command = ["pdflatex", "-no-shell-escape", "-interaction=nonstopmode", "paper.tex"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, errors="replace")
     assert done.returncode == 0, done.stdout
@@ -82,11 +120,21 @@ def test_latex_compiles_within_the_page(summaries, tmp_path):
 
 def test_columns_digits_and_title(curve):
     selection = ic.select_degree("y ~ poly(x, d)", curve, degrees=[1, 2])
-    lines = selection.summary(columns=["bic", "aic"], digits=4, title="Table 2").as_text().splitlines()
+    lines = (
+        selection.summary(columns=["bic", "aic"], digits=4, title="Table 2").as_text().splitlines()
+    )
     assert lines[0].strip() == "Table 2"
-    assert next(line for line in lines if line.startswith("degree")).split() == ["degree", "bic", "aic"]
+    assert next(line for line in lines if line.startswith("degree")).split() == [
+        "degree",
+        "bic",
+        "aic",
+    ]
     fit = refit("y ~ x", curve)
-    assert next(line for line in lines if line.startswith("1 ")).split() == ["1", f"{fit.bic:.4g}", f"{fit.aic:.4g}"]
+    assert next(line for line in lines if line.startswith("1 ")).split() == [
+        "1",
+        f"{fit.bic:.4g}",
+        f"{fit.aic:.4g}",
+    ]
     with pytest.raises(ValueError, match="aic"):
         selection.summary(columns=["aci"])
 

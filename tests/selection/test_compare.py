@@ -13,17 +13,25 @@ def test_formulas_share_a_sample_and_agree_with_their_fits(panel):
     panel.loc[:9, "z"] = np.nan
     fits = [refit(formula, panel.dropna()) for formula in FORMULAS]
     for selection in (ic.compare(FORMULAS, panel), ic.compare(fits)):
-        assert (selection.name, selection.nobs, selection.table.index.tolist()) == (FORMULAS[1], 110, FORMULAS)
+        assert (selection.name, selection.nobs, selection.table.index.tolist()) == (
+            FORMULAS[1],
+            110,
+            FORMULAS,
+        )
         for formula, fit in zip(FORMULAS, fits, strict=True):
             assert_row_is_refit(selection.table.loc[formula], fit)
-        assert_allclose(selection.coefficient("z").coef, [np.nan, fits[1].params.z, fits[2].params.z])
+        assert_allclose(
+            selection.coefficient("z").coef, [np.nan, fits[1].params.z, fits[2].params.z]
+        )
         relative = np.exp([(fits[1].bic - fit.bic) / 2 for fit in fits])
         assert_allclose(selection.model_weights("BIC"), relative / relative.sum())
     assert selection.best is fits[1]
 
 
 def test_labels(panel):
-    arrays = [sm.OLS(panel.y.to_numpy(), sm.add_constant(panel[name].to_numpy())).fit() for name in "zx"]
+    arrays = [
+        sm.OLS(panel.y.to_numpy(), sm.add_constant(panel[name].to_numpy())).fit() for name in "zx"
+    ]
     assert ic.compare(arrays).name == 1
     assert ic.compare({("a", 1): arrays[0], ("b", 2): arrays[1]}).name == ("b", 2)
     with pytest.raises(ValueError, match="not a row"):
@@ -31,7 +39,10 @@ def test_labels(panel):
 
 
 def test_ties_go_to_the_smaller_then_the_earlier_model(panel):
-    assert ic.compare(["y ~ I(3 * x + 1)", "y ~ x", "y ~ poly(x, 1)"], panel).name == "y ~ I(3 * x + 1)"
+    assert (
+        ic.compare(["y ~ I(3 * x + 1)", "y ~ x", "y ~ poly(x, 1)"], panel).name
+        == "y ~ I(3 * x + 1)"
+    )
     exact = ic.compare(["y ~ x + z", "y ~ x"], panel.eval("y = 2 * x"))
     assert (exact.name, exact.model_weights().tolist()) == ("y ~ x", [0, 1])
 
@@ -48,7 +59,11 @@ def test_groups_follow_the_rows_of_fits(panel):
     fits, kept = [refit(formula, panel, "w") for formula in FORMULAS], panel.dropna().query("w > 0")
     for groups in ("unit", panel.unit, panel.unit.to_numpy()):
         selection = ic.compare(fits, groups=groups)
-        assert (selection.nobs, selection.n_dropped, selection.best.cov_type) == (108, 12, "cluster-crv3")
+        assert (selection.nobs, selection.n_dropped, selection.best.cov_type) == (
+            108,
+            12,
+            "cluster-crv3",
+        )
         assert_row_is_refit(selection.table.iloc[0], refit(FORMULAS[0], kept, "w"), kept.unit)
     assert fits[1].cov_type == "nonrobust"
     assert_allclose(selection.best.bse.z, jackknife(refit(FORMULAS[1], kept, "w"), kept.unit).z)

@@ -38,21 +38,34 @@ FORMULAS = [
 def random_data(seed, n=90):
     rng = np.random.default_rng(seed)
     columns = {"x": rng.uniform(1, 3, n), "z": rng.normal(size=n), "w": rng.uniform(0.2, 4, n)}
-    factors = {"g": rng.choice(list("abc"), n), "h": rng.integers(0, 2, n), "many": np.arange(n) % 30}
-    return pd.DataFrame(columns | factors).assign(y=lambda d: 9 + np.sin(3 * d.x) + rng.normal(size=n))
+    factors = {
+        "g": rng.choice(list("abc"), n),
+        "h": rng.integers(0, 2, n),
+        "many": np.arange(n) % 30,
+    }
+    return pd.DataFrame(columns | factors).assign(
+        y=lambda d: 9 + np.sin(3 * d.x) + rng.normal(size=n)
+    )
 
 
 @pytest.mark.parametrize("formula", FORMULAS)
 @pytest.mark.parametrize("weights", [None, "w"])
 def test_every_row_and_fit_is_the_plain_refit(formula, weights):
     data = random_data(len(formula))
-    selection = ic.select_degree(formula.replace("@", "d"), data, degrees=[1, 2, 3], weights=weights)
+    selection = ic.select_degree(
+        formula.replace("@", "d"), data, degrees=[1, 2, 3], weights=weights
+    )
     for degree, row in selection.table.iterrows():
-        expected, fit = refit(formula.replace("@", str(degree)), data, weights), selection.fit(degree)
+        expected, fit = (
+            refit(formula.replace("@", str(degree)), data, weights),
+            selection.fit(degree),
+        )
         assert_row_is_refit(row, expected)
         assert (type(fit), type(fit.model)) == (type(expected), type(expected.model))
         assert fit.params.index.tolist() == expected.params.index.tolist()
-        assert_allclose([fit.params, fit.bse], [expected.params, expected.bse], rtol=1e-6, atol=1e-10)
+        assert_allclose(
+            [fit.params, fit.bse], [expected.params, expected.bse], rtol=1e-6, atol=1e-10
+        )
         assert_allclose(fit.predict(data[:7]), expected.predict(data[:7]))
 
 
@@ -64,11 +77,20 @@ def test_table_is_the_plain_refit_on_the_complete_rows(seed, formula, degree):
     assert_row_is_refit(row, refit(formula.replace("@", str(degree)), data.dropna()))
 
 
-@given(st.integers(0, 10**6), st.sampled_from([1e-150, -1e-9, 1, 1e12, 1e150]), st.sampled_from([0, 2000, -1e5]))
+@given(
+    st.integers(0, 10**6),
+    st.sampled_from([1e-150, -1e-9, 1, 1e12, 1e150]),
+    st.sampled_from([0, 2000, -1e5]),
+)
 def test_row_order_units_and_shifts_change_nothing(seed, unit, shift):
     data, formula = random_data(seed), "y ~ poly(x, d) + z + g"
-    changed = data.assign(x=(data.x + shift) * unit, z=(data.z + shift) * unit).sample(frac=1, random_state=seed)
-    tables = [ic.select_degree(formula, rows, degrees=range(7), groups="many").table for rows in (data, changed)]
+    changed = data.assign(x=(data.x + shift) * unit, z=(data.z + shift) * unit).sample(
+        frac=1, random_state=seed
+    )
+    tables = [
+        ic.select_degree(formula, rows, degrees=range(7), groups="many").table
+        for rows in (data, changed)
+    ]
     assert_allclose(*tables, rtol=1e-7)
 
 
@@ -84,29 +106,50 @@ def test_teaching_curve(curve):
     selection = ic.select_degree(FORMULA, curve)
     fits = {degree: refit(f"y ~ poly(x, {degree})", curve) for degree in range(1, 16)}
     assert selection.table.index.tolist() == list(fits)
-    assert selection.winners["aic"] == min(fits, key=lambda degree: fits[degree].aic) == selection.degree == 6
-    assert selection.winners["rsquared_adj"] == max(fits, key=lambda degree: fits[degree].rsquared_adj)
+    assert (
+        selection.winners["aic"]
+        == min(fits, key=lambda degree: fits[degree].aic)
+        == selection.degree
+        == 6
+    )
+    assert selection.winners["rsquared_adj"] == max(
+        fits, key=lambda degree: fits[degree].rsquared_adj
+    )
     largest = ic.select_degree(FORMULA, curve, sigma2="largest", criterion="Mallows_Cp").table
     assert_allclose(largest.cp[6], (fits[6].ssr + 14 * fits[15].scale) / 30)
     assert_allclose(largest.mallows_cp[6], fits[6].ssr / fits[15].scale - 30 + 14)
 
 
 def test_best_is_an_ordinary_fit(panel):
-    fit, expected = ic.select_degree("y ~ poly(x, d) + g", panel).fit(2), refit("y ~ poly(x, 2) + g", panel)
+    fit, expected = (
+        ic.select_degree("y ~ poly(x, d) + g", panel).fit(2),
+        refit("y ~ poly(x, 2) + g", panel),
+    )
     for kind in (1, 2, 3):
         assert_allclose(sm.stats.anova_lm(fit, typ=kind), sm.stats.anova_lm(expected, typ=kind))
-    assert_allclose(fit.get_prediction(panel).summary_frame(), expected.get_prediction(panel).summary_frame())
-    assert_allclose(fit.t_test_pairwise("g").result_frame.coef, expected.t_test_pairwise("g").result_frame.coef)
+    assert_allclose(
+        fit.get_prediction(panel).summary_frame(), expected.get_prediction(panel).summary_frame()
+    )
+    assert_allclose(
+        fit.t_test_pairwise("g").result_frame.coef, expected.t_test_pairwise("g").result_frame.coef
+    )
     assert_allclose(fit.get_influence().cooks_distance, expected.get_influence().cooks_distance)
     assert fit.summary().tables[1].as_text() == expected.summary().tables[1].as_text()
 
 
 @pytest.mark.parametrize(
     ("formula", "n_rows", "most"),
-    [(FORMULA, 12, 6), ("y ~ poly(x, d) + z + w", 12, 5), ("y ~ poly(x, d) * g", 40, 6), ("y ~ poly(year, d)", 120, 9)],
+    [
+        (FORMULA, 12, 6),
+        ("y ~ poly(x, d) + z + w", 12, 5),
+        ("y ~ poly(x, d) * g", 40, 6),
+        ("y ~ poly(year, d)", 120, 9),
+    ],
 )
 def test_default_degrees(panel, formula, n_rows, most):
-    assert ic.select_degree(formula, panel[:n_rows]).table.index.tolist() == list(range(1, most + 1))
+    assert ic.select_degree(formula, panel[:n_rows]).table.index.tolist() == list(
+        range(1, most + 1)
+    )
 
 
 def test_names_resolve_in_the_data_then_the_caller(curve):
@@ -119,11 +162,16 @@ def test_names_resolve_in_the_data_then_the_caller(curve):
 
 def test_column_named_like_the_placeholder(panel):
     data = panel.rename(columns={"z": "d"})
-    assert_allclose(ic.select_degree("y ~ d * poly(x, d)", data).table.aic[2], refit("y ~ z * poly(x, 2)", panel).aic)
+    assert_allclose(
+        ic.select_degree("y ~ d * poly(x, d)", data).table.aic[2],
+        refit("y ~ z * poly(x, 2)", panel).aic,
+    )
 
 
 def test_any_integers(panel):
-    table = ic.select_degree("y ~ I(x**d) + I(year > 2004 + d)", panel, degrees=np.array([2, -1, 2])).table
+    table = ic.select_degree(
+        "y ~ I(x**d) + I(year > 2004 + d)", panel, degrees=np.array([2, -1, 2])
+    ).table
     assert table.index.tolist() == [-1, 2]
     assert_allclose(table.aic[-1], refit("y ~ I(1 / x) + I(year > 2003)", panel).aic)
 
@@ -134,7 +182,9 @@ def test_lag_grid_shares_one_sample(panel):
         panel.sample(frac=1, random_state=0),
     )
     selection = ic.select_degree(formula, data, degrees={"p": [1, 2], "q": range(4)})
-    earlier = {f"{name}{k}": panel.groupby("unit")[name].shift(k) for name in "yz" for k in (1, 2, 3)}
+    earlier = {
+        f"{name}{k}": panel.groupby("unit")[name].shift(k) for name in "yz" for k in (1, 2, 3)
+    }
     sample = panel.assign(**earlier).dropna()
     assert selection.table.index.tolist() == [(p, q) for p in (1, 2) for q in range(4)]
     assert selection.winners["cp"] == (selection.degree.p, selection.degree.q)
@@ -144,7 +194,8 @@ def test_lag_grid_shares_one_sample(panel):
         assert_row_is_refit(row, expected)
         assert_allclose(selection.fit((p, q)).predict(panel)[sample.index], expected.fittedvalues)
         assert_allclose(
-            selection.coefficient("lags(z, q, unit, year)[0]").coef[p, q], expected.params.get("z1", np.nan)
+            selection.coefficient("lags(z, q, unit, year)[0]").coef[p, q],
+            expected.params.get("z1", np.nan),
         )
 
 
@@ -166,11 +217,21 @@ def test_constant_response_takes_the_smallest_model(curve):
 
 
 def test_notes(curve):
-    assert any("top of the range" in note for note in ic.select_degree(FORMULA, curve, degrees=[1, 3]).notes)
-    assert any("degree 5 is preferred by" in note for note in ic.select_degree(FORMULA, curve).notes)
+    assert any(
+        "top of the range" in note
+        for note in ic.select_degree(FORMULA, curve, degrees=[1, 3]).notes
+    )
+    assert any(
+        "degree 5 is preferred by" in note for note in ic.select_degree(FORMULA, curve).notes
+    )
     walk = pd.DataFrame({"x": range(300), "y": np.random.default_rng(0).normal(size=300).cumsum()})
-    assert any("autocorrelated" in note for note in ic.select_degree(FORMULA, walk, errors="iid").notes)
-    assert not any("autocorrelated" in note for note in ic.select_degree("y ~ lags(y, d)", walk, degrees=[1]).notes)
+    assert any(
+        "autocorrelated" in note for note in ic.select_degree(FORMULA, walk, errors="iid").notes
+    )
+    assert not any(
+        "autocorrelated" in note
+        for note in ic.select_degree("y ~ lags(y, d)", walk, degrees=[1]).notes
+    )
 
 
 def test_editing_the_table_does_not_reach_the_selection(curve):
@@ -228,21 +289,33 @@ def test_bad_input_names_its_cause(panel, formula, options, cause):
 
 
 def test_bad_data_names_its_cause(panel):
-    cases = [(panel[:0], "empty"), (pd.concat([panel, panel.x], axis=1), "several columns"), ("file.csv", "DataFrame")]
-    for data, cause in [*cases, (panel.set_index("x"), "reset_index"), (panel.assign(y=panel.y * 1e200), "units")]:
+    cases = [
+        (panel[:0], "empty"),
+        (pd.concat([panel, panel.x], axis=1), "several columns"),
+        ("file.csv", "DataFrame"),
+    ]
+    for data, cause in [
+        *cases,
+        (panel.set_index("x"), "reset_index"),
+        (panel.assign(y=panel.y * 1e200), "units"),
+    ]:
         with pytest.raises((ValueError, TypeError), match=cause):
             ic.select_degree(FORMULA, data)
 
 
 def test_huge_factor_is_absorbed_unasked():
     rng = np.random.default_rng(0)
-    data = pd.DataFrame({"x": rng.normal(size=18_000), "y": rng.normal(size=18_000), "firm": np.arange(18_000) // 3})
+    data = pd.DataFrame(
+        {"x": rng.normal(size=18_000), "y": rng.normal(size=18_000), "firm": np.arange(18_000) // 3}
+    )
     selection = ic.select_degree("y ~ poly(x, d) + C(firm)", data, degrees=[1])
     within = data - data.groupby("firm").transform("mean")
     assert_allclose(selection.table.mse[1] * 18_000, refit("y ~ 0 + x", within).ssr)
     assert selection.best.df_resid == 18_000 - 6001
     assert_allclose(ic.raw_coefficients(selection.best).coef, refit("y ~ 0 + x", within).params)
-    assert_allclose(ic.compare(["y ~ x", "y ~ C(firm)"], data).table.mse.iloc[1], np.mean(within.y**2))
+    assert_allclose(
+        ic.compare(["y ~ x", "y ~ C(firm)"], data).table.mse.iloc[1], np.mean(within.y**2)
+    )
     with pytest.raises(ValueError, match=r"limit is 5,000.*absorb="):
         ic.select_terms("y ~ x + C(firm)", data)
 
@@ -256,7 +329,12 @@ def test_tied_x_and_shuffled_rows_give_the_plain_refit(seed, n_values, formula):
 
 
 @pytest.mark.parametrize(
-    "formula", ["y ~ D * poly(x, @)", "y ~ D + poly(x, @) + poly(x, @):D", "y ~ C(many) + D * bs(x, df=@ + 2)"]
+    "formula",
+    [
+        "y ~ D * poly(x, @)",
+        "y ~ D + poly(x, @) + poly(x, @):D",
+        "y ~ C(many) + D * bs(x, df=@ + 2)",
+    ],
 )
 def test_interacting_coefficient_is_read_at_zero(formula):
     data = random_data(1, 300).assign(x=lambda d: d.x - 1.7, D=lambda d: 1.0 * d.h)
@@ -273,12 +351,17 @@ def test_coefficient_survives_an_unfittable_candidate_and_removed_data(panel, tm
     selection = ic.select_degree("y ~ z + poly(year, d, raw=True)", panel, degrees=[1, 8])
     selection.best.save(tmp_path / "fit", remove_data=True)
     with pytest.warns(RuntimeWarning, match="degree 8"):
-        assert_allclose(selection.coefficient("z").coef, [refit("y ~ z + year", panel).params.z, np.nan])
+        assert_allclose(
+            selection.coefficient("z").coef, [refit("y ~ z + year", panel).params.z, np.nan]
+        )
     assert selection.best.resid.size == 120
 
 
 def test_coefficient_that_cannot_be_read_at_zero_is_refused(panel):
     data = panel.assign(D=1.0 * (panel.z > 0), day=pd.date_range("2020", periods=120))
-    for formula, cause in [("y ~ D + poly(x, d):C(D)", r"Add C\(D\)"), ("y ~ D * poly(day, d)", "center=")]:
+    for formula, cause in [
+        ("y ~ D + poly(x, d):C(D)", r"Add C\(D\)"),
+        ("y ~ D * poly(day, d)", "center="),
+    ]:
         with pytest.raises(ValueError, match=cause):
             ic.select_degree(formula, data, degrees=[2]).coefficient("D")

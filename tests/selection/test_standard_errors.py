@@ -26,8 +26,17 @@ FORMULA = "y ~ poly(x, 2) + z + g"
 )
 def test_every_cov_type_is_statsmodels_own(panel, weights, cov_type, keywords):
     selection = ic.compare([FORMULA], panel, weights=weights, cov_type=cov_type, cov_kwds=keywords)
-    codes = {key: pd.factorize(panel[keywords[key]])[0] for key in keywords.keys() & {"groups", "time"}}
-    expected = refit(FORMULA, panel, weights, cov_type=cov_type, cov_kwds=keywords | codes, use_t=selection.best.use_t)
+    codes = {
+        key: pd.factorize(panel[keywords[key]])[0] for key in keywords.keys() & {"groups", "time"}
+    }
+    expected = refit(
+        FORMULA,
+        panel,
+        weights,
+        cov_type=cov_type,
+        cov_kwds=keywords | codes,
+        use_t=selection.best.use_t,
+    )
     assert_allclose(selection.best.cov_params(), expected.cov_params(), rtol=1e-8, atol=1e-14)
     assert_allclose(selection.best.conf_int(), expected.conf_int())
     assert_allclose(selection.coefficient("z").std_err, expected.bse.z)
@@ -37,9 +46,14 @@ def test_every_cov_type_is_statsmodels_own(panel, weights, cov_type, keywords):
 @pytest.mark.parametrize("formula", [FORMULA, FORMULA + " + unit", FORMULA + " + C(year)"])
 def test_groups_give_the_jackknife_with_t(panel, formula):
     data = panel.sample(frac=0.8, random_state=1)
-    best, expected = ic.compare([formula], data, groups="unit", weights="w").best, refit(formula, data, "w")
+    best, expected = (
+        ic.compare([formula], data, groups="unit", weights="w").best,
+        refit(formula, data, "w"),
+    )
     error = jackknife(expected, data.unit).z
-    assert_allclose(best.conf_int().loc["z"], expected.params.z + stats.t.ppf([0.025, 0.975], 11) * error)
+    assert_allclose(
+        best.conf_int().loc["z"], expected.params.z + stats.t.ppf([0.025, 0.975], 11) * error
+    )
     assert ic.compare([formula], data, groups="unit", cov_type="cluster").best.use_t
 
 
@@ -50,7 +64,11 @@ def test_intervals_cover_with_few_unequal_groups(n_groups, n_treated):
     for _ in range(300):
         treated = np.isin(groups, rng.choice(n_groups, n_treated, replace=False)) * 1.0
         y = rng.normal(size=n_groups)[groups] + rng.normal(size=len(groups))
-        low, high = ic.compare(["y ~ treated"], {"treated": treated, "y": y}, groups=groups).best.conf_int().iloc[1]
+        low, high = (
+            ic.compare(["y ~ treated"], {"treated": treated, "y": y}, groups=groups)
+            .best.conf_int()
+            .iloc[1]
+        )
         covered.append(low < 0 < high)
     assert np.mean(covered) > 0.9
 
@@ -58,7 +76,9 @@ def test_intervals_cover_with_few_unequal_groups(n_groups, n_treated):
 def long_run_errors(fit, units, times, maxlags):
     """Newey and West's, from the n by n matrix of weights."""
     scores = fit.model.pinv_wexog * fit.wresid.to_numpy()
-    weights = np.maximum(1 - np.abs(np.subtract.outer(times, times)) / (maxlags + 1), 0) * np.equal.outer(units, units)
+    weights = np.maximum(
+        1 - np.abs(np.subtract.outer(times, times)) / (maxlags + 1), 0
+    ) * np.equal.outer(units, units)
     return np.sqrt(np.diag(scores @ weights @ scores.T))
 
 
@@ -72,7 +92,11 @@ def long_run_errors(fit, units, times, maxlags):
     ],
 )
 def test_serial_errors_follow_unit_and_time_and_keep_gaps(panel, cov_type, options, keywords):
-    data = panel.assign(text=(panel.year - 1995).astype(str)).query("year != 2004").sample(frac=0.9, random_state=0)
+    data = (
+        panel.assign(text=(panel.year - 1995).astype(str))
+        .query("year != 2004")
+        .sample(frac=0.9, random_state=0)
+    )
     keywords = {"maxlags": 2, "use_correction": False, **keywords}
     found = ic.compare([FORMULA], data, cov_type=cov_type, cov_kwds=keywords, **options).best.bse
     units = pd.factorize(data.unit)[0] * (cov_type != "hac-groupsum")
@@ -82,9 +106,15 @@ def test_serial_errors_follow_unit_and_time_and_keep_gaps(panel, cov_type, optio
 def test_hac_follows_an_index_of_dates(panel):
     dated = panel.set_axis(pd.date_range("2001", periods=120, freq="MS"))
     found = ic.compare(
-        [FORMULA], dated.sample(frac=1, random_state=0), criterion="cp", cov_type="HAC", cov_kwds={"maxlags": 3}
+        [FORMULA],
+        dated.sample(frac=1, random_state=0),
+        criterion="cp",
+        cov_type="HAC",
+        cov_kwds={"maxlags": 3},
     )
-    assert_allclose(found.best.bse, refit(FORMULA, panel, cov_type="HAC", cov_kwds={"maxlags": 3}).bse)
+    assert_allclose(
+        found.best.bse, refit(FORMULA, panel, cov_type="HAC", cov_kwds={"maxlags": 3}).bse
+    )
 
 
 def test_panel_whose_units_are_unknown_is_refused(panel):
@@ -101,5 +131,7 @@ def test_panel_whose_units_are_unknown_is_refused(panel):
 
 @pytest.mark.parametrize("cov_type", [None, "cluster"])
 def test_as_many_columns_as_rows_leave_no_errors(curve, cov_type):
-    selection = ic.select_degree("y ~ poly(x, d)", curve[:6], degrees=[1, 5], groups=[0, 1, 2] * 2, cov_type=cov_type)
+    selection = ic.select_degree(
+        "y ~ poly(x, d)", curve[:6], degrees=[1, 5], groups=[0, 1, 2] * 2, cov_type=cov_type
+    )
     assert selection.fit(5).bse.isna().all()

@@ -26,16 +26,24 @@ def test_rows_are_refits_and_mallows_uses_the_whole_formula(panel):
     for label, row in selection.table.iterrows():
         fit = refit(label, panel)
         assert_row_is_refit(row, fit)
-        assert_allclose(row.mallows_cp, fit.ssr / refit(formula, panel).scale - 120 + 2 * row.n_params)
+        assert_allclose(
+            row.mallows_cp, fit.ssr / refit(formula, panel).scale - 120 + 2 * row.n_params
+        )
 
 
 def test_keeping_an_interaction_keeps_its_margins(panel):
-    assert ic.select_terms("y ~ w * g + x", panel, keep=["g:w"], max_terms=0).terms == ["w", "g", "w:g"]
+    assert ic.select_terms("y ~ w * g + x", panel, keep=["g:w"], max_terms=0).terms == [
+        "w",
+        "g",
+        "w:g",
+    ]
 
 
 @pytest.mark.parametrize("method", ["exhaustive", "forward", "backward", "stepwise"])
 def test_every_method_honours_max_terms_and_can_end_empty(panel, method):
-    assert ic.select_terms("y ~ poly(x, 2) + z + w + g", panel, method=method, max_terms=1).terms == ["poly(x, 2)"]
+    assert ic.select_terms(
+        "y ~ poly(x, 2) + z + w + g", panel, method=method, max_terms=1
+    ).terms == ["poly(x, 2)"]
     selection = ic.select_terms("z ~ w + g", panel, method=method, criterion="bic")
     assert (selection.terms, selection.best.params.size) == ([], 1)
     assert any("greedy" in note for note in selection.notes) == (method != "exhaustive")
@@ -58,7 +66,8 @@ def test_kept_fixed_effects_inside_groups(panel, method):
         "y ~ C(cell) + poly(x, 2) + z + w", data, keep=["C(cell)"], groups="unit", method=method
     )
     assert_allclose(
-        selection.table.group_cv, [cross_validate(refit(f, data), data.unit) for f in selection.table.index]
+        selection.table.group_cv,
+        [cross_validate(refit(f, data), data.unit) for f in selection.table.index],
     )
 
 
@@ -97,7 +106,9 @@ import pandas, sm_infocrit.progress
 sm_infocrit.progress.DELAY_SECONDS = 0
 print(list(sm_infocrit.select_terms({formula!r}, pandas.read_pickle("data")).table.index))
 """
-    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, check=True)
+    done = subprocess.run(
+        [sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, check=True
+    )
     assert done.stdout.strip() == str(list(ic.select_terms(formula, data).table.index))
     assert "`fast`" in done.stderr
 
@@ -115,7 +126,10 @@ try:
 except KeyboardInterrupt:
     print("stopped")
 """
-    assert subprocess.check_output([sys.executable, "-c", script], text=True, timeout=300).strip() == "stopped"
+    assert (
+        subprocess.check_output([sys.executable, "-c", script], text=True, timeout=300).strip()
+        == "stopped"
+    )
 
 
 def test_search_runs_where_numba_cannot_write_its_cache(tmp_path):
@@ -124,6 +138,10 @@ def test_search_runs_where_numba_cannot_write_its_cache(tmp_path):
     blocker = package / "numerics" / "__pycache__"
     blocker.touch()
     nowhere = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"], str(blocker / "folder"))
-    script = "import sm_infocrit as ic; print(ic.select_terms('y ~ f', ic.datasets.load_curve()).terms)"
-    printed = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, env=os.environ | nowhere, text=True)
+    script = (
+        "import sm_infocrit as ic; print(ic.select_terms('y ~ f', ic.datasets.load_curve()).terms)"
+    )
+    printed = subprocess.check_output(
+        [sys.executable, "-c", script], cwd=tmp_path, env=os.environ | nowhere, text=True
+    )
     assert printed.strip() == "['f']"

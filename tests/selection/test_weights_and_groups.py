@@ -15,7 +15,9 @@ SELECTIONS = [
 
 def clustered(data, weights=None, groups="unit"):
     codes = pd.factorize(data[groups])[0]
-    return refit("y ~ poly(x, 2) + z", data, weights, cov_type="cluster", cov_kwds={"groups": codes})
+    return refit(
+        "y ~ poly(x, 2) + z", data, weights, cov_type="cluster", cov_kwds={"groups": codes}
+    )
 
 
 @pytest.mark.parametrize("select", SELECTIONS)
@@ -25,12 +27,25 @@ def test_default_criteria(panel, select):
 
 
 @pytest.mark.parametrize("select", SELECTIONS)
-@pytest.mark.parametrize("form", [lambda c: c.name, lambda c: c[::-1], lambda c: c.to_numpy(), list])
+@pytest.mark.parametrize(
+    "form", [lambda c: c.name, lambda c: c[::-1], lambda c: c.to_numpy(), list]
+)
 def test_unusable_rows_are_dropped_and_counted(panel, select, form):
-    panel.loc[0, "w"], panel.loc[11, "w"], panel.loc[22, "unit"], panel.loc[33, "x"] = 0, np.nan, None, np.nan
-    selection, kept = select(panel, weights=form(panel.w), groups=form(panel.unit)), panel.drop([0, 11, 22, 33])
+    panel.loc[0, "w"], panel.loc[11, "w"], panel.loc[22, "unit"], panel.loc[33, "x"] = (
+        0,
+        np.nan,
+        None,
+        np.nan,
+    )
+    selection, kept = (
+        select(panel, weights=form(panel.w), groups=form(panel.unit)),
+        panel.drop([0, 11, 22, 33]),
+    )
     assert (selection.nobs, selection.n_dropped) == (116, 4)
-    assert all(cause in selection.notes[0] for cause in ("zero weight", "missing weight", "missing group", "x"))
+    assert all(
+        cause in selection.notes[0]
+        for cause in ("zero weight", "missing weight", "missing group", "x")
+    )
     assert_row_is_refit(selection.table.iloc[0], clustered(kept, "w"), kept.unit)
     assert_allclose(
         selection.coefficient("z").iloc[0],
@@ -46,7 +61,9 @@ def test_labels_in_cov_kwds_follow_dropped_rows(panel):
         assert_allclose(fit.bse.z, clustered(kept).bse.z)
     two_way = np.column_stack([pd.factorize(kept.unit)[0], kept.year])
     expected = refit("y ~ poly(x, 2) + z", kept, cov_type="cluster", cov_kwds={"groups": two_way})
-    fit = SELECTIONS[0](panel, cov_type="cluster", cov_kwds={"groups": panel[["unit", "year"]]}).best
+    fit = SELECTIONS[0](
+        panel, cov_type="cluster", cov_kwds={"groups": panel[["unit", "year"]]}
+    ).best
     assert_allclose(fit.cov_params(), expected.cov_params())
 
 

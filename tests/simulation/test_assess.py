@@ -19,35 +19,51 @@ def repeated_by_hand(X, y_mean, sigma2, models, criterion, n_draws=20_000):
         "cp": rss * (n + p) / (n - p),
         "bic": n * np.log(rss) + p * np.log(n),
         "mallows_cp": rss / rss[-1] * (n - p[-1]) + 2 * p,
-        "loocv": np.square(residuals / np.array([[1 - hat.diagonal()] for hat in hats])).sum(axis=2),
+        "loocv": np.square(residuals / np.array([[1 - hat.diagonal()] for hat in hats])).sum(
+            axis=2
+        ),
     }
     winners = losses[criterion].argmin(axis=0)
-    df = (noise * (fitted[winners, np.arange(n_draws)] - fitted[winners, np.arange(n_draws)].mean(axis=0))).sum(
-        axis=1
-    ).mean() / sigma2
+    df = (
+        noise
+        * (fitted[winners, np.arange(n_draws)] - fitted[winners, np.arange(n_draws)].mean(axis=0))
+    ).sum(axis=1).mean() / sigma2
     return df, np.bincount(winners, minlength=len(models)) / n_draws
 
 
 @pytest.mark.parametrize("criterion", ["cp", "bic", "mallows_cp", "loocv"])
 @pytest.mark.parametrize(
-    ("control", "weights", "own_mean"), [("z", None, False), ("z", "w", True), ("C(pair)", "w", False)]
+    ("control", "weights", "own_mean"),
+    [("z", None, False), ("z", "w", True), ("C(pair)", "w", False)],
 )
 def test_degree_selection_is_repeated(panel, criterion, control, weights, own_mean):
     data = panel[:44].assign(pair=np.arange(44) // 2)
     selection = ic.select_degree(
-        f"y ~ {control} + poly(x, d)", data, degrees=range(1, 6), criterion=criterion, weights=weights
+        f"y ~ {control} + poly(x, d)",
+        data,
+        degrees=range(1, 6),
+        criterion=criterion,
+        weights=weights,
     )
     largest, best = refit(f"y ~ {control} + poly(x, 5)", data, weights), selection.best
     mean, sigma2 = (np.sin(4 * data.x), 2.0) if own_mean else (data.y, largest.scale)
     width = largest.params.size
     models = [list(range(width - 5 + degree)) for degree in range(1, 6)]
     df, frequencies = repeated_by_hand(
-        largest.model.wexog, best.model.whiten(mean.to_numpy()), sigma2 * (1 if own_mean else 0.36), models, criterion
+        largest.model.wexog,
+        best.model.whiten(mean.to_numpy()),
+        sigma2 * (1 if own_mean else 0.36),
+        models,
+        criterion,
     )
-    found = selection.assess(n_draws=20_000, rng=0, **({"mean": mean, "sigma2": sigma2} if own_mean else {}))
+    found = selection.assess(
+        n_draws=20_000, rng=0, **({"mean": mean, "sigma2": sigma2} if own_mean else {})
+    )
     assert abs(found.df - df) < 0.25
     assert_allclose(found.frequencies, frequencies, atol=0.02)
-    assert_allclose([found.optimism, found.error], 2 * sigma2 * found.df / 44 + np.array([0, best.ssr / 44]))
+    assert_allclose(
+        [found.optimism, found.error], 2 * sigma2 * found.df / 44 + np.array([0, best.ssr / 44])
+    )
 
 
 @pytest.mark.parametrize("criterion", ["bic", "loocv"])
@@ -56,10 +72,14 @@ def test_term_selection_is_repeated(panel, criterion):
     selection = ic.select_terms("y ~ x + z + w", data, criterion=criterion, n_best=1)
     models = [[0, *(j + 1 for j in range(3) if bits >> j & 1)] for bits in range(8)]
     whole = refit("y ~ x + z + w", data)
-    df, frequencies = repeated_by_hand(whole.model.exog, data.y.to_numpy(), 0.36 * whole.scale, models, criterion)
+    df, frequencies = repeated_by_hand(
+        whole.model.exog, data.y.to_numpy(), 0.36 * whole.scale, models, criterion
+    )
     found = selection.assess(n_draws=2000, rng=0)
     assert abs(found.df - df) < 0.3
-    assert_allclose([found.frequencies.iloc[0], found.frequencies.sum()], [frequencies.max(), 1], atol=0.04)
+    assert_allclose(
+        [found.frequencies.iloc[0], found.frequencies.sum()], [frequencies.max(), 1], atol=0.04
+    )
 
 
 @pytest.mark.parametrize("criterion", ["aic", "loocv"])
@@ -76,7 +96,9 @@ def test_more_columns_than_rows_in_all(curve):
     selection = ic.select_degree("y ~ bs(x, df=d)", curve[:14], degrees=range(3, 9))
     designs = [selection.fit(degree).model.exog for degree in range(3, 9)]
     ends = np.cumsum([design.shape[1] for design in designs])
-    models = [list(range(end - design.shape[1], end)) for design, end in zip(designs, ends, strict=True)]
+    models = [
+        list(range(end - design.shape[1], end)) for design, end in zip(designs, ends, strict=True)
+    ]
     df, frequencies = repeated_by_hand(
         np.hstack(designs), curve.y[:14].to_numpy(), 0.36 * selection.fit(8).scale, models, "cp"
     )

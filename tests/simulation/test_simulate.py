@@ -27,15 +27,21 @@ def test_decomposition(curve):
 def test_linear_smoother_with_a_variance_for_each_row():
     rng = np.random.default_rng(0)
     smoother, variances = rng.uniform(size=(8, 8)) / 4, rng.uniform(0.1, 3, 8)
-    found = ic.simulate_optimism(lambda y: smoother @ y + 1e6, np.arange(8), variances, n_draws=4000, rng=0)
+    found = ic.simulate_optimism(
+        lambda y: smoother @ y + 1e6, np.arange(8), variances, n_draws=4000, rng=0
+    )
     exact = 2 * smoother.diagonal() @ variances / 8
     assert abs(found.optimism - exact) < 4 * found.std_error < 0.2 * exact
     assert_allclose(found.df, smoother.trace(), rtol=0.15)
 
 
 def test_standard_error_is_the_spread_of_the_estimates():
-    found = [ic.simulate_optimism(np.sort, np.zeros(6), 1.0, n_draws=30, rng=seed) for seed in range(150)]
-    assert_allclose(np.std([one.optimism for one in found]), np.mean([one.std_error for one in found]), rtol=0.2)
+    found = [
+        ic.simulate_optimism(np.sort, np.zeros(6), 1.0, n_draws=30, rng=seed) for seed in range(150)
+    ]
+    assert_allclose(
+        np.std([one.optimism for one in found]), np.mean([one.std_error for one in found]), rtol=0.2
+    )
 
 
 def test_procedure_may_overwrite_its_input_and_reuse_its_output():
@@ -62,7 +68,9 @@ def simulations(n_jobs):
     table = ic.simulate_random_x(
         "y ~ poly(x, d) + np.abs(a)", gaussian, 20, degrees=[1], n_draws=6, rng=1, n_jobs=n_jobs
     )
-    return ic.simulate_optimism(lambda y: np.sort(y), np.zeros(9), 1.0, n_draws=50, rng=1, n_jobs=n_jobs), table
+    return ic.simulate_optimism(
+        lambda y: np.sort(y), np.zeros(9), 1.0, n_draws=50, rng=1, n_jobs=n_jobs
+    ), table
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
@@ -79,7 +87,9 @@ def test_workers_change_nothing(backend):
 def test_dask_backend():
     from dask.distributed import Client, LocalCluster
 
-    cluster = LocalCluster(n_workers=2, processes=False, dashboard_address=None, host="127.0.0.1", protocol="tcp://")
+    cluster = LocalCluster(
+        n_workers=2, processes=False, dashboard_address=None, host="127.0.0.1", protocol="tcp://"
+    )
     with cluster, Client(cluster), joblib.parallel_config(backend="dask"):
         estimate, table = simulations(2)
     assert estimate == simulations(None)[0]
@@ -120,7 +130,11 @@ def test_bad_procedure_or_noise(procedure, mean, sigma2, cause):
 
 @pytest.mark.parametrize(
     "formula",
-    ["y ~ poly(x, @) + a", "y ~ 0 + poly(x, @):C(g, Sum)", "y ~ bs(x, df=@ + 3, lower_bound=-5, upper_bound=5) + g"],
+    [
+        "y ~ poly(x, @) + a",
+        "y ~ 0 + poly(x, @):C(g, Sum)",
+        "y ~ bs(x, df=@ + 3, lower_bound=-5, upper_bound=5) + g",
+    ],
 )
 def test_random_x_is_fit_and_predict(formula):
     drawn = []
@@ -129,17 +143,32 @@ def test_random_x_is_fit_and_predict(formula):
         drawn.append(gaussian(rng, nobs))
         return drawn[-1]
 
-    table = ic.simulate_random_x(formula.replace("@", "d"), draw, 40, degrees=[1, 2], n_draws=3, rng=0)
+    table = ic.simulate_random_x(
+        formula.replace("@", "d"), draw, 40, degrees=[1, 2], n_draws=3, rng=0
+    )
     for degree, row in table.iterrows():
         fits = [refit(formula.replace("@", str(degree)), train) for train in drawn[1::2]]
-        errors = [np.mean((test.y - fit.predict(test)) ** 2) for fit, test in zip(fits, drawn[2::2], strict=True)]
+        errors = [
+            np.mean((test.y - fit.predict(test)) ** 2)
+            for fit, test in zip(fits, drawn[2::2], strict=True)
+        ]
         train, loocv = np.mean([[fit.ssr / 40, cross_validate(fit)] for fit in fits], axis=0)
-        expected = [train, np.mean(errors), np.mean(errors) - train, loocv, np.std(errors, ddof=1) / 3**0.5]
-        assert_allclose(row[["train_error", "test_error", "optimism", "loocv", "std_error"]], expected)
+        expected = [
+            train,
+            np.mean(errors),
+            np.mean(errors) - train,
+            loocv,
+            np.std(errors, ddof=1) / 3**0.5,
+        ]
+        assert_allclose(
+            row[["train_error", "test_error", "optimism", "loocv", "std_error"]], expected
+        )
 
 
 def test_rcp_is_the_error_for_gaussian_regressors():
-    row = ic.simulate_random_x("y ~ poly(x, d) + a + b", gaussian, 15, degrees=[1], n_draws=600, rng=0).loc[1]
+    row = ic.simulate_random_x(
+        "y ~ poly(x, d) + a + b", gaussian, 15, degrees=[1], n_draws=600, rng=0
+    ).loc[1]
     assert_allclose([row.test_error, row.rcp], 14 / 10, rtol=0.07)
 
 

@@ -20,9 +20,16 @@ def selections(data):
     knots, reference = [0.0], Treatment("b")  # noqa: F841
     return {
         "degree": ic.select_degree(FORMULA, data, degrees=[1, 2]),
-        "grid": ic.select_degree("y ~ poly(x, p) + poly(z, q)", data, degrees={"p": [1, 2], "q": [0, 1]}, weights="w"),
+        "grid": ic.select_degree(
+            "y ~ poly(x, p) + poly(z, q)", data, degrees={"p": [1, 2], "q": [0, 1]}, weights="w"
+        ),
         "formulas": ic.compare(["y ~ x", "y ~ x + unit"], data, cov_type="HC1"),
-        "fits": ic.compare([refit("np.log(y) ~ poly(x, 2) + C(g, Sum)", data), refit("np.log(y) ~ cr(x, df=3)", data)]),
+        "fits": ic.compare(
+            [
+                refit("np.log(y) ~ poly(x, 2) + C(g, Sum)", data),
+                refit("np.log(y) ~ cr(x, df=3)", data),
+            ]
+        ),
         "terms": ic.select_terms("y ~ x + z + g + x:g", data, keep=["z"], method="stepwise"),
     }
 
@@ -88,7 +95,9 @@ def test_stored_objects_report_what_they_did(file):
             assert "Chosen" in str(selection)
             for fit in (selection.best, objects["fits"][name]):
                 assert fit.params.index.tolist() == reported["params"][name].index.tolist()
-                assert_allclose(fit.conf_int(), reported["intervals"][name], rtol=1e-6, err_msg=name)
+                assert_allclose(
+                    fit.conf_int(), reported["intervals"][name], rtol=1e-6, err_msg=name
+                )
                 assert_allclose(fit.predict(data), reported["predictions"][name])
         assert (objects["degree"].p, objects["degree"].q) == reported["degree"]
         assert objects["assessment"].error == reported["error"]

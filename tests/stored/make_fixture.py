@@ -14,24 +14,46 @@ import sm_infocrit as ic
 from sm_infocrit import poly  # noqa: F401  (formulas use it)
 
 rng = np.random.default_rng(3)
-data = pd.DataFrame({"unit": np.repeat(np.arange(6), 10), "year": np.tile(np.arange(2000, 2010), 6)})
-data = data.assign(x=rng.uniform(1, 4, 60), z=rng.normal(size=60), w=rng.uniform(1, 2, 60), g=list("abc") * 20)
-data = data.assign(day=pd.date_range("2020", periods=60), y=5 + np.sin(data.x) + data.z + rng.normal(size=60) / 3)
+data = pd.DataFrame(
+    {"unit": np.repeat(np.arange(6), 10), "year": np.tile(np.arange(2000, 2010), 6)}
+)
+data = data.assign(
+    x=rng.uniform(1, 4, 60), z=rng.normal(size=60), w=rng.uniform(1, 2, 60), g=list("abc") * 20
+)
+data = data.assign(
+    day=pd.date_range("2020", periods=60), y=5 + np.sin(data.x) + data.z + rng.normal(size=60) / 3
+)
 data.loc[7, "z"] = np.nan
 shuffled = data.sample(frac=1, random_state=0)
 LAGGED = "y ~ lags(z, d, by=unit, time=year)"
 
 selections = {
-    "grid": ic.select_degree("y ~ poly(day, p) + poly(x, q, raw=True)", data, degrees={"p": [1, 2], "q": [1, 2]}),
-    "clustered": ic.select_degree("y ~ bs(x, df=d) + z + g", data, degrees=[3, 4], weights="w", groups="unit"),
+    "grid": ic.select_degree(
+        "y ~ poly(day, p) + poly(x, q, raw=True)", data, degrees={"p": [1, 2], "q": [1, 2]}
+    ),
+    "clustered": ic.select_degree(
+        "y ~ bs(x, df=d) + z + g", data, degrees=[3, 4], weights="w", groups="unit"
+    ),
     "hac": ic.select_degree(LAGGED, shuffled, degrees=[1], cov_type="HAC", cov_kwds={"maxlags": 2}),
-    "panel": ic.compare(["y ~ z"], data, cov_type="hac-panel", cov_kwds={"time": "year", "maxlags": 1}),
-    "two_way": ic.compare(["y ~ z"], data, cov_type="cluster", cov_kwds={"groups": data[["unit", "year"]]}),
-    "nested": ic.compare(["y ~ poly(center(x), 2) + I(z > 0) + I(year**2 / 1e6)"], data, sigma2=0.1, dk_params=1),
-    "fits": ic.compare([smf.ols(f, data).fit() for f in ("y ~ z", "y ~ poly(x, 2) + z")], groups="unit"),
+    "panel": ic.compare(
+        ["y ~ z"], data, cov_type="hac-panel", cov_kwds={"time": "year", "maxlags": 1}
+    ),
+    "two_way": ic.compare(
+        ["y ~ z"], data, cov_type="cluster", cov_kwds={"groups": data[["unit", "year"]]}
+    ),
+    "nested": ic.compare(
+        ["y ~ poly(center(x), 2) + I(z > 0) + I(year**2 / 1e6)"], data, sigma2=0.1, dk_params=1
+    ),
+    "fits": ic.compare(
+        [smf.ols(f, data).fit() for f in ("y ~ z", "y ~ poly(x, 2) + z")], groups="unit"
+    ),
     "by_size": ic.select_terms("y ~ x * g + z", data, keep=["z"], by_size=True, criterion="bic"),
-    "absorbed": ic.select_degree("y ~ z + ns(x, d)", data, degrees=[1, 2], absorb=["unit", "g"], groups="unit"),
-    "ar1": ic.select_degree("y ~ poly(day, d) + fourier(year, 1, period=10)", data, degrees=[1, 2], errors="ar1"),
+    "absorbed": ic.select_degree(
+        "y ~ z + ns(x, d)", data, degrees=[1, 2], absorb=["unit", "g"], groups="unit"
+    ),
+    "ar1": ic.select_degree(
+        "y ~ poly(day, d) + fourier(year, 1, period=10)", data, degrees=[1, 2], errors="ar1"
+    ),
     "glm": ic.select_terms("I(y > 5.5) ~ x + z + g", data, family="binomial", rule="one_se"),
     "scales": ic.compare(["y ~ z", "np.log(y) ~ poly(x, z, degree=2)"], data),
     "lagged": ic.compare(["y ~ lags(y, [1, 2])"], shuffled, groups="unit", time="year"),
