@@ -30,6 +30,9 @@ class Timeline:
     time_name: Any = None  # of the column that holds the times, if one does
     unit_names: tuple[Any, ...] = ()
     lags_by_row: bool = False  # the formula takes earlier values without knowing these times
+    is_declared: bool = (
+        True  # False if only evenly spaced integers suggest that the rows are in time
+    )
 
     @property
     def is_dated_series(self) -> bool:
@@ -86,7 +89,9 @@ def find_timeline(
     for times, source, name in _implicit_times(encoding, trend, is_needed):
         timeline = timeline_of(times, by, source, name, unit_names)
         if timeline.chronology.repeated() is None:
-            return replace(timeline, lags_by_row=looks_back)
+            is_count = name is not None and times.dtype.kind in "if"
+            is_declared = looks_back or is_needed or not is_count
+            return replace(timeline, lags_by_row=looks_back, is_declared=is_declared)
     if not looks_back and not is_needed:
         return None
     in_row_order = Chronology.of_row_order(
