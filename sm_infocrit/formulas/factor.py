@@ -107,18 +107,26 @@ class Levels(Factor):
     is_declared: bool = False  # the formula lists the levels, or codes them by a matrix
 
     def _values(self, value: Any) -> Ints:
-        codes, found = pd.factorize(
-            as_column(value.data if isinstance(value, CategoricalBox) else value, self.code)
-        )
-        found = _labels(found)
-        positions = _positions(self.levels, found)
-        new = found[(positions < 0) & (_positions(self.unfitted, found) < 0)]
-        if len(new):
-            raise ValueError(
-                f"{self.code} has values that are not among its levels: {listing(map(repr, new[:50].tolist()))}. "
-                f"The levels are {listing(map(repr, self.levels[:50].tolist()))}."
-            )
-        return np.append(positions, -1)[codes]
+        codes, found = _factorize(value, self.code)
+        return np.append(_positions(self.levels, found), -1)[codes]
+
+    def new_levels(self, value: Any) -> pd.Index:
+        """The labels in what the factor's code gave that are not among its levels."""
+        found = _factorize(value, self.code)[1]
+        return found[_positions(self.levels, found) < 0]
+
+    def describe_new_levels(self, variables: Variables) -> list[str]:
+        """A sentence that names the new levels in some data, if it has any."""
+        try:
+            new = self.new_levels(self._evaluate(self.expression.evaluation(variables)))
+        except (NameError, ValueError):  # a forecast's data lacks the lagged response
+            return []
+        if new.empty:
+            return []
+        return [
+            f"{self.code} has levels that no row fitted has, so the prediction is NaN for "
+            f"{_quoted(new)}. The levels fitted are {_quoted(self.levels)}."
+        ]
 
     def missing(self, values: Any) -> Bools:
         return values < 0
@@ -281,6 +289,12 @@ def _learn_levels(expression: Expression, value: Any) -> tuple[Levels, Ints]:
     is_matrix = isinstance(contrast, patsy.ContrastMatrix) or np.ndim(contrast) > 0
     if is_boxed and value.levels is not None:
         factor = Levels(expression, _labels(value.levels), none, contrast, True)
+        new = factor.new_levels(value)
+        if len(new):
+            raise ValueError(
+                f"{code} has values that are not among its levels: {_quoted(new)}. "
+                f"The levels are {_quoted(factor.levels)}."
+            )
         return factor, factor._values(value)
     column = as_column(value.data if is_boxed else value, code)
     if isinstance(column.dtype, pd.CategoricalDtype):
@@ -311,6 +325,22 @@ def _learn_levels(expression: Expression, value: Any) -> tuple[Levels, Ints]:
     return Levels(expression, found[order], none, contrast, is_matrix), np.append(
         np.argsort(order), -1
     )[codes]
+
+
+def _unboxed(value: Any) -> Any:
+    """The data in what patsy's `C` returns."""
+    if isinstance(value, CategoricalBox):
+        return value.data
+    return value
+
+
+def _factorize(value: Any, code: str) -> tuple[Ints, pd.Index]:
+    codes, found = pd.factorize(as_column(_unboxed(value), code))
+    return codes, _labels(found)
+
+
+def _quoted(labels: pd.Index) -> str:
+    return listing(map(repr, labels.tolist()))
 
 
 def _labels(levels: Any) -> pd.Index:

@@ -3,6 +3,7 @@
 import ast
 import math
 import re
+import warnings
 from collections import OrderedDict
 from collections.abc import Mapping
 from contextlib import suppress
@@ -164,10 +165,12 @@ class _PatsyFactor(patsy.EvalFactor):
 
     def eval(self, memorize_state: Any, data: Any) -> Any:
         factor = self.factor
-        values = read_new(
-            factor, self.fitted, new_variables(data, factor.expression.column_names())
-        )
+        variables = new_variables(data, factor.expression.column_names())
+        values = read_new(factor, self.fitted, variables)
         if isinstance(factor, Levels):
+            if factor.missing(values).any():
+                for sentence in factor.describe_new_levels(variables):
+                    warnings.warn(sentence, RuntimeWarning, stacklevel=2)
             return pd.Categorical.from_codes(
                 values, pd.Index(factor.levels.tolist(), dtype=object, tupleize_cols=False)
             )

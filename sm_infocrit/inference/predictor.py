@@ -1,5 +1,6 @@
 """One model's estimates, ready to predict. Fits, folds, bands, averages and forecasts all go through it."""
 
+import warnings
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -7,15 +8,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ..arguments import counted, listing
 from ..fits.reading import rescaling, same_rss
 from ..formulas.absorption import Absorption, Regressors
 from ..formulas.columns import filler
 from ..formulas.designs import WORTH_ABSORBING, Columned, columned
 from ..formulas.encoding import Encoding
+from ..formulas.factor import Levels
 from ..formulas.syntax import Model
 from ..likelihoods.base import Likelihood
 from ..likelihoods.least_squares import LeastSquares
-from ..numerics.arrays import Floats
+from ..numerics.arrays import Bools, Floats
 from ..numerics.design import Design
 from ..numerics.solution import Solution
 from ..searches.run import Outcome
@@ -51,24 +54,43 @@ class Predictor:
         return self.likelihood.dispersion(self.solution)
 
     def absorption(self) -> Absorption:
-        assert self.design.effects
-        explained = self.solution.column_effects()
+        effects = self.design.effects
+        assert effects
         return Absorption(
             self.encoding,
             self.columned.effects,
-            self.design.effects,
-            explained,
+            effects,
+            self.solution.column_effects(),
             self.solution.level,
+            effects.probe,
         )
 
     def regressors(self, on: Encoding) -> Regressors:
         """For the rows of `on`, which has this predictor's sources."""
+        return self.unchecked_regressors(on)
+
+    def unchecked_regressors(self, on: Encoding) -> Regressors:
+        """As `regressors`, but a row that is not estimable gets one of its possible values."""
         matrix = Design(partial(filler, on), np.empty(on.nobs)).matrix(self.columned.columns).T
         if self.design.effects:
             return self.absorption().regressors(on, matrix)
-        return Regressors(
-            matrix, self.solution.level + self.likelihood.known(on), np.zeros(len(matrix))
-        )
+        known = self.solution.level + self.likelihood.known(on)
+        return Regressors(matrix, known, np.zeros(len(matrix)))
+
+    def is_estimable(self, on: Encoding, regressors: Regressors | None = None) -> Bools:
+        """For each row of `on`, whether the rows fitted determine its mean.
+
+        Pass the rows' `regressors` if they are at hand.
+        """
+        is_estimable = np.ones(on.nobs, dtype=bool)
+        if on is self.encoding:
+            return is_estimable
+        if self.design.effects:
+            is_estimable &= self.absorption().is_estimable(on)
+        if self.solution.row_space:
+            regressors = regressors or self.unchecked_regressors(on)
+            is_estimable &= self.solution.is_estimable(regressors.matrix)
+        return is_estimable
 
     def at_mean_effects(self, matrix: Floats) -> Regressors:
         """For rows that have these columns, and the average of any absorbed effects or offset."""
@@ -86,8 +108,41 @@ class Predictor:
         return self.likelihood.mean(self.linear(self.regressors(on)))
 
     def predict(self, on: Encoding) -> pd.Series:
-        """For every row of the data of `on`; NaN where it is incomplete."""
-        return pd.Series(spread(self.means(on), on), on.dataset.variables.index)
+        """For every row of the data of `on`; NaN where it is incomplete or not estimable."""
+        regressors = self.unchecked_regressors(on)
+        is_estimable = self.is_estimable(on, regressors)
+        warn_not_estimable(on, is_estimable, stacklevel=4)
+        means = self.likelihood.mean(self.linear(regressors.only(is_estimable)))
+        return pd.Series(spread(means, on), on.dataset.variables.index)
+
+
+def warn_not_estimable(on: Encoding, is_estimable: Bools, stacklevel: int = 3) -> None:
+    """One warning for the rows of new data that have a new level, or are not estimable.
+
+    `is_estimable` is for the complete rows of `on`. The default `stacklevel` suits a public method.
+    """
+    sentences = describe_new_levels(on)
+    if not is_estimable.all():
+        labels = on.index[~is_estimable]
+        sentences.append(
+            f"The rows fitted do not determine the mean of {counted(len(labels), 'row')} "
+            f"({listing(labels, 3)}), so the prediction is NaN. Such a row is not estimable: it "
+            "combines levels or values in a way that no rows fitted do, as in an empty cell of an "
+            "interaction. Use a smaller model, or fit rows like it."
+        )
+    if sentences:
+        warnings.warn(" ".join(sentences), RuntimeWarning, stacklevel=stacklevel)
+
+
+def describe_new_levels(on: Encoding) -> list[str]:
+    """A sentence for each factor that has a level in new data which no row fitted has."""
+    sentences: list[str] = []
+    if on.responses:  # only the data of the fit has them
+        return sentences
+    for code, source in on.sources.items():
+        if isinstance(source, Levels) and source.missing(on.values[code]).any():
+            sentences += source.describe_new_levels(on.dataset.variables)
+    return sentences
 
 
 def spread(values: Floats, on: Encoding) -> Floats:

@@ -1,26 +1,40 @@
 """Factors that are projected out instead of being given columns.
 
-Each level's own regressors (a constant, perhaps a trend) are made orthonormal, so the largest factor comes out level
-by level. The others come out through the Gram matrix of what it leaves of them, which is exact and needs no iteration.
+Each level's own regressors (a constant, perhaps a trend) are made orthonormal, so the largest
+factor comes out level by level. The further factors come out through the Gram matrix of what it
+leaves of them, which is exact and needs no iteration. "Dummies" here are those orthonormal
+regressors, as a sparse matrix with a column for each level and regressor.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import linalg, sparse
 
-from .arrays import Floats, Ints, RowIndex, factorize, is_nested, rows_of, slices
+from .arrays import Bools, Floats, Ints, RowIndex, factorize, is_nested, rows_of, slices
 
-MAX_FURTHER_LEVELS = 5000
-_DENSE_ENTRIES = 2**25
+MAX_FURTHER_LEVELS = 5000  # their Gram matrix is dense
+_DENSE_ENTRIES = 2**25  # 256 MB
+_BLOCK_ENTRIES = 2**22  # 32 MB
+
+# A level's regressor is aliased if the earlier ones leave less than this share of its square.
+_ALIASED_IN_LEVEL = 1e-22
+# The same for a dummy of a further factor. A Gram matrix keeps only half the digits.
+_ALIASED_IN_GRAM = 1e-10
+
+# One probe misses a row with a chance of about the tolerance, so two practically never do.
+_N_PROBES = 2
+_PROBE_ROUNDING = 1e-10  # relative to the size of a probe
+_PROBE_MARGIN = 10  # over the most that rounding leaves in a row fitted
 
 
 @dataclass(frozen=True)
 class Effect:
-    """A coefficient for each level and regressor."""
+    """One absorbed factor on some rows. It has a coefficient for each level and regressor."""
 
     levels: Ints  # of each row; any integers, negative if unknown
     regressors: Floats  # one in each row of this
@@ -32,24 +46,29 @@ class Effect:
 
 @dataclass(frozen=True)
 class LevelBasis:
-    """For each level, the combinations of its regressors that are orthonormal on the rows fitted."""
+    """For each level, combinations of its regressors that are orthonormal on the rows fitted."""
 
     levels: pd.Index
     combinations: Floats  # by level, combination and regressor
 
     @classmethod
     def learn(cls, effect: Effect, root_weights: Floats | None) -> "LevelBasis":
+        """By Gram-Schmidt applied twice, in all the levels at once."""
         codes, levels = factorize(effect.levels)
-        vectors = effect.regressors * (1.0 if root_weights is None else root_weights)
+        vectors = effect.regressors.copy()
+        if root_weights is not None:
+            vectors *= root_weights
         combinations = np.tile(np.eye(len(vectors)), (len(levels), 1, 1))
         for j, vector in enumerate(vectors):
-            before = np.bincount(codes, vector**2)
-            for i in [*range(j)] * 2:
-                overlap = np.bincount(codes, vector * vectors[i])
-                vector -= overlap[codes] * vectors[i]
-                combinations[:, j] -= overlap[:, None] * combinations[:, i]
-            after = np.bincount(codes, vector**2) if j else before
-            scales = np.where(after > 1e-22 * before, after, np.inf) ** -0.5
+            squares = np.bincount(codes, vector**2)
+            least = _ALIASED_IN_LEVEL * squares
+            if j > 0:
+                for i in [*range(j), *range(j)]:
+                    overlap = np.bincount(codes, vector * vectors[i])
+                    vector -= overlap[codes] * vectors[i]
+                    combinations[:, j] -= overlap[:, None] * combinations[:, i]
+                squares = np.bincount(codes, vector**2)
+            scales = np.where(squares > least, squares, np.inf) ** -0.5
             vector *= scales[codes]
             combinations[:, j] *= scales[:, None]
         return cls(pd.Index(levels), combinations)
@@ -58,68 +77,93 @@ class LevelBasis:
     def width(self) -> int:
         return int(np.prod(self.combinations.shape[:2]))
 
+    @property
+    def rank(self) -> int:
+        return int(self.combinations.any(axis=2).sum())
+
     def codes(self, effect: Effect) -> Ints:
         """Each row's position among the levels fitted, or -1."""
-        if (
-            not 0
-            <= effect.levels.min(initial=0)
-            <= (most := effect.levels.max(initial=0))
-            < len(effect.levels)
-        ):
-            return np.asarray(self.levels.get_indexer(effect.levels))
-        return np.asarray(
-            self.levels.get_indexer(np.arange(most + 1))[effect.levels]
-        )  # a table is quicker than a hash
+        levels = effect.levels
+        highest = levels.max(initial=0)
+        if levels.min(initial=0) >= 0 and highest < len(levels):
+            table = self.levels.get_indexer(np.arange(highest + 1))  # quicker than a hash a row
+            return np.asarray(table[levels])
+        return np.asarray(self.levels.get_indexer(levels))
 
     def entries(self, effect: Effect) -> tuple[Ints, Floats]:
-        """The positions and values of each row's entries in the basis; zero for a level that was not fitted."""
-        codes, count = self.codes(effect), self.combinations.shape[1]
-        values = (
-            np.einsum("ijk,ki->ij", self.combinations.take(codes, axis=0), effect.regressors)
-            * (codes >= 0)[:, None]
-        )
-        return np.maximum(codes, 0)[:, None] * count + np.arange(count), values
+        """The positions and values of each row's dummies; zero for a level that was not fitted."""
+        codes = self.codes(effect)
+        count = self.combinations.shape[1]
+        positions = np.maximum(codes, 0)[:, None] * count + np.arange(count)
+        values = np.einsum("ijk,ki->ij", self.combinations.take(codes, axis=0), effect.regressors)
+        values[codes < 0] = 0
+        return positions, values
+
+
+@dataclass(frozen=True)
+class Probe:
+    """A test of whether the rows fitted determine the sum of another row's effects.
+
+    Every level of every factor is given an arbitrary effect, and the sums on the rows fitted are
+    regressed on the dummies. That fit is exact. It predicts the sum of another row if the row is
+    estimable, and almost surely fails to if not: as for a worker and a firm that no chain of moves
+    connects, or the trend of a unit seen once.
+    """
+
+    sizes: list[Floats]  # of each factor's regressors, so that their units cancel
+    coefficients: Floats  # of the dummies, for each probe
+    rounding: float  # the largest error in a row fitted
+
+    def passes(self, factors: Sequence[Effect], dummies: Any) -> Bools:
+        sums = _arbitrary_sums(factors, self.sizes)
+        errors = np.abs(sums - dummies @ self.coefficients).max(axis=1)
+        allowed = _PROBE_MARGIN * self.rounding + _PROBE_ROUNDING * (1 + np.abs(sums).max(axis=1))
+        return np.asarray(errors <= allowed)
 
 
 @dataclass(frozen=True)
 class Effects:
-    """`lift` takes a row's entries to its row of an orthonormal basis for what the further factors add to the first."""
+    """The projection onto some factors.
+
+    `lift` takes a row's dummies to its row of an orthonormal basis for what the further factors
+    add to the first.
+    """
 
     factors: tuple[Effect, ...]  # as given
     used: tuple[int, ...]  # the largest first, without those that another contains
-    bases: tuple[LevelBasis, ...]
-    positions: Ints
-    values: Floats  # weighted
+    bases: tuple[LevelBasis, ...]  # of those used
+    positions: Ints  # of each row's dummies
+    values: Floats  # of each row's dummies, weighted
     lift: tuple[Any, ...]  # a product of matrices
     rank: int
+    root_weights: Floats | None = None
 
     @classmethod
     def of(cls, factors: Sequence[Effect], root_weights: Floats | None) -> "Effects":
-        bases, used = [LevelBasis.learn(factor, root_weights) for factor in factors], list[int]()
-        for j in sorted(range(len(factors)), key=lambda j: -bases[j].width):
-            is_plain = factors[j].has_constant and len(factors[j].regressors) == 1
-            finer = (bases[k].codes(factors[k]) for k in used if factors[k].has_constant)
-            if not (is_plain and any(is_nested(codes, factors[j].levels) for codes in finer)):
-                used.append(j)
-        bases = [bases[j] for j in used]
-        if (further := sum(basis.width for basis in bases[1:])) > MAX_FURTHER_LEVELS:
+        all_bases = [LevelBasis.learn(factor, root_weights) for factor in factors]
+        used = _needed_factors(factors, all_bases)
+        bases = tuple(all_bases[j] for j in used)
+        n_further = sum(basis.width for basis in bases[1:])
+        if n_further > MAX_FURTHER_LEVELS:
             raise ValueError(
-                f"Beside the largest absorbed factor, the others have {further:,} levels and trends; the limit is "
-                f"{MAX_FURTHER_LEVELS:,}. Merge levels, or absorb fewer factors."
+                f"Beside the largest absorbed factor, the others have {n_further:,} levels and "
+                f"trends; the limit is {MAX_FURTHER_LEVELS:,}. Merge levels, or absorb fewer "
+                "factors."
             )
         positions, values = _entries(bases, [factors[j] for j in used])
-        values = values if root_weights is None else values * root_weights[:, None]
-        lift = _lift(_sparse(positions, values, bases[0].width + further), bases[0].width)
-        rank = int(bases[0].combinations.any(axis=2).sum()) + lift[-1].shape[1]
-        return cls(tuple(factors), tuple(used), tuple(bases), positions, values, lift, rank)
+        if root_weights is not None:
+            values *= root_weights[:, None]
+        lift = _lift(_sparse(positions, values, bases[0].width + n_further), bases[0].width)
+        rank = bases[0].rank + lift[-1].shape[1]
+        return cls(tuple(factors), used, bases, positions, values, lift, rank, root_weights)
 
     @classmethod
     def for_new_rows(
         cls, used: tuple[int, ...], bases: Sequence[LevelBasis], lift: tuple[Any, ...], rank: int
     ) -> "Effects":
-        return cls(
-            (), used, tuple(bases), np.empty((0, 0), dtype=np.int64), np.empty((0, 0)), lift, rank
-        )
+        """Without the rows fitted."""
+        positions = np.empty((0, 0), dtype=np.int64)
+        return cls((), used, tuple(bases), positions, np.empty((0, 0)), lift, rank)
 
     @property
     def width(self) -> int:
@@ -138,12 +182,36 @@ class Effects:
     def has_constant(self) -> bool:
         return any(factor.has_constant for factor in self.factors)
 
+    @cached_property
+    def probe(self) -> Probe | None:
+        """None if the factors share only the constant: then any levels fitted may be combined."""
+        n_constants = sum(factor.has_constant for factor in self.factors)
+        full_rank = self.width - max(n_constants - 1, 0)
+        if len(self.used) == len(self.factors) and self.rank == full_rank:
+            return None
+        sizes = [np.abs(factor.regressors).max(axis=1) for factor in self.factors]
+        sizes = [np.where(size > 0, size, 1) for size in sizes]
+        sums = _arbitrary_sums(self.factors, sizes)
+        weighted = sums
+        if self.root_weights is not None:
+            weighted = sums * self.root_weights[:, None]
+        coefficients = self.coefficients(self.dummies(slice(None)).T @ weighted)
+        errors = sums - self.dummies_of(self.factors) @ coefficients
+        return Probe(sizes, coefficients, float(np.abs(errors).max()))
+
+    def has_levels(self, factors: Sequence[Effect]) -> Bools:
+        """For any rows, whether all their levels were fitted."""
+        codes = [basis.codes(factors[j]) for j, basis in zip(self.used, self.bases, strict=True)]
+        return np.asarray(np.min(codes, axis=0) >= 0)
+
     def dummies(self, rows: RowIndex) -> Any:
+        """Of some of the rows fitted, with weights."""
         return _sparse(rows_of(self.positions, rows), rows_of(self.values, rows), self.width)
 
     def dummies_of(self, factors: Sequence[Effect]) -> Any:
-        """For any rows, without weights."""
-        return _sparse(*_entries(self.bases, [factors[j] for j in self.used]), self.width)
+        """Of any rows, without weights."""
+        positions, values = _entries(self.bases, [factors[j] for j in self.used])
+        return _sparse(positions, values, self.width)
 
     def further_basis(self, dummies: Any) -> Floats:
         for matrix in self.lift:
@@ -152,13 +220,14 @@ class Effects:
 
     def coefficients(self, products: Floats) -> Floats:
         """Least-squares coefficients on the dummies, from inner products with them."""
-        further, n_first = products, self.bases[0].width
+        coefficients = products
         for matrix in self.lift:
-            further = matrix.T @ further
+            coefficients = matrix.T @ coefficients
         for matrix in reversed(self.lift):
-            further = matrix @ further
-        further[:n_first] += products[:n_first]
-        return further
+            coefficients = matrix @ coefficients
+        first = slice(self.bases[0].width)
+        coefficients[first] += products[first]
+        return coefficients
 
     def residual(self, vectors: Floats) -> Floats:
         """Of weighted vectors on all rows, one in each column."""
@@ -166,30 +235,67 @@ class Effects:
         return vectors - dummies @ self.coefficients(dummies.T @ vectors)
 
     def leverages(self, dummies: Any) -> Floats:
-        first = dummies.data.reshape(dummies.shape[0], -1)[:, : self.n_first]
+        n_rows = dummies.shape[0]
+        if n_rows == 0:
+            return np.zeros(0)
+        first = dummies.data.reshape(n_rows, -1)[:, : self.n_first]
         leverages = np.einsum("ij,ij->i", first, first)
-        for part in slices(len(leverages), 2**22 // self.further_rank) if self.further_rank else ():
-            basis = self.further_basis(
-                dummies if part.stop - part.start == len(leverages) else dummies[part]
-            )
-            leverages[part] += np.einsum("ij,ij->i", basis, basis)
+        if self.further_rank == 0:
+            return leverages
+        for rows in slices(n_rows, _BLOCK_ENTRIES // self.further_rank):
+            block = dummies
+            if rows != slice(0, n_rows):  # slicing a sparse matrix copies it
+                block = dummies[rows]
+            basis = self.further_basis(block)
+            leverages[rows] += np.einsum("ij,ij->i", basis, basis)
         return leverages
 
     def hat(self, rows: RowIndex, columns: RowIndex) -> Floats:
         """A block of the projection onto the dummies."""
-        left, right, n_first = self.dummies(rows), self.dummies(columns), self.bases[0].width
-        first = (left[:, :n_first] @ right[:, :n_first].T).toarray()
-        return first + self.further_basis(left) @ self.further_basis(right).T
+        left = self.dummies(rows)
+        right = self.dummies(columns)
+        first = slice(self.bases[0].width)
+        of_first = (left[:, first] @ right[:, first].T).toarray()
+        return of_first + self.further_basis(left) @ self.further_basis(right).T
+
+
+def _needed_factors(factors: Sequence[Effect], bases: Sequence[LevelBasis]) -> tuple[int, ...]:
+    """Their positions, the widest first. Regions add nothing to the states within them."""
+    needed: list[int] = []
+    for j in sorted(range(len(factors)), key=lambda j: -bases[j].width):
+        is_constant_only = factors[j].has_constant and len(factors[j].regressors) == 1
+        finer = (bases[k].codes(factors[k]) for k in needed if factors[k].has_constant)
+        if is_constant_only and any(is_nested(codes, factors[j].levels) for codes in finer):
+            continue
+        needed.append(j)
+    return tuple(needed)
+
+
+def _arbitrary_sums(factors: Sequence[Effect], sizes: Sequence[Floats]) -> Floats:
+    """By row and probe, the sum of effects between 0 and 1 that depend only on the level."""
+    sums = np.zeros((len(factors[0].levels), _N_PROBES))
+    stream = 0
+    for factor, own_sizes in zip(factors, sizes, strict=True):
+        for regressor, size in zip(factor.regressors, own_sizes, strict=True):
+            hashes = pd.util.hash_array(factor.levels.astype(np.int64))
+            for probe in range(_N_PROBES):
+                stream += 1
+                effects = pd.util.hash_array(hashes + np.uint64(stream)) / 2.0**64
+                sums[:, probe] += effects * regressor / size
+    return sums
 
 
 def _entries(bases: Sequence[LevelBasis], factors: Sequence[Effect]) -> tuple[Ints, Floats]:
-    positions, values = zip(
-        *(basis.entries(factor) for basis, factor in zip(bases, factors, strict=True)), strict=True
-    )
-    starts = np.cumsum([0, *(basis.width for basis in bases[:-1])])
-    return np.hstack(
-        [part + start for part, start in zip(positions, starts, strict=True)]
-    ), np.hstack(values)
+    """The positions and values of each row's dummies, with the factors side by side."""
+    all_positions = []
+    all_values = []
+    start = 0
+    for basis, factor in zip(bases, factors, strict=True):
+        positions, values = basis.entries(factor)
+        all_positions.append(start + positions)
+        all_values.append(values)
+        start += basis.width
+    return np.hstack(all_positions), np.hstack(all_values)
 
 
 def _sparse(positions: Ints, values: Floats, width: int) -> Any:
@@ -198,19 +304,30 @@ def _sparse(positions: Ints, values: Floats, width: int) -> Any:
 
 
 def _lift(dummies: Any, n_first: int) -> tuple[Any, ...]:
+    """For dummies [F | G] with F orthonormal, a product L that makes [F | G] L orthonormal.
+
+    With the overlap A = F'G, what F leaves of G is G - FA, and its Gram matrix is G'G - A'A = R'R.
+    So L is [-A; I] times the inverse of R.
+    """
     width = dummies.shape[1]
-    if width == n_first:
+    n_further = width - n_first
+    if n_further == 0:
         return (np.empty((width, 0)),)
-    products, is_small = (
-        dummies.T @ dummies[:, n_first:],
-        width * (width - n_first) <= _DENSE_ENTRIES,
-    )
-    overlap = products[:n_first].toarray() if is_small else products[:n_first]
-    gram = products[n_first:] - overlap.T @ overlap
-    factor, pivots, rank, _ = linalg.lapack.dpstrf(gram if is_small else gram.toarray(), tol=1e-10)
-    rank *= factor[0, 0] > 1e-5  # LAPACK takes any first pivot
-    root = np.zeros((width - n_first, rank))
-    root[pivots[:rank] - 1] = linalg.solve_triangular(factor[:rank, :rank], np.eye(rank))
-    if is_small:
+    products = dummies.T @ dummies[:, n_first:]
+    overlap = products[:n_first]
+    if width * n_further <= _DENSE_ENTRIES:
+        overlap = overlap.toarray()
+        root = _inverse_root(products[n_first:] - overlap.T @ overlap)
         return (np.vstack([-overlap @ root, root]),)
-    return sparse.vstack([-overlap, sparse.eye_array(width - n_first)], "csr"), root
+    root = _inverse_root((products[n_first:] - overlap.T @ overlap).toarray())
+    return sparse.vstack([-overlap, sparse.eye_array(n_further)], "csr"), root
+
+
+def _inverse_root(gram: Floats) -> Floats:
+    """The inverse of a pivoted Cholesky factor, with zero rows for the aliased columns."""
+    factor, pivots, rank, _ = linalg.lapack.dpstrf(gram, tol=_ALIASED_IN_GRAM)
+    if not factor[0, 0] > np.sqrt(_ALIASED_IN_GRAM):  # LAPACK takes any first pivot
+        rank = 0
+    root = np.zeros((len(gram), rank))
+    root[pivots[:rank] - 1] = linalg.solve_triangular(factor[:rank, :rank], np.eye(rank))
+    return root

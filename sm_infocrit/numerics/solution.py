@@ -1,6 +1,7 @@
-"""One least-squares model's coefficients, in the units of its columns."""
+"""One least-squares model's coefficients, and which combinations of them the rows determine."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -8,6 +9,40 @@ from .arrays import Bools, Floats
 from .design import CONSTANT, Columns
 from .span import Span
 from .triangle import Triangle
+
+# A new row may carry more rounding error than any row fitted, but not this many times as much.
+_ROUNDING_MARGIN = 10
+
+# An entry of a null vector counts as zero up to this many times its rounding error, but never
+# above the cap, which keeps the true entries where the columns are nearly dependent.
+_ZERO_MARGIN = 100
+_LARGEST_ZERO = 1e-7
+
+
+@dataclass(frozen=True)
+class RowSpace:
+    """The space that the rows of a design with aliased columns span.
+
+    Notes
+    -----
+    A combination c'b of the coefficients is estimable if c'v = 0 for every v with Xv = 0. In
+    floating point, c'v is compared with the largest |x'v| among the rows fitted. So no such row
+    fails, and the units of the columns cancel. The error in v counts for more in a row far from
+    the data, in proportion to the square root of its leverage.
+
+    References
+    ----------
+    Searle (1971), Linear Models, chapter 5.
+    """
+
+    null: Floats  # a vector v in each column
+    rounding: Floats  # for each v, the most that rounding leaves of x'v in a row fitted
+    to_distance: Floats  # takes a row to a vector whose length is at most 1 for the rows fitted
+
+    def holds(self, rows: Floats) -> Bools:
+        distances = np.linalg.norm(rows @ self.to_distance, axis=1)
+        allowed = _ROUNDING_MARGIN * np.outer(np.maximum(distances, 1), self.rounding)
+        return np.asarray((np.abs(rows @ self.null) <= allowed).all(axis=1))
 
 
 @dataclass(frozen=True)
@@ -17,37 +52,32 @@ class Solution:
     triangle: Triangle
     columns: Columns
     span: Span
-    root: (
-        Floats  # takes coordinates in the span's basis to coefficients, so root @ root.T is (X'X)^+
-    )
-    identified: Bools  # the coefficient is the same in every solution
+    root: Floats  # takes coordinates in the span's basis to coefficients; root @ root.T is (X'X)^+
+    null: Floats  # in each column, a change of the coefficients that leaves the fit as it is
     coefficients: Floats
     level: float  # of the response, where no constant among the columns has taken it
 
     @classmethod
     def of(cls, triangle: Triangle, columns: Columns) -> "Solution":
-        positions = triangle.locate(columns)
-        span, scales = triangle.span(columns), triangle.scales[positions]
-        firsts = {position: j for j, position in reversed(list(enumerate(positions)))}
-        kept = [firsts[position] for position in span.kept]
-        aliased = np.setdiff1d(range(len(columns)), kept).astype(int)
-        root, null = np.zeros((len(columns), span.rank + 1)), np.zeros((len(columns), len(aliased)))
-        root[kept, :-1] = span.inverse / scales[kept, None]
+        span = triangle.span(columns)
+        root = _root_of_kept_columns(triangle, columns, span)
+
+        # The triangle has the response less its level, which goes back into the intercept.
         level = triangle.rows.level
+        intercept = np.zeros(len(columns))
         if CONSTANT in columns:
-            root[columns.index(CONSTANT), -1], level = level, 0.0
-        identified = np.ones(len(columns), dtype=bool)
-        if len(aliased):
-            null[kept] = span.coefficients(triangle.matrix[:, np.take(positions, aliased)])
-            null[aliased, range(len(aliased))] = -1
-            null[np.abs(null) < min(1e-7, 100 * span.tolerance * span.magnification[-1])] = 0
-            identified, directions = np.count_nonzero(null, axis=1) == 0, null / scales[:, None]
-            directions = (
-                np.linalg.qr(directions / np.abs(directions).max(axis=0))[0] * ~identified[:, None]
-            )
+            intercept[columns.index(CONSTANT)] = level
+            level = 0.0
+
+        null = _null_vectors(triangle, columns, span)
+        if null.size:
+            directions = np.linalg.qr(null / np.abs(null).max(axis=0))[0]
+            directions[~null.any(axis=1)] = 0  # rounding must not move an identified coefficient
             root -= directions @ (directions.T @ root)
-        coefficients = root @ np.append(triangle.response @ span.basis, 1)
-        return cls(triangle, columns, span, root[:, :-1], identified, coefficients, level)
+            intercept -= directions @ (directions.T @ intercept)
+
+        coefficients = root @ (triangle.response @ span.basis) + intercept
+        return cls(triangle, columns, span, root, null, coefficients, level)
 
     @property
     def n_params(self) -> int:
@@ -61,13 +91,47 @@ class Solution:
     def rss(self) -> float:
         return float(np.square(self.span.residual(self.triangle.response)).sum())
 
+    @property
+    def identified(self) -> Bools:
+        """For each coefficient, whether it is the same in every solution."""
+        return np.asarray(~self.null.any(axis=1))
+
+    def is_estimable(self, contrasts: Floats) -> Bools:
+        """For each row of `contrasts`, whether the data determine that sum of the coefficients."""
+        if self.row_space is None:
+            return np.ones(len(contrasts), dtype=bool)
+        return self.row_space.holds(contrasts)
+
+    @cached_property
+    def row_space(self) -> RowSpace | None:
+        """Of the columns less what the effects explain of them. None if they have full rank."""
+        if not self.null.size:
+            return None
+        design = self.triangle.design
+        root = _root_of_kept_columns(self.triangle, self.columns, self.span)
+        sizes = np.zeros(len(self.columns))
+        gaps = np.zeros(self.null.shape[1])
+        farthest = 0.0
+        for rows in self.triangle.rows.slices():
+            block = design.matrix(self.columns, rows).T
+            sizes = np.maximum(sizes, np.abs(block).max(axis=0))
+            if design.effects:
+                factors = [factor.take(rows) for factor in design.effects.factors]
+                block = block - design.effects.dummies_of(factors) @ self.column_effects()[:, :-1]
+            gaps = np.maximum(gaps, np.abs(block @ self.null).max(axis=0))
+            farthest = max(farthest, np.linalg.norm(block @ root, axis=1).max())
+        rounding = gaps + self.triangle.tolerance * sizes @ np.abs(self.null)
+        return RowSpace(self.null, rounding, root / (farthest or 1))
+
     def swallowed(self) -> Bools:
-        """The columns of which the effects leave nothing."""
-        left = np.abs(self.triangle.matrix[:, self.triangle.locate(self.columns)]).max(axis=0)
-        return (left < self.triangle.tolerance) & bool(self.triangle.design.effects)
+        """For each column, whether the absorbed effects leave nothing of it."""
+        if not self.triangle.design.effects:
+            return np.zeros(len(self.columns), dtype=bool)
+        left = self.triangle.matrix[:, self.triangle.locate(self.columns)]
+        return np.asarray(np.abs(left).max(axis=0) < self.triangle.tolerance)
 
     def residuals(self) -> Floats:
-        """Weighted."""
+        """The residuals, times the square roots of the weights."""
         return self.triangle.rows.times(self.triangle.residualizer(self.span))
 
     def influence(self, contrasts: Floats) -> Floats:
@@ -79,3 +143,34 @@ class Solution:
     def column_effects(self) -> Floats:
         """The effects' coefficients for each column, and last for the response."""
         return self.triangle.rows.effect_coefficients[:, [*self.triangle.locate(self.columns), -1]]
+
+
+def _kept_columns(positions: list[int], span: Span) -> list[int]:
+    """Where the span's columns are among `positions`. Of a repeated column, the first is kept."""
+    firsts: dict[int, int] = {}
+    for j, position in enumerate(positions):
+        firsts.setdefault(position, j)
+    return [firsts[position] for position in span.kept]
+
+
+def _root_of_kept_columns(triangle: Triangle, columns: Columns, span: Span) -> Floats:
+    """Takes coordinates in the span's basis to coefficients that are zero for aliased columns."""
+    root = np.zeros((len(columns), span.rank))
+    kept = _kept_columns(triangle.locate(columns), span)
+    root[kept] = span.inverse / triangle.scales[span.kept][:, None]
+    return root
+
+
+def _null_vectors(triangle: Triangle, columns: Columns, span: Span) -> Floats:
+    """For each aliased column, the combination of the kept ones that equals it, less itself."""
+    null = np.zeros((len(columns), len(columns) - span.rank))
+    if not null.size:
+        return null
+    positions = triangle.locate(columns)
+    kept = _kept_columns(positions, span)
+    aliased = np.delete(np.arange(len(columns)), kept)
+    null[kept] = span.coefficients(triangle.matrix[:, np.take(positions, aliased)])
+    null[aliased, np.arange(len(aliased))] = -1
+    zero = min(_LARGEST_ZERO, _ZERO_MARGIN * span.tolerance * span.magnification[-1])
+    null[np.abs(null) < zero] = 0
+    return null / triangle.scales[positions][:, None]

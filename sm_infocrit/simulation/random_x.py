@@ -19,6 +19,7 @@ from ..formulas.expression import Expression
 from ..formulas.factor import read_response
 from ..formulas.scope import caller_scope, read_variables
 from ..formulas.syntax import Model, codes_of
+from ..inference.predictor import describe_new_levels
 from ..numerics.arrays import Floats
 from ..numerics.criteria import QUANTITIES, Statistics
 from ..numerics.design import Design
@@ -132,6 +133,9 @@ def _one_draw(
                 "ignore", ExtrapolationWarning
             )  # its cost is part of what is measured
             on = encoding.on(test)
+        sentences = describe_new_levels(on)
+        if sentences:
+            raise ValueError(" ".join(sentences))
     except ValueError as error:
         raise ValueError(
             f"A test set cannot be predicted: {error}\nDeclare a factor's levels: C(g, levels=...)."

@@ -211,9 +211,8 @@ def test_level_seen_only_in_dropped_rows_is_not_predicted(panel):
     data = panel.assign(y=panel.y.mask(panel.g == "a"))
     fit = ic.compare(["y ~ g + x"], data).best
     assert_allclose(fit.params, refit("y ~ g + x", data.dropna()).params)
-    assert fit.predict(data).isna().equals(data.g == "a")
-    with pytest.raises(ValueError, match="not among its levels"):
-        fit.predict(data.assign(g="new"))
+    with pytest.warns(RuntimeWarning, match="NaN for 'a'"):
+        assert fit.predict(data).isna().equals(data.g == "a")
 
 
 @pytest.mark.parametrize(
