@@ -1,0 +1,298 @@
+"""Limits for a new response, from the errors of rows that the fit has not seen."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import stats
+
+from ..data.values import as_numbers
+from ..formulas.columns import cells
+from ..formulas.encoding import Encoding
+from ..formulas.factor import Levels
+from ..likelihoods.glm import GLM
+from ..numerics.arrays import Floats, Ints, factorize, is_nested
+from ..numerics.noise_law import Scale, Shape
+from ..numerics.validation import held_out_residuals
+from ..searches.run import Outcome
+from .cross_validation import run_folds
+from .folds import plan_folds
+from .predictor import Predictor
+
+_N_FOLDS = 5  # of a search too wide to have a reference
+_MOST_SCALE_ROWS = 20_000  # which tell a scale of a few coefficients to about 2%
+_MOST_LEVELS = 12  # of a factor whose levels may each have their own scale
+_FEWEST_ERRORS = 3
+_MEAN = ("mean",)  # names of covariates that no factor can have
+_WEIGHT = ("weight",)
+
+
+@dataclass(frozen=True)
+class NewResponse:
+    """What the limits need to know of the noise.
+
+    Notes
+    -----
+    With m the predicted mean, e its standard error, s the fitted scale of the noise and q the
+    quantiles of the held-out errors over their scales, the upper limit is
+
+        m + s q(1/2) + sqrt(s^2 (q(1 - alpha/2) - q(1/2))^2 + t^2 e^2),
+
+    and the lower is alike. For equal, normal noise this is the textbook interval. A positive
+    family's response is taken in cube roots. Counts and shares have their family's distribution.
+
+    References
+    ----------
+    Lei, G'Sell, Rinaldo, Tibshirani and Wasserman (2018), Distribution-free predictive inference
+    for regression, for the jackknife and for errors divided by a fitted scale.
+    """
+
+    predictor: Predictor
+    noise: "Noise | None"  # None where the likelihood's own distribution serves
+
+    @classmethod
+    def of(cls, outcome: Outcome, chosen: Predictor, reference: Predictor | None) -> "NewResponse":
+        predictor = reference or chosen
+        likelihood = predictor.likelihood
+        if isinstance(likelihood, GLM) and likelihood.family.has_fixed_scale:
+            return cls(predictor, None)
+        if reference is None:
+            errors, means = _errors_of_folds(outcome, chosen)
+        else:
+            errors, means = _errors_left_out(reference)
+        return cls(predictor, Noise.fit(predictor, errors, means))
+
+    def limits(
+        self,
+        on: Encoding,
+        std_errors: Floats,
+        mean_lower: Floats,
+        mean_upper: Floats,
+        alpha: float,
+    ) -> tuple[Floats, Floats]:
+        """On the complete rows of `on`, given the standard errors of their linear predictor."""
+        predictor = self.predictor
+        solution = predictor.solution
+        regressors = predictor.regressors(on)
+        linear = predictor.linear(regressors)
+
+        # A unit's own mean may have no robust error; the model's is near enough for a new row.
+        if np.isnan(std_errors).any():
+            leverages = np.square(regressors.matrix @ solution.root).sum(axis=1)
+            plain = np.sqrt(predictor.dispersion * (leverages + regressors.leverages))
+            std_errors = np.where(np.isnan(std_errors), plain, std_errors)
+
+        if self.noise is None:
+            lower, upper = _family_limits(predictor, on, linear, std_errors, alpha)
+        else:
+            means = predictor.likelihood.mean(linear)
+            deviations = std_errors * np.abs(_slopes(predictor, means))
+            lower, upper = self.noise.limits(on, means, deviations, alpha)
+        lower = np.where(mean_lower < lower, mean_lower, lower)
+        upper = np.where(mean_upper > upper, mean_upper, upper)
+        return lower, upper
+
+
+@dataclass(frozen=True)
+class Noise:
+    """The law of a continuous response about its mean, in cube roots for a positive family."""
+
+    predictor: Predictor
+    weight_power: float  # the scale starts as the weight to this power: 0, or -1/2
+    typical_weight: float  # for new rows that bring none
+    scale: Scale
+    shape: Shape
+
+    @classmethod
+    def fit(cls, predictor: Predictor, errors: Floats, means: Floats) -> "Noise | None":
+        """From each row's error, NaN where it has none, and the mean that was predicted for it."""
+        rows = np.flatnonzero(np.isfinite(errors) & np.isfinite(means))
+        if len(rows) < _FEWEST_ERRORS or not errors[rows].any() or not predictor.dispersion > 0:
+            return None
+        errors = errors[rows] / _family_scale(predictor, means[rows])
+        weights = predictor.design.precisions[rows]
+        weight_power = _weight_power(errors, weights)
+        errors = errors / weights**weight_power
+
+        every = _covariates(predictor, predictor.encoding, means, predictor.design.precisions)
+        covariates = {name: values[rows] for name, values in every.items()}
+        sources = predictor.encoding.sources
+        factors: set[Hashable] = {key for key in sources if isinstance(sources[key], Levels)}
+        n_independent = len(rows) / _design_effect(predictor, errors, rows)
+
+        sample = np.arange(len(rows))
+        if len(rows) > _MOST_SCALE_ROWS:
+            sample = np.random.default_rng(0).choice(len(rows), _MOST_SCALE_ROWS, replace=False)
+        sampled = {name: values[sample] for name, values in covariates.items()}
+        scale = Scale.fit(errors[sample], sampled, factors, min(n_independent, len(sample)))
+
+        scales, _ = scale.at(covariates, len(rows))
+        df = min(predictor.solution.df_resid, n_independent)
+        shape = Shape.of(errors / scales, df, n_independent)
+        return cls(predictor, weight_power, 1 / np.mean(1 / weights), scale, shape)
+
+    def limits(
+        self, on: Encoding, means: Floats, deviations: Floats, alpha: float
+    ) -> tuple[Floats, Floats]:
+        """`deviations` are the standard errors of the means, on the scale of the errors."""
+        weights = _new_weights(on, self.typical_weight)
+        covariates = _covariates(self.predictor, on, means, weights)
+        scales, log_variances = self.scale.at(covariates, on.nobs)
+        scales *= weights**self.weight_power * _family_scale(self.predictor, means)
+
+        # An uncertain scale widens the limits as Student's t does, by its first-order term.
+        widening = 1 + log_variances * (1 + stats.norm.isf(alpha / 2) ** 2) / 2
+        low, median, high = self.shape.limits(alpha)
+        of_mean = stats.t.isf(alpha / 2, self.shape.df) * deviations
+        lower = scales * median - np.hypot(scales * widening * (median - low), of_mean)
+        upper = scales * median + np.hypot(scales * widening * (high - median), of_mean)
+        if _is_positive(self.predictor):
+            return means * np.maximum(1 + lower / 3, 0) ** 3, means * (1 + upper / 3) ** 3
+        return means + lower, means + upper
+
+
+def _errors_left_out(reference: Predictor) -> tuple[Floats, Floats]:
+    """Each row's noise, and its mean as the other rows or groups predict it.
+
+    A held-out error also holds the error of the estimates, which the limits add for each new row.
+    Its geometric mean with the residual has the variance of the noise alone.
+    """
+    solution = reference.solution
+    means = reference.means(reference.encoding)
+    residuals = _errors(reference, means)
+    triangle = solution.triangle
+    if triangle.design.rho:
+        # Neighbours give away the error of a row left out, so the likelihood tells the variance.
+        variance = np.mean(residuals**2 * reference.design.precisions)
+        wanted = reference.likelihood.noise_variance(solution)
+        return residuals * np.sqrt(wanted / (variance or 1)), means
+
+    groups = _groups_left_out(reference)
+    (held_out,) = held_out_residuals(triangle, triangle.chains([solution.columns]), groups)
+    fitted = solution.residuals()
+    shifts = (held_out - fitted) / np.sqrt(triangle.design.precisions)
+    held_errors = residuals + shifts * _slopes(reference, means)
+    errors = np.sign(held_errors) * np.sqrt(np.abs(held_errors * residuals))
+    errors[held_out == 0] = np.nan  # the effects fit the row alone
+
+    linear = reference.linear(reference.regressors(reference.encoding))
+    held_linear = np.clip(linear - shifts, linear.min(), linear.max())
+    return errors, reference.likelihood.mean(held_linear)
+
+
+def _groups_left_out(predictor: Predictor) -> Ints | None:
+    """A model with effects inside the groups predicts only groups that it knows, so rows go."""
+    groups = predictor.design.groups
+    if groups is None:
+        return None
+    encoding = predictor.encoding
+    for term in (*predictor.model.terms, *encoding.absorbed):
+        if encoding.levels(term) and is_nested(factorize(cells(encoding, term))[0], groups):
+            return None
+    return groups
+
+
+def _errors_of_folds(outcome: Outcome, chosen: Predictor) -> tuple[Floats, Floats]:
+    """As `_errors_left_out`, with the whole selection repeated in each of a few folds."""
+    plan = plan_folds(outcome, _N_FOLDS, 1, None, np.random.default_rng(0))
+    totals = run_folds(outcome, plan, None, False)
+    counts = np.where(totals.counts > 0, totals.counts, np.nan)
+    means = (totals.predictions / counts)[chosen.encoding.rows]
+    share_of_noise = chosen.design.nobs / (chosen.design.nobs + chosen.solution.n_params)
+    return _errors(chosen, means) * np.sqrt(share_of_noise), means
+
+
+def _is_positive(predictor: Predictor) -> bool:
+    likelihood = predictor.likelihood
+    return isinstance(likelihood, GLM) and likelihood.family.bounds[0] == 0
+
+
+def _errors(predictor: Predictor, means: Floats) -> Floats:
+    """Wilson and Hilferty's cube root makes a gamma response nearly normal."""
+    if _is_positive(predictor):
+        return 3 * (np.cbrt(predictor.design.response / means) - 1)
+    return predictor.design.response - means
+
+
+def _slopes(predictor: Predictor, means: Floats) -> Floats:
+    """Of the mean, on the scale of the errors, in the linear predictor."""
+    if not isinstance(predictor.likelihood, GLM):
+        return np.ones(len(means))
+    slopes, _ = predictor.likelihood.family.working(means)
+    if _is_positive(predictor):
+        return slopes / means
+    return slopes
+
+
+def _family_scale(predictor: Predictor, means: Floats) -> Floats:
+    """How the family expects the errors to vary with the mean."""
+    if isinstance(predictor.likelihood, GLM) and _is_positive(predictor):
+        return np.sqrt(predictor.likelihood.family.variance(means)) / means
+    return np.ones(len(means))
+
+
+def _weight_power(errors: Floats, weights: Floats) -> float:
+    """-1/2 if the errors are likelier with the weights as inverse variances; else 0."""
+    roots = np.sqrt(weights / np.exp(np.log(weights).mean()))
+    if np.abs(errors * roots).mean() < np.abs(errors).mean():
+        return -0.5
+    return 0.0
+
+
+def _new_weights(on: Encoding, typical: float) -> Floats:
+    name = on.dataset.roles.get("weights")
+    if name is None or name not in on.dataset.variables.columns:
+        return np.full(on.nobs, typical)
+    weights = as_numbers(on.dataset.variables[name], "weights")[on.rows]
+    return np.where(np.isfinite(weights) & (weights > 0), weights, typical)
+
+
+def _covariates(
+    predictor: Predictor, on: Encoding, means: Floats, weights: Floats
+) -> dict[Hashable, Floats]:
+    """What the scale may follow: the mean, the weight, and the variable behind each factor."""
+    covariates: dict[Hashable, Floats] = {_MEAN: means, _WEIGHT: np.log(weights)}
+    for key, source in predictor.encoding.only([predictor.model]).sources.items():
+        if isinstance(source, Levels) and len(source.levels) > _MOST_LEVELS:
+            continue
+        values = np.asarray(on.values[key])
+        if values.ndim == 1:
+            covariates[key] = values[on.kept].astype(float)
+        elif values.shape[1]:
+            covariates[key] = values[on.kept, 0].astype(float)
+    return covariates
+
+
+def _design_effect(predictor: Predictor, errors: Floats, rows: Ints) -> float:
+    """How many rows tell as much of the noise's variance as one independent row would.
+
+    For normal errors, that is the sum of a row's squared correlations with all rows.
+    """
+    rho = predictor.solution.triangle.design.rho
+    serial = (1 + rho**2) / (1 - rho**2)
+    grouped = 1.0
+    if predictor.design.groups is not None:
+        groups = predictor.design.groups[rows]
+        n_pairs = np.square(np.bincount(groups).astype(float)).sum() - len(rows)
+        products = np.square(np.bincount(groups, errors)).sum() - errors @ errors
+        correlation = min(products / max(n_pairs, 1) / np.mean(errors**2), 1)
+        grouped += correlation**2 * n_pairs / len(rows)
+    return min(max(serial, grouped), len(rows) / _FEWEST_ERRORS)
+
+
+def _family_limits(
+    predictor: Predictor, on: Encoding, linear: Floats, std_errors: Floats, alpha: float
+) -> tuple[Floats, Floats]:
+    likelihood = predictor.likelihood
+    solution = predictor.solution
+    dispersions = np.full(on.nobs, likelihood.noise_variance(solution))
+    weights = predictor.design.weights
+    if weights is not None:
+        errors = solution.residuals() / np.sqrt(weights)
+        if _weight_power(errors, weights):
+            dispersions /= _new_weights(on, 1 / np.mean(1 / weights))
+        else:
+            dispersions /= weights.mean()
+    return likelihood.new_response(
+        predictor.design, linear, std_errors, dispersions, solution.df_resid, alpha
+    )
