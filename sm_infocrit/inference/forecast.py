@@ -13,16 +13,19 @@ from ..formulas.absorption import Regressors
 from ..formulas.timeline import lagged_response, row_variables
 from ..numerics.arrays import Floats, Ints
 from ..searches.run import Outcome
+from .errors import covariance_for
 from .future import Future
-from .intervals import Band
+from .predictor import Predictor, candidate, spread
 from .unrolling import Unroller, carried_errors, last_known, memory_of
 
 MAX_STEPS = 1000
 _MAX_ENTRIES = 10**8
 
 
-def forecast(outcome: Outcome, band: Band, steps: int, data: Any, alpha: float) -> pd.DataFrame:
-    predictor, timeline, encoding = band.predictor, outcome.timeline, band.predictor.encoding
+def forecast(outcome: Outcome, *arguments: Any) -> pd.DataFrame:
+    steps, data, alpha = arguments[-3:]
+    predictor = candidate(outcome, outcome.scores.winner)
+    timeline, encoding = outcome.timeline, predictor.encoding
     if encoding.dataset.given:
         raise ValueError(
             "forecast needs the formulas and their data. Pass those to compare, in place of the fits."
@@ -47,7 +50,7 @@ def forecast(outcome: Outcome, band: Band, steps: int, data: Any, alpha: float) 
             "With family=, a model with lags of the response is forecast one step ahead only. Use steps=1."
         )
 
-    unroller, rows = _extended(band, future)
+    unroller, rows = _extended(predictor, future)
     units = np.repeat(chronology.units[future.origins], steps)
     last = last_known(chronology, encoding.rows, units, future.ticks.ravel())
     carried, shares = (
@@ -58,9 +61,28 @@ def forecast(outcome: Outcome, band: Band, steps: int, data: Any, alpha: float) 
     _refuse_missing(unroller, future, path, rows)
     on = unroller.encoded(path).at(np.isin(range(len(path)), rows))
     regressors = predictor.regressors(on)
-    if not predictor.likelihood.is_gaussian:
-        table = band.table(on, alpha).iloc[rows.ravel()].set_axis(future.index())
-        return table[["mean", "obs_ci_lower", "obs_ci_upper"]]
+    solution, likelihood = predictor.solution, predictor.likelihood
+    if solution.df_resid < 1:
+        raise ValueError(
+            "The model leaves no residuals, so it has no intervals. Use smaller models."
+        )
+    factor, most_df = likelihood.allowance(solution)
+    errors = covariance_for(outcome)
+    covariance = factor * errors.of(solution, predictor.dispersion)
+    df = min(solution.df_resid, max(min(errors.df(solution.df_resid), most_df), 20))
+    noise = np.full(on.nobs, likelihood.noise_variance(solution))
+    if predictor.design.weights is not None:
+        noise *= np.mean(1 / predictor.design.weights)
+
+    def of_mean(rows: Regressors) -> Floats:
+        own = np.einsum("ij,ij->i", rows.matrix @ covariance, rows.matrix)
+        return np.maximum(own, 0) + predictor.dispersion * rows.leverages
+
+    if not likelihood.is_gaussian:
+        linear, deviations = predictor.linear(regressors), np.sqrt(of_mean(regressors))
+        limits = likelihood.new_response(predictor.design, linear, deviations, noise, df, alpha)
+        table = spread(np.column_stack([likelihood.mean(linear), *limits]), on)[rows.ravel()]
+        return pd.DataFrame(table, future.index(), ["mean", "obs_ci_lower", "obs_ci_upper"])
 
     matrix = regressors.matrix.reshape(*rows.shape, regressors.matrix.shape[1])
     if shares.any():  # an error in the coefficients is in the last residual too
@@ -73,14 +95,15 @@ def forecast(outcome: Outcome, band: Band, steps: int, data: Any, alpha: float) 
     whole = Regressors(
         (responses @ matrix).reshape(regressors.matrix.shape), path[rows.ravel()], leverages.ravel()
     )
-    rho, distances = band.rho, np.subtract.outer(range(steps), range(steps))
+    rho, distances = solution.triangle.design.rho, np.subtract.outer(range(steps), range(steps))
+    if rho:
+        share = predictor.dispersion / likelihood.noise_variance(solution)
+        rho = float(np.copysign(np.sqrt(max(1 - share, 0)), rho))
     shocks = np.where(distances >= 0, rho ** np.abs(distances), 0) * np.sqrt(
-        band.noise(on) * (1 - rho**2)
+        noise * (1 - rho**2)
     ).reshape(len(rows), 1, steps)
-    variances = (
-        band.deviations(whole, alpha) ** 2 + np.square(responses @ shocks).sum(axis=2).ravel()
-    )
-    half = stats.t.isf(alpha / 2, band.df_of_noise) * np.sqrt(variances)
+    variances = of_mean(whole) + np.square(responses @ shocks).sum(axis=2).ravel()
+    half = stats.t.isf(alpha / 2, df) * np.sqrt(variances)
     return pd.DataFrame(
         {
             "mean": whole.known,
@@ -91,9 +114,9 @@ def forecast(outcome: Outcome, band: Band, steps: int, data: Any, alpha: float) 
     )
 
 
-def _extended(band: Band, future: Future) -> tuple[Unroller, Ints]:
+def _extended(predictor: Predictor, future: Future) -> tuple[Unroller, Ints]:
     """As much of the past as the lags need, then the future; and the future's rows by unit and step."""
-    predictor, chronology = band.predictor, future.timeline.chronology
+    chronology = future.timeline.chronology
     encoding, variables = predictor.encoding, future.variables
     origins = np.full(chronology.units.max() + 2, chronology.ticks.min())
     origins[chronology.units[future.origins]] = chronology.ticks[future.origins]
