@@ -137,7 +137,8 @@ def _judge(outcome: Outcome, test: Ints, nested: list[Term], horizon: int | None
         Predictor.fit(encoding, model, likelihood),
         replace(encoding, rows=np.isin(range(len(encoding.rows)), test), effects={}),
     )
-    linear, held = predictor.linear(predictor.regressors(on)), likelihood.observed(on, model)
+    regressors = predictor.unchecked_regressors(on)
+    linear, held = predictor.linear(regressors), likelihood.observed(on, model)
     unseen = {
         term: ~np.isin(cells(on, term), cells(encoding, term))
         for term in (*model.terms, *encoding.absorbed)
@@ -157,6 +158,7 @@ def _judge(outcome: Outcome, test: Ints, nested: list[Term], horizon: int | None
         linear[is_new] = likelihood.with_own_effects(
             held.take(np.flatnonzero(is_new)), linear[is_new], effects_of(whole, nested)
         )
+    linear[~is_new & ~predictor.is_estimable(on, regressors)] = np.nan
     for term in unseen.keys() - set(nested):
         linear[unseen[term]] = np.nan
     means = likelihood.mean(linear)
