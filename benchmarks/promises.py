@@ -1,305 +1,429 @@
-"""Each statistical promise, by seeded simulation with a known truth. Name some to run only those."""
+"""Each statistical promise, by seeded simulation with a known truth and default arguments.
 
-import sys
+python benchmarks/promises.py                                  # every table
+python benchmarks/promises.py intervals effect --data-sets 50  # two of them, roughly
+python benchmarks/promises.py intervals --truths groups        # only truths with this word
+"""
+
+import argparse
 import warnings
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 import statsmodels.api as sm
 import truths
-from truths import repeated
+from joblib import Parallel, delayed
 
 import sm_infocrit as ic
 
-N_DATA_SETS = 1000
+HORIZON = 10
 
 
-def select(case, rows=slice(None), **options):
-    options = {
-        key: v[rows] if isinstance(v, np.ndarray) else v
-        for key, v in (case.options | options).items()
-    }
-    if "x" in case.data:
-        return ic.select_degree(
-            options.pop("formula", "y ~ poly(x, d)"), case.data[rows], **options
-        )
-    return ic.select_terms("y ~ .", case.data[rows], **options)
+@dataclass(frozen=True)
+class Table:
+    """A trial takes a truth and a generator, and gives named numbers, which are averaged."""
+
+    caption: str
+    truths: dict
+    trial: Callable
+    n_data_sets: int
+    summarise: Callable = lambda means: means
 
 
-def show(cases, trial, columns, count=N_DATA_SETS, finish=lambda means: means):
-    rows = {
-        name: finish(repeated(lambda rng, own=own: trial(own, rng), count))
-        for name, own in cases.items()
-    }
-    print(
-        pd.DataFrame(rows, columns).T.to_string(float_format="{:.3f}".format),
-        f"\n({count:,} data sets each)\n",
-        flush=True,
+def select(case, **options):
+    options = case.options | options
+    if ", d)" in case.formula:
+        return ic.select_degree(case.formula, case.data, **options)
+    return ic.select_terms(case.formula, case.data, progress=False, **options)
+
+
+def covers(values, lower, upper):
+    """1 or 0, and NaN where there are no limits."""
+    lower = np.asarray(lower)
+    upper = np.asarray(upper)
+    return np.where(np.isnan(lower + upper), np.nan, (lower <= values) & (values <= upper))
+
+
+def relative_to(name):
+    return lambda means: means.drop(name) / means[name] - 1
+
+
+# Inference after the choice
+
+
+def intervals_trial(truth, rng):
+    case = truth(rng)
+    selection = select(case)
+    band = selection.intervals()
+    rows = pd.DataFrame(
+        {
+            "mean": covers(case.mean, band.mean_ci_lower, band.mean_ci_upper),
+            "new": covers(case.new_responses, band.obs_ci_lower, band.obs_ci_upper).mean(axis=0),
+        }
     )
+    found = rows.mean().to_dict()
+    for region, coverage in rows.groupby(case.regions).mean().iterrows():
+        found[f"mean in {region}"] = coverage["mean"]
+        found[f"new in {region}"] = coverage["new"]
+
+    true_lower, true_upper = np.quantile(case.new_responses - case.mean, [0.025, 0.975])
+    found["new width"] = (band.obs_ci_upper - band.obs_ci_lower).mean() / (true_upper - true_lower)
+    if "absorb" not in case.options:
+        lower, upper = selection.best.get_prediction().conf_int().T
+        found["best"] = covers(case.mean, lower, upper).mean()
+        width = (band.mean_ci_upper - band.mean_ci_lower).median()
+        found["mean width"] = width / np.median(upper - lower)
+    return found
 
 
-def inside(values, lower, upper):
-    return np.mean((lower <= values) & (values <= upper))
+def with_worst_regions(means):
+    worst = {f"{name}, worst": means.filter(like=f"{name} in ").min() for name in ("mean", "new")}
+    order = ["best", "mean", "mean, worst", "mean width", "new", "new, worst", "new width"]
+    return pd.concat([means, pd.Series(worst)]).reindex(order)
 
 
-def relative(means):
-    return means[1:] / means[0] - 1
+def term_tests_trial(truth, rng):
+    case = truth(rng)
+    selection = select(case)
+    plain = selection.best.pvalues.reindex(case.false_terms)
+    tested = selection.term_tests().pvalue.reindex(case.false_terms)
+    return {"best": (plain < 0.05).any(), "term_tests": (tested < 0.05).any()}
 
 
-def intervals():
-    """Coverage of the true mean at 95%, averaged over the rows, and width against the largest model's band."""
-
-    def trial(draw, rng):
-        case = draw(rng)
-        selection = select(case)
-        band, plain = selection.intervals(), selection.best.get_prediction().conf_int()
-        width = np.nan
-        if "x" in case.data:
-            largest = select(case, degrees=selection.table.index[-1:]).intervals()
-            width = np.mean(band.mean_ci_upper - band.mean_ci_lower) / np.mean(
-                largest.mean_ci_upper - largest.mean_ci_lower
-            )
-        return (
-            inside(case.mean, *plain.T),
-            inside(case.mean, band.mean_ci_lower, band.mean_ci_upper),
-            width,
-        )
-
-    show(truths.CURVES | truths.TERMS | truths.FAMILIES, trial, ["best", "intervals", "width"], 400)
-
-
-def term_tests():
-    """The share of searches that show any false term at 5%."""
-
-    def trial(noise, rng):
-        data, errors, options = truths.regressors(rng, 100, 20), rng.normal(size=100), {}
-        if noise == "unequal, HC3":
-            errors, options = errors * (0.3 + data.x1.abs()), {"cov_type": "HC3"}
-        if noise == "groups":
-            options = {"groups": (groups := rng.integers(0, 25, 100))}
-            errors, data["x1"] = errors + rng.normal(size=25)[groups], rng.normal(size=25)[groups]
-        y = data.x0 + (rng.standard_t(3, 100) if noise == "heavy tails" else errors)
-        if noise in truths.DRAWS:
-            y = truths.DRAWS[noise](
-                rng, 1 / (1 + np.exp(-data.x0)) if noise == "binomial" else np.exp(data.x0 / 2)
-            )
-            options = {
-                "family": truths.LOG_GAMMA
-                if noise == "gamma"
-                else noise.removeprefix("overdispersed ")
-            }
-        selection = ic.select_terms("y ~ .", data.assign(y=y), method="forward", **options)
-        naive = selection.best.pvalues.drop(["Intercept", "x0"], errors="ignore")
-        return (naive < 0.05).any(), (selection.term_tests().pvalue.drop("x0") < 0.05).any()
-
-    noises = ["normal", "heavy tails", "unequal, HC3", "groups", *truths.DRAWS]
-    show({noise: noise for noise in noises}, trial, ["best", "term_tests"])
-
-
-def effect():
-    """Coverage of the treatment's effect at 95%."""
-
-    def trial(draw, rng):
-        selection = select(draw(rng))
-        found = selection.effect("D")
-        return inside(0.5, *selection.best.conf_int().loc["D"]), inside(
-            0.5, found.ci_lower, found.ci_upper
-        )
-
-    show(truths.TREATMENTS, trial, ["best", "effect"])
-
-
-def average():
-    """The change in squared error about the true mean, against the chosen model."""
-
-    def trial(draw, rng):
-        selection = select(case := draw(rng))
-        fits = [selection, *(selection.average(method, progress=False) for method in methods)]
-        return [np.mean((fit.predict(case.data) - case.mean) ** 2) for fit in fits]
-
-    methods, names = (
-        ["mallows", "jackknife", "aic", "bic"],
-        [*[*truths.CURVES][:8], *[*truths.TERMS][:2]],
-    )
-    show(
-        {name: (truths.CURVES | truths.TERMS)[name] for name in names},
-        trial,
-        methods,
-        400,
-        relative,
-    )
-
-
-def cross_validate():
-    """The bias of estimates of the chosen model's error on new rows."""
-
-    def trial(draw, rng):
-        selection = select(draw(rng))
-        new = pd.concat([draw(rng).data for _ in range(10)])
-        error = np.mean((new.y - selection.predict(new)) ** 2)
-        return (
-            error,
-            selection.table.loocv.min(),
-            selection.cross_validate(rng=rng, progress=False).error,
-        )
-
-    def by_spline(draw):
-        return lambda rng: replace(
-            draw(rng), options={"formula": "y ~ ns(x, d)", "degrees": range(1, 11)}
-        )
-
-    curves = {name: truths.CURVES[name] for name in ["line", "exp(2x)", "kink, 500 rows"]}
-    splines = {
-        f"{name}, ns": by_spline(truths.CURVES[name])
-        for name in ["line", "exp(2x)", "sin(6x), 40 rows"]
+def judged(estimate, value):
+    return {
+        "covers": covers(value, estimate.ci_lower, estimate.ci_upper).item(),
+        "error": estimate.coef - value,
+        "squared error": (estimate.coef - value) ** 2,
+        "width": estimate.ci_upper - estimate.ci_lower,
     }
-    show(splines | curves | truths.TERMS, trial, ["least loocv", "cross_validate"], 400, relative)
 
 
-def assess():
-    """The bias of estimates of the chosen model's error on new y at the same x."""
+def against_spread(means):
+    """Bias and width, in units of what the estimate's own spread over the data sets calls for."""
+    spread = np.sqrt(means["squared error"] - means["error"] ** 2)
+    summary = means.drop(["error", "squared error", "width"])
+    summary["bias"] = means["error"] / spread
+    summary["width"] = means["width"] / (2 * 1.96 * spread)
+    return summary
 
-    def fixed(x, mean, sigma):
-        return lambda rng: (
-            truths.Case(pd.DataFrame({"x": x, "y": rng.normal(mean, sigma)}), mean),
-            sigma,
-        )
 
-    def trial(draw, rng):
-        case, sigma = draw(rng)
-        selection = select(case)
-        error = sigma**2 + np.mean((selection.predict() - case.mean) ** 2)
-        return (
-            error,
-            selection.best.cp,
-            selection.assess(n_draws=100, rng=rng, progress=False).error,
-        )
+def effect_trial(truth, rng):
+    case = truth(rng)
+    selection = select(case)
+    name, value = case.estimand
+    lower, upper = selection.best.conf_int().loc[name]
+    return {"best": covers(value, lower, upper).item(), **judged(selection.effect(name), value)}
 
-    teaching, x, u = ic.datasets.load_curve(), np.linspace(0, 3, 100), np.linspace(-1, 1, 60)
-    cases = {
-        "teaching curve, 30 rows": fixed(teaching.x, teaching.f, 0.01),
-        "sin(3x), 100 rows": fixed(x, np.sin(3 * x), 0.5),
-        "1 / (1 + 25x^2), 60 rows": fixed(u, 1 / (1 + 25 * u**2), 0.1),
+
+def slopes_trial(truth, rng):
+    case = truth(rng)
+    name, value = case.estimand
+    return judged(select(case).slopes(name), value)
+
+
+def groups_trial(n_groups, rng):
+    sizes = np.ceil(rng.lognormal(2.5, 1, n_groups)).astype(int)
+    groups = np.repeat(np.arange(n_groups), sizes)
+    x = rng.normal(size=n_groups)[groups] + 0.3 * rng.normal(size=len(groups))
+    y = rng.normal(size=n_groups)[groups] + rng.normal(size=len(groups))
+    found = {}
+    for name, cov_type in {"cluster": "cluster", "default": None}.items():
+        fit = ic.compare(["y ~ x"], {"x": x, "y": y}, groups=groups, cov_type=cov_type).best
+        found[name] = covers(0, *fit.conf_int().loc["x"]).item()
+    return found
+
+
+# Predictions and their errors
+
+
+def average_trial(truth, rng):
+    case = truth(rng)
+    selection = select(case)
+    fits = {"chosen": selection}
+    for method in ("mallows", "jackknife", "aic", "bic"):
+        fits[method] = selection.average(method, progress=False)
+    return {name: np.mean((fit.predict(case.data) - case.mean) ** 2) for name, fit in fits.items()}
+
+
+def cross_validate_trial(truth, rng):
+    selection = select(truth(rng))
+    new = pd.concat([truth(rng).data for _ in range(10)])
+    return {
+        "true": np.mean((new.y - selection.predict(new)) ** 2),
+        "least loocv": selection.table.loocv.min(),
+        "cross_validate": selection.cross_validate(rng=rng, progress=False).error,
     }
-    show(cases, trial, ["cp of best", "assess"], 4000, relative)
-    wide = {
-        "2 of 70 terms, forward, aic": truths.linear(
-            [1, 1], 100, 70, method="forward", criterion="aic"
-        )
+
+
+def by_spline(truth):
+    return lambda rng: replace(truth(rng), formula=truths.SPLINE, options={"degrees": range(1, 11)})
+
+
+def assess_trial(truth_and_sigma, rng):
+    truth, sigma = truth_and_sigma
+    case = truth(rng)
+    selection = select(case)
+    return {
+        "true": sigma**2 + np.mean((selection.predict() - case.mean) ** 2),
+        "cp of best": selection.best.cp,
+        "assess": selection.assess(n_draws=100, rng=rng, progress=False).error,
     }
-    cases = {
-        name: lambda rng, draw=draw: (draw(rng), 1) for name, draw in (truths.TERMS | wide).items()
+
+
+def at_fixed_x(x, mean, sigma):
+    def truth(rng):
+        data = pd.DataFrame({"x": x, "y": rng.normal(mean, sigma)})
+        return truths.Case(truths.POLYNOMIAL, data, mean)
+
+    return truth, sigma
+
+
+def fixed_curves():
+    teaching = ic.datasets.load_curve()
+    x = np.linspace(0, 3, 100)
+    u = np.linspace(-1, 1, 60)
+    return {
+        "teaching curve, 30 rows": at_fixed_x(teaching.x, teaching.f, 0.01),
+        "sin(3x), 100 rows": at_fixed_x(x, np.sin(3 * x), 0.5),
+        "1 / (1 + 25x^2), 60 rows": at_fixed_x(u, 1 / (1 + 25 * u**2), 0.1),
     }
-    show(cases, trial, ["cp of best", "assess"], 200, relative)
 
 
-def groups():
-    """Coverage at 95% of a slope on a regressor that varies mostly between groups of unequal size."""
-
-    def trial(count, rng):
-        labels = np.repeat(np.arange(count), np.ceil(rng.lognormal(2.5, 1, count)).astype(int))
-        x, y = (
-            rng.normal(size=count)[labels] + share * rng.normal(size=len(labels))
-            for share in (0.3, 1)
-        )
-        fits = (
-            ic.compare(["y ~ x"], {"x": x, "y": y}, groups=labels, cov_type=kind).best
-            for kind in ("cluster", None)
-        )
-        return [inside(0, *fit.conf_int().loc["x"]) for fit in fits]
-
-    show(
-        {f"{count} groups": count for count in (6, 12, 20, 50)},
-        trial,
-        ["cluster", "jackknife"],
-        2000,
-    )
-
-
-def trends():
-    """How often AR(1) errors are taken and degree 1 chosen, and coverage at 95% of the trend and of forecasts."""
-
-    def trial(draw, rng):
-        selection = select(case := draw(rng), slice(-10))
-        band, ahead, future = (
-            selection.intervals(),
-            selection.forecast(10),
-            case.data.y.to_numpy()[-10:],
-        )
-        hits = ((ahead.obs_ci_lower <= future) & (future <= ahead.obs_ci_upper)).to_numpy()
-        covers = inside(case.mean[:-10], band.mean_ci_lower, band.mean_ci_upper)
-        return "rho" in selection.table, selection.degree == 1, covers, hits[0], hits[-1]
-
-    show(truths.TRENDS, trial, ["AR(1)", "degree 1", "trend", "1 ahead", "10 ahead"], 400)
-
-
-def forecasts():
-    """Coverage at 95% after choosing among 0 to 10 lags."""
-
-    def trial(process, rng):
-        y = truths.autoregression(rng, process[0], process[1] + 10)
-        ahead = ic.select_degree("y ~ lags(y, d)", {"y": y[:-10]}, degrees=range(11)).forecast(10)
-        return ((ahead.obs_ci_lower <= y[-10:]) & (y[-10:] <= ahead.obs_ci_upper)).to_numpy()[
-            [0, 4, 9]
-        ]
-
-    show(truths.LAGS, trial, ["1 ahead", "5 ahead", "10 ahead"])
-
-
-def families():
-    """The bias of a GLM's estimated deviance on new y, and how far one-step loocv is from refits at degree 3."""
-
-    def trial(name, rng):
-        selection = select(case := truths.FAMILIES[name](rng), degrees=range(1, 7))
-        family, fitted = selection.best.family, selection.predict().to_numpy()
-        error = np.mean(
-            [family.deviance(truths.DRAWS[name](rng, case.mean), fitted) for _ in range(50)]
-        ) / len(fitted)
-        return (
-            error,
-            selection.table.cp.min(),
-            selection.assess(n_draws=10, rng=rng, progress=False).error,
-        )
-
-    def one_step(own, rng):
-        name, n_rows = own
-        case = truths.counts(name, n_rows)(rng)
-        selection, y = select(case, degrees=[3]), case.data.y.to_numpy()
-        X, family = selection.best.model.exog, selection.best.family
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            fits = [
-                sm.GLM(np.delete(y, i), np.delete(X, i, 0), family).fit() for i in range(n_rows)
-            ]
-        exact = (
-            family.deviance(
-                y, np.array([fit.predict(row)[0] for fit, row in zip(fits, X, strict=True)])
-            )
-            / n_rows
-        )
-        return [abs(selection.table.loocv[3] / exact - 1)]
-
-    show({name: name for name in truths.DRAWS}, trial, ["least cp", "assess"], 400, relative)
-    sizes = {
-        f"{name}, {n_rows} rows": (name, n_rows) for name in truths.DRAWS for n_rows in (50, 300)
+def deviance_trial(truth, rng):
+    case = truth(rng)
+    selection = select(case, degrees=range(1, 7))
+    means = selection.predict().to_numpy()
+    deviances = [selection.best.family.deviance(new, means) for new in case.new_responses]
+    return {
+        "true": np.mean(deviances) / len(means),
+        "least cp": selection.table.cp.min(),
+        "assess": selection.assess(n_draws=10, rng=rng, progress=False).error,
     }
-    show(sizes, one_step, ["mean relative error"], 30)
+
+
+def one_step_trial(truth, rng):
+    case = truth(rng)
+    selection = select(case, degrees=[3])
+    y = case.data.y.to_numpy()
+    matrix = selection.best.model.exog
+    family = selection.best.family
+    held_out = np.empty(len(y))
+    for row in range(len(y)):
+        fit = sm.GLM(np.delete(y, row), np.delete(matrix, row, axis=0), family).fit()
+        held_out[row] = fit.predict(matrix[row])[0]
+    exact = family.deviance(y, held_out) / len(y)
+    return {"mean relative error": abs(selection.table.loocv[3] / exact - 1)}
+
+
+# Time series
+
+
+def trends_trial(truth, rng):
+    case = truth(rng, HORIZON)
+    selection = select(replace(case, data=case.data[:-HORIZON]))
+    band = selection.intervals()
+    ahead = selection.forecast(HORIZON)
+    hits = covers(case.data.y.to_numpy()[-HORIZON:], ahead.obs_ci_lower, ahead.obs_ci_upper)
+    return {
+        "AR(1)": "rho" in selection.table,
+        "degree 1": selection.degree == 1,
+        "trend": covers(case.mean[:-HORIZON], band.mean_ci_lower, band.mean_ci_upper).mean(),
+        "1 ahead": hits[0],
+        "10 ahead": hits[9],
+    }
+
+
+def forecasts_trial(process, rng):
+    coefficients, n_rows = process
+    y = truths.autoregression(rng, coefficients, n_rows + HORIZON)
+    selection = ic.select_degree("y ~ lags(y, d)", {"y": y[:n_rows]}, degrees=range(11))
+    ahead = selection.forecast(HORIZON)
+    hits = covers(y[n_rows:], ahead.obs_ci_lower, ahead.obs_ci_upper)
+    return {"1 ahead": hits[0], "5 ahead": hits[4], "10 ahead": hits[9]}
+
+
+def without(named, *names):
+    return {name: truth for name, truth in named.items() if name not in names}
+
+
+def only(named, *names):
+    return {name: named[name] for name in names}
+
+
+EVERY_MEAN = (
+    truths.CURVES
+    | truths.HARDER_CURVES
+    | truths.FAMILIES
+    | truths.TERMS
+    | truths.HARDER_TERMS
+    | truths.PANELS
+    | truths.TRENDS
+)
+WIDE = "4 of 150 terms, forward"
+SEARCHES = truths.TERMS | {
+    "12 fading terms, bic": truths.linear(truths.FADING_TERMS, 100, 12, criterion="bic")
+}
+OVERFITTING = {
+    "2 of 70 terms, forward, aic": truths.linear([1, 1], 100, 70, method="forward", criterion="aic")
+}
+SPLINES = {
+    f"{name}, ns": by_spline(truths.CURVES[name])
+    for name in ("line", "exp(2x)", "sin(6x), 40 rows")
+}
+ESTIMATE_COLUMNS = "Bias is in standard deviations of the estimate, and width is over 3.92 of them."
+
+PROMISES = {
+    "intervals": [
+        Table(
+            "Coverage at 95% of the true mean and of a new response, over all rows and in the worst"
+            " tenth or subgroup.\n'best' is the chosen fit's own band, and 'mean width' is over its"
+            " width; 'new width' is over that of the middle 95% of all the noise.",
+            EVERY_MEAN,
+            intervals_trial,
+            400,
+            with_worst_regions,
+        )
+    ],
+    "term_tests": [
+        Table(
+            "The share of searches that show any false term at 5%.",
+            truths.NULLS | truths.PANELS,
+            term_tests_trial,
+            1000,
+        )
+    ],
+    "effect": [
+        Table(
+            f"Coverage at 95% of the treatment's effect.\n{ESTIMATE_COLUMNS}",
+            truths.TREATMENTS | truths.PANELS,
+            effect_trial,
+            1000,
+            against_spread,
+        )
+    ],
+    "slopes": [
+        Table(
+            f"Coverage at 95% of the average slope.\n{ESTIMATE_COLUMNS}",
+            without(EVERY_MEAN, "step", "sin(3x), sampling weights", WIDE),
+            slopes_trial,
+            400,
+            against_spread,
+        )
+    ],
+    "groups": [
+        Table(
+            "Coverage at 95% of a slope on a regressor that varies mostly between unequal groups.",
+            {f"{count} groups": count for count in (6, 12, 20, 50)},
+            groups_trial,
+            2000,
+        )
+    ],
+    "average": [
+        Table(
+            "The change in squared error about the true mean, against the chosen model.",
+            truths.CURVES | without(truths.TERMS, WIDE),
+            average_trial,
+            400,
+            relative_to("chosen"),
+        )
+    ],
+    "cross_validate": [
+        Table(
+            "The bias of estimates of the chosen model's error on new rows.",
+            SPLINES | only(truths.CURVES, "line", "exp(2x)", "kink, 500 rows") | SEARCHES,
+            cross_validate_trial,
+            400,
+            relative_to("true"),
+        )
+    ],
+    "assess": [
+        Table(
+            "The bias of estimates of the chosen curve's error on new y at the same x.",
+            fixed_curves(),
+            assess_trial,
+            4000,
+            relative_to("true"),
+        ),
+        Table(
+            "The same for the chosen terms.",
+            {name: (truth, 1) for name, truth in (SEARCHES | OVERFITTING).items()},
+            assess_trial,
+            200,
+            relative_to("true"),
+        ),
+    ],
+    "trends": [
+        Table(
+            "How often AR(1) errors are taken and degree 1 is chosen, and coverage at 95% of the"
+            " trend and of forecasts.",
+            truths.TRENDS,
+            trends_trial,
+            400,
+        )
+    ],
+    "forecasts": [
+        Table(
+            "Coverage at 95% after choosing among 0 to 10 lags.", truths.LAGS, forecasts_trial, 1000
+        )
+    ],
+    "families": [
+        Table(
+            "The bias of a GLM's estimated deviance on new y.",
+            truths.FAMILIES,
+            deviance_trial,
+            400,
+            relative_to("true"),
+        ),
+        Table(
+            "How far one-step loocv is from refits, at degree 3.",
+            {
+                f"{family}, {n_rows} rows": truths.family_curve(family, n_rows)
+                for family in truths.FAMILIES
+                for n_rows in (50, 300)
+            },
+            one_step_trial,
+            30,
+        ),
+    ],
+}
+
+
+def run_trial(trial, truth, seed):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return trial(truth, np.random.default_rng(seed))
+
+
+def show(table, arguments):
+    count = arguments.data_sets or table.n_data_sets
+    rows = {}
+    for name, truth in table.truths.items():
+        if any(word in name for word in arguments.truths):
+            trials = (delayed(run_trial)(table.trial, truth, seed) for seed in range(count))
+            results = pd.DataFrame(Parallel(arguments.jobs)(trials), dtype=float)
+            rows[name] = table.summarise(results.mean())
+    if rows:
+        print(f"{table.caption} ({count:,} data sets each)")
+        print(pd.DataFrame(rows).T.to_string(float_format="{:.3f}".format), end="\n\n", flush=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("promises", nargs="*", help=f"any of {', '.join(PROMISES)}")
+    parser.add_argument("--data-sets", type=int, help="for each truth")
+    parser.add_argument("--truths", nargs="+", default=[""], help="words in the truths to run")
+    parser.add_argument("--jobs", type=int, default=-1, help="processes; by default one a core")
+    arguments = parser.parse_args()
+    for name in arguments.promises:
+        if name not in PROMISES:
+            parser.error(f"{name} is not one of {', '.join(PROMISES)}")
+    for name in arguments.promises or PROMISES:
+        for table in PROMISES[name]:
+            show(table, arguments)
 
 
 if __name__ == "__main__":
-    for promise in (
-        intervals,
-        term_tests,
-        effect,
-        average,
-        cross_validate,
-        assess,
-        groups,
-        trends,
-        forecasts,
-        families,
-    ):
-        if promise.__name__ in sys.argv or len(sys.argv) == 1:
-            print(f"{promise.__name__}: {promise.__doc__}", flush=True)
-            promise()
+    main()
