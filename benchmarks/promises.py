@@ -68,8 +68,14 @@ def intervals_trial(truth, rng):
         found[f"mean in {region}"] = coverage["mean"]
         found[f"new in {region}"] = coverage["new"]
 
-    true_lower, true_upper = np.quantile(case.new_responses - case.mean, [0.025, 0.975])
-    found["new width"] = (band.obs_ci_upper - band.obs_ci_lower).mean() / (true_upper - true_lower)
+    noise = case.new_responses - case.mean
+    true_widths = np.empty(len(case.mean))
+    for region in np.unique(case.regions):
+        inside = case.regions == region
+        true_widths[inside] = np.ptp(
+            np.quantile(noise[:, inside], [0.025, 0.975], method="weibull")
+        )
+    found["new width"] = (band.obs_ci_upper - band.obs_ci_lower).mean() / true_widths.mean()
     if "absorb" not in case.options:
         lower, upper = selection.best.get_prediction().conf_int().T
         found["best"] = covers(case.mean, lower, upper).mean()
@@ -280,7 +286,7 @@ PROMISES = {
         Table(
             "Coverage at 95% of the true mean and of a new response, over all rows and in the worst"
             " tenth or subgroup.\n'best' is the chosen fit's own band, and 'mean width' is over its"
-            " width; 'new width' is over that of the middle 95% of all the noise.",
+            " width; 'new width' is over that of the middle 95% of the noise.",
             EVERY_MEAN,
             intervals_trial,
             400,

@@ -165,7 +165,9 @@ HARDER_CURVES = {
     "sin(3x), sampling weights": sampled_wave,
     "sin(3x), 25 groups": grouped_wave,
     "incomes, growing noise": curve(lambda x: x**0.85, growing_with_the_mean, incomes),
-    "incomes, growing noise, ns": curve(lambda x: x**1.7, growing_with_the_mean, incomes, SPLINE),
+    "incomes, growing noise, ns": curve(
+        lambda x: x**1.7, growing_with_the_mean, incomes, SPLINE, degrees=range(1, 9)
+    ),
 }
 
 
