@@ -1,5 +1,6 @@
 """Limits for a new response, from the errors of rows that the fit has not seen."""
 
+import warnings
 from collections.abc import Hashable
 from dataclasses import dataclass
 
@@ -56,7 +57,9 @@ class NewResponse:
         likelihood = predictor.likelihood
         if isinstance(likelihood, GLM) and likelihood.family.has_fixed_scale:
             return cls(predictor, None)
-        if reference is None:
+        if predictor.solution.triangle.design.rho:
+            errors, means = _serial_errors(predictor)
+        elif reference is None:
             errors, means = _errors_of_folds(outcome, chosen)
         else:
             errors, means = _errors_left_out(reference)
@@ -161,12 +164,6 @@ def _errors_left_out(reference: Predictor) -> tuple[Floats, Floats]:
     means = reference.means(reference.encoding)
     residuals = _errors(reference, means)
     triangle = solution.triangle
-    if triangle.design.rho:
-        # Neighbours give away the error of a row left out, so the likelihood tells the variance.
-        variance = np.mean(residuals**2 * reference.design.precisions)
-        wanted = reference.likelihood.noise_variance(solution)
-        return residuals * np.sqrt(wanted / (variance or 1)), means
-
     groups = _groups_left_out(reference)
     (held_out,) = held_out_residuals(triangle, triangle.chains([solution.columns]), groups)
     fitted = solution.residuals()
@@ -178,6 +175,15 @@ def _errors_left_out(reference: Predictor) -> tuple[Floats, Floats]:
     linear = reference.linear(reference.regressors(reference.encoding))
     held_linear = np.clip(linear - shifts, linear.min(), linear.max())
     return errors, reference.likelihood.mean(held_linear)
+
+
+def _serial_errors(predictor: Predictor) -> tuple[Floats, Floats]:
+    """Neighbours give away the error of a row left out, so the likelihood tells the variance."""
+    means = predictor.means(predictor.encoding)
+    residuals = _errors(predictor, means)
+    variance = np.mean(residuals**2 * predictor.design.precisions)
+    wanted = predictor.likelihood.noise_variance(predictor.solution)
+    return residuals * np.sqrt(wanted / (variance or 1)), means
 
 
 def _groups_left_out(predictor: Predictor) -> Ints | None:
@@ -194,8 +200,18 @@ def _groups_left_out(predictor: Predictor) -> Ints | None:
 
 def _errors_of_folds(outcome: Outcome, chosen: Predictor) -> tuple[Floats, Floats]:
     """As `_errors_left_out`, with the whole selection repeated in each of a few folds."""
-    plan = plan_folds(outcome, _N_FOLDS, 1, None, np.random.default_rng(0))
-    totals = run_folds(outcome, plan, None, False)
+    groups = chosen.design.groups
+    n_units = chosen.design.nobs if groups is None else int(groups.max()) + 1
+    try:
+        plan = plan_folds(outcome, min(_N_FOLDS, n_units), 1, None, np.random.default_rng(0))
+        totals = run_folds(outcome, plan, None, False)
+    except ValueError as error:
+        warnings.warn(
+            "The limits for a new response may be too narrow: their noise is the chosen model's, "
+            f"since the selection cannot be repeated on parts of the rows. {error}",
+            stacklevel=2,
+        )
+        return _errors_left_out(chosen)
     counts = np.where(totals.counts > 0, totals.counts, np.nan)
     means = (totals.predictions / counts)[chosen.encoding.rows]
     share_of_noise = chosen.design.nobs / (chosen.design.nobs + chosen.solution.n_params)
