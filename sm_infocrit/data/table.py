@@ -37,8 +37,17 @@ class Table:
             raise ValueError(
                 f"The data has several columns named {name!r}. Rename or drop all but one."
             )
-        value = to_pandas(self._data[name])
-        return as_column(value, name) if np.ndim(value) == 1 else value
+        given = self._data[name]
+        value = to_pandas(given)
+        if np.ndim(value) != 1:
+            return value
+        column = as_column(value, name)
+        if isinstance(self._data, Mapping) and not isinstance(given, pd.Series):
+            # Values without labels go with the Series beside them.
+            for other in self._data.values():
+                if isinstance(other, pd.Series) and len(other) == len(column):
+                    return column.set_axis(other.index)
+        return column
 
     def unknown(self, name: Any) -> ValueError:
         if self._data is None:

@@ -73,16 +73,29 @@ def _clean_integers(column: pd.Series) -> pd.Series:
 
 
 def to_pandas(values: Any) -> Any:
-    """An Arrow or polars column by its library's conversion, which keeps nulls, category order and time zone."""
+    """An Arrow or polars column as a Series, with its nulls, category order and time zone."""
     library = type(values).__module__.partition(".")[0]
     if library == "polars" and hasattr(values, "dtype"):
-        # Only an Enum has an order of its own; the others would come in the order of the rows.
-        return to_pandas(
-            (values.cast(str) if str(values.dtype).startswith("Categorical") else values).to_arrow()
-        )
+        return _from_polars(values)
     if library == "pyarrow" and hasattr(values, "type"):
         return values.to_pandas(integer_object_nulls=True)
     return values
+
+
+def _from_polars(values: Any) -> pd.Series:
+    """polars' own conversion needs pyarrow, which it does not install."""
+    kind = str(values.dtype.base_type())
+    if kind == "Enum":  # a Categorical has no order of its own, and comes as text
+        codes = values.to_physical().cast(int).fill_null(-1).to_numpy()
+        return pd.Series(pd.Categorical.from_codes(codes, values.dtype.categories.to_list()))
+    if values.dtype.is_integer() and values.null_count():
+        # As floats, long identifiers would be rounded.
+        missing = values.is_null().to_numpy()
+        return pd.Series(pd.arrays.IntegerArray(values.fill_null(0).to_numpy(), missing))
+    column = pd.Series(values.to_numpy())
+    if kind == "Datetime" and values.dtype.time_zone:
+        return column.dt.tz_localize("UTC").dt.tz_convert(values.dtype.time_zone)
+    return column
 
 
 def as_column(values: Any, what: str) -> pd.Series:

@@ -6,16 +6,18 @@ from typing import Any
 
 from ..data.table import Table
 from .code import read_code
-from .syntax import factor_spans, parse
+from .syntax import factor_spans, parse, refuse_bar, refuse_idle_removals
 
 
 def expand_dot(formula: str, table: Table, used: Collection[Any]) -> str:
-    """`used` are the columns that options name."""
-    if "." not in formula:
-        return formula
-    spans = [(start, end) for start, end, _ in factor_spans(formula)]
+    """A formula as typed, checked and with `.` written out. Options name the columns `used`."""
+    refuse_bar(formula)
+    spans = []
+    if "." in formula:
+        spans = [(start, end) for start, end, _ in factor_spans(formula)]
     dots = [(start, end) for start, end in spans if formula[start:end] == "."]
     if not dots:
+        refuse_idle_removals(formula)
         return formula
     if not table.names:
         raise ValueError(
@@ -50,6 +52,7 @@ def expand_dot(formula: str, table: Table, used: Collection[Any]) -> str:
             + (" + ".join(codes) if is_alone else f"({' + '.join(codes)})")
             + formula[end:]
         )
+    refuse_idle_removals(formula, taken)
     return formula
 
 

@@ -4,6 +4,7 @@ Such code is tried with the new rows after those of the fit and before them. It 
 values stay as they were.
 """
 
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -13,12 +14,14 @@ import pandas as pd
 
 from ..data.values import as_column
 from ..data.variables import Variables, has_rows, private_copy
-from .factor import Factor, Given
+from .factor import Factor, Given, different_index
 
 
 def new_variables(data: Any, names: list[Any], index: Any = None) -> Variables:
     """Those of `names` that a frame or a mapping has. Single values go with the longer columns."""
     given = {name: private_copy(data[name]) for name in dict.fromkeys(names) if name in data}
+    if isinstance(data, Mapping):
+        _refuse_different_indexes(data, given)
     indexes = [value.index for value in given.values() if isinstance(value, pd.Series)]
     longest = max((len(value) for value in given.values() if np.ndim(value)), default=1)
     index = getattr(data, "index", index)
@@ -31,6 +34,17 @@ def new_variables(data: Any, names: list[Any], index: Any = None) -> Variables:
                 value if np.ndim(value) else [value] * len(index), str(name)
             ).set_axis(index)
     return Variables(given, {}, index)
+
+
+def _refuse_different_indexes(data: Mapping[Any, Any], used: dict[Any, Any]) -> None:
+    """patsy asks for one factor at a time, so those `used` are held against all the Series."""
+    labelled = [value for value in data.values() if isinstance(value, pd.Series)]
+    for name, value in used.items():
+        if not isinstance(value, pd.Series):
+            continue
+        for other in labelled:
+            if len(other) == len(value) and not other.index.equals(value.index):
+                raise different_index(name)
 
 
 def read_new(factor: Factor, fitted: Variables | None, new: Variables) -> Any:

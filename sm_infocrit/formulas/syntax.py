@@ -1,16 +1,18 @@
 """Formulas as text, and their terms. patsy reads the text; the terms are expanded here, so that they can be counted."""
 
+import ast
 import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
 import patsy
 
-from ..arguments import brief
+from ..arguments import brief, listing, suggestion
 from ..internals import parse_formula
+from .code import read_code
 
 Term = tuple[str, ...]  # the codes of its factors; none for the intercept
 MAX_TERMS = 2000
@@ -52,6 +54,22 @@ def distinct(terms: Iterable[Term]) -> tuple[Term, ...]:
     for term in terms:
         found.setdefault(frozenset(term), term)
     return tuple(found.values())
+
+
+def squeezed(name: str) -> str:
+    """Without the differences of spacing and of quotation marks."""
+    return "".join(name.split()).replace('"', "'")
+
+
+def name_key(name: str) -> tuple[str, ...]:
+    """What the spellings of one term or column share, whatever the order of its factors."""
+    return tuple(sorted(squeezed(name).split(":")))
+
+
+def spelt_alike(names: Iterable[str]) -> list[str]:
+    """The names of terms or columns, with a:b and b:a both spelt as the first that came."""
+    first: dict[tuple[str, ...], str] = {}
+    return [first.setdefault(tuple(sorted(name.split(":"))), name) for name in names]
 
 
 def codes_of(models: Iterable[Model]) -> list[str]:
@@ -107,16 +125,12 @@ class _Sum:
 @lru_cache(maxsize=256)
 def parse(formula: str, is_strict: bool = True) -> Model:
     """Unless `is_strict`, it takes a power that has no effect, as patsy does."""
-    nodes = nodes_of(formula)[:-1]  # the last is the tilde
-    stack: list[_Sum] = []
-    for node in nodes:
-        operands = [stack.pop() for _ in node.args][::-1]
+    for node, operands in _operations(formula):
         if is_strict and node.type == "**" and len(operands[0].terms) == 1:
             raise _idle_power(":".join(*operands[0].terms.values()))
-        stack.append(_expanded(node, *operands))
-        if len(stack[-1].terms) > MAX_TERMS:
-            raise _too_many_terms()
-    left, right = stack if len(stack) == 2 else (_Sum({}), stack[0])
+    if len(operands) != 2:  # those of the tilde
+        raise needs_one_response(formula)
+    left, right = operands
     if (
         left.intercept
         or len(left.terms) not in (1, 2)
@@ -125,6 +139,69 @@ def parse(formula: str, is_strict: bool = True) -> Model:
         raise needs_one_response(formula)
     intercept: list[Term] = [] if right.intercept is False else [()]
     return Model(sum(left.terms.values(), ()), (*intercept, *right.terms.values()), formula)
+
+
+def _operations(formula: str) -> Iterator[tuple[Any, list[_Sum]]]:
+    """Each node with the terms of its arguments. The last is the tilde."""
+    *nodes, tilde = nodes_of(formula)
+    stack: list[_Sum] = []
+    for node in nodes:
+        operands = [stack.pop() for _ in node.args][::-1]
+        yield node, operands
+        stack.append(_expanded(node, *operands))
+        if len(stack[-1].terms) > MAX_TERMS:
+            raise _too_many_terms()
+    yield tilde, stack
+
+
+def refuse_bar(formula: str) -> None:
+    """Python would take the bar of fixest or lme4 for a bitwise or."""
+    if "|" not in formula:
+        return
+    for start, end, _ in factor_spans(formula):
+        if "|" in formula[start:end] and _has_bar(formula[start:end]):
+            raise ValueError(
+                "A formula takes no '|'. For the fixed effects of 'y ~ x | unit + year', write "
+                "'y ~ x' and pass absorb=['unit', 'year']. For a logical or, write I(a | b)."
+            )
+
+
+def _has_bar(code: str) -> bool:
+    """Whether it has one outside any call, other than between two comparisons."""
+    try:
+        root = ast.parse(f"({code})", mode="eval").body
+    except SyntaxError:  # as '. | unit' is
+        return True
+    if isinstance(root, ast.Compare):  # 'x > 0 | unit' is x > (0 | unit)
+        root = root.comparators[-1]
+    if not isinstance(root, ast.BinOp) or not isinstance(root.op, ast.BitOr):
+        return False
+    return not isinstance(root.right, ast.Compare)
+
+
+def refuse_idle_removals(formula: str, left_out: Collection[Any] = ()) -> None:
+    """Removing a term that is not there is a slip, unless `.` has `left_out` its column already."""
+    if "-" not in formula:
+        return
+    for start, end, is_exponent in factor_spans(formula):
+        if is_exponent and not formula[start:end].isdecimal():
+            return  # which terms are there depends on a placeholder
+    for node, operands in _operations(formula):
+        if node.type != "-" or len(operands) != 2:
+            continue
+        present, removed = operands
+        for key, term in removed.terms.items():
+            if key in present.terms:
+                continue
+            if any(name in left_out for code in term for name in read_code(code).variables):
+                continue
+            name = ":".join(term)
+            known = [":".join(own) for own in present.terms.values()]
+            raise ValueError(
+                f"The formula removes {name}, which is not among the terms before it: "
+                f"{listing(known, 12) or 'none'}.{suggestion(name, known)} "
+                "To subtract numbers, write I(a - b)."
+            )
 
 
 def needs_one_response(formula: str) -> ValueError:

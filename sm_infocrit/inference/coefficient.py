@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..arguments import listing, suggestion
+from ..arguments import listing
 from ..formulas.designs import WORTH_ABSORBING, Columned, columned
 from ..formulas.encoding import Encoding
 from ..formulas.layout import Layout
@@ -18,42 +18,44 @@ from ..numerics.covariance import Covariance
 from ..numerics.solution import Solution
 from ..searches.fitted import Fitted
 from ..searches.run import Outcome
+from .names import regressors_named
 from .predictor import fewest_absorbed
 
 
 def coefficient_table(outcome: Outcome, name: Any) -> pd.DataFrame:
-    scores, search = outcome.scores, outcome.request.search
-    spellings = [search.spellings(name, scores, position) for position in range(len(scores.models))]
+    scores = outcome.scores
+    search = outcome.request.search
+    regressor, *others = regressors_named(outcome, name, scores.models)
+    if others:
+        columns = [next(reversed(own.values())) for own in (regressor, *others)]
+        raise ValueError(f"{name} has several columns. Name one of {listing(columns)}.")
+
     failed = np.isnan(scores.table["llf"]) & (scores.table["n_params"] < outcome.encoding.nobs)
-    found = estimates(
-        outcome,
-        scores.models,
-        [set() if own else names for own, names in zip(failed, spellings, strict=True)],
-        outcome.covariance,
-    )
+    spellings = [set[str]() for _ in scores.models]
+    for position, model in enumerate(scores.models):
+        if model in regressor and not failed[position]:
+            spellings[position].add(regressor[model])
+    found = estimates(outcome, scores.models, spellings, outcome.covariance)
     if isinstance(search, Fitted) and not outcome.covariance.is_named:
-        found = {
-            p: _as_fitted(search, p, spellings[p]) if np.isfinite(pair[0]) else pair
-            for p, pair in found.items()
-        }
-    if not found:
-        raise no_such_regressor(outcome, name)
+        for position in found:
+            if np.isfinite(found[position][0]):
+                found[position] = _as_fitted(search, position, spellings[position])
+
     names = search.names(scores.labels, scores.models, scores.winner)
-    if lacking := [names[position] for position, (value, *_) in found.items() if np.isnan(value)]:
-        message = f"{name} is a combination of other columns, or nearly so, in {listing(lacking)}. It has no estimate there."
-        warnings.warn(message, RuntimeWarning, stacklevel=3)
+    lacking = [names[position] for position in found if np.isnan(found[position][0])]
+    if lacking:
+        warnings.warn(
+            f"{name} is a combination of other columns, or nearly so, in {listing(lacking)}. "
+            "It has no estimate there.",
+            RuntimeWarning,
+            stacklevel=3,
+        )
     rows = [found.get(position, (np.nan, np.nan))[:2] for position in range(len(names))]
     return pd.DataFrame(rows, scores.labels, ["coef", "std_err"])
 
 
 def no_such_regressor(outcome: Outcome, name: Any) -> ValueError:
-    laid_out = columned(
-        outcome.encoding, outcome.scores.models, fewest_absorbed(outcome), apart=True
-    )
-    known = sorted({name for own in laid_out for name in own.names(outcome.encoding)})
-    return ValueError(
-        f"No candidate has a regressor {name!r}. They have {listing(known)}.{suggestion(str(name), known)}"
-    )
+    return ValueError(f"No candidate has a regressor {name!r}.")
 
 
 def estimates(
@@ -75,7 +77,7 @@ def estimates(
         held = {
             position: contrast for position, contrast in contrasts.items() if contrast is not None
         }
-        if held and ("Intercept" not in spellings[0] or not any(own.effects for own in laid_out)):
+        if held and ({"Intercept"} not in spellings or not any(own.effects for own in laid_out)):
             break
     batches: dict[Any, list[int]] = {}
     for position in held:

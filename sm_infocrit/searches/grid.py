@@ -11,7 +11,7 @@ import pandas as pd
 from ..arguments import brief, whole_number
 from ..formulas.factor import Expansion
 from ..formulas.placeholders import Template
-from ..formulas.syntax import Model, parse
+from ..formulas.syntax import Model, parse, squeezed
 from ..terms import BASES
 from ..terms.bs import MAX_DF
 from .base import Scores, Space, Task
@@ -117,9 +117,10 @@ class Grid(Listed):
         ):
             return {name}
         point = points(self.placeholders, scores.labels[position : position + 1])[0]
-        filled = name
-        for code in parse(self.template.formula, False).regressors if "(" in name else ():
-            filled = filled.replace(code, self.template.fill(point, code))
+        filled = squeezed(name)
+        for code in parse(self.template.formula, False).regressors:
+            if "(" in code:
+                filled = filled.replace(squeezed(code), self.template.fill(point, code))
         return {name, filled, filled.replace(")[0]", ")")}  # a single column has no number
 
     def varying(self, model: Model) -> list[str]:

@@ -277,3 +277,83 @@ def test_dot_in_the_other_entry_points(panel):
         ic.select_degree("y ~ . - x + poly(x, d)", data).table.aic[2],
         refit("y ~ z + w + poly(x, 2)", panel).aic,
     )
+
+
+@pytest.mark.parametrize(
+    "right", ["x | unit + year", "1 | unit", "x + (1 | unit)", ". | unit", "x | unit | z ~ w"]
+)
+def test_a_bar_is_told_to_absorb(panel, right):
+    with pytest.raises(ValueError, match="absorb="):
+        ic.select_terms(f"y ~ {right}", panel)
+
+
+def test_a_bar_inside_code_is_an_or(panel):
+    formulas = ["y ~ I((x > 2) | (g == 'a|b'))", "y ~ ((x > 2) | (x > 3))"]
+    assert_allclose(ic.compare(formulas, panel).table.aic, refit("y ~ I(x > 2)", panel).aic)
+
+
+@pytest.mark.parametrize(
+    ("right", "advice"),
+    [(". - Year", "'year'"), ("x - z", r"I\(a - b\)"), ("x * z - x:w", "x:w"), (". - C(g)", "C")],
+)
+def test_removing_a_term_that_is_not_there_is_refused(panel, right, advice):
+    with pytest.raises(ValueError, match=f"removes.*{advice}"):
+        ic.compare([f"y ~ {right}"], panel)
+    assert parse(f"y ~ {right}").terms  # as when a stored selection is opened
+
+
+def test_removals_that_make_sense_stay(panel):
+    data = panel[["y", "x", "z", "unit"]]
+    selection = ic.compare(["y ~ . - unit - y - 1", "y ~ x * z - z:x"], data, groups="unit")
+    assert selection.table.n_params.tolist() == [2, 3]
+    crossed = ic.select_degree("y ~ (x + z + w)**d - x:z", panel, degrees=[1, 2])
+    assert crossed.table.n_params.tolist() == [4, 6]
+
+
+@pytest.mark.parametrize("name", ["x:g[T.b]", "g[T.b] : x"])
+def test_an_interaction_has_one_coefficient_in_either_order(panel, name):
+    fits = [refit("y ~ x * g", panel), refit("y ~ g * x + z", panel)]
+    expected = [fits[0].params["x:g[T.b]"], fits[1].params["g[T.b]:x"]]
+    assert_allclose(
+        ic.compare(["y ~ x * g", "y ~ g * x + z"], panel).coefficient(name).coef, expected
+    )
+    assert_allclose(ic.compare(fits).coefficient(name).coef, expected)
+
+
+@pytest.mark.parametrize("name", ["lags(x,d)[0]", "lags(x, 1)", "lags( x, 3 )[0]"])
+def test_one_lag_is_found_in_every_order(panel, name):
+    selection = ic.select_degree("y ~ lags(x, d)", panel[["y", "x"]], degrees=range(4))
+    expected = [np.nan, *(selection.fit(order).params.iloc[1] for order in (1, 2, 3))]
+    assert_allclose(selection.coefficient(name).coef, expected)
+
+
+def test_a_term_stands_for_its_only_column(panel):
+    selection = ic.compare(["y ~ I(z > 0) + g"], panel)
+    assert_allclose(selection.coefficient("I(z>0)").coef, selection.best.params["I(z > 0)[T.True]"])
+    with pytest.raises(ValueError, match=r"one of g\[T.b\], g\[T.c\]"):
+        selection.coefficient("g")
+
+
+def test_series_to_predict_from_are_not_paired_by_position(panel):
+    selection = ic.compare(["y ~ x + z"], panel)
+    rows = panel.iloc[5:8]
+    for model in (selection, selection.best):
+        with pytest.raises(ValueError, match="different index"):
+            model.predict({"x": rows.x, "z": rows.z[::-1]})
+        assert_allclose(model.predict({"x": list(rows.x), "z": rows.z}), model.predict(rows))
+
+
+def test_polars_columns_need_no_pyarrow(monkeypatch):
+    polars = pytest.importorskip("polars")
+    monkeypatch.delattr(polars.Series, "to_arrow")
+    days = pd.date_range("2020-03-27", periods=8, tz="Europe/Paris")
+    columns = {
+        "y": [1.0, 3, 2, 5, 4, 8, 6, 9],
+        "k": [1, None, 4, 3, 2, 2, 7, 5],
+        "g": list("ababbaab"),
+        "day": list(days.to_pydatetime()),
+    }
+    frame = polars.DataFrame(columns, schema_overrides={"g": polars.Enum(["b", "a"])})
+    expected = pd.DataFrame(columns).astype({"g": pd.CategoricalDtype(["b", "a"])})
+    found, expected = (ic.compare(["y ~ k + g + poly(day, 1)"], d).best for d in (frame, expected))
+    pd.testing.assert_series_equal(found.params, expected.params)
