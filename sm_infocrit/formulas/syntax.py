@@ -167,16 +167,14 @@ def refuse_bar(formula: str) -> None:
 
 
 def _has_bar(code: str) -> bool:
-    """Whether it has one outside any call, other than between two comparisons."""
+    """Whether it has one outside any call."""
     try:
         root = ast.parse(f"({code})", mode="eval").body
     except SyntaxError:  # as '. | unit' is
         return True
     if isinstance(root, ast.Compare):  # 'x > 0 | unit' is x > (0 | unit)
         root = root.comparators[-1]
-    if not isinstance(root, ast.BinOp) or not isinstance(root.op, ast.BitOr):
-        return False
-    return not isinstance(root.right, ast.Compare)
+    return isinstance(root, ast.BinOp) and isinstance(root.op, ast.BitOr)
 
 
 def refuse_idle_removals(formula: str, left_out: Collection[Any] = ()) -> None:
