@@ -30,6 +30,7 @@ class Curve:
 
     label: str
     grid: pd.Series
+    given: dict[Any, pd.Series]  # the grid and the level, by variable
     regressors: Regressors
     x: pd.Series  # of its rows
     rows: Ints  # among those shown
@@ -104,24 +105,21 @@ class _Sweeper:
         ]
         return by if np.prod([self.column(name).nunique() for name in by]) <= _MOST_CURVES else []
 
-    def regressors(self, given: dict[Any, pd.Series], typical: dict[str, Any]) -> Regressors:
-        """With some variables as given, and the factors that use none of them at their `typical` values."""
-        count, values = len(next(iter(given.values()))), {}
+    def matrix(self, given: dict[Any, pd.Series]) -> Floats:
+        """The columns with some variables as given, and the other factors at typical values."""
+        count = len(next(iter(given.values())))
+        values = {}
         for code, factor in self.layout.factors.items():
-            if code in typical:
-                values[code] = np.repeat(typical[code], count, axis=0)
+            if factor.expression.looks_back() or not given.keys() & set(self.names(code)):
+                values[code] = np.repeat(self.typical(factor), count, axis=0)
                 continue
-            columns = {
-                name: given.get(name, self._typical_column(name, count))
-                for name in self.names(code)
-            }
-            new = Variables(
-                {name: c.reset_index(drop=True) for name, c in columns.items()},
-                {},
-                pd.RangeIndex(count),
-            )
+            columns = {}
+            for name in self.names(code):
+                column = given[name] if name in given else self._typical_column(name, count)
+                columns[name] = column.reset_index(drop=True)
+            new = Variables(columns, {}, pd.RangeIndex(count))
             values[code] = read_new(factor, self.variables, new)
-        return self.predictor.at_mean_effects(self.layout.matrix(values, count))
+        return self.layout.matrix(values, count)
 
     def typical(self, factor: Factor) -> Any:
         values = factor.read(self.variables)[self.predictor.encoding.rows]
@@ -143,22 +141,12 @@ def sweep(
 ) -> Sweep | None:
     """None if no variable was named, and none stands out or gives a curve. `shown` are among the rows fitted."""
     search = outcome.request.search
-    is_fitted = isinstance(search, Fitted)
-    layout = (
-        search.layout(outcome.scores.winner)
-        if isinstance(search, Fitted)
-        else Layout.of_model(predictor.encoding, predictor.columned)
-    )
-    if layout is None or layout.fitted is None:
+    sweeper = _sweeper(outcome, predictor, outcome.scores.winner)
+    if sweeper is None:
         if x is None and by is None:
             return None
         raise ValueError("x= and by= need a model that was fitted from a formula and a DataFrame.")
-    names = {
-        name: v for factor in layout.factors.values() for name, v in factor.expression.names.items()
-    }
-    sweeper = _Sweeper(
-        predictor, layout, replace(layout.fitted, names=names) if is_fitted else layout.fitted
-    )
+    layout = sweeper.layout
     known = list(dict.fromkeys(name for code in layout.factors for name in sweeper.names(code)))
     for option, name in (("x", x), ("by", by)):
         if name is not None and name not in known:
@@ -184,6 +172,40 @@ def sweep(
         raise
 
 
+def _sweeper(outcome: Outcome, predictor: Predictor, position: int) -> _Sweeper | None:
+    """Among fitted results, for the one at `position`; None if that has no formula."""
+    search = outcome.request.search
+    if not isinstance(search, Fitted):
+        layout = Layout.of_model(predictor.encoding, predictor.columned)
+        return _Sweeper(predictor, layout, predictor.encoding.dataset.variables)
+    own = search.layout(position)
+    if own is None or own.fitted is None:
+        return None
+    names: dict[str, Any] = {}
+    for factor in own.factors.values():
+        names |= factor.expression.names
+    return _Sweeper(predictor, own, replace(own.fitted, names=names))
+
+
+def regressors_along(outcome: Outcome, predictor: Predictor, curve: Curve) -> Regressors | None:
+    """Those of another model, such as the reference, on a curve's grid."""
+    search = outcome.request.search
+    if not isinstance(search, Fitted):
+        sweeper = _sweeper(outcome, predictor, 0)
+        assert sweeper
+        return predictor.at_mean_effects(sweeper.matrix(curve.given))
+    parts = {(): np.ones((len(curve.grid), 1))}
+    for position in range(len(search.fits)):
+        if sweeper := _sweeper(outcome, predictor, position):
+            split = search.split(position, sweeper.matrix(curve.given), outcome.encoding.dataset)
+            parts |= {(code,): columns for code, columns in split.items()}
+    if not parts.keys() >= predictor.columned.by_term.keys():
+        return None
+    return predictor.at_mean_effects(
+        np.hstack([parts[term] for term in predictor.columned.by_term])
+    )
+
+
 def _swept(sweeper: _Sweeper, x: Any, by: list[Any], shown: Ints) -> Sweep:
     observed, factors = sweeper.column(x), sweeper.layout.factors
     if observed.dtype.kind not in "iufM" and not isinstance(observed.dtype, pd.PeriodDtype):
@@ -199,9 +221,6 @@ def _swept(sweeper: _Sweeper, x: Any, by: list[Any], shown: Ints) -> Sweep:
         raise ValueError(
             f"{x} enters the model only by its earlier values, so no curve runs along it. Leave out x=."
         )
-    typical = {
-        code: sweeper.typical(factor) for code, factor in factors.items() if code not in moving
-    }
     keys = pd.DataFrame(
         {name: sweeper.column(name).array for name in by}, pd.RangeIndex(len(observed))
     )
@@ -220,19 +239,24 @@ def _swept(sweeper: _Sweeper, x: Any, by: list[Any], shown: Ints) -> Sweep:
     curves = []
     for rows in levels:
 
-        def held(along: pd.Series, row: int = rows[0]) -> Regressors:
-            return sweeper.regressors(
-                {x: along} | {name: keys[name].iloc[[row] * len(along)] for name in by}, typical
-            )
+        def given(along: pd.Series, row: int = rows[0]) -> dict[Any, pd.Series]:
+            return {x: along} | {name: keys[name].iloc[[row] * len(along)] for name in by}
+
+        def held(along: pd.Series) -> Regressors:
+            return sweeper.predictor.at_mean_effects(sweeper.matrix(given(along)))
 
         own, label = (
             np.flatnonzero(np.isin(shown, rows)),
             ", ".join(f"{name} = {keys[name].iloc[rows[0]]}" for name in by),
         )
         grid, at = _grid(observed.iloc[rows], is_smooth), observed.iloc[shown[own]]
-        curves.append(Curve(label, grid, held(grid), at, own, held(at if len(at) else grid)))
+        curves.append(
+            Curve(label, grid, given(grid), held(grid), at, own, held(at if len(at) else grid))
+        )
     design = sweeper.predictor.design
-    others = bool(typical) or any(set(sweeper.names(code)) - {x, *by} for code in moving)
+    others = len(moving) < len(factors) or any(
+        set(sweeper.names(code)) - {x, *by} for code in moving
+    )
     return Sweep(
         x,
         curves,

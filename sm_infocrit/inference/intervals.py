@@ -1,115 +1,190 @@
-"""Intervals for the mean and for a new response, with the search counted."""
+"""Intervals for the mean, from the reference model, and for a new response."""
 
-from dataclasses import dataclass
+import warnings
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 from scipy import stats
 
-from ..data.values import as_numbers
 from ..formulas.absorption import Regressors
 from ..formulas.encoding import Encoding
-from ..numerics.arrays import Floats
+from ..numerics.arrays import Bools, Floats, factorize, is_nested, slices, squared_norms
 from ..searches.run import Outcome
-from .errors import covariance_for
-from .predictor import Predictor, spread
+from .new_response import NewResponse
+from .predictor import Predictor, spread, warn_not_estimable
+from .reference import Reference
 from .search_cost import studentized_errors
 
-_LEVELS = 1 - np.geomspace(0.99, 0.002, 60)
+DRAWS_BEYOND_QUANTILE = 200  # which gives a simultaneous band's level to about a fifteenth of alpha
+MAX_DRAWS = 50_000
+MAX_SIMULATED_ENTRIES = 4 * 10**8  # draws times rows, or about two seconds
+BLOCK_ENTRIES = 2**20
+
+OWN_MEAN_WARNING = (
+    "The limits for the mean are NaN where it rests on one unit's own effect: the errors allow any "
+    "correlation within a unit, so its rows cannot tell how far that effect is off. slopes, "
+    "contrast and plot_fit give the regressors' part. If the noise is independent within units, "
+    "pass cov_type='HC2' to the selection."
+)
 
 
 @dataclass(frozen=True)
 class Band:
-    predictor: Predictor
-    covariance: Floats
-    df: float
-    inflations: Floats  # of the usual quantile, at each of _LEVELS
+    """The reference model's interval for the mean, stretched to hold the chosen model's mean.
+
+    A search that is too wide for a reference gets the chosen model's own interval, widened by as
+    much as the winners stray when the search is repeated on drawn responses.
+    """
+
+    chosen: Predictor
+    reference: Reference
+    strays: Floats | None = None  # from `studentized_errors`, if `reference` is the chosen model
 
     @classmethod
-    def of(cls, outcome: Outcome, predictor: Predictor) -> "Band":
-        covariance, solution = covariance_for(outcome), predictor.solution
-        if solution.df_resid < 1:
-            raise ValueError(
-                "The chosen model leaves no residuals, so it has no intervals. Use smaller models."
-            )
-        sizes = studentized_errors(outcome, covariance)
-        inflations = (
-            np.quantile(sizes, _LEVELS) / stats.norm.ppf((1 + _LEVELS) / 2)
-            if len(sizes)
-            else _LEVELS * 0
-        )
-        factor, most_df = predictor.likelihood.allowance(solution)
-        matrix = factor * covariance.of(solution, predictor.dispersion)
-        return cls(
-            predictor,
-            matrix,
-            min(covariance.df(solution.df_resid), most_df),
-            np.maximum(inflations, 1),
-        )
+    def of(cls, outcome: Outcome, chosen: Predictor, reference: Reference | None) -> "Band":
+        if reference:
+            return cls(chosen, reference)
+        own = Reference.of_model(outcome, chosen.model)
+        return cls(chosen, own, studentized_errors(outcome, own.covariance))
 
-    @property
-    def df_of_noise(self) -> float:
-        """Many rows tell the noise well, even where few groups tell the coefficients."""
-        return min(self.predictor.solution.df_resid, max(self.df, 20))
+    def table(
+        self, on_chosen: Encoding, on: Encoding, alpha: float, simultaneous: bool
+    ) -> pd.DataFrame:
+        """For the same data, as the chosen model and the reference encode it."""
+        predictor = self.reference.predictor
+        means = spread(self.chosen.means(on_chosen), on_chosen)
+        regressors = predictor.regressors(on)
+        warn_not_estimable(on, predictor.is_estimable(on, regressors), stacklevel=4)
 
-    @property
-    def rho(self) -> float:
-        """The autocorrelation that the variance of the noise implies."""
-        fitted, variance = (
-            self.predictor.solution.triangle.design.rho,
-            self.predictor.likelihood.noise_variance(self.predictor.solution),
-        )
-        return (
-            float(np.copysign(np.sqrt(max(1 - self.predictor.dispersion / variance, 0)), fitted))
-            if fitted
-            else 0.0
-        )
+        effect_variances = self._effect_variances(on, regressors)
+        is_withheld = np.isnan(effect_variances) | self._rests_on_own_dummy(regressors)
+        if is_withheld.any():
+            warnings.warn(OWN_MEAN_WARNING, RuntimeWarning, stacklevel=3)
+        std_errors, dfs = self._std_errors(regressors, effect_variances, alpha)
+        std_errors[is_withheld | np.isnan(regressors.known)] = np.nan
 
-    def deviations(self, regressors: Regressors, alpha: float) -> Floats:
-        """The standard errors of the linear predictor, widened for the search."""
-        own = np.maximum(
-            np.einsum("ij,ij->i", regressors.matrix @ self.covariance, regressors.matrix), 0
-        )
-        inflation = np.interp(1 - alpha, _LEVELS, self.inflations)
-        return np.sqrt(inflation**2 * own + self.predictor.dispersion * regressors.leverages)
-
-    def of_mean(self, regressors: Regressors, alpha: float) -> tuple[Floats, Floats, Floats]:
-        """The mean, and its lower and upper limits."""
-        likelihood, linear = self.predictor.likelihood, self.predictor.linear(regressors)
-        half = stats.t.isf(alpha / 2, self.df) * self.deviations(regressors, alpha)
-        return (likelihood.mean(linear), *likelihood.limits(linear, half))
-
-    def table(self, on: Encoding, alpha: float) -> pd.DataFrame:
-        predictor, regressors = self.predictor, self.predictor.regressors(on)
-        parts = (
-            predictor.linear(regressors),
-            self.deviations(regressors, alpha),
-            self.noise(on),
-            self.df_of_noise,
-            alpha,
-        )
-        columns = np.column_stack(
-            [
-                *self.of_mean(regressors, alpha),
-                *predictor.likelihood.new_response(predictor.design, *parts),
-            ]
-        )
+        level = alpha
+        if simultaneous:
+            level = self._level_for_each(regressors, ~np.isnan(std_errors), alpha)
+        lower, upper = self._limits(regressors, std_errors, dfs, means[on.rows], level)
+        new_lower, new_upper = self._new_response.limits(on, std_errors, lower, upper, alpha)
+        limits = spread(np.column_stack([lower, upper, new_lower, new_upper]), on)
+        limits[np.isnan(means)] = np.nan
         names = ["mean", "mean_ci_lower", "mean_ci_upper", "obs_ci_lower", "obs_ci_upper"]
-        return pd.DataFrame(spread(columns, on), on.dataset.variables.index, names)
+        return pd.DataFrame(np.column_stack([means, limits]), on.dataset.variables.index, names)
 
-    def noise(self, on: Encoding) -> Floats:
-        """Each new row's dispersion. Weights count only if the residuals show them to be inverse variances."""
-        predictor, weights = self.predictor, self.predictor.design.weights
-        variance = predictor.likelihood.noise_variance(predictor.solution)
-        if weights is None:
-            return np.full(on.nobs, variance)
-        squares = predictor.solution.residuals() ** 2
-        typical = variance * np.mean(squares / weights) / (squares.mean() or 1)
-        name, variables = predictor.encoding.dataset.roles["weights"], on.dataset.variables
-        are_precisions = np.log(squares.mean() or 1) - np.log(weights).mean() < np.log(
-            np.mean(squares / weights) or 1
-        )
-        if not are_precisions or name not in variables.columns:
-            return np.full(on.nobs, typical)
-        own = as_numbers(variables[name], "weights")[on.rows]
-        return np.divide(variance, own, out=np.full(on.nobs, typical), where=own > 0)
+    def about_curve(
+        self, regressors: Regressors, means: Floats, alpha: float
+    ) -> tuple[Floats, Floats]:
+        """The limits for rows at the average of any absorbed effects, given the chosen `means`."""
+        predictor = self.reference.predictor
+        variance = 0.0
+        if predictor.design.effects:
+            # The average effect is off by the mean noise, to which a group may add as one row.
+            n_independent = predictor.design.nobs
+            for codes in self.reference.covariance.clusters:
+                n_independent = min(n_independent, int(codes.max()) + 1)
+            variance = predictor.dispersion / predictor.design.precisions.mean() / n_independent
+        std_errors, dfs = self._std_errors(regressors, np.full(len(means), variance), alpha)
+        return self._limits(regressors, std_errors, dfs, means, alpha)
+
+    @cached_property
+    def _new_response(self) -> NewResponse:
+        if self.strays is None:
+            return NewResponse.of(self.reference.outcome, self.chosen, self.reference.predictor)
+        return NewResponse.of(self.reference.outcome, self.chosen, None)
+
+    def _std_errors(
+        self, regressors: Regressors, effect_variances: Floats, alpha: float
+    ) -> tuple[Floats, Floats]:
+        """Of the linear predictor, with their degrees of freedom."""
+        std_errors, dfs = self.reference.std_errors(regressors.matrix)
+        if self.strays is not None and len(self.strays):
+            std_errors *= max(np.quantile(self.strays, 1 - alpha) / stats.norm.isf(alpha / 2), 1)
+        return np.sqrt(std_errors**2 + effect_variances), dfs
+
+    def _limits(
+        self, regressors: Regressors, std_errors: Floats, dfs: Floats, means: Floats, alpha: float
+    ) -> tuple[Floats, Floats]:
+        predictor = self.reference.predictor
+        half_widths = t_quantiles(alpha / 2, dfs) * std_errors
+        lower, upper = predictor.likelihood.limits(predictor.linear(regressors), half_widths)
+        lower[np.isnan(std_errors)] = np.nan
+        upper[np.isnan(std_errors)] = np.nan
+        return np.minimum(lower, means), np.maximum(upper, means)
+
+    def _effect_variances(self, on: Encoding, regressors: Regressors) -> Floats:
+        """What absorbed effects add to each row's variance; NaN where that cannot be estimated."""
+        predictor = self.reference.predictor
+        covariance = self.reference.covariance
+        effects = predictor.design.effects
+        if not effects:
+            return np.zeros(on.nobs)
+        if not covariance.is_robust:
+            return predictor.dispersion * regressors.leverages
+        if covariance.chronology:
+            return np.full(on.nobs, np.nan)
+
+        correlated_rows = 1.0  # of a level that may err together
+        for factor in effects.factors:
+            levels = factorize(factor.levels)[0]
+            for codes in covariance.clusters:
+                if is_nested(levels, codes):
+                    return np.full(on.nobs, np.nan)
+                sizes = np.bincount(factorize(levels * (codes.max() + 1) + codes)[0])
+                correlated_rows = max(correlated_rows, sizes @ sizes / sizes.sum())
+
+        # A level with more noise than the others gets its own variance.
+        solution = predictor.solution
+        squares = solution.residuals() ** 2 * solution.triangle.nobs / solution.df_resid
+        weighted = squares * np.sqrt(predictor.design.precisions)
+        by_level = effects.coefficients(effects.dummies(slice(None)).T @ weighted[:, None])
+        absorption = replace(predictor.absorption(), explained=by_level, level=0.0)
+        own = absorption.regressors(on, np.empty((on.nobs, 0))).known
+        return np.maximum(own, predictor.dispersion) * regressors.leverages * correlated_rows
+
+    def _rests_on_own_dummy(self, regressors: Regressors) -> Bools:
+        """The rows that need a coefficient which one group alone gives, where most groups have one."""
+        rests = np.zeros(len(regressors.known), dtype=bool)
+        if not self.reference.covariance.clusters:
+            return rests
+        combinations = regressors.matrix @ self.reference.predictor.solution.root
+        for leverages in self.reference.errors.leverages:
+            if len(np.unique(leverages.groups[leverages.is_alone])) > leverages.n_groups / 2:
+                own = squared_norms(leverages.directions[leverages.is_alone] @ combinations.T)
+                rests |= own > 1e-9 * squared_norms(combinations.T)
+        return rests
+
+    def _level_for_each(self, regressors: Regressors, rows: Bools, alpha: float) -> float:
+        """The error rate for each of some rows at which all their intervals hold at once.
+
+        It comes from draws of the largest standardised error (the sup-t band). Past the limits of
+        that, it is the better of Bonferroni's and Scheffe's bounds.
+        """
+        bonferroni = alpha / max(np.count_nonzero(rows), 1)
+        if regressors.leverages.any() or not rows.any():
+            return float(bonferroni)
+        variances, axes = np.linalg.eigh(self.reference.errors.covariance)
+        root = axes * np.sqrt(np.maximum(variances, 0))
+        distinct = np.unique(regressors.matrix[rows], axis=0)
+        loadings = distinct @ self.reference.predictor.solution.root @ root
+        loadings /= np.sqrt(squared_norms(loadings.T) + np.finfo(float).tiny)[:, None]
+
+        n_draws = int(DRAWS_BEYOND_QUANTILE / alpha)
+        if n_draws > MAX_DRAWS or n_draws * len(loadings) > MAX_SIMULATED_ENTRIES:
+            critical = np.sqrt(stats.chi2.isf(alpha, np.linalg.matrix_rank(loadings)))
+        else:
+            draws = np.random.default_rng(0).standard_normal((len(root), n_draws))
+            largest = np.zeros(n_draws)
+            for part in slices(len(loadings), BLOCK_ENTRIES // n_draws):
+                largest = np.maximum(largest, np.abs(loadings[part] @ draws).max(axis=0))
+            critical = np.quantile(largest, 1 - alpha)
+        return float(np.clip(2 * stats.norm.sf(critical), bonferroni, alpha))
+
+
+def t_quantiles(tail: float, dfs: Floats) -> Floats:
+    """Upper quantiles of t. They are slow to compute, so rows with nearly equal df share one."""
+    distinct, positions = np.unique(dfs.round(2), return_inverse=True)
+    return np.asarray(stats.t.isf(tail, distinct)[positions])

@@ -1,100 +1,137 @@
-"""Tests of the terms searched, in the model that has them all, so that the choice plays no part in them."""
+"""Tests of the terms in the reference model, so that the choice plays no part in them."""
+
+import warnings
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 from scipy import stats
 
-from ..formulas.syntax import Model
-from ..numerics.arrays import Floats, squared_norms
-from ..numerics.covariance import Covariance, Noise
-from ..numerics.design import Column, union
+from ..formulas.syntax import Term
+from ..formulas.timeline import row_variables
+from ..numerics.arrays import Floats
+from ..numerics.design import Columns, union
 from ..numerics.solution import Solution
-from ..numerics.span import Span
 from ..numerics.triangle import Triangle
-from ..searches.run import Outcome
-from ..searches.subsets import Subsets
-from .errors import covariance_for
 from .predictor import Predictor
+from .reference import Reference, omitted_time_notes
+
+Test = tuple[int, float, float]  # the degrees of freedom, F and the p-value
 
 
-def term_tests(outcome: Outcome) -> pd.DataFrame:
-    """Each term is tested given all that do not contain it, and Holm's method holds the level over them all."""
-    encoding, likelihood, covariance = outcome.encoding, outcome.likelihood, covariance_for(outcome)
-    whole = Predictor.fit(encoding, _whole_model(outcome), likelihood)
-    solution, by_term = whole.solution, whole.columned.by_term
-    if solution.df_resid < 3:
-        raise ValueError(
-            f"term_tests needs the model with every term, and {encoding.nobs:,} rows are too few for it. Choose on one "
-            "part of the rows and test on the rest, or use effect for one regressor."
-        )
-    noise = covariance.noises([solution])[0] if covariance.is_robust else None
-    sources = {term: {encoding.parts[code][0] for code in term} for term in by_term}
-    interactions, rows = [term for term in by_term if len(term) > 1], {}
-    for term in filter(None, by_term):
-        containing = [other for other in interactions if sources[term] < sources[other]]
-        others = union(
-            columns
-            for other, columns in by_term.items()
-            if other != term and other not in containing
-        )
-        triangle, own = solution.triangle, noise
-        if not likelihood.is_gaussian:  # a score test, which unlike Wald's survives separation
-            triangle = Triangle.of(likelihood.linearised(whole.design, others), solution.columns)
-            own = noise and covariance.noises([Solution.of(triangle, others)])[0]
-        span = (
-            solution.span
-            if triangle is solution.triangle and not containing
-            else triangle.span([*others, *by_term[term]])
-        )
-        leaving = [column for column in union([by_term[term]]) if column not in set(others)]
-        rows[":".join(term)] = _test(whole, triangle, span, leaving, covariance, own)
-    table = pd.DataFrame(
-        list(rows.values()), pd.Index(list(rows), name="term"), ["df", "statistic", "pvalue"]
-    )
-    ranked = (
-        table.pvalue.dropna().sort_values()
-    )  # statsmodels' Holm runs the garbage collector, which is slow
-    return table.assign(pvalue=(ranked * np.arange(len(ranked), 0, -1)).cummax().clip(upper=1))
+def term_tests(reference: Reference) -> pd.DataFrame:
+    """The table of tests, with a warning for each of its notes."""
+    table = table_of_tests(reference)
+    for note in table.attrs["notes"]:
+        warnings.warn(note, RuntimeWarning, stacklevel=3)
+    return table
 
 
-def _whole_model(outcome: Outcome) -> Model:
-    search, scores = outcome.request.search, outcome.scores
-    if isinstance(search, Subsets):
-        return search.terms.whole
-    return search.joined(outcome.task, scores, scores.peers)
+def table_of_tests(reference: Reference) -> pd.DataFrame:
+    """Test each term given all that do not contain it. `attrs["notes"]` has what to know."""
+    predictor = reference.predictor
+    solution = predictor.solution
+    pinned = solution.triangle.design.pinned
+    is_separated = pinned is not None and len(pinned) > 0
+
+    tests: dict[Term, Test] = {}
+    contrasts = {}
+    for term in filter(None, predictor.columned.by_term):
+        own = predictor.columned.by_term[term]
+        others = _columns_beside(predictor, term)
+        if is_separated:
+            tests[term] = _score_test(reference, own, others)
+        else:
+            contrasts[":".join(term)] = _contrasts(solution, own, others)
+            tests[term] = reference.test(contrasts[":".join(term)])
+    for term in predictor.columned.effects:
+        if term in predictor.model.terms and term not in predictor.encoding.absorbed:
+            tests[term] = _test_of_effects(reference, term)
+
+    names = pd.Index([":".join(term) for term in tests], name="term")
+    table = pd.DataFrame(list(tests.values()), names, ["df", "statistic", "pvalue"])
+    candidates = reference.outcome.request.search.models
+    held_by_all = set.intersection(*(set(map(frozenset, model.terms)) for model in candidates))
+    is_searched = np.array([frozenset(term) not in held_by_all for term in tests], dtype=bool)
+    table.loc[is_searched, "pvalue"] = _holm(table.pvalue[is_searched])
+    table.attrs["notes"] = omitted_time_notes(reference, contrasts)
+    return table
 
 
-def _test(
-    whole: Predictor,
-    triangle: Triangle,
-    span: Span,
-    leaving: list[Column],
-    covariance: Covariance,
-    noise: Noise | None,
-) -> tuple[int, float, float]:
-    """The F test of the directions in `span` that only some columns supply."""
-    positions = triangle.locate(leaving)
-    smaller, df_resid = span.minus(positions), covariance.df(whole.solution.df_resid)
-    count = span.rank - smaller.rank
-    if not count or (covariance.clusters and count > df_resid):
+def _holm(pvalues: pd.Series) -> pd.Series:
+    """statsmodels' version runs the garbage collector, which takes longer than the tests."""
+    ranked = pvalues.dropna().sort_values()
+    adjusted = ranked * np.arange(len(ranked), 0, -1)
+    return adjusted.cummax().clip(upper=1).reindex(pvalues.index)
+
+
+def _columns_beside(predictor: Predictor, term: Term) -> Columns:
+    """The columns of the other terms, less those of its interactions and of curves that span it."""
+    encoding = predictor.encoding
+    by_term = predictor.columned.by_term
+    triangle = predictor.solution.triangle
+
+    def sources(of: Term) -> set[str]:
+        return {encoding.parts[code][0] for code in of}
+
+    def variables(of: Term) -> set[str]:
+        return {name for code in of for name in row_variables(encoding, code)}
+
+    columns: list[Columns] = []
+    for other, own in by_term.items():
+        if other == term or (len(other) > len(term) and sources(term) < sources(other)):
+            continue
+        if len(own) > len(by_term[term]) and variables(term) & variables(other):
+            span = triangle.span([*by_term.get((), ()), *own])
+            if all(map(span.holds, triangle.locate(by_term[term]))):
+                continue  # as x is inside ns(x, 4)
+        columns.append(own)
+    return union(columns)
+
+
+def _contrasts(solution: Solution, own: Columns, others: Columns) -> Floats:
+    """The contrasts that measure what a term's `own` columns add to the `others`."""
+    triangle = solution.triangle
+    if set(own).union(others) == set(solution.columns):
+        span = solution.span
+    else:
+        span = triangle.span([*others, *own])
+    positions = triangle.locate(tuple(set(own).difference(others)))
+    without = span.minus(positions)
+    added = without.residual(triangle.matrix[:, sorted(positions)])
+    directions = np.linalg.svd(added, full_matrices=False)[0][:, : span.rank - without.rank]
+    columns = triangle.locate(solution.columns)
+    contrasts = directions.T @ triangle.matrix[:, columns] * triangle.scales[columns]
+    # The directions are orthogonal to the others, whose coefficients may be large.
+    contrasts[:, np.isin(columns, triangle.locate(others))] = 0
+    return np.asarray(contrasts)
+
+
+def _score_test(reference: Reference, own: Columns, others: Columns) -> Test:
+    """The same test one Newton step from the fit without the term, since separation spoils Wald's."""
+    predictor = reference.predictor
+    columns = union([others, own])
+    triangle = Triangle.of(predictor.likelihood.linearised(predictor.design, others), columns)
+    solution = Solution.of(triangle, columns)
+    under_null = reference.with_solution(solution)
+    if not reference.covariance.clusters:
+        # One step does not fit a level without events, and leaves its residuals all alike.
+        dispersion = max(predictor.dispersion, solution.rss / solution.df_resid)
+        classical = replace(under_null.errors, covariance=np.eye(solution.span.rank) * dispersion)
+        contrasts = _contrasts(solution, own, others)
+        return classical.test(contrasts @ solution.root, contrasts @ solution.coefficients)
+    return under_null.test(_contrasts(solution, own, others))
+
+
+def _test_of_effects(reference: Reference, term: Term) -> Test:
+    """The classical F test, for a factor with too many levels for dummies."""
+    whole = reference.predictor
+    smaller = whole.model.with_terms(t for t in whole.model.terms if not set(term) <= set(t))
+    larger = smaller.with_terms([*smaller.terms, term])
+    without = Predictor.fit(whole.encoding, smaller, whole.likelihood).solution
+    with_term = Predictor.fit(whole.encoding, larger, whole.likelihood).solution
+    count = with_term.n_params - without.n_params
+    if count < 1 or not whole.dispersion > 0:
         return count, np.nan, np.nan
-    directions: Floats = np.linalg.svd(
-        smaller.residual(triangle.matrix[:, positions]), full_matrices=False
-    )[0][:, :count]
-    sizes = triangle.response @ directions
-    variance: Floats = np.eye(count) * whole.dispersion
-    if noise is None and triangle.design.is_binary:
-        # A binary fit's own variances are too low by about each row's leverage, and no dispersion makes up for it.
-        leverages = squared_norms(triangle.rows.times(triangle.orthonormalizer(smaller)))
-        noise = Noise(np.sqrt(whole.dispersion / np.maximum(1 - leverages, 0.05)))
-    if noise:
-        influence = triangle.rows.times(
-            (directions.T @ span.basis) @ triangle.orthonormalizer(span)
-        )
-        variance = covariance.sandwich(influence, noise, covariance.n_counted(whole.solution))
-    if not np.isfinite(variance).all() or np.linalg.matrix_rank(variance, hermitian=True) < count:
-        return count, np.nan, np.nan
-    statistic = float(sizes @ np.linalg.solve(variance, sizes)) / count
-    if covariance.clusters:  # Hotelling's, since the covariance rests on few groups
-        statistic, df_resid = statistic * (df_resid - count + 1) / df_resid, df_resid - count + 1
-    return count, statistic, float(stats.f.sf(statistic, count, df_resid))
+    statistic = (without.rss - with_term.rss) / count / whole.dispersion
+    return count, statistic, float(stats.f.sf(statistic, count, whole.solution.df_resid))

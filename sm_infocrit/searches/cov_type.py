@@ -1,7 +1,7 @@
 """Reading `cov_type` and `cov_kwds`, with their labels put on the rows fitted and in the order of time."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,9 +10,12 @@ import pandas as pd
 from ..arguments import brief, listing, one_of, whole_number
 from ..data.dataset import on_rows
 from ..data.table import Table
+from ..formulas.columns import cells
+from ..formulas.designs import effect_terms
 from ..formulas.encoding import Encoding
+from ..formulas.syntax import Model
 from ..formulas.timeline import Timeline, timeline_of
-from ..numerics.arrays import Ints
+from ..numerics.arrays import Bools, Ints, factorize
 from ..numerics.chronology import Chronology
 from ..numerics.covariance import JACKKNIFE, Covariance
 
@@ -33,7 +36,12 @@ ALIASES = {
 
 
 def read_covariance(
-    cov_type: Any, cov_kwds: Any, encoding: Encoding, timeline: Timeline | None, table: Table
+    cov_type: Any,
+    cov_kwds: Any,
+    encoding: Encoding,
+    timeline: Timeline | None,
+    table: Table,
+    models: Sequence[Model] = (),
 ) -> Covariance:
     if cov_kwds is not None and not isinstance(cov_kwds, Mapping):
         raise TypeError(f"cov_kwds must be a dict, not {brief(cov_kwds)}.")
@@ -85,7 +93,50 @@ def read_covariance(
             "groups has a single group in the rows fitted. Clustering needs at least two."
         )
     use_t = bool(keywords.pop("use_t", kind == "nonrobust" or kind.startswith("cluster")))
-    return Covariance(kind, copy.deepcopy(keywords), clusters, chronology, use_t, is_named=True)
+    return Covariance(
+        kind,
+        copy.deepcopy(keywords),
+        clusters,
+        chronology,
+        use_t,
+        is_named=True,
+        singletons=singleton_rows(encoding, models) if clusters else None,
+        uses_observed_information=kind != JACKKNIFE,
+    )
+
+
+def covariance_of_fit(fit: Any, encoding: Encoding) -> Covariance:
+    """The errors that a user's own fit was made with."""
+    kind = one_of(fit.cov_type, "cov_type", [*KEYWORDS, *ALIASES])
+    keywords = {}
+    for key in KEYWORDS[ALIASES.get(kind, kind)]:
+        if fit.cov_kwds.get(key) is not None:
+            keywords[key] = fit.cov_kwds[key]
+    return read_covariance(kind, keywords, encoding, None, Table(None))
+
+
+def singleton_rows(encoding: Encoding, models: Sequence[Model]) -> Bools | None:
+    """The rows that the factors of every model fit alone, such as units of one row; or None."""
+    held_by_all = []
+    for term in models[0].terms if models else ():
+        if encoding.levels(term) and all(term in model.terms for model in models):
+            held_by_all.append(term)
+    factors = effect_terms(encoding, [*encoding.absorbed, *held_by_all])
+    levels = {codes: factorize(cells(encoding, codes))[0] for codes in factors}
+
+    is_singleton = np.zeros(encoding.nobs, dtype=bool)
+    has_changed = bool(factors)
+    while has_changed:  # one factor's singletons can leave a level of another with a single row
+        has_changed = False
+        for codes, terms in factors.items():
+            counts = np.bincount(levels[codes], ~is_singleton)
+            is_exhausted = (counts > 0) & (counts <= len(terms))  # a mean, and any trends
+            if is_exhausted.any():
+                is_singleton |= is_exhausted[levels[codes]]
+                has_changed = True
+    if is_singleton.all() or not is_singleton.any():
+        return None
+    return is_singleton
 
 
 def _chronology(kind: str, known: Chronology | None, units: Ints | None, nobs: int) -> Chronology:

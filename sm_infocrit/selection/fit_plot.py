@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..inference.curve import partial_residuals, sweep
+from ..inference.curve import partial_residuals, regressors_along, sweep
 from ..inference.intervals import Band
 from ..inference.predictor import Predictor
 from ..reporting.fit_plots import Line, plot_curves, plot_observed_against_fitted
@@ -39,10 +39,12 @@ def plot_chosen(
     ):
         times = pd.Series(range(len(on.rows))) if timeline.times is None else timeline.times
         times, order = times[on.rows], np.argsort(timeline.chronology.ticks[on.rows], kind="stable")
-        mean, lower, upper = (
-            values[order] for values in band().of_mean(predictor.regressors(on), 0.05)
+        reference = band().reference.predictor
+        regressors = reference.regressors(reference.encoding.at(on.rows))
+        lower, upper = band().about_curve(regressors, fitted, 0.05)
+        line = Line(
+            "", times.iloc[order], fitted[order], lower[order], upper[order], times, observed
         )
-        line = Line("", times.iloc[order], mean, lower, upper, times, observed)
         name = timeline.time_name or ("row" if timeline.times is None else times.name or "time")
         return plot_curves([line], str(name), model.response, title, points, False, ax)
     if found is None:
@@ -54,9 +56,11 @@ def plot_chosen(
             if found.holds_others
             else observed[curve.rows]
         )
-        lines.append(
-            Line(curve.label, curve.grid, *band().of_mean(curve.regressors, 0.05), curve.x, y)
-        )
+        means = predictor.likelihood.mean(predictor.linear(curve.regressors))
+        lower = upper = np.full(len(means), np.nan)
+        if along := regressors_along(outcome, band().reference.predictor, curve):
+            lower, upper = band().about_curve(along, means, 0.05)
+        lines.append(Line(curve.label, curve.grid, means, lower, upper, curve.x, y))
     points = points.replace("data", "partial residuals") if found.holds_others else points
     return plot_curves(
         lines, str(found.variable), model.response, title, points, found.holds_others, ax

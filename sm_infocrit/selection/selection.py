@@ -14,9 +14,11 @@ from ..inference.coefficient import coefficient_table
 from ..inference.forecast import MAX_STEPS, forecast
 from ..inference.intervals import Band
 from ..inference.predictor import Predictor, candidate
+from ..inference.reference import Reference, require
 from ..inference.term_tests import term_tests
 from ..reporting.summary import Report, Summary
-from ..results.build import result_of
+from ..results.build import reference_result, result_of
+from ..searches.note import restore_notes, store_notes
 from ..searches.run import Outcome
 from ..storage.format_1 import read_record_1
 from ..storage.selections import Record, read_record, write_record
@@ -48,6 +50,9 @@ class Selection(Report):
     best : RegressionResults or GLMResults
         The chosen model as a statsmodels result, fitted on first use. Its p-values and intervals ignore the search;
         `term_tests`, `effect` and `intervals` count it.
+    reference : RegressionResults or GLMResults
+        The model behind `intervals`, `term_tests`, `effect`, `slopes` and `contrast`: it has enough
+        room that the search cannot have biased it, and robust errors. Use it for your own tests.
     notes : list of str
         What to know before trusting the choice.
 
@@ -96,6 +101,10 @@ class Selection(Report):
     @property
     def best(self) -> Any:
         return self._fit(self._record.scores.winner)
+
+    @cached_property
+    def reference(self) -> Any:
+        return reference_result(require(self._reference, "reference"))
 
     def fit(self, label: Any) -> Any:
         """Fit one candidate with statsmodels, on the sample of the table.
@@ -185,19 +194,23 @@ class Selection(Report):
         >>> ic.select_degree("y ~ poly(x, d)", ic.datasets.load_curve()).predict({"x": [0.5, 1.0]}).size
         2
         """
-        return self._predictor.predict(self._encoded(data))
+        return self._predictor.predict(self._encoded(data, self._predictor))
 
-    def intervals(self, data: Any = None, *, alpha: float = 0.05) -> pd.DataFrame:
+    def intervals(
+        self, data: Any = None, *, alpha: float = 0.05, simultaneous: bool = False
+    ) -> pd.DataFrame:
         """Predictions with intervals that count the search.
 
-        The chosen fit's own intervals are widened by as much as a bootstrap of the whole selection shows they must be
-        to cover on average over the x of the data. The result is the same on each call.
+        The mean is the chosen model's. Its limits are those of `reference`, stretched where needed
+        to hold it, so `data` needs every variable that was searched.
 
         Parameters
         ----------
         data : DataFrame or dict, optional
             By default the data of the selection.
         alpha : float, default 0.05
+        simultaneous : bool, default False
+            Let the limits for the mean hold for all the rows at once.
 
         Returns
         -------
@@ -213,8 +226,18 @@ class Selection(Report):
         >>> bool(data.f.between(band.mean_ci_lower, band.mean_ci_upper).all())
         True
         """
-        alpha, on = error_rate(alpha), self._encoded(data)
-        return self._band.table(on, alpha)
+        alpha = error_rate(alpha)
+        if simultaneous:
+            require(self._reference, "A simultaneous band")
+        on_chosen = self._encoded(data, self._predictor)
+        try:
+            on_reference = self._encoded(data, self._band.reference.predictor)
+        except ValueError as error:
+            raise ValueError(
+                f"{error} The intervals come from the reference model, which needs every variable "
+                "that was searched; predict needs only those chosen."
+            ) from error
+        return self._band.table(on_chosen, on_reference, alpha, bool(simultaneous))
 
     def forecast(self, steps: int, data: Any = None, *, alpha: float = 0.05) -> pd.DataFrame:
         """Forecast the times after the last response, for each unit of a panel.
@@ -243,13 +266,14 @@ class Selection(Report):
         [2009.0, 2010.0]
         """
         steps, alpha = whole_number(steps, "steps", 1, MAX_STEPS), error_rate(alpha)
-        return forecast(self._outcome, self._band, steps, data, alpha)
+        return forecast(self._outcome, steps, data, alpha)
 
     def term_tests(self) -> pd.DataFrame:
         """Test every term searched, so that the chance of any false finding is at most the level.
 
-        Each is tested in the model with all the terms that do not contain it, and the p-values are adjusted by
-        Holm's method. It refuses where that model cannot be fitted.
+        Each is tested in `reference`, given all the terms that do not contain it. The p-values of the
+        terms searched are adjusted by Holm's method; those of terms that every candidate holds are
+        not. It refuses where the search is too wide to have a reference.
 
         Returns
         -------
@@ -264,7 +288,7 @@ class Selection(Report):
         >>> selection.term_tests().pvalue.round(3).to_dict()
         {'AIRFLOW': 0.0, 'WATERTEMP': 0.005, 'ACIDCONC': 0.344}
         """
-        return term_tests(self._outcome)
+        return term_tests(require(self._reference, "term_tests"))
 
     def effect(self, name: str, *, alpha: float = 0.05) -> Effect:
         """Estimate one regressor's effect by post-double-selection, with robust or clustered errors.
@@ -432,7 +456,7 @@ class Selection(Report):
         ...
         """
         return view_of(self._record).summary(
-            lambda: self._outcome, self.notes, columns, digits, title
+            lambda: self._reference, self.notes, columns, digits, title
         )
 
     def plot(self, criteria: str | Sequence[str] | None = None, ax: Any = None) -> Any:
@@ -489,11 +513,12 @@ class Selection(Report):
         return plot_chosen(self._outcome, self._predictor, lambda: self._band, x, by, ax)
 
     def __getstate__(self) -> dict[str, Any]:
-        return write_record(self._record) | {"notes": self.notes}
+        return write_record(self._record) | {"notes": store_notes(self.notes)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self._record = read_record_1(state) if format_of(state) == 1 else read_record(state)
-        self._fits, self.notes = {}, state["notes"]
+        self._fits = {}
+        self.notes = restore_notes(state["notes"])
 
     @cached_property
     def _outcome(self) -> Outcome:
@@ -505,16 +530,17 @@ class Selection(Report):
         return candidate(self._outcome, self._record.scores.winner)
 
     @cached_property
-    def _band(self) -> Band:
-        return Band.of(self._outcome, self._predictor)
+    def _reference(self) -> Reference | None:
+        return Reference.of(self._outcome)
 
-    def _encoded(self, data: Any) -> Encoding:
-        encoding = self._predictor.encoding
-        return (
-            encoding
-            if data is None
-            else encoding.on(self._record.request.search.read_new(encoding, data))
-        )
+    @cached_property
+    def _band(self) -> Band:
+        return Band.of(self._outcome, self._predictor, self._reference)
+
+    def _encoded(self, data: Any, predictor: Predictor) -> Encoding:
+        if data is None:
+            return predictor.encoding
+        return predictor.encoding.on(self._record.request.search.read_new(predictor.encoding, data))
 
     def _fit(self, position: int) -> Any:
         if (

@@ -155,7 +155,12 @@ def select(request: Request, arguments: Arguments, progress: bool = False) -> Ou
     if timeline:
         timeline.refuse_disorder()
     covariance = read_covariance(
-        arguments.cov_type, arguments.cov_kwds, encoding, timeline, arguments.table
+        arguments.cov_type,
+        arguments.cov_kwds,
+        encoding,
+        timeline,
+        arguments.table,
+        request.search.models,
     )
     outcome = replace(request.run(encoding, timeline, progress), covariance=covariance)
     return with_family_errors(outcome) if isinstance(outcome.likelihood, GLM) else outcome

@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 
 from ..arguments import brief, listing, one_of, whole_number
-from ..inference.term_tests import term_tests
+from ..inference.reference import Reference, require
+from ..inference.term_tests import table_of_tests
 from ..numerics.criteria import CRITERIA, QUANTITIES
 from ..numerics.families import Family
 from ..reporting.criterion_plots import (
@@ -24,6 +25,7 @@ from ..reporting.summary import Summary
 from ..reporting.tables import formatted, label_texts, p_value, selection_summary
 from ..searches.base import Scores, preferred
 from ..searches.grid import Grid, points
+from ..searches.note import Kind, Note
 from ..searches.run import Outcome
 from ..searches.subsets import Subsets, difference
 from ..storage.selections import Record
@@ -72,13 +74,13 @@ class View:
 
     def summary(
         self,
-        outcome: Callable[[], Outcome],
+        reference: Callable[[], Reference | None],
         notes: list[str],
         columns: Any,
         digits: Any,
         title: Any,
     ) -> Summary:
-        """`outcome` is called only if the summary needs more than was stored."""
+        """`reference` is called only if the summary needs more than was stored."""
         names = None if columns is None else self._columns(columns, "columns")
         digits = None if digits is None else whole_number(digits, "digits", 1, 15)
         title, facts = (
@@ -179,7 +181,11 @@ class GridView(View):
             if grid[0][name] < value == grid[-1][name] and (
                 "mse" not in table or table["mse"][self.scores.winner] > 0
             ):
-                yield f"The chosen {name} = {value} is at the top of the range tried, so a larger one may be better."
+                yield Note(
+                    f"The chosen {name} = {value} is at the top of the range tried, so "
+                    "a larger one may be better.",
+                    Kind.TOP_OF_RANGE,
+                )
 
     def _plotted(self) -> Sequence[str]:
         criterion, companions = (
@@ -224,7 +230,7 @@ class SubsetsView(View):
 
     def summary(
         self,
-        outcome: Callable[[], Outcome],
+        reference: Callable[[], Reference | None],
         notes: list[str],
         columns: Any,
         digits: Any,
@@ -232,16 +238,20 @@ class SubsetsView(View):
     ) -> Summary:
         """With the tests of the chosen terms."""
         summary, chosen = (
-            super().summary(outcome, notes, columns, digits, title),
+            super().summary(reference, notes, columns, digits, title),
             self.scores.chosen.term_names,
         )
+        if not chosen:
+            return summary
         try:
-            tests = term_tests(outcome()).filter(chosen, axis=0) if chosen else pd.DataFrame()
+            tests = table_of_tests(require(reference(), "term_tests"))
         except ValueError as error:
             return replace(
                 summary,
                 notes=[*summary.notes, f"The chosen fit's p-values ignore the search. {error}"],
             )
+        summary = replace(summary, notes=[*summary.notes, *tests.attrs["notes"]])
+        tests = tests.filter(chosen, axis=0)
         if tests.empty:
             return summary
         cells = zip(

@@ -1,0 +1,189 @@
+"""Standard errors with Satterthwaite's degrees of freedom for each estimate, and joint tests.
+
+A robust variance is a sum over groups, or over rows as groups of one. An estimate that rests on
+few of them has a noisy variance, and so few degrees of freedom. Let a(g) be the share of its
+classical variance that comes from group g, and b(g) that share inflated by the group's leverage.
+Then
+
+    df = 1 / sum of a(g) b(g).
+
+This is close to the value of Bell and McCaffrey (2002), and equals it for the mean of equal groups.
+Joint tests take the same sums in the approximation of Pustejovsky and Tipton (2018).
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import stats
+
+from .arrays import Bools, Floats, Ints, slices, squared_norms, sums_by
+from .covariance import Covariance
+from .solution import Solution
+
+# Directions with less leverage are pooled. They could not take the df below 100.
+HEAVY_LEVERAGE = 0.01
+FITTED_ALONE = 1 - 1e-9
+POOLED_UNEVENNESS = 2.0  # of the pooled shares: 1 if they were equal, 3 for a normal regressor
+BLOCK_ENTRIES = 2**20
+
+
+@dataclass(frozen=True)
+class Leverages:
+    """The directions, in a fit's orthonormal coordinates, in which one group weighs much."""
+
+    directions: Floats  # one a row; the squared length of each is its leverage
+    groups: Ints  # of each, from 0
+    n_groups: int  # in all
+
+    @classmethod
+    def of_rows(cls, solution: Solution) -> "Leverages":
+        rows = solution.triangle.rows
+        to_basis = solution.triangle.orthonormalizer(solution.span)
+        heavy = []
+        for part in rows.slices():
+            basis = to_basis @ rows.take(part)
+            heavy.append(basis.T[squared_norms(basis) > HEAVY_LEVERAGE])
+        directions = np.vstack(heavy)
+        return cls(directions, np.arange(len(directions)), solution.df_resid + solution.span.rank)
+
+    @classmethod
+    def of_groups(cls, solution: Solution, groups: Ints, n_groups: int) -> "Leverages":
+        triangle = solution.triangle
+        basis = triangle.rows.times(triangle.orthonormalizer(solution.span))
+        is_heavy = np.bincount(groups, squared_norms(basis)) > HEAVY_LEVERAGE
+        rows = np.flatnonzero(is_heavy[groups])
+        rows = rows[np.argsort(groups[rows], kind="stable")]
+        directions = [basis.T[:0]]
+        owners = [groups[:0]]
+        if len(rows):
+            for group, own in enumerate(np.split(rows, np.flatnonzero(np.diff(groups[rows])) + 1)):
+                _, sizes, axes = np.linalg.svd(basis.T[own], full_matrices=False)
+                directions.append((sizes[:, None] * axes)[sizes**2 > HEAVY_LEVERAGE / len(sizes)])
+                owners.append(np.full(len(directions[-1]), group))
+        return cls(np.vstack(directions), np.concatenate(owners), n_groups)
+
+    @property
+    def is_alone(self) -> Bools:
+        """The directions that the fit takes from one group alone."""
+        return squared_norms(self.directions.T) > FITTED_ALONE
+
+    @property
+    def inflations(self) -> Floats:
+        """1 / (1 - leverage); 0 where the variance comes from the other groups' residuals."""
+        return 1 / np.where(self.is_alone, np.inf, 1 - squared_norms(self.directions.T))
+
+    def unevenness(self, units: Floats) -> Floats:
+        """1 / df, for each of some combinations of unit length."""
+        inflations = self.inflations[:, None]
+        result = np.zeros(len(units))
+        for part in slices(len(units), BLOCK_ENTRIES // (len(self.directions) + 1) + 1):
+            shares = (self.directions @ units[part].T) ** 2
+            if len(shares):
+                inflated = sums_by(self.groups, shares * inflations)
+                result[part] = np.einsum("gk,gk->k", sums_by(self.groups, shares), inflated)
+            pooled = np.maximum(1 - shares.sum(axis=0), 0)
+            result[part] += POOLED_UNEVENNESS * pooled / self.n_groups
+        return result
+
+    def joint_unevenness(self, axes: Floats) -> tuple[float, float]:
+        """For some orthonormal combinations, two sums over the groups.
+
+        With A and B the matrices of a group's shares and inflated shares, they are the sums of
+        trace(A) trace(B) and of trace(A B).
+        """
+        loadings = self.directions @ axes.T
+        inflations = self.inflations
+        shares = squared_norms(loadings.T)
+        of_traces = np.bincount(self.groups, shares) * np.bincount(self.groups, shares * inflations)
+        of_products = of_traces.copy()  # the same, in a group with one direction
+        for group in np.flatnonzero(np.bincount(self.groups) > 1):
+            own = self.groups == group
+            of_products[group] = ((loadings[own] @ loadings[own].T) ** 2 @ inflations[own]).sum()
+        pooled = (
+            max(len(axes) - shares.sum(), 0) * (len(axes) + POOLED_UNEVENNESS - 1) / self.n_groups
+        )
+        return float(of_traces.sum() + pooled), float(of_products.sum() + pooled)
+
+
+@dataclass(frozen=True)
+class SamplingErrors:
+    """What is known of the errors of one fit. Combinations are of its orthonormal coordinates."""
+
+    covariance: Floats
+    most_df: float
+    leverages: list[Leverages]  # for each way of clustering; none for classical errors
+    alternatives: list[Floats]  # from `serial_covariances`
+
+    @classmethod
+    def of(cls, solution: Solution, covariance: Covariance, dispersion: float) -> "SamplingErrors":
+        matrix, alternatives = covariance.of_coordinates(solution, dispersion)
+        leverages = []
+        for codes in covariance.clusters:
+            leverages.append(Leverages.of_groups(solution, codes, covariance.n_clusters(codes)))
+        if covariance.is_robust and not leverages:
+            leverages.append(Leverages.of_rows(solution))
+        return cls(matrix, covariance.df(solution.df_resid), leverages, alternatives)
+
+    def variances(self, combinations: Floats) -> Floats:
+        return _quadratic_forms(self.covariance, combinations)
+
+    def dfs(self, combinations: Floats) -> Floats:
+        lengths = np.sqrt(squared_norms(combinations.T))
+        units = combinations / np.where(lengths > 0, lengths, 1)[:, None]
+        unevenness = np.full(len(units), 1 / max(self.most_df, 1))
+        for leverages in self.leverages:
+            unevenness = np.maximum(unevenness, leverages.unevenness(units))
+        return 1 / np.minimum(unevenness + self._serial_unevenness(units), 1)
+
+    def test(self, combinations: Floats, estimates: Floats) -> tuple[int, float, float]:
+        """That some independent combinations are all zero: their number, F and the p-value.
+
+        F is Wald's statistic over that number. It inverts the covariance, which takes many degrees
+        of freedom for each combination. With too few, F is the classical sum of squares over the
+        covariance's trace instead (Box, 1954).
+        """
+        orthonormal, factor = np.linalg.qr(combinations.T)
+        axes = orthonormal.T
+        count = len(axes)
+        estimates = np.linalg.solve(factor.T, estimates)
+        covariance = axes @ self.covariance @ axes.T
+        if not count or not np.trace(covariance) > 0:
+            return count, np.nan, np.nan
+        if count == 1:
+            statistic = estimates[0] ** 2 / covariance[0, 0]
+            return 1, float(statistic), float(stats.f.sf(statistic, 1, self.dfs(axes)[0]))
+
+        wald_df = self.most_df
+        trace_df = self.most_df
+        serial = self._serial_unevenness(axes).mean()
+        for leverages in self.leverages:
+            of_traces, of_products = leverages.joint_unevenness(axes)
+            wald_df = min(wald_df, count * (count + 1) / (of_traces + of_products + 1e-300))
+            trace_df = min(trace_df, count**2 / (of_traces + 1e-300))
+        wald_df = 1 / (1 / wald_df + serial)
+        trace_df = 1 / (1 / trace_df + serial)
+
+        is_classical = not self.leverages
+        if is_classical or (wald_df >= 3 * count and np.linalg.matrix_rank(covariance) == count):
+            statistic = estimates @ np.linalg.solve(covariance, estimates) / count
+            df = wald_df
+            if not is_classical:
+                df = wald_df - count + 1  # Hotelling's
+            return count, float(statistic), float(stats.f.sf(statistic * df / wald_df, count, df))
+        statistic = estimates @ estimates / np.trace(covariance)
+        numerator_df = np.trace(covariance) ** 2 / np.square(covariance).sum()
+        return count, float(statistic), float(stats.f.sf(statistic, numerator_df, max(trace_df, 1)))
+
+    def _serial_unevenness(self, combinations: Floats) -> Floats:
+        """What uncertain autocorrelation adds to 1 / df: half the variance of the log variance."""
+        total = np.zeros(len(combinations))
+        tiny = np.finfo(float).tiny
+        for alternative in self.alternatives:
+            change = np.log(_quadratic_forms(alternative, combinations) + tiny)
+            change -= np.log(self.variances(combinations) + tiny)
+            total += change**2 / 2
+        return total
+
+
+def _quadratic_forms(matrix: Floats, vectors: Floats) -> Floats:
+    return np.maximum(np.einsum("ij,ij->i", vectors @ matrix, vectors), 0)

@@ -1,0 +1,167 @@
+"""The covariance of estimates when the noise is autocorrelated.
+
+An autoregression is fitted to the residuals, with its order chosen by AIC. Its correlation matrix
+R gives estimates b = W y the covariance s^2 W R W'. Unlike a kernel estimate, this needs no
+bandwidth and also serves smooth regressors such as trends.
+
+Residuals are less autocorrelated than the noise, since the fit takes up its slow waves. So the
+autoregression is adjusted until the autocorrelations that it implies for the residuals are those
+observed (Worsley and others, 2002).
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import linalg, signal, sparse
+from scipy.sparse.linalg import splu
+from statsmodels.tsa.stattools import levinson_durbin, levinson_durbin_pacf
+
+from .arrays import Floats, Ints
+from .autoregression import Whitener
+from .chronology import Chronology
+from .solution import Solution
+
+MAX_ORDER = 24  # two years of months, or a day of hours
+ROWS_PER_ORDER = 8
+LONGEST_MEMORY = 1000  # steps; rows further apart count as independent
+MAX_ADJUSTMENTS = 3  # more would chase a unit root that the residuals cannot show
+
+
+@dataclass(frozen=True)
+class Series:
+    """A fit laid out in time, with zeros in the gaps and between units. Rows run along axis 1."""
+
+    regressors: Floats  # X, such that `weights` @ X' is the identity
+    weights: Floats  # W
+    residuals: Floats
+    is_present: Floats
+    memory: int
+
+    @classmethod
+    def of(cls, solution: Solution, chronology: Chronology) -> "Series":
+        """For the coordinates of a solution in its orthonormal basis, before any whitening."""
+        design = solution.triangle.design
+        basis = solution.triangle.rows.times(solution.triangle.orthonormalizer(solution.span))
+        regressors = basis
+        weights = basis
+        residuals = solution.residuals()
+        if design.rho:
+            whitening = _as_matrix(Whitener.of(design, design.rho))
+            inverse = splu(whitening)
+            regressors = inverse.solve(basis.T).T
+            weights = basis @ whitening
+            residuals = inverse.solve(residuals)
+
+        order = chronology.order()
+        ticks = chronology.ticks[order]
+        memory = int(min(np.ptp(ticks) + 1, LONGEST_MEMORY))
+        is_same_unit = np.diff(chronology.units[order]) == 0
+        gaps = np.where(is_same_unit, np.minimum(np.diff(ticks), memory), memory)
+        places = np.append(0, np.cumsum(gaps))
+        return cls(
+            _placed(regressors[:, order], places),
+            _placed(weights[:, order], places),
+            _placed(residuals[order], places),
+            _placed(np.ones(len(order)), places),
+            memory,
+        )
+
+    def implied(self, partials: Floats) -> tuple[Floats, Floats]:
+        """What some partial autocorrelations imply for noise of variance 1.
+
+        Returns the covariance of the estimates, and the expected lagged products of the residuals.
+        """
+        order = len(partials)
+        correlations = _autocorrelations(partials, max(self.memory, order + 1))
+        kernel = np.concatenate([correlations[:0:-1], correlations])
+        smoothed = signal.fftconvolve(self.weights, kernel[None], "same", axes=1) * self.is_present
+        covariance = self.weights @ smoothed.T
+        # The residuals have the covariance R - X D - D'X', where D = W R - W R W'X' / 2.
+        taken = smoothed - covariance @ self.regressors / 2
+        products = correlations[: order + 1] * _lagged_products(self.is_present, order)
+        products -= _lagged_products(self.regressors, order, taken)
+        products -= _lagged_products(taken, order, self.regressors)
+        return covariance, products
+
+
+def serial_covariances(solution: Solution, chronology: Chronology) -> tuple[Floats, list[Floats]]:
+    """The covariance of a solution's coordinates, for noise of equal variance.
+
+    The list shows how uncertain that is. It has the covariance again for each partial
+    autocorrelation, with that one lowered by its standard error.
+    """
+    series = Series.of(solution, chronology)
+    nobs = solution.triangle.nobs
+    longest = int(np.clip(solution.df_resid // ROWS_PER_ORDER, 1, MAX_ORDER))
+    products = _lagged_products(series.residuals, longest)
+    if not products[0] > 0:
+        return np.zeros((solution.span.rank, solution.span.rank)), []
+
+    observed = _partial_autocorrelations(products)
+    aic = np.cumsum(nobs * np.log(1 - observed**2) + 2)
+    observed = observed[: aic.argmin() + 1]
+
+    largest = 1 - 2 / max(nobs, 4)  # a longer memory cannot be told from a trend
+    partials = np.clip(observed, -largest, largest)
+    covariance, expected = series.implied(partials)
+    for _ in range(MAX_ADJUSTMENTS):
+        shortfall = observed - _partial_autocorrelations(expected)
+        if np.abs(shortfall).max() < 0.1 / np.sqrt(nobs):  # a tenth of a standard error
+            break
+        partials = np.clip(partials + shortfall, -largest, largest)
+        covariance, expected = series.implied(partials)
+
+    alternatives = []
+    for lag, partial in enumerate(partials):
+        lowered = partials.copy()
+        lowered[lag] = max(partial - np.sqrt((1 - observed[lag] ** 2) / nobs), -largest)
+        other, other_expected = series.implied(lowered)
+        alternatives.append(other * products[0] / other_expected[0])
+    return covariance * products[0] / expected[0], alternatives
+
+
+def with_unequal_noise(covariance: Floats, ratio: Floats) -> Floats:
+    """A covariance scaled by `ratio`: the sandwich of independent rows over its classical value."""
+    sizes, axes = linalg.eigh(covariance)
+    root = axes * np.sqrt(np.maximum(sizes, 0)) @ axes.T
+    return np.asarray(root @ ratio @ root)
+
+
+def _as_matrix(whitener: Whitener) -> sparse.csc_array:
+    rows = np.arange(len(whitener.own))
+    earlier = sparse.csc_array((whitener.before, (rows, whitener.earlier)), (len(rows), len(rows)))
+    return sparse.csc_array(sparse.diags_array(whitener.own) - earlier)
+
+
+def _placed(values: Floats, places: Ints) -> Floats:
+    laid_out = np.zeros((*values.shape[:-1], places[-1] + 1))
+    laid_out[..., places] = values
+    return laid_out
+
+
+def _lagged_products(values: Floats, order: int, earlier: Floats | None = None) -> Floats:
+    """For each lag from 0, the sum of the values times the `earlier` ones that far back."""
+    if earlier is None:
+        earlier = values
+    length = values.shape[-1]
+    products = np.zeros(order + 1)
+    for lag in range(min(order + 1, length)):
+        products[lag] = np.einsum(
+            "...t,...t->...", values[..., lag:], earlier[..., : length - lag]
+        ).sum()
+    return products
+
+
+def _partial_autocorrelations(autocovariances: Floats) -> Floats:
+    """From lag 1 on."""
+    partials = levinson_durbin(autocovariances, len(autocovariances) - 1, isacov=True)[2]
+    return np.asarray(partials[1:])
+
+
+def _autocorrelations(partials: Floats, length: int) -> Floats:
+    """From lag 0, of the autoregression with these partial autocorrelations."""
+    coefficients, first = levinson_durbin_pacf(np.append(1, partials))
+    poles = np.append(1, -coefficients)
+    state = signal.lfiltic([1], poles, first[:0:-1])
+    later = signal.lfilter([1], poles, np.zeros(length), zi=state)[0]
+    return np.concatenate([first, later])[:length]
