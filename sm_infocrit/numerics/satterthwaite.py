@@ -2,13 +2,13 @@
 
 A robust variance is a sum over groups, or over rows as groups of one. An estimate that rests on
 few of them has a noisy variance, and so few degrees of freedom. Let a(g) be the share of its
-classical variance that comes from group g, and b(g) that share inflated by the group's leverage.
-Then
+classical variance that comes from group g, and t(g) that share squared, over 1 - the leverage. Then
 
-    df = 1 / sum of a(g) b(g).
+    1 / df = sum of a(g)^2 + sum of t(g) t(h) over all other groups h.
 
-This is close to the value of Bell and McCaffrey (2002), and equals it for the mean of equal groups.
-Joint tests take the same sums in the approximation of Pustejovsky and Tipton (2018).
+This is the value of Bell and McCaffrey (2002), with the hat matrix between groups replaced by its
+part along the estimate. It is exact for the mean of a level, and costs no n by n matrix.
+Joint tests take such sums in the approximation of Pustejovsky and Tipton (2018).
 """
 
 from dataclasses import dataclass
@@ -79,8 +79,10 @@ class Leverages:
         for part in slices(len(units), BLOCK_ENTRIES // (len(self.directions) + 1) + 1):
             shares = (self.directions @ units[part].T) ** 2
             if len(shares):
-                inflated = sums_by(self.groups, shares * inflations)
-                result[part] = np.einsum("gk,gk->k", sums_by(self.groups, shares), inflated)
+                by_group = sums_by(self.groups, shares)
+                inflated = by_group * sums_by(self.groups, shares * inflations)
+                between_groups = inflated.sum(axis=0) ** 2 - squared_norms(inflated)
+                result[part] = squared_norms(by_group) + between_groups
             pooled = np.maximum(1 - shares.sum(axis=0), 0)
             result[part] += POOLED_UNEVENNESS * pooled / self.n_groups
         return result
