@@ -1,5 +1,17 @@
-"""Forecasts, with intervals that carry each step's error into the next."""
+"""Forecasts, with intervals that carry each step's error into the next.
 
+Notes
+-----
+Let S hold the slopes of each step's mean in the responses of earlier steps. Then R = (I - S)^-1
+says how an error at one step moves the later ones. With X the future regressors, V the covariance
+of the coefficients and W that of the future noise, the forecast errors have the covariance
+
+    R X V X' R' + R W R'.
+
+Where a rolling origin chose the curve of time, no variance is less than the errors that it met.
+"""
+
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -7,215 +19,353 @@ import pandas as pd
 from scipy import stats
 
 from ..arguments import listing
-from ..data.values import as_column
+from ..data.values import as_column, as_numbers
 from ..data.variables import Variables
 from ..formulas.absorption import Regressors
+from ..formulas.encoding import Encoding
 from ..formulas.timeline import lagged_response, row_variables
-from ..numerics.arrays import Floats, Ints
+from ..numerics.arrays import Bools, Floats, Ints
 from ..searches.run import Outcome
 from .errors import covariance_for
 from .future import Future
-from .predictor import Predictor, candidate, spread
-from .unrolling import Unroller, carried_errors, last_known, memory_of
+from .predictor import Predictor, candidate, describe_new_levels, warn_not_estimable
+from .rolling_origin import choose_by_rolling_origin
+from .unrolling import Unroller, carried_errors, flags_of, last_known, memory_of
 
 MAX_STEPS = 1000
-_MAX_ENTRIES = 10**8
+_MAX_ENTRIES = 10**8  # of the arrays by unit, step and column: under a gigabyte each
+_FEWEST_DF = 20  # many rows tell the noise well, even where few groups tell the coefficients
+_LINEARITY_PROBE = -3  # standard deviations: the other side of the path, and far enough to bend
+_LINEARITY_TOLERANCE = 1e-5
+_COLUMNS = ["mean", "obs_ci_lower", "obs_ci_upper"]
 
 
 def forecast(outcome: Outcome, *arguments: Any) -> pd.DataFrame:
+    """The table's `attrs` name the candidate used; so do its columns if a rolling origin chose."""
     steps, data, alpha = arguments[-3:]
-    predictor = candidate(outcome, outcome.scores.winner)
-    timeline, encoding = outcome.timeline, predictor.encoding
+    scores = outcome.scores
+    future = _future(outcome, steps, data)
+    choice = choose_by_rolling_origin(outcome, steps)
+    position = scores.winner
+    past_losses = np.zeros(steps)
+    if choice:
+        position = choice.position
+        past_losses = choice.losses
+
+    predictor = candidate(outcome, position)
+    path = Path.of(predictor, future)
+    uncertainty = Uncertainty.of(outcome, predictor)
+    if predictor.likelihood.is_gaussian:
+        lower, upper = _normal_limits(path, uncertainty, past_losses, alpha)
+    else:
+        lower, upper = _family_limits(path, uncertainty, past_losses, alpha)
+
+    values = np.column_stack([path.means.ravel(), lower.ravel(), upper.ravel()])
+    values[np.isnan(path.means.ravel())] = np.nan
+    table = pd.DataFrame(values, future.index(), _COLUMNS)
+    table.attrs["candidate"] = scores.labels.tolist()[position]
+    table.attrs["formula"] = predictor.model.formula
+    if choice:
+        names = outcome.request.search.names(scores.labels, scores.models, position)
+        table.columns.name = f"{names[position]}, by rolling origin"
+    return table
+
+
+def _future(outcome: Outcome, steps: int, data: Any) -> Future:
+    encoding = outcome.encoding
     if encoding.dataset.given:
         raise ValueError(
-            "forecast needs the formulas and their data. Pass those to compare, in place of the fits."
+            "forecast needs the formulas and their data. "
+            "Pass those to compare, in place of the fits."
         )
-    if timeline is None:
+    if outcome.timeline is None:
         raise ValueError(
             "forecast needs rows in time. Pass time= to the selection, and groups= too for a panel."
         )
-    timeline.require_steps("forecast")
-    observed, chronology = (
-        ~np.isnan(encoding.responses[predictor.model.responses[0]][:, 0]),
-        timeline.chronology,
-    )
-    future = Future.of(timeline, encoding.dataset.variables, observed, steps, data)
-    if future.ticks.size * (steps + len(predictor.solution.columns)) > _MAX_ENTRIES:
-        raise ValueError(
-            f"{steps:,} steps for {len(future.ticks):,} units are too many. Pass fewer, or some units in data."
-        )
-    is_recursive = bool(lagged_response(encoding, predictor.model)) and steps > 1
-    if is_recursive and not predictor.likelihood.is_gaussian:
-        raise ValueError(
-            "With family=, a model with lags of the response is forecast one step ahead only. Use steps=1."
-        )
+    outcome.timeline.require_steps("forecast")
+    observed = ~np.isnan(encoding.responses[outcome.scores.chosen.responses[0]][:, 0])
+    return Future.of(outcome.timeline, encoding.dataset.variables, observed, steps, data)
 
-    unroller, rows = _extended(predictor, future)
-    units = np.repeat(chronology.units[future.origins], steps)
-    last = last_known(chronology, encoding.rows, units, future.ticks.ravel())
-    carried, shares = (
-        part.reshape(rows.shape)
-        for part in carried_errors(predictor, encoding, chronology, last, future.ticks.ravel())
-    )
-    path = unroller.unroll(list(rows.T), list(carried.T))
-    _refuse_missing(unroller, future, path, rows)
-    on = unroller.encoded(path).at(np.isin(range(len(path)), rows))
-    regressors = predictor.regressors(on)
-    solution, likelihood = predictor.solution, predictor.likelihood
-    if solution.df_resid < 1:
-        raise ValueError(
-            "The model leaves no residuals, so it has no intervals. Use smaller models."
-        )
-    factor, most_df = likelihood.allowance(solution)
-    errors = covariance_for(outcome)
-    covariance = factor * errors.of(solution, predictor.dispersion)
-    df = min(solution.df_resid, max(min(errors.df(solution.df_resid), most_df), 20))
-    noise = np.full(on.nobs, likelihood.noise_variance(solution))
-    if predictor.design.weights is not None:
-        noise *= np.mean(1 / predictor.design.weights)
 
-    def of_mean(rows: Regressors) -> Floats:
-        own = np.einsum("ij,ij->i", rows.matrix @ covariance, rows.matrix)
-        return np.maximum(own, 0) + predictor.dispersion * rows.leverages
+@dataclass(frozen=True)
+class Path:
+    """One model's forecasts. Arrays have a row for each unit and a column for each step."""
 
-    if not likelihood.is_gaussian:
-        linear, deviations = predictor.linear(regressors), np.sqrt(of_mean(regressors))
-        limits = likelihood.new_response(predictor.design, linear, deviations, noise, df, alpha)
-        table = spread(np.column_stack([likelihood.mean(linear), *limits]), on)[rows.ravel()]
-        return pd.DataFrame(table, future.index(), ["mean", "obs_ci_lower", "obs_ci_upper"])
+    unroller: Unroller
+    response: Floats  # on the unroller's rows: the past as observed, then the forecasts
+    rows: Ints  # of the future, among the unroller's
+    on: Encoding  # of the unroller's rows, with the forecasts in the lags
+    last: Ints  # the row of the data whose residual AR(1) errors carry on
+    shares: Floats  # how much of that residual is left
 
-    matrix = regressors.matrix.reshape(*rows.shape, regressors.matrix.shape[1])
-    if shares.any():  # an error in the coefficients is in the last residual too
-        origins = encoding.at(np.isin(range(len(encoding.rows)), last))
-        matrix = matrix - shares[..., None] * predictor.regressors(origins).matrix[
-            np.cumsum(origins.rows)[last] - 1
-        ].reshape(matrix.shape)
-    responses = _impulse_responses(unroller, path, rows) if is_recursive else np.eye(steps)[None]
-    leverages = np.square(responses @ np.sqrt(regressors.leverages).reshape(*rows.shape, 1))
-    whole = Regressors(
-        (responses @ matrix).reshape(regressors.matrix.shape), path[rows.ravel()], leverages.ravel()
-    )
-    rho, distances = solution.triangle.design.rho, np.subtract.outer(range(steps), range(steps))
-    if rho:
-        share = predictor.dispersion / likelihood.noise_variance(solution)
-        rho = float(np.copysign(np.sqrt(max(1 - share, 0)), rho))
-    shocks = np.where(distances >= 0, rho ** np.abs(distances), 0) * np.sqrt(
-        noise * (1 - rho**2)
-    ).reshape(len(rows), 1, steps)
-    variances = of_mean(whole) + np.square(responses @ shocks).sum(axis=2).ravel()
-    half = stats.t.isf(alpha / 2, df) * np.sqrt(variances)
-    return pd.DataFrame(
-        {
-            "mean": whole.known,
-            "obs_ci_lower": whole.known - half,
-            "obs_ci_upper": whole.known + half,
-        },
-        future.index(),
-    )
+    @classmethod
+    def of(cls, predictor: Predictor, future: Future) -> "Path":
+        encoding = predictor.encoding
+        chronology = future.timeline.chronology
+        shape = future.ticks.shape
+        n_units, steps = shape
+        if n_units * steps * (steps + len(predictor.solution.columns)) > _MAX_ENTRIES:
+            raise ValueError(
+                f"{steps:,} steps for {n_units:,} units are too many. "
+                "Pass fewer, or some units in data."
+            )
+        if _is_recursive(predictor, steps) and not predictor.likelihood.is_gaussian:
+            raise ValueError(
+                "With family=, a model with lags of the response is forecast one step ahead only. "
+                "Use steps=1."
+            )
+
+        unroller, rows = _extended(predictor, future)
+        ticks = future.ticks.ravel()
+        units = np.repeat(chronology.units[future.origins], steps)
+        last = last_known(chronology, encoding.rows, units, ticks)
+        carried, shares = carried_errors(predictor, encoding, chronology, last, ticks)
+        response = unroller.unroll(list(rows.T), list(carried.reshape(shape).T))
+        on = unroller.encoded(response)
+        path = cls(unroller, response, rows, on, last.reshape(shape), shares.reshape(shape))
+        if np.isnan(path.means).any():
+            _explain_missing(path, future)
+        return path
+
+    @property
+    def predictor(self) -> Predictor:
+        return self.unroller.predictor
+
+    @property
+    def means(self) -> Floats:
+        return self.response[self.rows]
+
+    def regressors(self) -> Regressors:
+        """Of the future rows, unit by unit; zeros where a row is incomplete."""
+        own = self.unroller.regressors(self.on, self.rows.ravel())
+        return Regressors(np.nan_to_num(own.matrix), own.known, np.nan_to_num(own.leverages))
+
+
+def _is_recursive(predictor: Predictor, steps: int) -> bool:
+    return steps > 1 and bool(lagged_response(predictor.encoding, predictor.model))
 
 
 def _extended(predictor: Predictor, future: Future) -> tuple[Unroller, Ints]:
-    """As much of the past as the lags need, then the future; and the future's rows by unit and step."""
-    chronology = future.timeline.chronology
-    encoding, variables = predictor.encoding, future.variables
-    origins = np.full(chronology.units.max() + 2, chronology.ticks.min())
-    origins[chronology.units[future.origins]] = chronology.ticks[future.origins]
-    ages, is_asked = (
-        origins[chronology.units] - chronology.ticks,
-        np.isin(chronology.units, chronology.units[future.origins]),
-    )
-    past = np.flatnonzero(is_asked & (ages >= 0) & (ages <= memory_of(encoding)))
+    """As much of the past as the lags need, then the future; and the future's rows in that."""
+    encoding = predictor.encoding
+    variables = future.variables
+    past = _recent_rows(future, memory_of(encoding))
     index = pd.RangeIndex(len(past) + future.ticks.size)
     if future.timeline.source == "the index":
         index = variables.index[past].append(pd.Index(future.times()))
-    names = [
-        name for source in encoding.sources.values() for name in source.expression.column_names()
-    ]
+
+    names = [name for own in encoding.sources.values() for name in own.expression.column_names()]
     names += [encoding.dataset.roles.get(role) for role in ("weights", "offset", "exposure")]
     columns = {}
     for name in filter(variables.has_rows, dict.fromkeys(names)):
-        later, earlier = future.values(name), as_column(variables[name], name).iloc[past]
-        joined = (
-            pd.concat([earlier, later])
-            if later.notna().any()
-            else earlier.reset_index(drop=True).reindex(range(len(index)))
-        )
+        later = future.values(name)
+        earlier = as_column(variables[name], name).iloc[past]
+        if later.notna().any():
+            joined = pd.concat([earlier, later])
+        else:  # an empty column would change the type
+            joined = earlier.reset_index(drop=True).reindex(range(len(index)))
         columns[name] = as_column(joined, name).set_axis(index)
-    response = np.append(
-        encoding.responses[predictor.model.responses[0]][past, 0],
-        np.full(future.ticks.size, np.nan),
-    )
-    rows = len(past) + np.arange(future.ticks.size).reshape(future.ticks.shape)
-    try:
-        unroller = Unroller.hiding(
-            predictor, Variables(columns, {}, index), response, np.arange(len(index)) >= len(past)
-        )
-        unroller.encoded(response)
-    except ValueError as error:
-        raise ValueError(
-            f"The future cannot be predicted. {error} Effects by period have no future values; a trend has."
-        ) from error
-    return unroller, rows
+
+    response = np.full(len(index), np.nan)
+    response[: len(past)] = encoding.responses[predictor.model.responses[0]][past, 0]
+    is_future = np.arange(len(index)) >= len(past)
+    unroller = Unroller.hiding(predictor, Variables(columns, {}, index), response, is_future)
+    return unroller, np.flatnonzero(is_future).reshape(future.ticks.shape)
 
 
-def _refuse_missing(unroller: Unroller, future: Future, path: Floats, rows: Ints) -> None:
-    lacking = np.isnan(path[rows])
-    if not lacking.any():
-        return
-    on, encoding = unroller.encoded(np.nan_to_num(path)), unroller.predictor.encoding
-    codes = [
-        code for code, source in on.sources.items() if source.missing(on.values[code])[rows].any()
-    ]
-    names = {name for code in codes for name in row_variables(encoding, code)} - set(
-        lagged_response(encoding, unroller.predictor.model)
-    )
-    names |= {
-        encoding.dataset.roles[role]
-        for role in encoding.dataset.roles.keys() & {"offset", "exposure"}
-    }
-    if absent := sorted(
-        str(name) for name in names if unroller.variables[name].iloc[rows.ravel()].hasnans
-    ):
+def _recent_rows(future: Future, memory: float) -> Ints:
+    """Of the units to forecast, the rows from `memory` steps before their origin up to it."""
+    chronology = future.timeline.chronology
+    units = chronology.units[future.origins]
+    rows = np.flatnonzero(np.isin(chronology.units, units))
+    origins = np.zeros(units.max() + 1, dtype=np.int64)
+    origins[units] = chronology.ticks[future.origins]
+    ages = origins[chronology.units[rows]] - chronology.ticks[rows]
+    return rows[(ages >= 0) & (ages <= memory)]
+
+
+def _explain_missing(path: Path, future: Future) -> None:
+    """Raise if the caller can supply what is missing; warn of steps that the fit cannot tell."""
+    unroller = path.unroller
+    predictor = path.predictor
+    is_missing = np.isnan(path.means)
+    is_future = flags_of(path.rows, len(path.response))
+
+    # With numbers for all the lags of the response, only other causes are left.
+    on = unroller.encoded(np.nan_to_num(path.response)).at(is_future)
+    if absent := _absent_variables(path, on, is_future):
+        first = future.times()[np.flatnonzero(is_missing)[0]]
         raise ValueError(
-            f"forecast needs future values of {listing(absent)}, first for "
-            f"{future.times()[np.flatnonzero(lacking)[0]]}. "
+            f"forecast needs future values of {listing(absent)}, first for {first}. "
             "Pass them in data=, with a row for each step."
         )
-    unroller.refuse_unknown_lags(rows[lacking])
-    if (
-        lacking.all() or not future.timeline.is_panel
-    ):  # in a panel, one unit's gaps leave only its own forecasts NaN
+    new_levels = describe_new_levels(on)
+    if new_levels and not on.nobs:
         raise ValueError(
-            "The last rows lack values that the lags need. Fill them in, or drop the rows after the gap."
+            f"The future cannot be predicted. {' '.join(new_levels)} "
+            "Effects by period have no future values; a trend has."
+        )
+    complete = path.on.at(is_future)
+    is_estimable = predictor.is_estimable(complete)
+    if new_levels or not is_estimable.all():
+        warn_not_estimable(complete, is_estimable, stacklevel=6)
+        return
+    if np.isnan(path.means.ravel()[complete.rows[is_future]]).any():
+        raise ValueError(
+            "The link gives a forecast outside the range of the family. "
+            "Use a log link, or fewer steps."
+        )
+
+    unroller.refuse_unknown_lags(path.rows[is_missing])
+    # In a panel, one unit's gaps leave only its own forecasts NaN.
+    if is_missing.all() or not future.timeline.is_panel:
+        raise ValueError(
+            "The last rows lack values that the lags need. "
+            "Fill them in, or drop the rows after the gap."
         )
 
 
-def _impulse_responses(unroller: Unroller, path: Floats, rows: Ints) -> Floats:
-    """By unit, how an error at each step moves the forecast of each."""
-    predictor, (n_units, steps) = unroller.predictor, rows.shape
-    size = (
-        np.sqrt(
-            predictor.dispersion
-            / np.mean(1 if predictor.design.weights is None else predictor.design.weights)
-        )
-        or 1.0
+def _absent_variables(path: Path, on: Encoding, is_future: Bools) -> list[str]:
+    """Those whose missing future values leave a factor or an offset missing."""
+    encoding = path.predictor.encoding
+    names = set()
+    for code, source in on.sources.items():
+        if source.missing(on.values[code])[is_future].any():
+            names.update(row_variables(encoding, code))
+    names -= set(lagged_response(encoding, path.predictor.model))
+    roles = encoding.dataset.roles
+    names.update(roles[role] for role in ("offset", "exposure") if role in roles)
+    variables = path.unroller.variables
+    return sorted(str(name) for name in names if variables[name][is_future].hasnans)
+
+
+@dataclass(frozen=True)
+class Uncertainty:
+    """What is not known of one model's coefficients and noise."""
+
+    predictor: Predictor
+    covariance: Floats  # of the coefficients
+    df: float
+
+    @classmethod
+    def of(cls, outcome: Outcome, predictor: Predictor) -> "Uncertainty":
+        solution = predictor.solution
+        if solution.df_resid < 1:
+            raise ValueError(
+                f"{predictor.model.formula} leaves no residuals, so it has no intervals. "
+                "Use smaller models."
+            )
+        errors = covariance_for(outcome)
+        correction, most_df = predictor.likelihood.allowance(solution)
+        df = max(min(errors.df(solution.df_resid), most_df), _FEWEST_DF)
+        covariance = correction * errors.of(solution, predictor.dispersion)
+        return cls(predictor, covariance, min(df, solution.df_resid))
+
+    @property
+    def noise_variance(self) -> float:
+        """Of a response of weight 1."""
+        return self.predictor.likelihood.noise_variance(self.predictor.solution)
+
+    @property
+    def rho(self) -> float:
+        """The autocorrelation that the noise's variance implies, which has less bias than the fit's."""
+        fitted = self.predictor.solution.triangle.design.rho
+        if not fitted:
+            return 0.0
+        share_new = self.predictor.dispersion / self.noise_variance
+        return float(np.copysign(np.sqrt(max(1 - share_new, 0)), fitted))
+
+    def of_linear(self, matrix: Floats, leverages: Floats) -> Floats:
+        """The variance of the linear predictor, for regressors along the last axis."""
+        variances = np.maximum((matrix @ self.covariance * matrix).sum(axis=-1), 0)
+        return variances + self.predictor.dispersion * leverages
+
+    def relative_noise(self, path: Path) -> Floats:
+        """Each future row's variance over that of weight 1.
+
+        Weights count only if the residuals are likelier with them as inverse variances.
+        """
+        weights = self.predictor.design.weights
+        squares = self.predictor.solution.residuals() ** 2
+        if weights is None or not squares.any():
+            return np.ones(path.rows.shape)
+        typical = np.mean(squares / weights) / squares.mean()
+        relative = np.full(path.rows.shape, typical)
+        if np.log(typical) + np.log(weights).mean() > 0:
+            name = self.predictor.encoding.dataset.roles["weights"]
+            own = as_numbers(path.unroller.variables[name], "weights")[path.rows]
+            np.divide(1, own, out=relative, where=own > 0)
+        return relative
+
+
+def _family_limits(
+    path: Path, uncertainty: Uncertainty, past_losses: Floats, alpha: float
+) -> tuple[Floats, Floats]:
+    """A mean deviance estimates the dispersion, so that of the past origins may raise it."""
+    predictor = path.predictor
+    regressors = path.regressors()
+    dispersions = np.fmax(uncertainty.noise_variance, past_losses)
+    return predictor.likelihood.new_response(
+        predictor.design,
+        predictor.linear(regressors),
+        np.sqrt(uncertainty.of_linear(regressors.matrix, regressors.leverages)),
+        (dispersions * uncertainty.relative_noise(path)).ravel(),
+        uncertainty.df,
+        alpha,
     )
 
-    def means(moved: Any, by: float) -> Floats:
-        response = path.copy()
-        response[moved] += by
-        return predictor.linear(
-            unroller.regressors(unroller.encoded(response), rows.ravel())
-        ).reshape(rows.shape)
 
-    start, slopes = means([], 0), np.zeros((n_units, steps, steps))
+def _normal_limits(
+    path: Path, uncertainty: Uncertainty, past_losses: Floats, alpha: float
+) -> tuple[Floats, Floats]:
+    predictor = path.predictor
+    n_units, steps = path.rows.shape
+    regressors = path.regressors()
+    matrix = regressors.matrix.reshape(n_units, steps, regressors.matrix.shape[1])
+    if path.shares.any():  # an error in the coefficients is in the last residual too
+        origins = predictor.encoding.at(flags_of(path.last, len(predictor.encoding.rows)))
+        places = np.cumsum(origins.rows)[path.last] - 1
+        matrix = matrix - path.shares[..., None] * predictor.regressors(origins).matrix[places]
+
+    responses = _impulse_responses(path)
+    roots = np.sqrt(regressors.leverages).reshape(n_units, steps, 1)
+    of_mean = uncertainty.of_linear(responses @ matrix, np.square(responses @ roots)[..., 0])
+
+    rho = uncertainty.rho
+    relative = uncertainty.relative_noise(path)
+    innovations = np.sqrt(uncertainty.noise_variance * (1 - rho**2) * relative)
+    persistence = np.tril(rho ** np.abs(np.subtract.outer(range(steps), range(steps))))
+    of_noise = np.square(responses @ persistence * innovations[:, None, :]).sum(axis=2)
+
+    variances = np.maximum(of_mean + of_noise, past_losses * relative)
+    half = stats.t.isf(alpha / 2, uncertainty.df) * np.sqrt(variances)
+    return path.means - half, path.means + half
+
+
+def _impulse_responses(path: Path) -> Floats:
+    """By unit, how an error at each step moves the forecast of each."""
+    predictor = path.predictor
+    unroller = path.unroller
+    rows = path.rows
+    n_units, steps = rows.shape
+    if not _is_recursive(predictor, steps):
+        return np.eye(steps)[None]
+    size = np.sqrt(predictor.dispersion / predictor.design.precisions.mean()) or 1.0
+    start = predictor.linear(unroller.regressors(path.on, rows.ravel()))
+
+    def slopes_in(moved: Ints, distance: float) -> Floats:
+        response = path.response.copy()
+        response[moved] += distance
+        means = predictor.linear(unroller.regressors(unroller.encoded(response), rows.ravel()))
+        return np.nan_to_num((means - start) / distance).reshape(rows.shape)
+
+    slopes = np.zeros((n_units, steps, steps))
     for step in range(steps - 1):
-        slopes[:, :, step] = (means(rows[:, step], size) - start) / size
-    expected = np.nan_to_num(-3 * slopes.sum(axis=2))
-    if not np.allclose(
-        np.nan_to_num(means(rows[:, :-1], -3 * size) - start) / size, expected, 1e-5, 1e-5
-    ):
+        slopes[:, :, step] = slopes_in(rows[:, step], size)
+    together = slopes_in(rows[:, :-1], _LINEARITY_PROBE * size)
+    if not np.allclose(together, slopes.sum(axis=2), _LINEARITY_TOLERANCE, _LINEARITY_TOLERANCE):
         raise ValueError(
-            "The model is not linear in the lags of its response, so it is forecast one step only. Use steps=1."
+            "The model is not linear in the lags of its response, so it is forecast one step "
+            "only. Use steps=1."
         )
-    return np.linalg.inv(np.eye(steps) - np.nan_to_num(slopes))
+    return np.linalg.inv(np.eye(steps) - slopes)
