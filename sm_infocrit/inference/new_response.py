@@ -155,10 +155,11 @@ class Noise:
 
 
 def _errors_left_out(reference: Predictor) -> tuple[Floats, Floats]:
-    """Each row's noise, and its mean as the other rows or groups predict it.
+    """Each row's noise, from leaving out the row or its group, and its fitted mean.
 
     A held-out error also holds the error of the estimates, which the limits add for each new row.
-    Its geometric mean with the residual has the variance of the noise alone.
+    Its geometric mean with the residual has the variance of the noise alone. The mean is not the
+    held-out one, which within a level moves in step with the row's error and would betray it.
     """
     solution = reference.solution
     means = reference.means(reference.encoding)
@@ -171,10 +172,7 @@ def _errors_left_out(reference: Predictor) -> tuple[Floats, Floats]:
     held_errors = residuals + shifts * _slopes(reference, means)
     errors = np.sign(held_errors) * np.sqrt(np.abs(held_errors * residuals))
     errors[held_out == 0] = np.nan  # the effects fit the row alone
-
-    linear = reference.linear(reference.regressors(reference.encoding))
-    held_linear = np.clip(linear - shifts, linear.min(), linear.max())
-    return errors, reference.likelihood.mean(held_linear)
+    return errors, means
 
 
 def _serial_errors(predictor: Predictor) -> tuple[Floats, Floats]:
