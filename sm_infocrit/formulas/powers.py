@@ -65,11 +65,7 @@ def read_at_zero(layout: Layout, column: int) -> Floats:
         }
 
     contrast = np.eye(1, len(layout.column_names), column)
-    block = next(
-        block
-        for block, columns in zip(layout.blocks, _positions(layout), strict=True)
-        if column in columns
-    )
+    block = block_of(layout, column)
     for code, factor in layout.factors.items():
         if (
             isinstance(factor, Expansion)
@@ -90,6 +86,12 @@ def read_at_zero(layout: Layout, column: int) -> Floats:
                     "zero. Count them from the date of interest, or call raw_coefficients(fit, center=...)."
                 )
     return contrast
+
+
+def block_of(layout: Layout, column: int) -> Block:
+    """The block that holds a column."""
+    blocks = zip(layout.blocks, _positions(layout), strict=True)
+    return next(block for block, columns in blocks if column in columns)
 
 
 def _lacks_margin(block: Block, code: str) -> ValueError:

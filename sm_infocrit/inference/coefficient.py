@@ -54,10 +54,6 @@ def coefficient_table(outcome: Outcome, name: Any) -> pd.DataFrame:
     return pd.DataFrame(rows, scores.labels, ["coef", "std_err"])
 
 
-def no_such_regressor(outcome: Outcome, name: Any) -> ValueError:
-    return ValueError(f"No candidate has a regressor {name!r}.")
-
-
 def estimates(
     outcome: Outcome, models: Sequence[Model], spellings: Sequence[set[str]], covariance: Covariance
 ) -> dict[int, tuple[float, float, float]]:

@@ -1,0 +1,509 @@
+"""What a model says of changing columns of the data, averaged over the rows fitted.
+
+The columns are changed and the model's terms evaluated again, so every term that uses one counts.
+"""
+
+import ast
+import itertools
+import warnings
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..arguments import brief, listing, suggestion
+from ..data.dataset import aligned, refuse_unaligned
+from ..data.table import Table
+from ..data.values import as_column
+from ..data.variables import Variables
+from ..formulas.absorption import Regressors
+from ..formulas.code import called_name, read_code
+from ..formulas.encoding import Encoding
+from ..formulas.factor import Factor, Levels
+from ..formulas.new_rows import read_new
+from ..likelihoods.glm import GLM
+from ..numerics.arrays import Floats
+from ..searches.fitted import Fitted
+from ..searches.run import Outcome
+from ..terms.bs import ExtrapolationWarning
+from .effects import Estimates, checked_names, response_name
+from .predictor import Predictor
+
+MAX_ESTIMATES = 2000
+
+# The step of a derivative, in standard deviations of the column. It leaves ten digits after
+# rounding, and is still short against a wave that repeats thousands of times.
+_STEP = 1e-6
+# For a log, the step must also be short against the value nearest zero; but rounding sets a floor.
+_STEP_NEAR_ZERO = 1e-3
+_LEAST_STEP = 1e-10
+# A row is at a jump if the fit changes this many times as much on one side of it as on the other.
+_JUMP = 10
+# The rows are taken in blocks of this many entries of the design, 16 MB.
+_BLOCK_ENTRIES = 2**21
+
+Changes = dict[Any, pd.Series]  # new values of some columns, on all rows of the data
+
+
+@dataclass(frozen=True)
+class _Average:
+    """One estimate, with its gradient in the coefficients."""
+
+    value: float
+    gradient: Floats
+    is_estimable: bool
+
+
+@dataclass(frozen=True)
+class _Sample:
+    """The rows that a model was fitted to, and what it predicts when their columns change."""
+
+    outcome: Outcome
+    predictor: Predictor
+
+    @cached_property
+    def variables(self) -> Variables:
+        search = self.outcome.request.search
+        if isinstance(search, Fitted):
+            return Variables(dict(search.frame.items()), {}, search.frame.index)
+        return self.predictor.encoding.dataset.variables
+
+    @cached_property
+    def factors(self) -> dict[Any, list[Factor]]:
+        """Each column that the regressors use, with the factors that use it."""
+        search = self.outcome.request.search
+        factors = list(self.predictor.encoding.sources.values())
+        if isinstance(search, Fitted):
+            factors = []
+            for model in self.outcome.scores.peers:
+                layout = search.layout(search.models.index(model))
+                if layout is None:
+                    raise ValueError(
+                        "A fit without a formula does not say how its columns depend on each "
+                        "other. Compare formulas, or use effect for a coefficient."
+                    )
+                factors += layout.factors.values()
+        by_column: dict[Any, list[Factor]] = {}
+        for factor in factors:
+            for name in _columns_used(factor):
+                if self.variables.has_rows(name) and np.ndim(self.variables[name]) == 1:
+                    by_column.setdefault(name, []).append(factor)
+        return by_column
+
+    @cached_property
+    def absorbed(self) -> set[Any]:
+        """The columns that the absorbed effects use."""
+        codes = (code for term in self.predictor.columned.effects for code in term)
+        return {name for code in codes for name in read_code(code).variables}
+
+    def column(self, name: Any) -> pd.Series:
+        """On all rows of the data."""
+        if name in self.absorbed:
+            raise ValueError(
+                f"{name} is part of the absorbed effects, which have no standard errors. Write "
+                "those terms in the formula, with at most a hundred levels."
+            )
+        if name not in self.factors:
+            known = [own for own in self.factors if own not in self.absorbed]
+            raise ValueError(
+                f"{name!r} is not a column that the regressors use. They use "
+                f"{listing(known, 12) or 'none'}.{suggestion(str(name), known)}"
+            )
+        return as_column(self.variables[name], name).set_axis(self.variables.index)
+
+    def fitted(self, name: Any) -> pd.Series:
+        """On the rows fitted."""
+        return self.column(name)[self.predictor.encoding.rows]
+
+    def levels(self, name: Any) -> list[Any] | None:
+        """The values of a factor or a 0/1 column; None for a column that has a slope."""
+        values = self.fitted(name)
+        is_boxed = any(_is_boxed(factor, name) for factor in self.factors[name])
+        is_binary = values.dtype.kind in "iuf" and set(pd.unique(values.dropna())) == {0, 1}
+        is_ordered = values.dtype.kind in "iufmM" or isinstance(values.dtype, pd.PeriodDtype)
+        if is_ordered and not is_boxed and not is_binary:
+            return None
+        return pd.Categorical(values).remove_unused_categories().categories.tolist()
+
+    def setting(self, name: Any, value: Any) -> pd.Series:
+        """A column that has one value in every row, or the values given for each."""
+        column = self.column(name)
+        if pd.api.types.is_list_like(value):
+            new, lacking = aligned(value, str(name), Table(None), column.index)
+            refuse_unaligned(lacking, self.predictor.encoding.rows)
+        else:
+            new = as_column([value], str(name)).repeat(len(column)).set_axis(column.index)
+
+        if column.dtype.kind == "M":
+            return _as_dates(new, column, name)
+        if isinstance(column.dtype, pd.PeriodDtype):
+            return new.astype(column.dtype)
+        is_number = column.dtype.kind in "iuf"
+        if not is_number or any(_is_boxed(factor, name) for factor in self.factors[name]):
+            self._refuse_new_levels(name, new)
+        elif new.dtype.kind not in "biuf":
+            raise ValueError(f"{name} holds numbers, so it cannot be set to {brief(value)}.")
+        if is_number and new.dtype.kind == "b":
+            return new.astype(int)
+        if isinstance(column.dtype, pd.CategoricalDtype) or column.dtype == bool:
+            return new.astype(column.dtype)
+        return new
+
+    def _refuse_new_levels(self, name: Any, new: pd.Series) -> None:
+        levels = self.levels(name)
+        if levels is None:
+            return
+        for value in new[self.predictor.encoding.rows].unique().tolist():
+            if value not in levels:
+                raise ValueError(
+                    f"{name} is never {value!r} in the rows fitted. Its levels are "
+                    f"{listing(map(repr, levels), 12)}.{suggestion(str(value), levels)}"
+                )
+
+    def remarks_on(self, changes: Changes) -> Iterator[str]:
+        for name, new in changes.items():
+            if self.levels(name) is None:
+                seen = self.fitted(name)
+                new = new[self.predictor.encoding.rows]
+                if new.min() < seen.min() or new.max() > seen.max():
+                    yield (
+                        f"{name} is set outside the data, which run from {_shown(seen.min())} to "
+                        f"{_shown(seen.max())}, so the estimate rests on the model's form alone."
+                    )
+
+    def encoded(self, changes: Changes) -> Encoding:
+        """The rows fitted, with some columns changed."""
+        encoding = self.predictor.encoding
+        dataset = encoding.dataset
+        search = self.outcome.request.search
+        variables = replace(self.variables, columns=self.variables.columns | changes)
+        if isinstance(search, Fitted):
+            options = {name: dataset.variables[name] for name in dataset.roles.values()}
+            changed = encoding.on(search.read_new(encoding, options | variables.columns))
+        else:
+            # The other factors stay as they are, so a change of the time does not disorder lags.
+            values = dict(encoding.values)
+            for key, source in encoding.sources.items():
+                if changes.keys() & _columns_used(source):
+                    values[key] = read_new(source, self.variables, variables)
+            dataset = replace(dataset, variables=variables)
+            changed = replace(encoding, dataset=dataset, values=values)
+
+        changed = changed.at(encoding.rows)
+        numbers = (changed.values[key][changed.kept] for key in changed.sources)
+        if changed.nobs < encoding.nobs or not all(np.isfinite(own).all() for own in numbers):
+            raise ValueError(
+                f"The formula has no value for some rows at these values of {listing(changes)}, "
+                "or next to them, as with a new level or the log or root of zero. Use contrast or "
+                "at= with other values."
+            )
+        return changed
+
+    def blocks(self, *changes: Changes) -> Iterator[list[Regressors]]:
+        """For each block of the rows fitted, its regressors under each of the changes."""
+        encodings = [self.encoded(own) for own in changes]
+        fitted = self.predictor.encoding.rows
+        positions = np.flatnonzero(fitted)
+        size = _BLOCK_ENTRIES // max(len(self.predictor.columned.columns), 1)
+        for start in range(0, len(positions), size):
+            rows = np.zeros(len(fitted), dtype=bool)
+            rows[positions[start : start + size]] = True
+            yield [self.predictor.unchecked_regressors(replace(on, rows=rows)) for on in encodings]
+
+    def link_derivatives(self, linear: Floats) -> tuple[Floats, Floats]:
+        """The first and second derivative of the mean in the linear predictor."""
+        likelihood = self.predictor.likelihood
+        if not isinstance(likelihood, GLM):
+            return np.ones(len(linear)), np.zeros(len(linear))
+        if np.isnan(likelihood.mean(linear)).any():
+            raise ValueError(
+                "At these values the link gives some rows a mean outside the family's range. Use "
+                "values nearer the data, or the log or logit link."
+            )
+        link = likelihood.family.source.link
+        return link.inverse_deriv(linear), link.inverse_deriv2(linear)
+
+    def difference(self, a: Changes, b: Changes) -> _Average:
+        """The mean prediction under `a`, less that under `b`."""
+        value = 0.0
+        gradient = np.zeros(len(self.predictor.columned.columns))
+        weight = 0.0
+        for block in self.blocks(a, b):
+            first, second = block
+            linear = [self.predictor.linear(regressors) for regressors in block]
+            means = [self.predictor.likelihood.mean(own) for own in linear]
+            rates = [self.link_derivatives(own)[0][:, None] for own in linear]
+            value += (means[0] - means[1]).sum()
+            gradient += (rates[0] * first.matrix - rates[1] * second.matrix).sum(axis=0)
+            weight += np.abs(rates).sum()
+        return self._average(value, gradient, weight, 1.0)
+
+    def slope(self, name: Any, changes: Changes) -> _Average:
+        """The mean derivative of the prediction in a column, under some changes."""
+        step, length = _step(self.fitted(name))
+        centre = changes.get(name, self.column(name))
+        below = changes | {name: centre - step}
+        above = changes | {name: centre + step}
+        coefficients = self.predictor.solution.coefficients
+        value = 0.0
+        gradient = np.zeros(len(coefficients))
+        weight = 0.0
+        with warnings.catch_warnings(), np.errstate(invalid="ignore"):
+            warnings.simplefilter("ignore", ExtrapolationWarning)  # the step passes the last knot
+            for lower, here, upper in self.blocks(below, changes, above):
+                matrix_change, linear_change = _change(lower, here, upper, coefficients)
+                rate, curvature = self.link_derivatives(self.predictor.linear(here))
+                value += rate @ linear_change
+                gradient += rate @ matrix_change + (curvature * linear_change) @ here.matrix
+                weight += np.abs(rate).sum()
+        return self._average(value, gradient, weight, length)
+
+    def _average(self, value: float, gradient: Floats, weight: float, length: float) -> _Average:
+        """From sums over the rows, of changes over a `length` of the column."""
+        # Over its weight the gradient is a mean of rows, with the rounding error of one of them.
+        is_estimable = self.predictor.solution.is_estimable(gradient[None] / weight)[0]
+        divisor = self.predictor.encoding.nobs * length
+        return _Average(value / divisor, gradient / divisor, bool(is_estimable))
+
+
+def _columns_used(factor: Factor) -> list[Any]:
+    """Those whose values it takes. The unit and the time of lags only order the rows."""
+    expression = factor.expression
+    ordering = set()
+    for call in expression.ordered_calls():
+        basis = expression.basis_of(call)
+        assert basis
+        arguments = basis.bind(call.args, {str(item.arg): item.value for item in call.keywords})
+        for role in arguments.keys() & {"by", "time"}:
+            ordering.update(read_code(ast.unparse(arguments[role])).variables)
+        ordering.difference_update(read_code(ast.unparse(arguments["x"])).variables)
+    for call in expression.syntax.calls:
+        if called_name(call) == "groupby":
+            for key in call.args:
+                ordering.update(read_code(ast.unparse(key)).variables)
+    return [name for name in expression.syntax.variables if name not in ordering]
+
+
+def _is_boxed(factor: Factor, name: Any) -> bool:
+    """Whether the factor is `C(name, ...)`, with a level for each value of the column."""
+    call = factor.expression.syntax.root
+    if not isinstance(factor, Levels) or not isinstance(call, ast.Call) or not call.args:
+        return False
+    return called_name(call) == "C" and ast.unparse(call.args[0]) in (name, f"Q({name!r})")
+
+
+def _as_dates(new: pd.Series, column: pd.Series, name: Any) -> pd.Series:
+    if new.dtype.kind in "biuf":
+        raise ValueError(f"{name} holds dates, so set it to one, such as '2020-01-31'.")
+    dates = pd.to_datetime(new)
+    if dates.dt.tz is None:
+        return dates.dt.tz_localize(column.dt.tz)
+    return dates
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:.4g}"
+    return str(value).removesuffix(" 00:00:00")
+
+
+def _step(values: pd.Series) -> tuple[Any, float]:
+    """The step of a derivative, and its length in the slope's units: days for dates."""
+    if isinstance(values.dtype, pd.PeriodDtype):
+        return 1, 1.0
+    if values.dtype.kind in "mM":
+        step = (values.std() * _STEP).ceil("us") + pd.Timedelta(microseconds=1)
+        return step, step / pd.Timedelta(days=1)
+    spread = values.std() or 1.0
+    nearest = values[values != 0].abs().min()
+    length = np.clip(_STEP_NEAR_ZERO * nearest, _LEAST_STEP * spread, _STEP * spread)
+    # A power of two is added without rounding, if the values have the digits for it.
+    length = max(2.0 ** np.floor(np.log2(length)), np.spacing(float(values.abs().max())))
+    return length, length
+
+
+def _change(
+    lower: Regressors, here: Regressors, upper: Regressors, coefficients: Floats
+) -> tuple[Floats, Floats]:
+    """The change over one step in each row's columns, and in its linear predictor.
+
+    It is the mean of the two sides, or the smooth side alone in a row that is at a jump.
+    """
+    before = here.matrix - lower.matrix
+    after = upper.matrix - here.matrix
+    rise_before = before @ coefficients + (here.known - lower.known)
+    rise_after = after @ coefficients + (upper.known - here.known)
+    share = np.full(len(before), 0.5)  # of the side after
+    share[np.abs(rise_before) > _JUMP * np.abs(rise_after)] = 1
+    share[np.abs(rise_after) > _JUMP * np.abs(rise_before)] = 0
+    return (
+        (1 - share[:, None]) * before + share[:, None] * after,
+        (1 - share) * rise_before + share * rise_after,
+    )
+
+
+def average_slopes(outcome: Outcome, predictor: Predictor, variables: Any, at: Any) -> Estimates:
+    """The slope in each column, or each level against the first, at each point of `at`."""
+    sample = _Sample(outcome, predictor)
+    names = _names(sample, variables)
+    grid = _grid(at, names)
+    levels = {name: sample.levels(name) for name in names}
+    points = list(itertools.product(*grid.values()))
+    count = len(points) * sum(len(own) - 1 if own else 1 for own in levels.values())
+    if count > MAX_ESTIMATES:
+        raise ValueError(
+            f"That asks for {count:,} estimates, and the limit is {MAX_ESTIMATES:,}. Name fewer "
+            "variables, or fewer values in at=."
+        )
+
+    averages: dict[tuple[Any, ...], _Average] = {}
+    remarks: list[str] = []
+    for name in names:
+        remarks += _remarks_on_variable(sample, name, levels[name])
+        for point in points:
+            changes = {key: sample.setting(key, v) for key, v in zip(grid, point, strict=True)}
+            remarks += sample.remarks_on(changes)
+            for label, average in _slopes_of(sample, name, levels[name], changes):
+                averages[(label, *point)] = average
+    if variables is None:
+        averages = {key: own for key, own in averages.items() if own.gradient.any()} or averages
+    flat = [key[0] for key, own in averages.items() if not own.gradient.any()]
+    if flat and len(flat) == len(averages):
+        raise ValueError(
+            f"The model has no slope in {listing(dict.fromkeys(flat))} there, and changes only by "
+            "jumps if at all. Use contrast, with a value on each side of a jump."
+        )
+
+    labels = pd.MultiIndex.from_tuples(list(averages), names=["variable", *grid])
+    meaning = f"the change in {response_name(predictor)} for one unit more of the variable"
+    if grid:
+        meaning += f", with {listing(grid)} set to the value shown"
+    if grid and len(labels.unique(0)) == 1:
+        meaning = meaning.replace("the variable", labels[0][0], 1)
+        labels = labels.droplevel(0)
+    elif not grid:
+        labels = labels.get_level_values(0)
+    name = listing(dict.fromkeys(key[0] for key in averages))
+    return _estimates(sample, name, labels, list(averages.values()), meaning, remarks)
+
+
+def _names(sample: _Sample, variables: Any) -> list[Any]:
+    """By default all the columns used, but for those of absorbed effects and a lagged response."""
+    if variables is not None:
+        return checked_names(variables)
+    left_out = set(sample.absorbed)
+    for code in sample.predictor.model.responses:
+        for name in read_code(code).variables:
+            if any(factor.expression.looks_back() for factor in sample.factors.get(name, [])):
+                left_out.add(name)
+    names = [name for name in sample.factors if name not in left_out]
+    if not names:
+        raise ValueError("The regressors use no column besides the response and absorbed effects.")
+    return names
+
+
+def _grid(at: Any, names: list[Any]) -> dict[Any, list[Any]]:
+    """The values that each column is set to."""
+    if at is None:
+        return {}
+    if not isinstance(at, Mapping):
+        if len(names) > 1:
+            raise ValueError(
+                "With several variables, at= must say which column to set, as in "
+                f"at={{{names[0]!r}: [...]}}."
+            )
+        at = {names[0]: at}
+    grid = {}
+    for name, values in at.items():
+        grid[name] = list(values) if pd.api.types.is_list_like(values) else [values]
+        if not grid[name] or np.ndim(grid[name]) > 1:
+            raise ValueError(f"at= needs a value of {name} or a list of them, not {brief(values)}.")
+    return grid
+
+
+def _slopes_of(
+    sample: _Sample, name: Any, levels: list[Any] | None, changes: Changes
+) -> Iterator[tuple[str, _Average]]:
+    if levels is None:
+        yield str(name), sample.slope(name, changes)
+        return
+    if name in changes:
+        raise ValueError(
+            f"{name} has levels and no slope, so at= cannot set it. Set another column, as in "
+            "at={'x': [0, 1]}, or use contrast for two levels."
+        )
+    first = changes | {name: sample.setting(name, levels[0])}
+    is_dummy = levels == [0, 1] and sample.column(name).dtype.kind in "iuf"
+    for level in levels[1:]:
+        label = str(name) if is_dummy else f"{name}[T.{level}]"
+        yield label, sample.difference(changes | {name: sample.setting(name, level)}, first)
+
+
+def _remarks_on_variable(sample: _Sample, name: Any, levels: list[Any] | None) -> Iterator[str]:
+    factors = sample.factors[name]
+    dtype = sample.column(name).dtype
+    if levels is not None:
+        yield f"{name} is compared with its first level, {levels[0]!r}."
+    elif dtype.kind in "mM":
+        yield f"The slope in {name} is per day."
+    elif isinstance(dtype, pd.PeriodDtype):
+        yield f"The slope in {name} is per period."
+    jumps = [factor.code for factor in factors if isinstance(factor, Levels)]
+    if levels is None and jumps:
+        yield f"A slope leaves out the jumps of {listing(dict.fromkeys(jumps))}; contrast counts them."
+    if any(factor.expression.looks_back() for factor in factors):
+        yield f"The earlier values of {name} change with it, so its lags add up."
+
+
+def average_contrast(outcome: Outcome, predictor: Predictor, a: Any, b: Any) -> Estimates:
+    """The mean prediction with the columns in `a` set for every row, less that with `b`."""
+    sample = _Sample(outcome, predictor)
+    changes = []
+    texts = []
+    for values in (a, b):
+        if not isinstance(values, Mapping):
+            raise TypeError(
+                "contrast takes two dicts of values by column, as in contrast({'x': 1}, {'x': 0}); "
+                f"got {brief(values)}."
+            )
+        changes.append({name: sample.setting(name, value) for name, value in values.items()})
+        texts.append(_described(values))
+    remarks = [remark for own in changes for remark in sample.remarks_on(own)]
+    meaning = f"{response_name(predictor)} with {texts[0]}, less that with {texts[1]}"
+    labels = pd.Index([f"{texts[0]} against {texts[1]}"], name="contrast")
+    return _estimates(sample, labels[0], labels, [sample.difference(*changes)], meaning, remarks)
+
+
+def _described(values: Mapping[Any, Any]) -> str:
+    parts = []
+    for name, value in values.items():
+        if pd.api.types.is_list_like(value):
+            parts.append(f"{name} as given")
+        else:
+            parts.append(f"{name} = {_shown(value)}")
+    return ", ".join(parts) or "the data as observed"
+
+
+def _estimates(
+    sample: _Sample,
+    name: str,
+    labels: pd.Index,
+    averages: list[_Average],
+    meaning: str,
+    remarks: list[str],
+) -> Estimates:
+    meaning += ", averaged over the rows fitted"
+    if "weights" in sample.predictor.encoding.dataset.roles:
+        meaning += ", which count alike whatever their weights"
+    return Estimates(
+        name,
+        labels,
+        np.array([average.value for average in averages]),
+        np.array([average.gradient for average in averages]),
+        np.array([average.is_estimable for average in averages]),
+        meaning,
+        list(dict.fromkeys(remarks)),
+    )
