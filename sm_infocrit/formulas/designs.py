@@ -1,4 +1,4 @@
-"""From models to what a likelihood scores: which terms get columns, and which are absorbed as effects."""
+"""From models to what a likelihood scores: which terms get columns, and which are absorbed."""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from ..numerics.arrays import factorize, is_nested
+from ..numerics.arrays import Floats, factorize, is_nested
 from ..numerics.design import CONSTANT, Columns, Design
 from ..numerics.effects import Effect, Effects
 from .coding import Subterm
@@ -15,9 +15,11 @@ from .columns import cells, coding, filler, subterm_columns, subterm_names
 from .encoding import Encoding
 from .syntax import Model, Term, distinct
 
-WORTH_ABSORBING = 20  # levels, for a factor that every model holds
-_WORTH_A_PASS = 100  # levels, for one that only some hold
-_MOST_TRENDS = 8
+# The levels from which absorbing a factor is quicker than its dummies. One that only some models
+# hold needs more, since those models then take a pass over the rows of their own.
+WORTH_ABSORBING = 20
+_WORTH_A_PASS = 100
+_MOST_TRENDS = 8  # regressors in each level; the work grows with their square
 
 
 @dataclass(frozen=True)
@@ -34,12 +36,12 @@ class Columned:
         return tuple(column for columns in self.by_term.values() for column in columns)
 
     def names(self, encoding: Encoding) -> list[str]:
-        return [
-            name
-            for subterms in self.coding.values()
-            for s in subterms
-            for name in subterm_names(encoding, s)
-        ]
+        """Of the columns, as patsy gives them."""
+        names = []
+        for subterms in self.coding.values():
+            for subterm in subterms:
+                names += subterm_names(encoding, subterm)
+        return names
 
 
 def columned(
@@ -48,75 +50,88 @@ def columned(
     fewest: float = WORTH_ABSORBING,
     apart: bool = False,
 ) -> list[Columned]:
-    """A term that all the models hold is absorbed from `fewest` levels; with `apart`, also large ones of some."""
-    categorical = encoding.levels(tuple(encoding.parts)).values()
-    fewest = fewest if all(source.is_complete for source in categorical) else np.inf
-    everywhere = set(map(frozenset, models[0].terms)).intersection(
-        *(map(frozenset, m.terms) for m in models[1:])
-    )
-    large = [
-        t
-        for t in models[0].terms
-        if frozenset(t) in everywhere and _n_levels(encoding, t) >= fewest
-    ]
-    shared = distinct([*encoding.absorbed, *large])
-    shared = distinct([*shared, *_spanned_constants(encoding, shared)])
-    known: dict[Subterm, Columns] = {}
+    """Each model's columns and effects.
+
+    A term that all the models hold is absorbed if it has at least `fewest` levels. With `apart`,
+    so is a large factor that only some hold.
+    """
+    factors = encoding.levels(tuple(encoding.parts)).values()
+    if not all(factor.is_complete for factor in factors):
+        fewest = np.inf  # effects would fit more than such contrasts do
+    shared = _shared_effects(encoding, models, fewest)
+
+    built: dict[Subterm, Columns] = {}  # the models have most of their subterms in common
     result = []
     for model in models:
-        coded, own = coding(encoding, model), []
-        if categorical:
-            coded = {
-                term: s
-                for term, s in coded.items()
-                if not any(_within(encoding, term, e) for e in shared)
-            }
-            plain = [term for term in coded if apart and len(encoding.levels(term)) == len(term)]
-            own = [
-                term for term in plain if _n_levels(encoding, term) >= max(fewest, _WORTH_A_PASS)
-            ]
-            coded = {term: subterms for term, subterms in coded.items() if term not in own}
-        for subterm in (
-            subterm for subterms in coded.values() for subterm in subterms if subterm not in known
-        ):
-            known[subterm] = subterm_columns(encoding, subterm)
-        by_term = {
-            term: sum(map(known.__getitem__, subterms), ()) for term, subterms in coded.items()
-        }
-        result.append(Columned(coded, by_term, (*shared, *own)))
+        own_effects = []
+        own_coding = {}
+        by_term: dict[Term, Columns] = {}
+        for term, subterms in coding(encoding, model).items():
+            if shared and any(_spans(encoding, effect, term) for effect in shared):
+                continue
+            may_absorb = apart and factors and _is_categorical(encoding, term)
+            if may_absorb and _n_levels(encoding, term) >= max(fewest, _WORTH_A_PASS):
+                own_effects.append(term)
+                continue
+            own_coding[term] = subterms
+            by_term[term] = ()
+            for subterm in subterms:
+                if subterm not in built:
+                    built[subterm] = subterm_columns(encoding, subterm)
+                by_term[term] += built[subterm]
+        result.append(Columned(own_coding, by_term, (*shared, *own_effects)))
     return result
 
 
+def _shared_effects(encoding: Encoding, models: Sequence[Model], fewest: float) -> Sequence[Term]:
+    """The terms of `absorb`, and the large ones that every model holds."""
+    large = [term for term in models[0].terms if _n_levels(encoding, term) >= fewest]
+    for model in models[1:]:
+        if large:
+            held = set(map(frozenset, model.terms))
+            large = [term for term in large if frozenset(term) in held]
+    effects = distinct([*encoding.absorbed, *large])
+    return distinct([*effects, *_spanned_constants(encoding, effects)])
+
+
 def _spanned_constants(encoding: Encoding, effects: Sequence[Term]) -> Iterator[Term]:
-    """The levels of each trend, where another effect spans them. With those it is centred, so it keeps its digits."""
-    plain = [term for term in effects if len(encoding.levels(term)) == len(term)]
-    for levels in (tuple(encoding.levels(term)) for term in effects if term not in plain):
-        if any(
-            is_nested(factorize(cells(encoding, term))[0], cells(encoding, levels))
-            for term in plain
-        ):
+    """The levels of each trend, where another effect spans them.
+
+    Holding them too changes no fit, but it centres the trend in each level, which keeps its digits.
+    """
+    plain = [term for term in effects if _is_categorical(encoding, term)]
+    for trend in effects:
+        if trend in plain:
+            continue
+        levels = tuple(encoding.levels(trend))
+        finer = (factorize(cells(encoding, term))[0] for term in plain)
+        if any(is_nested(codes, cells(encoding, levels)) for codes in finer):
             yield levels
 
 
+def _is_categorical(encoding: Encoding, term: Term) -> bool:
+    """Whether the term has no numeric factor."""
+    return len(encoding.levels(term)) == len(term)
+
+
 def _n_levels(encoding: Encoding, term: Term) -> int:
-    """0 for a term that cannot be absorbed."""
-    if not (levels := encoding.levels(term)):
+    """The combinations of a term's levels; 0 for a term that cannot be absorbed."""
+    levels = encoding.levels(term)
+    if not levels:
         return 0
-    width = math.prod(len(encoding.positions(code)) for code in term if code not in levels)
-    return (
-        math.prod(len(source.levels) for source in levels.values())
-        if 0 < width <= _MOST_TRENDS
-        else 0
-    )
+    n_trends = math.prod(len(encoding.positions(code)) for code in term if code not in levels)
+    if not 0 < n_trends <= _MOST_TRENDS:
+        return 0
+    return math.prod(len(factor.levels) for factor in levels.values())
 
 
-def _within(encoding: Encoding, term: Term, effect: Term) -> bool:
-    """Whether the effect spans the term: the same numeric factors, and some of the categorical ones."""
+def _spans(encoding: Encoding, effect: Term, term: Term) -> bool:
+    """Whether the term has the effect's numeric factors, and some of its categorical ones."""
     return set(term) <= set(effect) and set(effect) - set(term) <= encoding.levels(effect).keys()
 
 
 def effect_terms(encoding: Encoding, terms: Iterable[Term]) -> dict[tuple[str, ...], list[Term]]:
-    """Terms on the same levels make one effect."""
+    """The terms by their categorical factors. Those on the same levels make one effect."""
     grouped: dict[tuple[str, ...], list[Term]] = {}
     for term in sorted(terms, key=len):
         grouped.setdefault(tuple(sorted(encoding.levels(term))), []).append(term)
@@ -124,36 +139,47 @@ def effect_terms(encoding: Encoding, terms: Iterable[Term]) -> dict[tuple[str, .
 
 
 def effects_of(encoding: Encoding, terms: Iterable[Term]) -> list[Effect]:
-    """On the encoding's rows."""
+    """The levels and regressors of some absorbed terms, on the encoding's rows."""
+    design = Design(partial(filler, encoding), np.empty(encoding.nobs))
     effects = []
-    for codes, own in effect_terms(encoding, terms).items():
-        numeric = (tuple((code, None) for code in term if code not in codes) for term in own)
-        columns = [column for subterm in numeric for column in subterm_columns(encoding, subterm)]
-        matrix = Design(partial(filler, encoding), np.empty(encoding.nobs)).matrix(columns)
-        effects.append(Effect(cells(encoding, codes), matrix, CONSTANT in columns))
+    for codes, own_terms in effect_terms(encoding, terms).items():
+        columns: Columns = ()
+        for term in own_terms:
+            numeric = tuple((code, None) for code in term if code not in codes)
+            columns += subterm_columns(encoding, numeric)
+        effects.append(Effect(cells(encoding, codes), design.matrix(columns), CONSTANT in columns))
     return effects
 
 
 def design_for(
     encoding: Encoding, responses: tuple[str, ...], models: Sequence[Columned]
 ) -> Design:
-    """For models that have the same effects."""
-    dataset, kept = encoding.dataset, encoding.kept
-    weights = None if (weights := dataset.numbers("weights")) is None else weights[kept]
+    """The design of some models that have the same effects."""
+    weights = encoding.dataset.numbers("weights")
+    if weights is not None:
+        weights = weights[encoding.kept]
     groups, labels = encoding.groups()
     if groups is not None and len(labels) < 2:
         raise ValueError(
-            f"groups has a single group ({labels[0]}) in the rows fitted. Leaving one out needs at least two groups."
+            f"groups has a single group ({labels[0]}) in the rows fitted. Leaving one out needs at "
+            "least two groups."
         )
-    terms = models[0].effects
-    if (effects := encoding.effects.get(terms)) is None and terms:
-        effects = Effects.of(
-            effects_of(encoding, terms), None if weights is None else np.sqrt(weights)
-        )
-        if all(
-            len(encoding.levels(term)) == len(term) for term in terms
-        ):  # a trend's basis may yet change
-            encoding.effects[terms] = effects
-    centred = effects.has_constant if effects else all(() in model.by_term for model in models)
-    response = encoding.responses[responses[0]][kept, 0]
-    return Design(partial(filler, encoding), response, weights, groups, effects, centred)
+    if models[0].effects:
+        effects = _projection(encoding, models[0].effects, weights)
+        is_centred = effects.has_constant
+    else:
+        effects = None
+        is_centred = all(() in model.by_term for model in models)
+    response = encoding.responses[responses[0]][encoding.kept, 0]
+    return Design(partial(filler, encoding), response, weights, groups, effects, is_centred)
+
+
+def _projection(encoding: Encoding, terms: tuple[Term, ...], weights: Floats | None) -> Effects:
+    """Kept with the encoding for next time, unless it has a trend, whose basis may yet change."""
+    if terms in encoding.effects:
+        return encoding.effects[terms]
+    root_weights = None if weights is None else np.sqrt(weights)
+    effects = Effects.of(effects_of(encoding, terms), root_weights)
+    if all(_is_categorical(encoding, term) for term in terms):
+        encoding.effects[terms] = effects
+    return effects

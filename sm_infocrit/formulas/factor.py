@@ -1,6 +1,7 @@
 """A formula's factor with what it has learnt: numbers, levels, or the basis of a term.
 
-`read` gives its values on any variables, one entry a row. `block(values)[j]` is its column j on some complete rows.
+`read` gives its values on any variables, one entry a row. `block(values)[j]` is its column j on
+some complete rows.
 """
 
 import ast
@@ -25,6 +26,8 @@ _COMPLETE_CONTRASTS = (patsy.Treatment, patsy.Sum, patsy.Poly, patsy.Helmert, pa
 
 @dataclass(frozen=True, eq=False)
 class Factor:
+    """One piece of code between a formula's operators."""
+
     expression: Expression
 
     @property
@@ -44,7 +47,9 @@ class Factor:
         return value
 
     def missing(self, values: Any) -> Bools:
-        return np.isnan(values[:, 0]) if values.shape[1] == 1 else np.isnan(values).any(axis=1)
+        if values.shape[1] == 1:
+            return np.isnan(values[:, 0])
+        return np.isnan(values).any(axis=1)
 
     def settle(self, values: Any, rows: Bools | slice) -> tuple["Factor", Any]:
         """The factor once the rows fitted are known, and its values on all rows."""
@@ -56,6 +61,8 @@ class Factor:
 
 @dataclass(frozen=True, eq=False)
 class Numbers(Factor):
+    """Its values are its columns."""
+
     width: int
 
     def _values(self, value: Any) -> Floats:
@@ -74,7 +81,7 @@ class Given(Numbers):
 
 @dataclass(frozen=True, eq=False)
 class Expansion(Factor):
-    """A factor that is a call of a term. Its values are the term's inputs, so its columns are built block by block."""
+    """A call of a term. Its values are the term's inputs, which become columns block by block."""
 
     basis: Basis
 
@@ -102,13 +109,13 @@ class Levels(Factor):
     """Its values are positions among the levels, and its columns their dummies."""
 
     levels: pd.Index
-    unfitted: pd.Index  # in the data but not in the rows fitted: predicted as missing
+    unfitted: pd.Index  # in the data but not in the rows fitted
     contrast: Any = None
     is_declared: bool = False  # the formula lists the levels, or codes them by a matrix
 
     def _values(self, value: Any) -> Ints:
         codes, found = _factorize(value, self.code)
-        return np.append(_positions(self.levels, found), -1)[codes]
+        return _recoded(codes, _positions(self.levels, found))
 
     def new_levels(self, value: Any) -> pd.Index:
         """The labels in what the factor's code gave that are not among its levels."""
@@ -132,11 +139,12 @@ class Levels(Factor):
         return values < 0
 
     def settle(self, values: Any, rows: Bools | slice) -> tuple["Factor", Any]:
-        used = np.bincount(values[rows], minlength=len(self.levels)) > 0
-        if self.is_declared or used.all():
+        is_used = np.bincount(values[rows], minlength=len(self.levels)) > 0
+        if self.is_declared or is_used.all():
             return self, values
-        codes = np.append(np.where(used, np.cumsum(used) - 1, -1), -1)[values]
-        return replace(self, levels=self.levels[used], unfitted=self.levels[~used]), codes
+        positions = np.where(is_used, np.cumsum(is_used) - 1, -1)
+        settled = replace(self, levels=self.levels[is_used], unfitted=self.levels[~is_used])
+        return settled, _recoded(values, positions)
 
     def block(self, values: Any) -> "_Dummies":
         return _Dummies(values, np.arange(len(self.levels)))
@@ -153,16 +161,18 @@ class Levels(Factor):
 
     @property
     def is_complete(self) -> bool:
-        """Whether its columns are known to give each level its own mean, wherever patsy counts on that."""
-        contrast = self.contrast
-        return (
-            contrast is None
-            or (contrast if isinstance(contrast, type) else type(contrast)) in _COMPLETE_CONTRASTS
-        )
+        """Whether its contrasts, with a constant, are known to give each level its own mean."""
+        if self.contrast is None:
+            return True
+        if isinstance(self.contrast, type):
+            return self.contrast in _COMPLETE_CONTRASTS
+        return type(self.contrast) in _COMPLETE_CONTRASTS
 
 
 @dataclass(frozen=True)
 class _Dummies:
+    """The dummies of some rows, made only for the levels asked for."""
+
     codes: Ints
     levels: Ints
 
@@ -173,32 +183,29 @@ class _Dummies:
 def learn_factor(
     expression: Expression, variables: Variables, rows: Bools | None = None, size: Any = None
 ) -> tuple[Factor, Any]:
-    """The factor as learnt from `rows`, and its values on all rows. `size` replaces a term's own."""
-    evaluation, root = expression.evaluation(variables, rows), expression.syntax.root
+    """The factor as learnt from `rows`, and its values on all. `size` replaces a term's own."""
+    evaluation = expression.evaluation(variables, rows)
+    root = expression.syntax.root
+    basis = None
     with evaluation.explaining_errors():
-        if isinstance(root, ast.Call) and (kind := expression.basis_of(root)):
-            arguments = evaluation.arguments(root, kind) | (
-                {} if size is None else {kind.size: size}
-            )
-            basis = kind.learn(arguments, rows)
+        if isinstance(root, ast.Call) and (basis_class := expression.basis_of(root)):
+            arguments = evaluation.arguments(root, basis_class)
+            if size is not None:
+                arguments = arguments | {basis_class.size: size}
+            basis = basis_class.learn(arguments, rows)
             value = basis.inputs(arguments)
         else:
-            basis, value = None, evaluation.value(root)
+            value = evaluation.value(root)
     expression = replace(expression, learnt=evaluation.learnt)
-    data = value.data if isinstance(value, CategoricalBox) else value
-    _refuse_other_rows(data, expression.code, variables)
+    _refuse_other_rows(_unboxed(value), expression.code, variables)
+
     if basis:
         return Expansion(expression, basis), value
-    if (
-        data is value
-        and np.ndim(value) == 2
-        and np.shape(value)[1] == 1
-        and np.asarray(value).dtype == bool
-    ):
+    if isinstance(value, CategoricalBox):
+        return _learn_levels(expression, value)
+    if np.ndim(value) == 2 and np.shape(value)[1] == 1 and np.asarray(value).dtype == bool:
         value = np.asarray(value).ravel()
-    if isinstance(value, CategoricalBox) or (
-        np.ndim(value) == 1 and as_column(value, "").dtype.kind not in "iufc"
-    ):
+    if np.ndim(value) == 1 and as_column(value, expression.code).dtype.kind not in "iufc":
         return _learn_levels(expression, value)
     matrix = _as_matrix(value, expression.code)
     return Numbers(expression, matrix.shape[1]), matrix
@@ -210,121 +217,162 @@ def read_response(
     rows: Bools | None = None,
     takes_labels: bool = False,
 ) -> tuple[Floats, Any]:
-    """Truth values count as 0 and 1. If it `takes_labels`, so do two of those, and the second comes back too."""
-    evaluation, code = expression.evaluation(variables, rows), expression.code
+    """The response as a column, and the label that counts as 1 if it has labels.
+
+    Truth values count as 0 and 1. If it `takes_labels`, so do the first and second of two labels.
+    """
+    code = expression.code
+    evaluation = expression.evaluation(variables, rows)
     with evaluation.explaining_errors():
         value = evaluation.value(expression.syntax.root)
-    is_boxed = isinstance(value, CategoricalBox)
-    _refuse_other_rows(value.data if is_boxed else value, code, variables)
-    column = (
-        as_column(value, code).dropna()
-        if np.ndim(value) == 1 and takes_labels
-        else pd.Series([], dtype=float)
-    )
-    if takes_labels and (
-        is_boxed or (column.dtype.kind == "O" and pd.api.types.infer_dtype(column) != "boolean")
-    ):
-        factor, codes = _learn_levels(expression, value if is_boxed else patsy.builtins.C(value))
-        used = np.unique(codes[codes >= 0])
-        if len(used) != 2:
+    _refuse_other_rows(_unboxed(value), code, variables)
+
+    if _holds_labels(value, code):
+        if takes_labels:
+            return _binary_response(expression, value)
+        labels = _factorize(value, code)[1]
+        if len(labels) == 2:
             raise ValueError(
-                f"{code} must have two labels, but has {listing(map(repr, factor.levels[used][:50]))}. Compare it with "
-                "one."
+                f"The response {code} has two labels, {_quoted(labels)}. To model the chance of "
+                'one, pass family="binomial". For least squares, make it numeric, as in '
+                f"I({code} == {labels.tolist()[1]!r})."
             )
-        return np.where(codes < 0, np.nan, codes == used[1])[:, None], factor.levels[used].tolist()[
-            1
-        ]
-    if is_boxed:
+    if isinstance(value, CategoricalBox):
         raise ValueError(
-            f"The response {code} is categorical. It must be numbers, or two labels with family='binomial'."
+            f"The response {code} is categorical. It must be numbers, or two labels with "
+            'family="binomial".'
         )
     matrix = _as_matrix(value, code)
     if matrix.shape[1] != 1:
         raise ValueError(
-            f"The response {code} has several columns. Select for one at a time, or write 'successes + failures ~ ...'."
+            f"The response {code} has several columns. Select for one at a time, or write "
+            "'successes + failures ~ ...'."
         )
     return matrix, None
+
+
+def _holds_labels(value: Any, code: str) -> bool:
+    """Whether it is text or categories, and not numbers or truth values."""
+    if isinstance(value, CategoricalBox):
+        return True
+    if np.ndim(value) != 1:
+        return False
+    column = as_column(value, code)
+    return column.dtype.kind == "O" and pd.api.types.infer_dtype(column.dropna()) != "boolean"
+
+
+def _binary_response(expression: Expression, value: Any) -> tuple[Floats, Any]:
+    if not isinstance(value, CategoricalBox):
+        value = patsy.builtins.C(value)
+    factor, codes = _learn_levels(expression, value)
+    used = np.unique(codes[codes >= 0])
+    labels = factor.levels[used]
+    if len(labels) != 2:
+        raise ValueError(
+            f"{expression.code} must have two labels, but has {_quoted(labels)}. Compare it with "
+            "one."
+        )
+    response = np.where(codes < 0, np.nan, codes == used[1])
+    return response[:, None], labels.tolist()[1]
 
 
 def _refuse_other_rows(data: Any, code: str, variables: Variables) -> None:
     if np.ndim(data) == 0:
         raise ValueError(
-            f"{code} is not a column of the data, and does not hold one value a row. Check the name."
+            f"{code} is not a column of the data, and does not hold one value a row. Check the "
+            "name."
         )
     if len(data) != len(variables):
         raise ValueError(
-            f"{code} has length {len(data):,}, but the data has {len(variables):,} rows. If it was meant as a column "
-            "of the data, check the name."
+            f"{code} has length {len(data):,}, but the data has {len(variables):,} rows. If it was "
+            "meant as a column of the data, check the name."
         )
-    is_labelled = isinstance(data, pd.Series | pd.DataFrame) and not data.index.equals(
-        pd.RangeIndex(len(data))
-    )
-    if is_labelled and not data.index.equals(variables.index):
-        raise different_index(code)
+    if isinstance(data, pd.Series | pd.DataFrame):
+        is_by_position = data.index.equals(pd.RangeIndex(len(data)))
+        if not is_by_position and not data.index.equals(variables.index):
+            raise different_index(code)
 
 
 def different_index(name: Any) -> ValueError:
     return ValueError(
-        f"{name} has a different index from the rest of the data, so it is unclear which rows belong together. Put "
-        "them in one DataFrame."
+        f"{name} has a different index from the rest of the data, so it is unclear which rows "
+        "belong together. Put them in one DataFrame."
     )
 
 
 def _as_matrix(value: Any, code: str) -> Floats:
     if np.ndim(value) < 2:
         return as_numbers(value, code)[:, None]
-    matrix = np.asarray(
-        value.apply(as_numbers, what=code) if isinstance(value, pd.DataFrame) else value
-    )
+    if isinstance(value, pd.DataFrame):
+        value = value.apply(as_numbers, what=code)
+    matrix = np.asarray(value)
     if matrix.ndim > 2 or matrix.dtype.kind not in "biuf":
         raise ValueError(
-            f"{code} must give a column or a matrix of numbers, not {matrix.dtype} of shape {matrix.shape}."
+            f"{code} must give a column or a matrix of numbers, not {matrix.dtype} of shape "
+            f"{matrix.shape}."
         )
     return np.asarray(matrix, dtype=float)
 
 
 def _learn_levels(expression: Expression, value: Any) -> tuple[Levels, Ints]:
-    code, is_boxed, none = expression.code, isinstance(value, CategoricalBox), _labels([])
-    contrast: Any = value.contrast if is_boxed else None
-    is_matrix = isinstance(contrast, patsy.ContrastMatrix) or np.ndim(contrast) > 0
+    """The levels are those that the formula lists, a categorical's own, or the labels in order."""
+    code = expression.code
+    is_boxed = isinstance(value, CategoricalBox)
     if is_boxed and value.levels is not None:
-        factor = Levels(expression, _labels(value.levels), none, contrast, True)
-        new = factor.new_levels(value)
-        if len(new):
-            raise ValueError(
-                f"{code} has values that are not among its levels: {_quoted(new)}. "
-                f"The levels are {_quoted(factor.levels)}."
-            )
-        return factor, factor._values(value)
-    column = as_column(value.data if is_boxed else value, code)
+        return _declared_levels(expression, value)
+
+    column = as_column(_unboxed(value), code)
     if isinstance(column.dtype, pd.CategoricalDtype):
         levels = _labels(column.cat.categories)
-        return Levels(expression, levels, none, contrast, is_matrix), column.cat.codes.to_numpy(
-            np.int64
+        codes = column.cat.codes.to_numpy(np.int64)
+    else:
+        try:
+            codes, found = pd.factorize(column)
+        except TypeError as error:
+            raise TypeError(
+                f"{code} must hold a number or a label in each row; it has an {error}."
+            ) from None
+        if not is_boxed and "astype" not in expression.syntax.words:
+            _refuse_times(column, code)
+            refuse_disguised_numbers(found, np.bincount(codes[codes >= 0]), code)
+        levels, codes = _in_order(_labels(found), codes)
+
+    contrast: Any = value.contrast if is_boxed else None
+    is_matrix = isinstance(contrast, patsy.ContrastMatrix) or np.ndim(contrast) > 0
+    return Levels(expression, levels, object_index([]), contrast, is_matrix), codes
+
+
+def _declared_levels(expression: Expression, box: Any) -> tuple[Levels, Ints]:
+    factor = Levels(expression, _labels(box.levels), object_index([]), box.contrast, True)
+    new = factor.new_levels(box)
+    if len(new):
+        raise ValueError(
+            f"{expression.code} has values that are not among its levels: {_quoted(new)}. "
+            f"The levels are {_quoted(factor.levels)}."
         )
-    try:
-        codes, found = pd.factorize(column)
-    except TypeError as error:
-        raise TypeError(
-            f"{code} must hold a number or a label in each row; it has an {error}."
-        ) from None
-    if not is_boxed and "astype" not in expression.syntax.words:
-        if column.dtype.kind in "mM" or isinstance(column.dtype, pd.PeriodDtype):
-            raise ValueError(
-                f"{code} holds times, which would become a dummy each. Write poly({code}, 1) for a trend, or "
-                f"C({code}) for the dummies."
-            )
-        refuse_disguised_numbers(found, np.bincount(codes[codes >= 0]), code)
-    found = _labels(found)
-    is_mixed = found.inferred_type.startswith("mixed")
-    order = (
-        sorted(range(len(found)), key=lambda j: SortAnythingKey(found[j]))
-        if is_mixed
-        else found.argsort()
-    )
-    return Levels(expression, found[order], none, contrast, is_matrix), np.append(
-        np.argsort(order), -1
-    )[codes]
+    return factor, factor._values(box)
+
+
+def _refuse_times(column: pd.Series, code: str) -> None:
+    if column.dtype.kind in "mM" or isinstance(column.dtype, pd.PeriodDtype):
+        raise ValueError(
+            f"{code} holds times, which would become a dummy each. Write poly({code}, 1) for a "
+            f"trend, or C({code}) for the dummies."
+        )
+
+
+def _in_order(labels: pd.Index, codes: Ints) -> tuple[pd.Index, Ints]:
+    """The labels as patsy sorts them, and the codes to match."""
+    if labels.inferred_type.startswith("mixed"):
+        order = sorted(range(len(labels)), key=lambda j: SortAnythingKey(labels[j]))
+    else:
+        order = labels.argsort()
+    return labels[order], _recoded(codes, np.argsort(order))
+
+
+def _recoded(codes: Ints, new_codes: Ints) -> Ints:
+    """Code j becomes `new_codes[j]`, and -1 for a missing value stays."""
+    return np.append(new_codes, -1)[codes]
 
 
 def _unboxed(value: Any) -> Any:
@@ -343,14 +391,21 @@ def _quoted(labels: pd.Index) -> str:
     return listing(map(repr, labels.tolist()))
 
 
+def object_index(labels: Any) -> pd.Index:
+    """An index that holds the labels as they are, tuples included."""
+    return pd.Index(list(labels), dtype=object, tupleize_cols=False)
+
+
 def _labels(levels: Any) -> pd.Index:
-    is_plain = isinstance(levels, pd.Index) and isinstance(levels.dtype, np.dtype)
-    return levels if is_plain else pd.Index(list(levels), dtype=object, tupleize_cols=False)
+    """An index without an extension type, so that it compares alike in every pandas."""
+    if isinstance(levels, pd.Index) and isinstance(levels.dtype, np.dtype):
+        return levels
+    return object_index(levels)
 
 
 def _positions(levels: pd.Index, found: pd.Index) -> Ints:
-    """Labels match as Python's values do, so 1, 1.0 and True are one."""
-    if levels.dtype == found.dtype != object:
+    """Of each label found among the levels, or -1. As in Python, 1, 1.0 and True are one."""
+    if levels.dtype == found.dtype and levels.dtype != object:
         return levels.get_indexer(found)
     positions = {level: position for position, level in enumerate(levels.tolist())}
     return np.array([positions.get(level, -1) for level in found.tolist()], dtype=np.int64)

@@ -8,6 +8,7 @@ from collections import OrderedDict
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,7 @@ from ..terms.bs import BSplines
 from .designs import Columned
 from .encoding import Encoding
 from .expression import Expression
-from .factor import Expansion, Factor, Levels, Numbers
+from .factor import Expansion, Factor, Levels, Numbers, object_index
 from .new_rows import new_variables, read_new
 from .patsy_transforms import adopted
 from .syntax import Term
@@ -33,6 +34,8 @@ Block = list[tuple[str, Floats | None]]
 
 @dataclass(frozen=True)
 class Layout:
+    """How the columns of a design are made from its factors."""
+
     factors: dict[str, Factor]
     terms: list[tuple[Term, list[Block]]]
     suffixes: dict[tuple[str, int], list[str]]  # by factor and number of contrasts
@@ -42,118 +45,125 @@ class Layout:
     @classmethod
     def of_model(cls, encoding: Encoding, model: Columned) -> "Layout":
         factors = {code: encoding.factor(code) for term in model.coding for code in term}
-        pairs = {
-            pair for subterms in model.coding.values() for subterm in subterms for pair in subterm
-        }
-        contrasts = {
-            (code, full): f.coding(bool(full))
-            for code, full in pairs
-            if isinstance(f := factors[code], Levels)
-        }
-        matrices = {pair: contrast.matrix for pair, contrast in contrasts.items()}
-        terms = [
-            (t, [[(pair[0], matrices.get(pair)) for pair in s] for s in subs])
-            for t, subs in model.coding.items()
-        ]
-        suffixes = {
-            (code, c.matrix.shape[1]): c.column_suffixes for (code, _), c in contrasts.items()
-        }
+        suffixes = {}
+
+        @cache
+        def contrast_matrix(code: str, is_full: bool | None) -> Floats | None:
+            factor = factors[code]
+            if not isinstance(factor, Levels):
+                return None
+            contrast = factor.coding(bool(is_full))
+            suffixes[code, contrast.matrix.shape[1]] = contrast.column_suffixes
+            return np.asarray(contrast.matrix)
+
+        terms = []
+        for term, subterms in model.coding.items():
+            blocks = []
+            for subterm in subterms:
+                blocks.append([(code, contrast_matrix(code, is_full)) for code, is_full in subterm])
+            terms.append((term, blocks))
         return cls(factors, terms, suffixes, model.names(encoding), encoding.dataset.variables)
 
     @classmethod
     def of_design(cls, design: patsy.DesignInfo, frame: Any = None) -> "Layout":
         """Read a design, whether ours or one that `smf.ols` made from `frame`."""
-        ours = [factor for factor in design.factor_infos if isinstance(factor, _PatsyFactor)]
-        fitted = (
-            ours[0].fitted
-            if ours
-            else variables_of(frame, [factor.name() for factor in design.factor_infos])
-        )
-        subterms = [subterm for subterms in design.term_codings.values() for subterm in subterms]
-        contrasts = [
-            (f.name(), c) for subterm in subterms for f, c in subterm.contrast_matrices.items()
-        ]
-        return cls(
-            {
-                f.name(): f.factor if ours else _from_patsy(info, fitted)
-                for f, info in design.factor_infos.items()
-            },
-            [
-                (tuple(f.name() for f in term.factors), list(map(_block, s)))
-                for term, s in design.term_codings.items()
-            ],
-            {
-                (code, contrast.matrix.shape[1]): contrast.column_suffixes
-                for code, contrast in contrasts
-            },
-            design.column_names,
-            fitted,
-        )
+        infos = design.factor_infos
+        ours = [adapter for adapter in infos if isinstance(adapter, _PatsyFactor)]
+        if ours:
+            fitted = ours[0].fitted
+            factors = {adapter.name(): adapter.factor for adapter in ours}
+        else:
+            fitted = variables_of(frame, [factor.name() for factor in infos])
+            factors = {factor.name(): _from_patsy(info, fitted) for factor, info in infos.items()}
+
+        terms = []
+        suffixes = {}
+        for term, subterms in design.term_codings.items():
+            codes = tuple(factor.name() for factor in term.factors)
+            terms.append((codes, [_block(subterm) for subterm in subterms]))
+            for subterm in subterms:
+                for factor, contrast in subterm.contrast_matrices.items():
+                    suffixes[factor.name(), contrast.matrix.shape[1]] = contrast.column_suffixes
+        return cls(factors, terms, suffixes, design.column_names, fitted)
 
     def design_info(self) -> patsy.DesignInfo:
-        adapters = {
-            code: _PatsyFactor(factor, self.fitted) for code, factor in self.factors.items()
-        }
-        infos = {
-            adapters[code]: patsy.FactorInfo(
-                adapters[code], "categorical", {}, categories=factor.levels.tolist()
-            )
-            if isinstance(factor, Levels)
-            else patsy.FactorInfo(
-                adapters[code], "numerical", {}, num_columns=self.shape([(code, None)])[0]
-            )
-            for code, factor in self.factors.items()
-        }
+        """The design as patsy holds it, with which statsmodels predicts."""
+        adapters = {}
+        infos = {}
+        for code, factor in self.factors.items():
+            adapter = _PatsyFactor(factor, self.fitted)
+            adapters[code] = adapter
+            if isinstance(factor, Levels):
+                levels = factor.levels.tolist()
+                infos[adapter] = patsy.FactorInfo(adapter, "categorical", {}, categories=levels)
+            else:
+                width = self._width(code, None)
+                infos[adapter] = patsy.FactorInfo(adapter, "numerical", {}, num_columns=width)
 
-        def subterm(block: Block) -> patsy.SubtermInfo:
-            coded = {code: matrix for code, matrix in block if matrix is not None}
-            contrasts = {
-                adapters[c]: patsy.ContrastMatrix(m, self.suffixes[c, m.shape[1]])
-                for c, m in coded.items()
-            }
-            return patsy.SubtermInfo(
-                [adapters[code] for code, _ in block], contrasts, math.prod(self.shape(block))
-            )
-
-        codings = (
-            (patsy.Term(map(adapters.get, term)), list(map(subterm, blocks)))
-            for term, blocks in self.terms
-        )
-        return patsy.DesignInfo(self.column_names, infos, OrderedDict(codings))
+        codings = OrderedDict()
+        for term, blocks in self.terms:
+            patsy_term = patsy.Term([adapters[code] for code in term])
+            codings[patsy_term] = [self._subterm_info(block, adapters) for block in blocks]
+        return patsy.DesignInfo(self.column_names, infos, codings)
 
     @property
     def blocks(self) -> list[Block]:
         return [block for _, blocks in self.terms for block in blocks]
 
     def shape(self, block: Block) -> list[int]:
-        return [self.factors[code].width if m is None else m.shape[1] for code, m in block]  # type: ignore[attr-defined]
+        """The number of columns of each of a block's factors."""
+        return [self._width(code, contrasts) for code, contrasts in block]
 
     def matrix(self, values: Mapping[str, Any], n_rows: int) -> Floats:
         """The design for each factor's values; NaN in a row where one is missing."""
-        columns = {code: whole_value(factor, values[code]) for code, factor in self.factors.items()}
-        matrix = np.hstack(
-            [
-                np.empty((n_rows, 0)),
-                *(block_columns(block, columns, n_rows) for block in self.blocks),
-            ]
-        )
+        matrix = blocks_matrix(self.blocks, self.factors, values, n_rows)
         for code, factor in self.factors.items():
             matrix[factor.missing(values[code])] = np.nan
         return matrix
 
+    def _width(self, code: str, contrasts: Floats | None) -> int:
+        if contrasts is not None:
+            return int(contrasts.shape[1])
+        factor = self.factors[code]
+        assert isinstance(factor, Numbers | Expansion)
+        return factor.width
+
+    def _subterm_info(self, block: Block, adapters: Mapping[str, Any]) -> patsy.SubtermInfo:
+        contrasts = {}
+        for code, matrix in block:
+            if matrix is not None:
+                suffixes = self.suffixes[code, matrix.shape[1]]
+                contrasts[adapters[code]] = patsy.ContrastMatrix(matrix, suffixes)
+        factors = [adapters[code] for code, _ in block]
+        return patsy.SubtermInfo(factors, contrasts, math.prod(self.shape(block)))
+
 
 def whole_value(factor: Factor, values: Any) -> Any:
-    return expand(factor.basis, values) if isinstance(factor, Expansion) else values
+    """A factor's values as patsy would have them: for a term, its columns and not its inputs."""
+    if isinstance(factor, Expansion):
+        return expand(factor.basis, values)
+    return values
+
+
+def blocks_matrix(
+    blocks: list[Block], factors: Mapping[str, Factor], values: Mapping[str, Any], n_rows: int
+) -> Floats:
+    """The columns of some blocks side by side, from each factor's values."""
+    codes = {code for block in blocks for code, _ in block}
+    whole = {code: whole_value(factors[code], values[code]) for code in codes}
+    parts = [block_columns(block, whole, n_rows) for block in blocks]
+    return np.hstack([np.empty((n_rows, 0)), *parts])
 
 
 def block_columns(block: Block, values: Mapping[str, Any], n_rows: int) -> Floats:
-    """A block's columns from each factor's values: a matrix if numeric, else the codes of the levels."""
+    """A block's columns from each factor's values: a matrix, or the codes of its levels."""
     columns = np.ones((n_rows, 1))
-    for code, matrix in block:
-        part = values[code] if matrix is None else matrix[values[code]]
-        columns = (part[:, :, None] * columns[:, None, :]).reshape(
-            n_rows, part.shape[1] * columns.shape[1]
-        )
+    for code, contrasts in block:
+        part = values[code]
+        if contrasts is not None:
+            part = contrasts[part]
+        products = part[:, :, None] * columns[:, None, :]  # the first factor varies fastest
+        columns = products.reshape(n_rows, part.shape[1] * columns.shape[1])
     return columns
 
 
@@ -161,49 +171,50 @@ class _PatsyFactor(patsy.EvalFactor):
     """How patsy calls one of our factors, for `predict`."""
 
     def __init__(self, factor: Factor, fitted: Variables | None) -> None:
-        self.code, self.origin, self.factor, self.fitted = factor.code, None, factor, fitted
+        self.code = factor.code
+        self.origin = None
+        self.factor = factor
+        self.fitted = fitted
 
     def eval(self, memorize_state: Any, data: Any) -> Any:
         factor = self.factor
         variables = new_variables(data, factor.expression.column_names())
         values = read_new(factor, self.fitted, variables)
-        if isinstance(factor, Levels):
-            if factor.missing(values).any():
-                for sentence in factor.describe_new_levels(variables):
-                    warnings.warn(sentence, RuntimeWarning, stacklevel=2)
-            return pd.Categorical.from_codes(
-                values, pd.Index(factor.levels.tolist(), dtype=object, tupleize_cols=False)
-            )
-        return whole_value(factor, values)
+        if not isinstance(factor, Levels):
+            return whole_value(factor, values)
+        if factor.missing(values).any():
+            for sentence in factor.describe_new_levels(variables):
+                warnings.warn(sentence, RuntimeWarning, stacklevel=2)
+        return pd.Categorical.from_codes(values, object_index(factor.levels.tolist()))
 
 
 def variables_of(frame: Any, codes: list[str]) -> Variables | None:
     """A copy of the columns of a fit's frame that its factors name."""
     if not isinstance(frame, pd.DataFrame):
         return None
-    return new_variables(
-        frame, [name for code in codes for name in Expression(code, {}).column_names()]
-    )
+    names = [name for code in codes for name in Expression(code, {}).column_names()]
+    return new_variables(frame, names)
 
 
 def _block(subterm: patsy.SubtermInfo) -> Block:
-    contrasts = subterm.contrast_matrices
-    return [
-        (factor.name(), contrasts[factor].matrix if factor in contrasts else None)
-        for factor in subterm.factors
-    ]
+    matrices = {factor: contrast.matrix for factor, contrast in subterm.contrast_matrices.items()}
+    return [(factor.name(), matrices.get(factor)) for factor in subterm.factors]
 
 
 def _from_patsy(info: patsy.FactorInfo, fitted: Variables | None) -> Factor:
-    code, namespace = info.factor.name(), info.state["eval_env"].namespace
+    code = info.factor.name()
+    namespace = info.state["eval_env"].namespace
     syntax = Expression(code, {}).syntax
-    names = {
-        name: namespace[name] for name in (*syntax.values, *syntax.functions) if name in namespace
-    }
-    transforms = {
-        key: t.basis if isinstance(t, Transform) else adopted(t)
-        for key, t in info.state["transforms"].items()
-    }
+    names = {}
+    for name in (*syntax.values, *syntax.functions):
+        if name in namespace:
+            names[name] = namespace[name]
+    transforms = {}
+    for key, transform in info.state["transforms"].items():
+        if isinstance(transform, Transform):
+            transforms[key] = transform.basis
+        else:
+            transforms[key] = adopted(transform)
     return patsy_factor(code, names, transforms, info.num_columns, info.categories, (), fitted)
 
 
@@ -216,40 +227,54 @@ def patsy_factor(
     unfitted: Any,
     fitted: Variables | None,
 ) -> Factor:
-    """A factor from patsy's state, which numbers the transforms from left to right and has no summaries."""
+    """A factor from patsy's state. `levels` is None if it is numeric."""
+    expression = _patsy_expression(code, names, transforms, fitted)
+    if levels is not None:
+        return Levels(expression, object_index(levels), object_index(unfitted))
+
+    syntax = expression.syntax
+    outermost = syntax.texts.get(syntax.root, "")
+    basis = _as_basis(expression.learnt.get(outermost), width)
+    if basis is None:
+        return Numbers(expression, width)
+    inner = {text: state for text, state in expression.learnt.items() if text != outermost}
+    return Expansion(replace(expression, learnt=inner), basis)
+
+
+def _patsy_expression(
+    code: str, names: dict[str, Any], transforms: dict[str, Any], fitted: Variables | None
+) -> Expression:
+    """With the states of patsy's transforms, which it numbers from left to right."""
     columns = fitted.columns if fitted else {}
     expression = Expression.of(code, Variables(columns, names, pd.RangeIndex(0)))
-    syntax, learnt = expression.syntax, {}
-    waiting = [
-        (re.sub(r"^_patsy_stobj\d+__|__$", "", key), state) for key, state in transforms.items()
-    ]
+    syntax = expression.syntax
+    waiting = list(transforms)
+    learnt = {}
     for call in syntax.calls:
-        if waiting and isinstance(call.func, ast.Name) and call.func.id == waiting[0][0]:
-            learnt[syntax.texts[call]] = waiting.pop(0)[1]
+        if waiting and isinstance(call.func, ast.Name):
+            function = re.sub(r"^_patsy_stobj\d+__|__$", "", waiting[0])
+            if call.func.id == function:
+                learnt[syntax.texts[call]] = transforms[waiting.pop(0)]
     expression = replace(expression, learnt=learnt)
+
+    # patsy keeps no summaries such as x.mean(), so they are learnt from the frame. That can fail in
+    # any way, as the frame may have changed since the fit.
     if fitted and len(learnt) < len(syntax.calls):
-        with (
-            suppress(Exception),
-            np.errstate(all="ignore"),
-        ):  # the frame may have changed since the fit
+        with suppress(Exception), np.errstate(all="ignore"):
             evaluation = expression.evaluation(fitted)
             evaluation.value(syntax.root)
             expression = replace(expression, learnt=evaluation.learnt)
-    if levels is not None:
-        return Levels(
-            expression,
-            *(pd.Index(list(own), dtype=object, tupleize_cols=False) for own in (levels, unfitted)),
-        )
-    whole = expression.learnt.get(syntax.texts.get(syntax.root, ""))
-    if (spline := spline_of(getattr(whole, "inner", None))) and spline[0][-2] < spline[0][
-        -1
-    ]:  # else patsy's differs
-        whole = BSplines(*spline, has_intercept=width == len(spline[0]) - 1 + spline[1])
-    if isinstance(whole, Basis):
-        inner = {
-            text: state
-            for text, state in expression.learnt.items()
-            if text != syntax.texts[syntax.root]
-        }
-        return Expansion(replace(expression, learnt=inner), whole)
-    return Numbers(expression, width)
+    return expression
+
+
+def _as_basis(state: Any, width: int) -> Basis | None:
+    """A transform's state as one of our bases, if it is one or is patsy's own `bs`."""
+    if isinstance(state, Basis):
+        return state
+    spline = spline_of(getattr(state, "inner", None))
+    if spline is None:
+        return None
+    knots, degree = spline
+    if knots[-2] >= knots[-1]:  # with a knot on the upper boundary, patsy's columns are not ours
+        return None
+    return BSplines(knots, degree, has_intercept=width == len(knots) - 1 + degree)

@@ -1,6 +1,7 @@
 """Levels that cross-validation cannot predict, because all their rows are left out together.
 
-Where only some candidates hold such a level, its rows are set aside for all, so that they are scored alike.
+Where only some candidates hold such a level, its rows are set aside for all, so that they are
+scored alike.
 """
 
 from collections.abc import Sequence
@@ -15,6 +16,10 @@ from .encoding import Encoding
 from .factor import Numbers
 from .syntax import Model, Term, distinct
 
+_GLIMPSE_ROWS = 8  # enough to see that most numeric columns are not dummies
+_GLIMPSE_VALUES = 64
+_MOST_DUMMY_VALUES = 3  # as with -1, 0 and 1
+
 
 @dataclass(frozen=True)
 class RareLevels:
@@ -26,99 +31,117 @@ class RareLevels:
 def rare_levels(
     encoding: Encoding, models: Sequence[Model], groups: Ints | None, outcomes: Sequence[Bools] = ()
 ) -> RareLevels | None:
-    """For leaving out each group, or else each row. A level must show each of its `outcomes` outside any one group."""
-    found = {
-        t: c
-        for t in distinct(t for m in models for t in m.terms)
-        if (c := term_cells(encoding, t)) is not None
-    }
-    always = [cells(encoding, term) for term in encoding.absorbed]
-    by_size = sorted(
-        models, key=lambda model: len(model.terms)
-    )  # the small ones soonest lack a term
-    optional = {
-        term: codes
-        for term, codes in found.items()
-        if not _is_shared(encoding, term, found, always, by_size)
-    }
+    """The rare levels when each group is left out, or each row if there are no groups.
+
+    A level must also show each of the `outcomes` that it has outside any one group.
+    """
+    optional = _optional_terms(encoding, models)
     if not optional:
         return None
-    kept, rare, unscorable = np.ones(encoding.nobs, dtype=bool), list[Term](), list[Term]()
-    n_kept = -1
-    while n_kept != (n_kept := int(kept.sum())):  # setting rows aside can make another level rare
+    kept = np.ones(encoding.nobs, dtype=bool)
+    rare: list[Term] = []
+    unscorable: list[Term] = []
+    has_changed = True
+    while has_changed:  # setting rows aside can make another level rare
+        has_changed = False
         for term, codes in optional.items():
-            # A level with a slope of its own needs two rows to be left.
-            flags = _unpredictable(codes, groups, kept, 1 + _has_slope(encoding, term))
+            if term in unscorable:
+                continue
+            rows_needed = 2 if _has_slope(encoding, term) else 1
+            is_rare = _is_rare(codes, groups, kept, rows_needed)
             for outcome in outcomes:
-                flags |= _unpredictable(codes, groups, kept & outcome, 1, kept)
-            if term not in unscorable and flags.any():
-                is_most = 2 * np.count_nonzero(flags | ~kept) > len(kept)
-                (unscorable if is_most else rare).append(term)
-                kept &= is_most | ~flags
-    return RareLevels(~kept, list(distinct(rare)), unscorable) if rare or unscorable else None
+                is_rare |= _is_rare(codes, groups, kept & outcome, 1)
+            if not (is_rare & kept).any():
+                continue
+            if np.count_nonzero(is_rare | ~kept) > encoding.nobs / 2:
+                unscorable.append(term)
+            else:
+                rare.append(term)
+                kept &= ~is_rare
+                has_changed = True
+    if not rare and not unscorable:
+        return None
+    return RareLevels(~kept, list(distinct(rare)), unscorable)
 
 
 def term_cells(encoding: Encoding, term: Term) -> Ints | None:
-    """The combinations of a term's levels, from 0. Columns that tell no more values apart than dummies count too."""
-    parts = [pd.factorize(cells(encoding, term))[0]] if encoding.levels(term) else []
-    parts += [codes for code in term if (codes := _dummy_cells(encoding, code)) is not None]
-    for codes in parts[1:]:
-        parts[0] = pd.factorize(parts[0] * (codes.max() + 1) + codes)[0]
-    return parts[0] if parts else None
+    """Each row's combination of the term's levels, numbered from 0; None if it has no levels.
+
+    Numeric columns that act as dummies count as a factor.
+    """
+    combined = None
+    if encoding.levels(term):
+        combined = pd.factorize(cells(encoding, term))[0]
+    for code in term:
+        codes = _dummy_cells(encoding, code)
+        if codes is None:
+            continue
+        if combined is None:
+            combined = codes
+        else:
+            combined = pd.factorize(combined * (codes.max() + 1) + codes)[0]
+    return combined
 
 
 def _dummy_cells(encoding: Encoding, code: str) -> Ints | None:
-    source, values = encoding.source(code), encoding.values_of(code)
-    if (
-        not isinstance(source, Numbers)
-        or len(set(values[:8].ravel()[:64].tolist()) - {np.nan}) > 3 + np.isnan(values[:8]).sum()
-    ):
+    """The distinct rows of k numeric columns, if there are at most k + 1, as with dummies."""
+    source = encoding.source(code)
+    if not isinstance(source, Numbers):
         return None
-    codes = pd.factorize(values[encoding.kept] @ np.sqrt(np.arange(source.width) + np.pi))[0]
-    return codes if 0 < codes.max() <= source.width else None
+    values = encoding.values_of(code)
+    glimpse = values[:_GLIMPSE_ROWS].ravel()[:_GLIMPSE_VALUES]
+    if len(set(glimpse[~np.isnan(glimpse)].tolist())) > _MOST_DUMMY_VALUES:
+        return None
+    # With irrational multipliers, distinct rows have distinct sums.
+    multipliers = np.sqrt(np.arange(source.width) + np.pi)
+    codes: Ints = pd.factorize(values[encoding.kept] @ multipliers)[0]
+    if 0 < codes.max() <= source.width:
+        return codes
+    return None
 
 
 def _has_slope(encoding: Encoding, term: Term) -> bool:
-    return any(
-        code not in encoding.levels(term) and _dummy_cells(encoding, code) is None for code in term
-    )
+    levels = encoding.levels(term)
+    return any(code not in levels and _dummy_cells(encoding, code) is None for code in term)
 
 
-def _is_shared(
-    encoding: Encoding,
-    term: Term,
-    found: dict[Term, Ints],
-    always: list[Ints],
-    models: Sequence[Model],
-) -> bool:
-    """Whether every model has the term, or gives its levels their own means under another name."""
+def _optional_terms(encoding: Encoding, models: Sequence[Model]) -> dict[Term, Ints]:
+    """The terms with levels that some model lacks, and their cells."""
+    cells_of = {}
+    for term in distinct(term for model in models for term in model.terms):
+        codes = term_cells(encoding, term)
+        if codes is not None:
+            cells_of[term] = codes
+    absorbed = [cells(encoding, term) for term in encoding.absorbed]
 
-    def holds(model: Model) -> bool:
+    def holds(model: Model, term: Term) -> bool:
+        """Whether it has the term, or gives its levels their own means under another name."""
         if frozenset(term) in map(frozenset, model.terms):
             return True
-        others = [
-            found[other]
-            for other in model.terms
-            if other in found and not _has_slope(encoding, other)
-        ]
-        return not _has_slope(encoding, term) and any(
-            is_nested(codes, found[term]) for codes in (*others, *always)
-        )
+        if _has_slope(encoding, term):
+            return False
+        factors = list(absorbed)
+        for other in model.terms:
+            if other in cells_of and not _has_slope(encoding, other):
+                factors.append(cells_of[other])
+        return any(is_nested(codes, cells_of[term]) for codes in factors)
 
-    return all(map(holds, models))
+    by_size = sorted(models, key=lambda model: len(model.terms))  # the small soonest lack a term
+    optional = {}
+    for term, codes in cells_of.items():
+        if not all(holds(model, term) for model in by_size):
+            optional[term] = codes
+    return optional
 
 
-def _unpredictable(
-    codes: Ints, groups: Ints | None, counted: Bools, needed: int, rows: Bools | None = None
-) -> Bools:
-    """The `rows` of levels that have some `counted` rows, but fewer than `needed` once some group is left out."""
-    totals, most = (
-        np.bincount(codes[counted], minlength=codes.max() + 1),
-        np.ones(codes.max() + 1, dtype=np.int64),
-    )
+def _is_rare(codes: Ints, groups: Ints | None, counted: Bools, needed: int) -> Bools:
+    """By row, whether its level has `counted` rows, but fewer than `needed` without some group."""
+    n_levels = codes.max() + 1
+    totals = np.bincount(codes[counted], minlength=n_levels)
+    most_in_a_group = np.ones(n_levels, dtype=np.int64)
     if groups is not None:
-        pairs, counts = np.unique(
-            codes[counted] * len(groups) + groups[counted], return_counts=True
-        )
-        np.maximum.at(most, pairs // len(groups), counts)
-    return ((totals > 0) & (totals - most < needed))[codes] & (counted if rows is None else rows)
+        pairs = codes[counted] * len(groups) + groups[counted]
+        pairs, counts = np.unique(pairs, return_counts=True)
+        np.maximum.at(most_in_a_group, pairs // len(groups), counts)
+    is_rare = (totals > 0) & (totals - most_in_a_group < needed)
+    return np.asarray(is_rare[codes])

@@ -1,6 +1,11 @@
-"""One model's estimates, ready to predict. Fits, folds, bands, averages and forecasts all go through it."""
+"""One model's estimates, ready to predict.
+
+Fits, folds, bands, averages and forecasts all go through a `Predictor`, and so share its test of
+which rows can be predicted.
+"""
 
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -19,16 +24,28 @@ from ..formulas.syntax import Model
 from ..likelihoods.base import Likelihood
 from ..likelihoods.least_squares import LeastSquares
 from ..numerics.arrays import Bools, Floats
-from ..numerics.design import Design
+from ..numerics.design import Columns, Design
 from ..numerics.solution import Solution
 from ..searches.run import Outcome
 
+# A fit shows a factor's dummies up to this many levels; with many rows, only as many as fit in
+# memory, but never fewer than the least.
 MAX_DUMMIES = 1000
+_LEAST_DUMMIES = 100
 _MAX_DUMMY_ENTRIES = 10**8
+
+# How far a fit may differ from the table, where both come from iterations.
+_DEVIANCE_TOLERANCE = 1e-6
+_DEVIANCE_TOLERANCE_A_ROW = 1e-9  # for a deviance near zero
+_AR1_TOLERANCE = 1e-5
+
+_NEARLY_DEPENDENT = 1e6  # a magnification of rounding error that can explain a difference
 
 
 @dataclass(frozen=True)
 class Predictor:
+    """A model solved on the rows of `encoding`. Its methods take any rows, as `on`."""
+
     encoding: Encoding
     model: Model
     columned: Columned
@@ -44,10 +61,13 @@ class Predictor:
         likelihood: Likelihood,
         fewest: float = WORTH_ABSORBING,
     ) -> "Predictor":
-        """Factors with `fewest` levels are absorbed, if the likelihood can."""
-        (own,) = columned(encoding, [model], fewest if likelihood.absorbs else np.inf)
-        design = likelihood.design(encoding, model, [own])
-        return cls(encoding, model, own, likelihood, design, likelihood.solve(design, own.columns))
+        """Factors with at least `fewest` levels are absorbed, if the likelihood can."""
+        if not likelihood.absorbs:
+            fewest = np.inf
+        (columns,) = columned(encoding, [model], fewest)
+        design = likelihood.design(encoding, model, [columns])
+        solution = likelihood.solve(design, columns.columns)
+        return cls(encoding, model, columns, likelihood, design, solution)
 
     @property
     def dispersion(self) -> float:
@@ -66,8 +86,12 @@ class Predictor:
         )
 
     def regressors(self, on: Encoding) -> Regressors:
-        """For the rows of `on`, which has this predictor's sources."""
-        return self.unchecked_regressors(on)
+        """For the rows of `on`, which has this predictor's sources.
+
+        The linear predictor is NaN for a row that is not estimable.
+        """
+        regressors = self.unchecked_regressors(on)
+        return regressors.only(self.is_estimable(on, regressors))
 
     def unchecked_regressors(self, on: Encoding) -> Regressors:
         """As `regressors`, but a row that is not estimable gets one of its possible values."""
@@ -77,28 +101,44 @@ class Predictor:
         known = self.solution.level + self.likelihood.known(on)
         return Regressors(matrix, known, np.zeros(len(matrix)))
 
-    def is_estimable(self, on: Encoding, regressors: Regressors | None = None) -> Bools:
+    def is_estimable(
+        self,
+        on: Encoding,
+        regressors: Regressors | None = None,
+        models: Sequence[Columns] | None = None,
+    ) -> Bools:
         """For each row of `on`, whether the rows fitted determine its mean.
 
-        Pass the rows' `regressors` if they are at hand.
+        Pass the rows' `regressors` if they are at hand. With `models`, which have some of this
+        predictor's columns, the question is asked of each of those instead.
         """
         is_estimable = np.ones(on.nobs, dtype=bool)
         if on is self.encoding:
             return is_estimable
         if self.design.effects:
             is_estimable &= self.absorption().is_estimable(on)
-        if self.solution.row_space:
-            regressors = regressors or self.unchecked_regressors(on)
-            is_estimable &= self.solution.is_estimable(regressors.matrix)
+        if self.solution.row_space is None:
+            return is_estimable
+
+        matrix = (regressors or self.unchecked_regressors(on)).matrix
+        in_whole = self.solution.is_estimable(matrix)
+        if models is None or in_whole.all():
+            return is_estimable & in_whole
+        doubtful = matrix[~in_whole]  # what is estimable in the whole is so in any part
+        positions = {column: j for j, column in enumerate(self.solution.columns)}
+        for columns in models:
+            solution = Solution.of(self.solution.triangle, columns)
+            own = doubtful[:, [positions[column] for column in columns]]
+            is_estimable[~in_whole] &= solution.is_estimable(own)
         return is_estimable
 
     def at_mean_effects(self, matrix: Floats) -> Regressors:
-        """For rows that have these columns, and the average of any absorbed effects or offset."""
+        """For rows that have these columns, and the average of any effects or offset."""
         if self.design.effects:
             return self.absorption().at_mean(matrix)
-        known = self.solution.level + (
-            0 if self.design.offset is None else self.design.offset.mean()
-        )
+        known = self.solution.level
+        if self.design.offset is not None:
+            known += float(self.design.offset.mean())
         return Regressors(matrix, np.full(len(matrix), known), np.zeros(len(matrix)))
 
     def linear(self, regressors: Regressors) -> Floats:
@@ -154,12 +194,15 @@ def spread(values: Floats, on: Encoding) -> Floats:
 
 def fewest_absorbed(outcome: Outcome) -> float:
     """The levels from which a factor has too many for dummies in a fit."""
-    practical = np.clip(_MAX_DUMMY_ENTRIES // outcome.encoding.nobs, 100, MAX_DUMMIES)
-    return 1 + (outcome.request.options.most_dummies or int(practical))
+    most_dummies = outcome.request.options.most_dummies
+    if not most_dummies:
+        in_memory = _MAX_DUMMY_ENTRIES // outcome.encoding.nobs
+        most_dummies = int(np.clip(in_memory, _LEAST_DUMMIES, MAX_DUMMIES))
+    return most_dummies + 1
 
 
 def candidate(outcome: Outcome, position: int) -> Predictor:
-    """With the columns that users know, checked against the table."""
+    """A candidate with the columns that users know, checked against the table."""
     model = outcome.scores.models[position]
     likelihood = outcome.request.search.likelihood_of(model, outcome.likelihood)
     predictor = Predictor.fit(
@@ -172,41 +215,53 @@ def candidate(outcome: Outcome, position: int) -> Predictor:
 def check_against_table(
     outcome: Outcome, position: int, predictor: Predictor, ssr: Any = None
 ) -> None:
-    """`ssr` is a statsmodels result's, if there is one."""
-    solution, table, nobs = predictor.solution, outcome.scores.table, predictor.design.nobs
+    """Refuse coefficients that do not give the table's fit. `ssr` is a statsmodels result's."""
+    table = outcome.scores.table
     if "deviance" in table:
-        found = predictor.likelihood.losses(
-            predictor.design, predictor.means(predictor.encoding)
-        ).sum()
-        if abs(found - table["deviance"][position]) > 1e-6 * found + 1e-9 * nobs:
-            raise ValueError(
-                f"The coefficients of {predictor.model.formula} leave a deviance of {found:.10g}, but the table has "
-                f"{table['deviance'][position]:.10g}. Centre the variables, or use poly for powers."
-            )
-    if np.isnan(table.get("mse", [np.nan] * len(table["llf"]))[position]):
+        _check_deviance(predictor, table["deviance"][position])
+    if "mse" not in table or np.isnan(table["mse"][position]):
         return
-    expected, found = table["mse"][position] * nobs, solution.rss if ssr is None else float(ssr)
-    total = (
-        solution.triangle.response_norm**2
-        + (solution.triangle.rows.level * solution.triangle.scales[0]) ** 2
+
+    triangle = predictor.solution.triangle
+    expected = table["mse"][position] * predictor.design.nobs
+    found = predictor.solution.rss if ssr is None else float(ssr)
+    total = triangle.response_norm**2 + (triangle.rows.level * triangle.scales[0]) ** 2
+    if same_rss(found, expected, total):
+        return
+    if "rho" in table and np.isclose(found, expected, rtol=_AR1_TOLERANCE, atol=0):
+        return
+    raise ValueError(
+        f"The coefficients of {predictor.model.formula} leave an RSS of {found:.10g}, but the "
+        f"table has {expected:.10g}. {_why_rss_differs(predictor)}"
     )
-    if not same_rss(found, expected, total) and not (
-        "rho" in table and np.isclose(found, expected, 1e-5, 0)
-    ):
-        is_delicate = solution.span.aliased or solution.span.magnification[-1] > 1e6
+
+
+def _check_deviance(predictor: Predictor, expected: float) -> None:
+    found = _training_losses(predictor).sum()
+    allowed = _DEVIANCE_TOLERANCE * found + _DEVIANCE_TOLERANCE_A_ROW * predictor.design.nobs
+    if abs(found - expected) > allowed:
         raise ValueError(
-            f"The coefficients of {predictor.model.formula} leave an RSS of {found:.10g}, but the table has "
-            f"{expected:.10g}. "
-            + (
-                "The table is right: these columns are too nearly dependent for any coefficients to reproduce it. "
-                + rescaling(
-                    predictor.design.matrix(solution.columns).T,
-                    predictor.columned.names(predictor.encoding),
-                )
-                if is_delicate
-                else "Something that the formula calls has changed since the selection, so run that again."
-            )
+            f"The coefficients of {predictor.model.formula} leave a deviance of {found:.10g}, but "
+            f"the table has {expected:.10g}. Centre the variables, or use poly for powers."
         )
+
+
+def _why_rss_differs(predictor: Predictor) -> str:
+    solution = predictor.solution
+    if not solution.span.aliased and solution.span.magnification[-1] <= _NEARLY_DEPENDENT:
+        return (
+            "Something that the formula calls has changed since the selection, so run that again."
+        )
+    matrix = predictor.design.matrix(solution.columns).T
+    advice = rescaling(matrix, predictor.columned.names(predictor.encoding))
+    return (
+        "The table is right: these columns are too nearly dependent for any coefficients to "
+        f"reproduce it. {advice}"
+    )
+
+
+def _training_losses(predictor: Predictor) -> Floats:
+    return predictor.likelihood.losses(predictor.design, predictor.means(predictor.encoding))
 
 
 def training_error(outcome: Outcome) -> float:
@@ -215,4 +270,4 @@ def training_error(outcome: Outcome) -> float:
     if isinstance(outcome.likelihood, LeastSquares):
         return float(scores.table["mse"][scores.winner])
     chosen = Predictor.fit(outcome.encoding, scores.chosen, outcome.likelihood)
-    return float(outcome.likelihood.losses(chosen.design, chosen.means(outcome.encoding)).mean())
+    return float(_training_losses(chosen).mean())

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ..formulas.encoding import Encoding
 from ..formulas.layout import Layout
 from ..inference.predictor import Predictor
 from ..internals import DESIGN_ATTRIBUTE, require_patsy
@@ -19,6 +20,7 @@ _DESCRIPTIONS = {
     JACKKNIFE: "robust to cluster correlation (leave-one-group-out jackknife)",
     "cluster-jk": "robust to cluster correlation (leave-one-group-out jackknife about its mean)",
     "HAC": "heteroscedasticity and autocorrelation robust (HAC) using {maxlags} lags",
+    "HAC-AR": "robust to unequal noise and autocorrelation (autoregressive estimate)",
     "hac-panel": "robust to autocorrelation within units (HAC-Panel) using {maxlags} lags",
     "hac-groupsum": "Driscoll and Kraay's (HAC-Groupsum) using {maxlags} lags",
 }
@@ -27,46 +29,56 @@ _DESCRIPTIONS = {
 def formula_model(
     model_class: Any, predictor: Predictor, matrix: Any = None, endog: Any = None, **options: Any
 ) -> Any:
-    """`matrix`, with a column in each row, and `endog` are by default the design's."""
+    """A statsmodels model as if made from the predictor's formula.
+
+    `matrix`, with a column in each row, and `endog` are by default the design's.
+    """
     require_patsy()
-    encoding, formula = predictor.encoding, predictor.model.formula
-    layout, index = Layout.of_model(encoding, predictor.columned), encoding.index
-    design_info = layout.design_info()
-    matrix = predictor.design.matrix(predictor.columned.columns) if matrix is None else matrix
-    exog = pd.DataFrame(matrix.T, index, layout.column_names, copy=False)
-    exog.design_info = design_info
+    encoding = predictor.encoding
+    formula = predictor.model.formula
+    if matrix is None:
+        matrix = predictor.design.matrix(predictor.columned.columns)
     if endog is None:
-        endog = pd.DataFrame({predictor.model.response: predictor.design.response}, index)
-    model = model_class(endog, exog, formula=formula, **{DESIGN_ATTRIBUTE: design_info}, **options)
+        endog = pd.DataFrame({predictor.model.response: predictor.design.response}, encoding.index)
+
+    layout = Layout.of_model(encoding, predictor.columned)
+    design_info = layout.design_info()
+    exog = pd.DataFrame(matrix.T, encoding.index, layout.column_names, copy=False)
+    exog.design_info = design_info
+    options[DESIGN_ATTRIBUTE] = design_info
+
+    model = model_class(endog, exog, formula=formula, **options)
     model.formula = formula
     model.data.__class__ = PortableData
-    frame, roles = encoding.dataset.variables.frame(), encoding.dataset.roles
-    used = {
-        name for source in encoding.sources.values() for name in source.expression.column_names()
-    }
-    model.data.frame = frame.drop(
-        columns=[name for name in {*roles.values()} - used if str(name) not in formula]
-    )
+    model.data.frame = _frame_of_formula(encoding, formula)
     model.data.missing_row_idx = np.flatnonzero(~encoding.rows).tolist()
     return model
 
 
+def _frame_of_formula(encoding: Encoding, formula: str) -> pd.DataFrame:
+    """The data, without the columns that serve only as weights, groups and the like."""
+    used = set()
+    for source in encoding.sources.values():
+        used.update(source.expression.column_names())
+    roles = set(encoding.dataset.roles.values())
+    unused = [name for name in roles - used if str(name) not in formula]
+    return encoding.dataset.variables.frame().drop(columns=unused)
+
+
 def set_covariance(results: Any, covariance: Covariance, matrix: Floats) -> None:
-    description = _DESCRIPTIONS.get(
-        covariance.kind, f"heteroscedasticity robust ({covariance.kind})"
-    )
-    results.cov_params_default, results.cov_type, results.use_t = (
-        matrix,
-        covariance.kind,
-        covariance.use_t,
-    )
+    """Give a result the attributes that statsmodels' own `cov_type` would."""
+    kind = covariance.kind
+    description = _DESCRIPTIONS.get(kind, f"heteroscedasticity robust ({kind})")
+    results.cov_params_default = matrix
+    results.cov_type = kind
+    results.use_t = covariance.use_t
     results.cov_kwds = covariance.keywords | {
         "use_t": covariance.use_t,
         "description": f"Standard Errors are {description.format(**covariance.keywords)}",
     }
-    if covariance.kind == "fixed scale":
+    if kind == "fixed scale":
         results.cov_kwds.setdefault("scale", 1.0)
-    if covariance.kind.startswith("cluster"):
+    if kind.startswith("cluster"):
         results.cov_kwds["groups"] = np.column_stack(covariance.clusters).squeeze()
     if covariance.clusters:
         results.n_groups = int(covariance.clusters[0].max()) + 1

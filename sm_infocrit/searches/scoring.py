@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..arguments import listing
 from ..formulas.columns import spline_in
 from ..formulas.designs import WORTH_ABSORBING, Columned, columned
+from ..formulas.encoding import Encoding
 from ..formulas.rare_levels import RareLevels, rare_levels
-from ..formulas.syntax import Model
+from ..formulas.syntax import Model, Term
 from ..likelihoods.base import Candidates, Measure, Validated
 from ..numerics.arrays import Bools, Ints
 from ..numerics.criteria import CRITERIA, QUANTITIES
@@ -25,6 +25,8 @@ Rarities = dict[str, RareLevels | None]  # by criterion that cross-validates
 
 @dataclass(frozen=True)
 class Measured:
+    """The table of some models, with what the notes need to explain it."""
+
     criterion: str
     table: dict[str, Any]
     measures: list[Measure]
@@ -33,12 +35,13 @@ class Measured:
 
 
 def columned_for(task: Task, models: Sequence[Model], apart: bool = False) -> list[Columned]:
-    return columned(
-        task.encoding, models, WORTH_ABSORBING if task.likelihood.absorbs else np.inf, apart
-    )
+    """The models' columns, with large factors absorbed if the likelihood can."""
+    fewest = WORTH_ABSORBING if task.likelihood.absorbs else np.inf
+    return columned(task.encoding, models, fewest, apart)
 
 
 def criterion_for(task: Task, design: Design, default: str | None = None) -> str:
+    """The criterion that was named, or else the search's `default`, or else the likelihood's."""
     likelihood = task.likelihood
     if task.options.rule == "one_se":
         default = "loocv" if design.groups is None else "group_cv"
@@ -48,122 +51,133 @@ def criterion_for(task: Task, design: Design, default: str | None = None) -> str
             "The criterion group_cv needs groups. Pass groups=, a column name or one label a row."
         )
     if criterion not in likelihood.columns:
+        defined = ", ".join(name for name in CRITERIA if name in likelihood.columns)
         raise ValueError(
-            f"{criterion} is not defined for {likelihood.name}. Choose one of "
-            f"{listing((name for name in CRITERIA if name in likelihood.columns), len(CRITERIA))}."
+            f"{criterion} is not defined for {likelihood.name}. Choose one of {defined}."
         )
     return criterion
 
 
 def rarities_for(task: Task, design: Design, models: Sequence[Model], criterion: str) -> Rarities:
-    folds = {"loocv": None} | ({} if design.groups is None else {"group_cv": design.groups})
-    wanted = [name for name in folds if name == criterion or not task.is_brief]
-    return {
-        name: rare_levels(
-            task.encoding,
-            models,
-            folds[name],
-            task.likelihood.outcomes(design) * (name == "group_cv"),
-        )
-        for name in wanted
-        if task.likelihood.validates(design, name, name == criterion)
-    }
+    """The rare levels under each cross-validation that the table is to have."""
+
+    def is_wanted(name: str) -> bool:
+        if task.is_brief and name != criterion:
+            return False
+        return task.likelihood.validates(design, name, name == criterion)
+
+    rarities: Rarities = {}
+    if is_wanted("loocv"):
+        rarities["loocv"] = rare_levels(task.encoding, models, None)
+    if design.groups is not None and is_wanted("group_cv"):
+        outcomes = task.likelihood.outcomes(design)
+        rarities["group_cv"] = rare_levels(task.encoding, models, design.groups, outcomes)
+    return rarities
 
 
 def validated_rows(rarities: Rarities) -> dict[str, Bools | None]:
-    return {name: ~rare.rows if rare and rare.terms else None for name, rare in rarities.items()}
+    """By criterion, the rows that it scores; None for all."""
+    rows: dict[str, Bools | None] = dict.fromkeys(rarities)
+    for name, rare in rarities.items():
+        if rare and rare.terms:
+            rows[name] = ~rare.rows
+    return rows
 
 
 def bases(task: Task, models: Sequence[Columned]) -> tuple[Columns, Columns]:
-    """The columns that all the models share, and the others of the smallest, which all may yet span.
+    """The columns that all the models share, and the smallest's others, which all may yet span.
 
-    High powers of an outlying x fit its row alone to rounding, which is overfitting and not a fixed effect.
+    Cross-validation partials out what these fit in one row or group alone. A plain polynomial is
+    not among them: where high powers of an outlying x fit its row alone, that is overfitting.
     """
-    encoding, smallest = task.encoding, min(models, key=lambda model: len(model.columns))
-    crossed = {
-        encoding.parts[code][0]
-        for model in models
-        for term in model.by_term
-        if len(term) > 1
-        for code in term
-    }
+    encoding = task.encoding
+    interacting = set()
+    for model in models:
+        for term in model.by_term:
+            if len(term) > 1:
+                interacting.update(encoding.parts[code][0] for code in term)
+
+    def is_plain_polynomial(term: Term) -> bool:
+        if len(term) != 1 or not encoding.is_polynomial(term[0]):
+            return False
+        return encoding.parts[term[0]][0] not in interacting
+
+    smallest = min(models, key=lambda model: len(model.columns))
     eligible = union(
-        columns
-        for term, columns in smallest.by_term.items()
-        if len(term) != 1
-        or not encoding.is_polynomial(term[0])
-        or encoding.parts[term[0]][0] in crossed
+        columns for term, columns in smallest.by_term.items() if not is_plain_polynomial(term)
     )
-    shared = set(eligible).intersection(*(model.columns for model in models))
-    return tuple(c for c in eligible if c in shared), tuple(c for c in eligible if c not in shared)
+    in_all = set(eligible).intersection(*(model.columns for model in models))
+    shared = tuple(column for column in eligible if column in in_all)
+    others = tuple(column for column in eligible if column not in in_all)
+    return shared, others
 
 
 def measure_models(task: Task, models: Sequence[Model]) -> Measured:
-    """Models with the same effects are measured together."""
-    likelihood, laid_out = task.likelihood, columned_for(task, models, apart=True)
-    batches: dict[Any, list[int]] = {}
-    for position, model in enumerate(laid_out):
-        batches.setdefault(model.effects, []).append(position)
-    base, others = bases(task, laid_out)
+    """The table of some models. Those with the same absorbed effects are measured together."""
+    likelihood = task.likelihood
+    laid_out = columned_for(task, models, apart=True)
+    batches: dict[tuple[Term, ...], list[int]] = {}
+    for position, own in enumerate(laid_out):
+        batches.setdefault(own.effects, []).append(position)
+    base, may_join_base = bases(task, laid_out)
+    if len(batches) > 1:
+        may_join_base = ()
+
     found: dict[int, Measure] = {}
     for positions in batches.values():
-        design = likelihood.design(
-            task.encoding, models[positions[0]], [laid_out[p] for p in positions]
-        )
-        if not found:
+        batch = [laid_out[position] for position in positions]
+        design = likelihood.design(task.encoding, models[positions[0]], batch)
+        if not found:  # these depend on the rows alone, so the first design serves
             criterion = criterion_for(task, design)
             rarities = rarities_for(task, design, models, criterion)
-        columns = [laid_out[position].columns for position in positions]
         candidates = Candidates(
-            design, columns, base, validated_rows(rarities), others if len(batches) == 1 else ()
+            design,
+            [own.columns for own in batch],
+            base,
+            validated_rows(rarities),
+            may_join_base,
+            with_spread=task.options.rule == "one_se",
+            spline_in=partial(spline_in, task.encoding),
         )
-        measures = likelihood.measure(
-            replace(
-                candidates,
-                with_spread=task.options.rule == "one_se",
-                spline_in=partial(spline_in, task.encoding),
-            )
-        )
-        found.update(zip(positions, measures, strict=True))
-    measures = [
-        _unless_unscorable(found[position], model, rarities)
-        for position, model in enumerate(models)
-    ]
+        found.update(zip(positions, likelihood.measure(candidates), strict=True))
+    measures = [_unless_unscorable(found[j], model, rarities) for j, model in enumerate(models)]
+
     n_terms, n_searched = term_counts(task, models)
-    statistics = replace(
-        likelihood.statistics(design.nobs, design.log_det, measures),
-        n_terms=n_terms,
-        n_searched=n_searched,
-    )
-    table = likelihood.table(statistics, measures)
-    return Measured(
-        criterion,
-        {k: v for k, v in table.items() if k != "ebic" or k == criterion},
-        measures,
-        rarities,
-    )
+    statistics = likelihood.statistics(design.nobs, design.log_det, measures)
+    table = likelihood.table(replace(statistics, n_terms=n_terms, n_searched=n_searched), measures)
+    if criterion != "ebic":
+        table.pop("ebic", None)
+    return Measured(criterion, table, measures, rarities)
 
 
 def term_counts(task: Task, models: Sequence[Model]) -> tuple[Ints, int]:
-    """How many terms each model has beyond those of all, and how many such there are. Sizes of one term are one."""
-    terms = [
-        {frozenset(task.encoding.parts[code][0] for code in term) for term in model.terms}
-        for model in models
-    ]
+    """How many terms each model has beyond those of all, and how many such terms there are.
+
+    The sizes of one term count as one.
+    """
+    parts = task.encoding.parts
+    terms = []
+    for model in models:
+        terms.append({frozenset(parts[code][0] for code in term) for term in model.terms})
     shared = set.intersection(*terms)
-    return np.array([len(own - shared) for own in terms]), len(set.union(*terms) - shared)
+    searched = set.union(*terms) - shared
+    return np.array([len(own - shared) for own in terms]), len(searched)
+
+
+def _is_unscorable(model: Model, rare: RareLevels | None) -> bool:
+    """Whether it holds a term whose levels cross-validation mostly cannot predict."""
+    if rare is None:
+        return False
+    return not set(map(frozenset, model.terms)).isdisjoint(map(frozenset, rare.unscorable))
 
 
 def _unless_unscorable(measure: Measure, model: Model, rarities: Rarities) -> Measure:
-    """An absorbed factor would be partialled out, which is fair only if every candidate holds it."""
-    held = set(map(frozenset, model.terms))
-    barred = [
-        name
-        for name, rare in rarities.items()
-        if rare and held.intersection(map(frozenset, rare.unscorable))
-    ]
-    lost = {name: Validated(np.nan, measure.validated[name].obstacle) for name in barred}
-    return replace(measure, validated=measure.validated | lost) if lost else measure
+    """An absorbed factor would be partialled out, which is fair only if all candidates hold it."""
+    for name, rare in rarities.items():
+        if _is_unscorable(model, rare):
+            undefined = Validated(np.nan, measure.validated[name].obstacle)
+            measure = replace(measure, validated=measure.validated | {name: undefined})
+    return measure
 
 
 def concluded(
@@ -174,46 +188,99 @@ def concluded(
     measured: Measured,
     winner: int | None = None,
 ) -> Scores:
-    """`winner` is by default the candidate that the criterion prefers."""
-    table, criterion = measured.table, measured.criterion
-    winner = preferred(table, criterion) if winner is None else winner
+    """The table with its winner and remarks.
+
+    A search of terms passes the `winner` that it found. Otherwise the models are all the
+    candidates, and the criterion chooses among them.
+    """
+    table = measured.table
+    criterion = measured.criterion
+    measures = measured.measures
+    has_all_candidates = winner is None
+    if winner is None:
+        winner = preferred(table, criterion)
     if task.options.rule == "one_se" and winner >= 0:
-        table = table | {
-            "std_error": np.array([m.validated[criterion].std_error for m in measured.measures])
-        }
-        best = preferred(table, criterion)
-        within = np.flatnonzero(
-            table[criterion] <= table[criterion][best] + table["std_error"][best]
-        )
-        winner = min(
-            within.tolist(), key=lambda p: (table["n_params"][p], table[criterion][p]), default=best
-        )
-    lacking = [name for name in CRITERIA if name in table and np.isnan(table[name]).any()]
-    failed = [
-        remarks.on_failure(task, model, m)
-        for model, m in zip(models, measured.measures, strict=True)
-        if m.failure
-    ]
-    undefined = {
-        name: measured.why_not_losses
-        if measured.why_not_losses and QUANTITIES[name].scale != "likelihood"
-        else failed[0]
-        if failed
-        else remarks.why_undefined(task, name, measured.measures, measured.rarities.get(name))
-        for name in lacking
-    }
+        std_errors = np.array([measure.validated[criterion].std_error for measure in measures])
+        table = table | {"std_error": std_errors}
+        winner = _smallest_within_one_se(table, criterion)
+
+    undefined = {}
+    for name in CRITERIA:
+        if name in table and np.isnan(table[name]).any():
+            undefined[name] = _why_undefined(task, name, models, measured)
     if winner < 0 or np.isnan(table[criterion][winner]):
         raise ValueError(
-            f"No candidate has a value of {criterion} on these {task.encoding.nobs:,} rows. {undefined[criterion]} "
-            "Use smaller models, more rows or another criterion."
+            f"No candidate has a value of {criterion} on these {task.encoding.nobs:,} rows. "
+            f"{undefined[criterion]} Use smaller models, more rows or another criterion."
         )
+
     said: list[str] = []
     if QUANTITIES[criterion].cross_validated:
-        said += remarks.on_validation(
-            task, criterion, measured.measures[winner], measured.rarities[criterion]
-        )
-    if measured.measures[winner].diverging:
-        said.append(remarks.on_separation(task, models[winner], measured.measures[winner]))
-    if any(measure.is_imprecise for measure in measured.measures):
-        said += remarks.on_precision(measured.measures, search.names(labels, models, winner))
+        if has_all_candidates and not task.is_brief and criterion in undefined:
+            _refuse_forfeit(task, models, search.names(labels, models, winner), measured)
+        rare = measured.rarities[criterion]
+        said += remarks.on_validation(task, criterion, measures[winner], rare)
+    if measures[winner].diverging:
+        said.append(remarks.on_separation(task, models[winner], measures[winner]))
+    if any(measure.is_imprecise for measure in measures):
+        said.append(remarks.on_precision(measures, search.names(labels, models, winner)))
     return Scores(labels, list(models), table, criterion, winner, undefined, said)
+
+
+def _smallest_within_one_se(table: dict[str, Any], criterion: str) -> int:
+    losses = table[criterion]
+    best = preferred(table, criterion)
+    within = np.flatnonzero(losses <= losses[best] + table["std_error"][best]).tolist()
+    return int(min(within, key=lambda j: (table["n_params"][j], losses[j]), default=best))
+
+
+def _why_undefined(task: Task, criterion: str, models: Sequence[Model], measured: Measured) -> str:
+    if measured.why_not_losses and QUANTITIES[criterion].scale != "likelihood":
+        return measured.why_not_losses
+    for model, measure in zip(models, measured.measures, strict=True):
+        if measure.failure:
+            return remarks.on_failure(task, model, measure)
+    rare = measured.rarities.get(criterion)
+    return remarks.why_undefined(task, criterion, measured.measures, rare)
+
+
+def _refuse_forfeit(
+    task: Task, models: Sequence[Model], names: Sequence[str], measured: Measured
+) -> None:
+    """Refuse to choose where cross-validation cannot judge what sets a candidate apart.
+
+    That is so for effects of the very groups left out, whether written as a factor or as columns.
+    A candidate that only bends further in the others' variables, until it cannot predict some row
+    or group, has overfitted and loses fairly.
+    """
+    criterion = measured.criterion
+    rare = measured.rarities[criterion]
+    is_scored = ~np.isnan(measured.table[criterion])
+    judged: set[Any] = set()
+    for j in np.flatnonzero(is_scored):
+        judged |= _variables(task.encoding, models[j])
+
+    barred = []
+    for j in np.flatnonzero(~is_scored):
+        measure = measured.measures[j]
+        if measure.failure or measure.n_params >= task.encoding.nobs:
+            continue
+        has_obstacle = measure.validated[criterion].obstacle >= 0
+        has_own_variables = not _variables(task.encoding, models[j]) <= judged
+        if _is_unscorable(models[j], rare) or (has_obstacle and has_own_variables):
+            barred.append(j)
+    if barred:
+        measures = [measured.measures[j] for j in barred]
+        reason = remarks.why_undefined(task, criterion, measures, rare)
+        raise ValueError(remarks.on_forfeit(criterion, [names[j] for j in barred], reason))
+
+
+def _variables(encoding: Encoding, model: Model) -> set[Any]:
+    """The columns of the data that a model's terms use."""
+    variables = set()
+    for code in model.regressors:
+        if code in encoding.dataset.given:
+            variables.add(code)
+        else:
+            variables.update(encoding.source(code).expression.column_names())
+    return variables

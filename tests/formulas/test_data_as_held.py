@@ -269,3 +269,10 @@ def test_other_frames_keep_nulls_category_order_and_time_zone(library, term):
 def test_dotted_name_is_told_to_be_quoted(curve):
     with pytest.raises(ValueError, match=r'Q\("Sepal.Width"\)'):
         ic.compare(["y ~ Sepal.Width"], curve.rename(columns={"x": "Sepal.Width"}))
+
+
+@pytest.mark.parametrize("dtype", [object, "string", "category"])
+def test_a_response_of_two_labels_is_told_to_name_its_family(panel, dtype):
+    data = panel.assign(y=pd.Series(np.where(panel.y > 7, "Yes", "No"), dtype=dtype))
+    with pytest.raises(ValueError, match='family="binomial"'):
+        ic.select_terms("y ~ x + z", data)

@@ -7,6 +7,9 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy import signal
+from statsmodels.regression.linear_model import RegressionResults
+from statsmodels.stats.outliers_influence import OLSInfluence
+from statsmodels.stats.sandwich_covariance import cov_cluster
 
 import sm_infocrit as ic
 from tests.reference import assert_row_is_refit, jackknife, refit
@@ -133,3 +136,105 @@ def test_trends_of_many_units_are_absorbed_however_the_unit_is_spelt():
     best = ic.compare(["y ~ x"], data, absorb=["unit", "C(unit, Treatment):year"]).best
     x, y = signal.detrend(x).ravel(), signal.detrend(y).ravel()
     assert_allclose([best.params.x, best.df_resid], [x @ y / (x @ x), 11_999])
+
+
+@pytest.mark.parametrize("weights", [None, "w"])
+@pytest.mark.parametrize("cov_type", ["nonrobust", "HC1"])
+def test_every_inherited_figure_is_that_with_dummies_or_is_refused(unbalanced, weights, cov_type):
+    options = {"absorb": ["unit", "year"], "weights": weights, "cov_type": cov_type}
+    best = ic.compare(["y ~ z + x"], unbalanced, **options).best
+    fit = refit("y ~ z + x + unit + C(year)", unbalanced, weights, cov_type=cov_type)
+    refused = set()
+    for name in dir(RegressionResults):
+        if name.startswith("_") or callable(getattr(fit, name)):
+            continue
+        expected = np.asarray(getattr(fit, name))
+        if expected.shape == fit.params.shape:
+            expected = expected[-2:]
+        elif expected.ndim == 2:
+            expected = expected[-2:, -2:]
+        if hasattr(best, name):
+            assert_allclose(getattr(best, name), expected, err_msg=name)
+        else:
+            refused.add(name)
+            with pytest.raises(AttributeError, match="cov_type"):
+                getattr(best, name)
+    robust = set() if cov_type == "nonrobust" else {"fvalue", "f_pvalue"}
+    assert refused == {"eigenvals", "condition_number"} | robust
+
+
+def test_inherited_tests_are_those_with_dummies(unbalanced):
+    selection = ic.compare(["y ~ z", "y ~ z + x"], unbalanced, absorb="unit")
+    small, large = (selection.fit(label) for label in selection.table.index)
+    fit = refit("y ~ z + x + unit", unbalanced)
+    pooled = refit("y ~ z", unbalanced)
+    for ours, theirs in ((small, refit("y ~ z + unit", unbalanced)), (pooled, pooled)):
+        assert_allclose(large.compare_f_test(ours), fit.compare_f_test(theirs))
+        assert_allclose(large.compare_lr_test(ours), fit.compare_lr_test(theirs))
+    for cov_type in ("HC0", "HC1", "HC2", "HC3"):
+        expected = fit.get_robustcov_results(cov_type).bse[-2:]
+        assert_allclose(large.get_robustcov_results(cov_type).bse, expected)
+
+
+def test_influence_is_that_with_dummies(unbalanced):
+    data = unbalanced.assign(z=unbalanced.z.mask(unbalanced.x > 3.8))
+    best = ic.compare(["y ~ z + x"], data, absorb=["unit", "year"]).best
+    fit = refit("y ~ z + x + unit + C(year)", data)
+    found = best.get_influence().summary_frame()
+    assert_allclose(found, fit.get_influence().summary_frame()[found.columns])
+    assert_allclose(best.get_influence().cov_ratio, fit.get_influence().cov_ratio)
+    pd.testing.assert_frame_equal(best.outlier_test(), fit.outlier_test())
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda fit: fit.get_robustcov_results("cluster", groups=np.arange(120) % 7),
+        lambda fit: fit.get_robustcov_results("HAC", maxlags=2),
+        lambda fit: cov_cluster(fit, np.arange(120) % 7),
+        lambda fit: OLSInfluence(fit).cooks_distance,
+        lambda fit: OLSInfluence(fit).dfbetas,
+        lambda fit: fit.compare_lm_test(fit),
+        lambda fit: fit.get_robustcov_results("HC1").get_prediction(),
+    ],
+)
+def test_what_needs_the_dummies_is_refused(panel, call):
+    with pytest.raises((ValueError, AttributeError), match="cov_type"):
+        call(ic.compare(["y ~ z + x"], panel, absorb="unit").best)
+
+
+def test_a_robust_summary_says_that_its_f_tests_the_regressors(unbalanced):
+    best = ic.compare(["y ~ z + x"], unbalanced, absorb="unit", cov_type="HC1").best
+    test = refit("y ~ z + x + unit", unbalanced, cov_type="HC1").f_test("z = 0, x = 0")
+    for summary in (str(best.summary()), str(best.summary2())):
+        assert f"{float(test.fvalue):#.4g}" in summary
+        assert "tests the regressors shown" in summary
+
+
+@pytest.mark.parametrize(
+    ("effects", "options"),
+    [
+        ("unit + C(year)", {"groups": "unit"}),
+        ("unit + C(year)", {"groups": "unit", "family": "gamma"}),
+        ("unit:year", {"groups": "unit"}),
+        ("own_trend", {"groups": "unit"}),
+        ("C(mostly_single)", {"criterion": "loocv"}),
+        ("C(mostly_single)", {"weights": "w"}),
+    ],
+)
+def test_no_model_wins_by_forfeit(panel, effects, options):
+    data = panel.assign(
+        own_trend=(panel.unit == "u03") * (panel.year - 2000),
+        mostly_single=np.minimum(np.arange(120), 70),
+    )
+    models = {"pooled": "y ~ x", "effects": f"y ~ x + {effects}"}
+    with pytest.raises(ValueError, match=r"no value for effects.*absorb="):
+        ic.compare(models, data, **options)
+    table = ic.compare(models, data, **options | {"criterion": "bic"}).table
+    assert table.bic.notna().all()
+
+
+def test_a_degree_too_high_for_the_groups_loses_without_an_error(panel):
+    data = panel.assign(block=np.arange(120) // 30)
+    selection = ic.select_degree("y ~ poly(block, d)", data, degrees=range(4), groups="block")
+    assert selection.table.group_cv.isna().tolist() == [False, False, False, True]
