@@ -69,17 +69,15 @@ def term_cells(encoding: Encoding, term: Term) -> Ints | None:
 
     Numeric columns that act as dummies count as a factor.
     """
-    combined = None
+    factors = [_dummy_cells(encoding, code) for code in term]
     if encoding.levels(term):
-        combined = pd.factorize(cells(encoding, term))[0]
-    for code in term:
-        codes = _dummy_cells(encoding, code)
-        if codes is None:
-            continue
-        if combined is None:
-            combined = codes
-        else:
-            combined = pd.factorize(combined * (codes.max() + 1) + codes)[0]
+        factors.append(pd.factorize(cells(encoding, term))[0])
+    found = [codes for codes in factors if codes is not None]
+    if not found:
+        return None
+    combined = found[0]
+    for codes in found[1:]:
+        combined = pd.factorize(combined * (codes.max() + 1) + codes)[0]
     return combined
 
 

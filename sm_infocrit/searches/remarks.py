@@ -57,8 +57,8 @@ def unscorable(rare: RareLevels, criterion: str) -> str:
 def on_forfeit(criterion: str, names: Sequence[str], reason: str) -> str:
     return (
         f"{criterion} has no value for {listing(names, _MOST_NAMED)}, so another candidate would "
-        f"win unopposed. {reason} To ask whether the effects are needed at all, pass "
-        "criterion='bic' or 'aic'; to choose the rest given them, use absorb=."
+        f"win unopposed. {reason} With criterion='bic' or 'aic' every candidate is scored; effects "
+        "passed as absorb= are held by all."
     )
 
 

@@ -90,7 +90,7 @@ def test_a_weekday_never_seen_is_nan():
         (["firm", "town"], "C(firm) + C(town)"),
         ("C(worker):C(firm)", "C(worker):C(firm)"),
         (["worker", "C(worker):year"], "C(worker) + C(worker):year"),
-        (["firm", "C(worker):year"], "C(firm) + C(worker):year"),
+        (["worker", "firm", "C(town):year"], "C(worker) + C(firm) + C(town):year"),
     ],
 )
 @pytest.mark.parametrize("weights", [None, "w"])

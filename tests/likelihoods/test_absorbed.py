@@ -228,7 +228,7 @@ def test_no_model_wins_by_forfeit(panel, effects, options):
         mostly_single=np.minimum(np.arange(120), 70),
     )
     models = {"pooled": "y ~ x", "effects": f"y ~ x + {effects}"}
-    with pytest.raises(ValueError, match=r"no value for effects.*absorb="):
+    with pytest.raises(ValueError, match=r"no value for 'effects'.*absorb="):
         ic.compare(models, data, **options)
     table = ic.compare(models, data, **options | {"criterion": "bic"}).table
     assert table.bic.notna().all()
