@@ -9,7 +9,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy import stats
 
 from ..arguments import listing
 from ..formulas.columns import cells
@@ -19,6 +18,7 @@ from ..numerics.covariance import AUTOREGRESSIVE, JACKKNIFE, Covariance
 from ..numerics.design import MAX_COLUMNS, Column, Design, Fill
 from ..numerics.satterthwaite import SamplingErrors
 from ..numerics.solution import Solution
+from ..searches.base import preferred
 from ..searches.cov_type import covariance_of_fit, singleton_rows
 from ..searches.fitted import Fitted
 from ..searches.grid import Grid, points
@@ -159,10 +159,9 @@ def _roomy_sizes(outcome: Outcome, grid: Grid) -> Iterator[Model]:
     n_params = scores.table["n_params"]
     candidates = points(grid.placeholders, scores.labels)
     chosen = candidates[scores.winner]
-    by_cp = scores.table.get("cp", scores.table["aic"])
     liberal = chosen
-    if not np.isnan(by_cp).all():
-        liberal = candidates[int(np.nanargmin(by_cp))]
+    if "cp" in scores.table and preferred(scores.table, "cp") >= 0:
+        liberal = candidates[preferred(scores.table, "cp")]
 
     def widths_along(name: str, point: dict[str, int]) -> dict[int, int]:
         """The parameters for each value of one placeholder, with the others as in `point`."""
@@ -228,8 +227,6 @@ def omitted_time_notes(
         changed = []
         for name, rows in contrasts.items():
             padded = np.pad(rows, [(0, 0), (0, len(columns))])
-            if not wider.predictor.solution.is_estimable(padded).all():
-                continue  # the regressor is itself a trend or a season
             before = reference.test(rows)[2]
             after = wider.test(padded)[2]
             if (before < alpha) != (after < alpha):
@@ -274,11 +271,9 @@ def _with_columns(reference: Reference, added: Floats) -> Reference | None:
         )
     except ValueError:  # the likelihood has no maximum
         return None
-    count = solution.span.rank - own.span.rank
-    if count < 1 or not solution.rss > 0:
+    if solution.span.rank < own.span.rank + len(added):  # the formula has them, or some of them
         return None
-    gain = np.square(solution.triangle.span(own.columns).residual(solution.triangle.response)).sum()
-    statistic = (gain - solution.rss) / count / (solution.rss / solution.df_resid)
-    if stats.f.sf(statistic, count, solution.df_resid) > 0.05:
+    wider = reference.with_solution(solution)
+    if not wider.test(np.eye(len(solution.columns))[len(own.columns) :])[2] < 0.05:
         return None
-    return reference.with_solution(solution)
+    return wider

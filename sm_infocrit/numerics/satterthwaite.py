@@ -24,6 +24,7 @@ from .solution import Solution
 HEAVY_LEVERAGE = 0.01
 FITTED_ALONE = 1 - 1e-9
 POOLED_UNEVENNESS = 2.0  # of the pooled shares: 1 if they were equal, 3 for a normal regressor
+FEWEST_SERIAL_DF = 3  # near a unit root the variance is already close to the most it can be
 BLOCK_ENTRIES = 2**20
 
 
@@ -184,7 +185,7 @@ class SamplingErrors:
             change = np.log(_quadratic_forms(alternative, combinations) + tiny)
             change -= np.log(self.variances(combinations) + tiny)
             total += change**2 / 2
-        return total
+        return np.minimum(total, 1 / FEWEST_SERIAL_DF)
 
 
 def _quadratic_forms(matrix: Floats, vectors: Floats) -> Floats:

@@ -1,6 +1,6 @@
 """The covariance of estimates when the noise is autocorrelated.
 
-An autoregression is fitted to the residuals, with its order chosen by AIC. Its correlation matrix
+An autoregression is fitted to the residuals, with its order chosen from them too. Its correlation matrix
 R gives estimates b = W y the covariance s^2 W R W'. Unlike a kernel estimate, this needs no
 bandwidth and also serves smooth regressors such as trends.
 
@@ -23,6 +23,7 @@ from .solution import Solution
 
 MAX_ORDER = 24  # two years of months, or a day of hours
 ROWS_PER_ORDER = 8
+ORDER_PENALTY = 3.0  # for each lag: between those of AIC and BIC, since spare lags cost coverage
 LONGEST_MEMORY = 1000  # steps; rows further apart count as independent
 MAX_ADJUSTMENTS = 3  # more would chase a unit root that the residuals cannot show
 
@@ -66,12 +67,17 @@ class Series:
             memory,
         )
 
-    def implied(self, partials: Floats) -> tuple[Floats, Floats]:
+    @property
+    def largest(self) -> float:
+        """The largest partial autocorrelation allowed. A longer memory would pass for a trend."""
+        return float(1 - 2 / max(self.is_present.sum(), 4))
+
+    def implied(self, partials: Floats, order: int) -> tuple[Floats, Floats]:
         """What some partial autocorrelations imply for noise of variance 1.
 
-        Returns the covariance of the estimates, and the expected lagged products of the residuals.
+        Returns the covariance of the estimates, and the expected lagged products of the residuals
+        up to `order`.
         """
-        order = len(partials)
         correlations = _autocorrelations(partials, max(self.memory, order + 1))
         kernel = np.concatenate([correlations[:0:-1], correlations])
         smoothed = signal.fftconvolve(self.weights, kernel[None], "same", axes=1) * self.is_present
@@ -97,27 +103,41 @@ def serial_covariances(solution: Solution, chronology: Chronology) -> tuple[Floa
     if not products[0] > 0:
         return np.zeros((solution.span.rank, solution.span.rank)), []
 
+    # Later lags are judged against what an AR(1) would leave there, which is well below zero.
     observed = _partial_autocorrelations(products)
-    aic = np.cumsum(nobs * np.log(1 - observed**2) + 2)
-    observed = observed[: aic.argmin() + 1]
-
-    largest = 1 - 2 / max(nobs, 4)  # a longer memory cannot be told from a trend
-    partials = np.clip(observed, -largest, largest)
-    covariance, expected = series.implied(partials)
-    for _ in range(MAX_ADJUSTMENTS):
-        shortfall = observed - _partial_autocorrelations(expected)
-        if np.abs(shortfall).max() < 0.1 / np.sqrt(nobs):  # a tenth of a standard error
-            break
-        partials = np.clip(partials + shortfall, -largest, largest)
-        covariance, expected = series.implied(partials)
+    partials, covariance, expected = _matched(series, observed[:1], observed[:1], longest)
+    excess = observed - _partial_autocorrelations(expected)
+    excess[0] = 0
+    order = int(np.cumsum(ORDER_PENALTY - solution.df_resid * excess**2).argmin()) + 1
+    if order > 1:
+        start = np.append(partials, excess[1:order])
+        partials, covariance, expected = _matched(series, observed[:order], start, order)
 
     alternatives = []
     for lag, partial in enumerate(partials):
         lowered = partials.copy()
-        lowered[lag] = max(partial - np.sqrt((1 - observed[lag] ** 2) / nobs), -largest)
-        other, other_expected = series.implied(lowered)
+        lowered[lag] = max(partial - np.sqrt((1 - observed[lag] ** 2) / nobs), -series.largest)
+        other, other_expected = series.implied(lowered, 0)
         alternatives.append(other * products[0] / other_expected[0])
     return covariance * products[0] / expected[0], alternatives
+
+
+def _matched(
+    series: Series, observed: Floats, start: Floats, order: int
+) -> tuple[Floats, Floats, Floats]:
+    """The partial autocorrelations that would leave the `observed` ones, and what they imply."""
+    nobs = series.is_present.sum()
+    target = observed.copy()
+    target[0] += 2 * observed[0] / nobs  # the bias of a ratio (Marriott and Pope, 1954)
+    partials = np.clip(start, -series.largest, series.largest)
+    covariance, expected = series.implied(partials, order)
+    for _ in range(MAX_ADJUSTMENTS):
+        shortfall = target - _partial_autocorrelations(expected[: len(partials) + 1])
+        if np.abs(shortfall).max() < 0.1 / np.sqrt(nobs):  # a tenth of a standard error
+            break
+        partials = np.clip(partials + shortfall, -series.largest, series.largest)
+        covariance, expected = series.implied(partials, order)
+    return partials, covariance, expected
 
 
 def with_unequal_noise(covariance: Floats, ratio: Floats) -> Floats:
