@@ -63,6 +63,18 @@ class GLMFit:
         """With the log of any exposure, which is how statsmodels keeps that."""
         return (self._each("offset", 0) + self._each("exposure", 0))[self.rows]
 
+    @property
+    def scale(self) -> str | float | None:
+        """As given to `fit`: "x2", "dev" or a number. None where it is the family's default."""
+        stated = getattr(self.model, "scaletype", None)
+        if self.family.has_fixed_scale and self.results.scale == 1:
+            return None
+        if isinstance(stated, str):
+            return stated.lower()
+        if stated is None and not self.family.has_fixed_scale:
+            return None
+        return float(self.results.scale)
+
     def require_data(self) -> None:
         if self.model.exog is None:
             raise UnsupportedFitError(

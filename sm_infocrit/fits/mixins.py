@@ -186,7 +186,7 @@ def _statistics(
 ) -> Statistics:
     sigma2 = None if sigma2 is None else noise_variance(sigma2)
     if isinstance(solved, GLMFit):
-        nobs, own = solved.measure(GLM(family=solved.family), list(validations))
+        nobs, own = solved.measure(GLM(family=solved.family, scale=solved.scale), list(validations))
         loocv = own.validated["loocv"].loss if validations else np.nan
         return Statistics(
             nobs,

@@ -6,7 +6,8 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy import stats
+from scipy import special
+from statsmodels.genmod.families import links
 
 from ..arguments import counted
 from ..formulas.designs import Columned, design_for
@@ -17,23 +18,41 @@ from ..numerics.criteria import Statistics
 from ..numerics.design import Columns, Design, union
 from ..numerics.effects import Effect, Effects
 from ..numerics.families import Family
+from ..numerics.newton import Fits, hessians
 from ..numerics.solution import Solution
+from ..numerics.span import Span
 from ..numerics.subsets import Terms
 from ..numerics.triangle import batches
 from .base import Candidates, Likelihood, Measure, Validated, largest
-from .glm_fits import Fitter, is_binary, with_directions
+from .glm_dispersion import Dispersion, estimate_dispersion, is_binary, is_counts
+from .glm_fits import Fitter, with_directions
+from .glm_responses import draw_responses, response_quantiles
 from .glm_subsets import GLMScorer
 
 MAX_GROUP_ROWS = 2 * 10**8  # groups times rows, since group_cv refits
+_MOST_COLUMNS_FOR_DISPERSION = 0.8  # as a share of the rows; more leave too few residuals
+_PINNED = 1e-7  # times the mean response; separation brings a mean nearer to its response than this
+# A fit stops with the log mean of a level without events above the first of these, and with its
+# standard error above the second.
+_LEAST_LOG_MEAN = -45
+_DIVERGING_ERROR = 500
+_MOST_VARIANCE = 1e300  # keeps a wild extrapolation finite
+
+
+@dataclass(frozen=True)
+class GLMMeasure(Measure):
+    quasi_scale: float = 1.0
 
 
 @dataclass(frozen=True)
 class GLM(Likelihood):
-    """`sigma2` is a known dispersion."""
+    """`sigma2` is a known dispersion. `scale` is what a user's fit had: "x2", "dev" or a number."""
 
     family: Family = field(kw_only=True)
+    scale: str | float | None = field(default=None, kw_only=True)
 
-    name, is_gaussian = "a model with family=", False
+    name = "a model with family="
+    is_gaussian = False
     columns = (
         "n_params",
         "deviance",
@@ -118,95 +137,117 @@ class GLM(Likelihood):
         return is_needed or work <= MAX_GROUP_ROWS / 100
 
     def suits_ebic(self, design: Design, terms: Terms) -> bool:
-        """The likelihood of overdispersed counts would take their noise for effects."""
-        return not self.is_overdispersed(self._dispersion_of_search(design, terms), design.nobs)
+        """Not with the smallest model's dispersion, which takes all the signal for noise."""
+        if _leaves_residuals(design, terms) or not self.family.has_fixed_scale:
+            return True
+        if not is_counts(self.family, design):
+            return False
+        value = self._statistics_of_search(design, terms).sigma2
+        df_resid = design.nobs - len(terms.base)
+        return not self.dispersion_with_value(design, value, df_resid).is_overdispersed
 
     def is_overdispersed(self, dispersion: float, df: int) -> bool:
-        return self.family.has_fixed_scale and bool(
-            stats.chi2.sf(dispersion * df, max(df, 1)) < 0.05
-        )
+        return bool(special.chdtrc(max(df, 1), dispersion * df) < 0.05)
+
+    def estimate_dispersion(self, design: Design, pearson: float, df_resid: int) -> Dispersion:
+        """By the rule for the family, unless the user has stated the dispersion."""
+        found = estimate_dispersion(self.family, design, pearson, df_resid, self.scale is not None)
+        for stated in (self.sigma2, self.scale):
+            if isinstance(stated, float) and self.family.has_fixed_scale:
+                is_overdispersed = found.is_overdispersed and stated > 1
+                return Dispersion(stated, stated, stated, is_overdispersed)
+            if isinstance(stated, float):
+                return replace(found, value=stated, noise=stated)
+        return found
+
+    def dispersion_with_value(self, design: Design, value: float, df_resid: int) -> Dispersion:
+        """The other forms of an estimate of which only the value was kept."""
+        pearson = value * df_resid
+        if design.weights is not None and self.scale is None and is_counts(self.family, design):
+            pearson *= design.weights.mean() / np.average(design.weights, weights=design.weights)
+        return self.estimate_dispersion(design, pearson, df_resid)
 
     def measure(self, candidates: Candidates) -> list[Measure]:
-        design, measures = candidates.design, list[Measure]()
+        design = candidates.design
+        saturated = self._saturated(design)
+        measures: list[Measure] = []
         for batch in batches(candidates.models):
-            fitter, start = Fitter.of(design, self.family, union([candidates.base, *batch])), None
-            saturated = self._saturated(design)
-            reduced = {
-                name: fitter
-                if rows is None
-                else Fitter.of(
-                    design.take(np.flatnonzero(rows)), self.family, tuple(fitter.triangle.positions)
-                )
-                for name, rows in candidates.validations.items()
-            }
+            fitter = Fitter.of(design, self.family, union([candidates.base, *batch]))
+            validators = _validators(fitter, candidates)
+            start = None
             for chain in fitter.triangle.chains(batch, candidates.base):
                 basis = fitter.basis(chain.span)
                 for member, rank in zip(chain.members, chain.ranks.tolist(), strict=True):
                     fits = fitter.fit(basis[None, :rank], start)
-                    is_odd = bool(fitter.fails(fits)[0] or fits.is_separated[0])
-                    diverging = fitter.diverging(chain.span, fits.steps[0]) if is_odd else ()
                     if fitter.fails(fits)[0]:
-                        failed = dict.fromkeys(reduced, Validated(np.nan))
-                        failure = (
-                            "separates the response completely"
-                            if fits.is_converged[0]
-                            else "does not converge"
-                        )
-                        measures.append(
-                            Measure(
-                                rank, np.nan, failed, np.nan, diverging=diverging, failure=failure
-                            )
-                        )
+                        measures.append(self._failed(fitter, fits, chain.span, rank, candidates))
                         continue
-                    linear, start = fits.linear[0], start if is_odd else fits.linear[0]
-                    validated = {
-                        name: own.validated(
-                            name, batch[member], candidates.base, basis[:rank], linear
-                        )
-                        if own is fitter
-                        else _validated_anew(own, name, batch[member], candidates.base)
-                        for name, own in reduced.items()
-                    }
+                    linear = fits.linear[0]
+                    diverging: Columns = ()
+                    if fits.is_separated[0]:
+                        diverging = fitter.diverging(chain.span, fits.steps[0])
+                    else:
+                        start = linear
+                    validated = {}
+                    for name, validator in validators.items():
+                        arguments = (name, batch[member], candidates.base)
+                        if validator is fitter:
+                            validated[name] = fitter.validated(*arguments, basis[:rank], linear)
+                        else:
+                            validated[name] = _validated_anew(validator, *arguments)
                     pearson = float(fitter.pearson(linear))
-                    llf = self.llf(design, saturated, fits.deviances[0], pearson, rank)
-                    dispersion = self._dispersion(design, pearson, rank)
-                    measures.append(
-                        Measure(
-                            rank,
-                            fits.deviances[0],
-                            validated,
-                            llf,
-                            dispersion=dispersion,
-                            diverging=diverging,
-                        )
+                    dispersion = self.estimate_dispersion(design, pearson, design.nobs - rank)
+                    measure = GLMMeasure(
+                        rank,
+                        fits.deviances[0],
+                        validated,
+                        self.llf(design, saturated, fits.deviances[0], pearson, rank),
+                        dispersion=dispersion.value,
+                        diverging=diverging,
+                        quasi_scale=dispersion.quasi_scale,
                     )
+                    measures.append(measure)
         return measures
+
+    def _failed(
+        self, fitter: Fitter, fits: Fits, span: Span, rank: int, candidates: Candidates
+    ) -> Measure:
+        failure = f"does not converge under the {self.family.link_name} link"
+        if fits.is_converged[0]:
+            failure = "separates the response completely"
+        return GLMMeasure(
+            rank,
+            np.nan,
+            dict.fromkeys(candidates.validations, Validated(np.nan)),
+            np.nan,
+            diverging=fitter.diverging(span, fits.steps[0]),
+            failure=failure,
+        )
 
     def statistics(self, nobs: int, log_det: Any, measures: Sequence[Measure]) -> Statistics:
         usable = [measure for measure in measures if not np.isnan(measure.dispersion)]
-        dispersion = (
-            self.sigma2
-            if isinstance(self.sigma2, float)
-            else largest(usable).dispersion
-            if usable
-            else np.nan
+        if not usable:
+            return Statistics(nobs, sigma2=np.nan, dk_params=self.dk_params)
+        fullest = largest(usable)
+        assert isinstance(fullest, GLMMeasure)
+        return Statistics(
+            nobs,
+            sigma2=fullest.dispersion,
+            dk_params=self.dk_params,
+            quasi_scale=fullest.quasi_scale,
         )
-        return Statistics(nobs, sigma2=dispersion, dk_params=self.dk_params)
 
     def scorer(self, design: Design, terms: Terms, criterion: str) -> "GLMScorer":
         fitter = Fitter.of(design, self.family, terms.whole)
-        span, dispersion = (
-            fitter.triangle.span(terms.whole),
-            self._dispersion_of_search(design, terms),
-        )
-        statistics = Statistics(
-            design.nobs, sigma2=dispersion, dk_params=self.dk_params, n_searched=len(terms)
-        )
-        whole = fitter.fit(fitter.basis(span)[None]) if 2 * span.rank < design.nobs else None
-        start = (
-            whole.linear[0] if whole and not (fitter.fails(whole) | whole.is_separated)[0] else None
-        )
-        is_full_rank, saturated = span.rank == len(terms.whole), self._saturated(design)
+        span = fitter.triangle.span(terms.whole)
+        statistics = replace(self._statistics_of_search(design, terms), n_searched=len(terms))
+        saturated = self._saturated(design)
+        is_full_rank = span.rank == len(terms.whole)
+        start = None
+        if 2 * span.rank < design.nobs:
+            whole = fitter.fit(fitter.basis(span)[None])
+            if not (fitter.fails(whole) | whole.is_separated)[0]:
+                start = whole.linear[0]
         return GLMScorer(
             terms,
             criterion,
@@ -238,35 +279,63 @@ class GLM(Likelihood):
 
     def linearised(self, design: Design, columns: Columns) -> Design:
         fitter = Fitter.of(design, self.family, columns)
-        fits = fitter.fit(fitter.basis(fitter.triangle.span(columns))[None])
+        basis = fitter.basis(fitter.triangle.span(columns))
+        fits = fitter.fit(basis[None])
         if fitter.fails(fits)[0]:
             raise ValueError(
-                "The model separates the response completely or does not converge, so it has no estimates."
+                "The model separates the response completely or does not converge under the "
+                f"{self.family.link_name} link, so it has no estimates."
             )
-        slopes, information = self.family.working(means := self.family.mean(fits.linear[0]))
-        working = fits.linear[0] - fitter.newton.offset + (design.response - means) / slopes
-        pinned = (
-            fits.is_separated[0]
-            & (np.abs(means - design.response) < 1e-7)
-            & np.isin(design.response, self.family.bounds)
-        )
+        linear = fits.linear[0]
+        means = self.family.mean(linear)
+        slopes, information = self.family.working(means)
+        weights = information * design.precisions
+        residuals = (design.response - means) / slopes
+        is_at_edge = fitter.newton.is_at_edge(linear, design.precisions)
+        if self.family.edges:
+            # On an edge the score is not zero, and least squares would take one step across it.
+            hessian = hessians(basis[None], weights[None])[0]
+            residuals -= np.linalg.solve(hessian, basis @ (weights * residuals)) @ basis
+        is_exact = np.abs(means - design.response) < _PINNED * np.abs(design.response).mean()
+        is_pinned = fits.is_separated[0] & is_exact & np.isin(design.response, self.family.bounds)
         return replace(
             design,
-            response=working,
-            weights=information * design.precisions,
+            response=linear - fitter.newton.offset + residuals,
+            weights=weights,
             trials=None,
-            pinned=np.flatnonzero(pinned),
+            pinned=np.flatnonzero(is_pinned),
+            curvatures=self.family.exact_curvatures(design.response, means),
             is_binary=is_binary(self.family, design),
+            is_at_edge=is_at_edge,
             n_steps=fits.n_steps,
+            original=design,
         )
 
     def dispersion(self, solution: Solution) -> float:
-        if isinstance(self.sigma2, float) or solution.triangle.design.is_binary:
-            return self.sigma2 if isinstance(self.sigma2, float) else 1.0
-        return max(super().dispersion(solution), float(self.family.has_fixed_scale))
+        return self._dispersion_of(solution).value
+
+    def noise_variance(self, solution: Solution) -> float:
+        return self._dispersion_of(solution).noise
+
+    def _dispersion_of(self, solution: Solution) -> Dispersion:
+        """The RSS of a linearised design is the Pearson statistic."""
+        design = solution.triangle.design
+        return self.estimate_dispersion(design.original or design, solution.rss, solution.df_resid)
 
     def scale_of_llf(self, solution: Solution) -> float:
-        return 1.0 if self.family.has_fixed_scale else Likelihood.dispersion(self, solution)
+        """The `scale` of statsmodels' fit."""
+        if isinstance(self.scale, float):
+            return self.scale
+        if self.scale == "dev":
+            design = solution.triangle.design
+            assert design.original
+            linear = design.response - solution.residuals() / np.sqrt(design.precisions)
+            if design.offset is not None:
+                linear = linear + design.offset
+            return float(self.losses(design.original, self.mean(linear)).sum() / solution.df_resid)
+        if self.scale is None and self.family.has_fixed_scale:
+            return 1.0
+        return Likelihood.dispersion(self, solution)
 
     def mean(self, linear: Floats) -> Floats:
         return self.family.mean(linear)
@@ -290,24 +359,7 @@ class GLM(Likelihood):
         variance: float,
         rng: np.random.Generator,
     ) -> Floats:
-        variances = variance * self.family.variance(means) / design.precisions
-        if is_binary(self.family, design):
-            return (rng.random(len(means)) < means) - means
-        if self.family.kind == "binomial" and design.trials is None:
-            return np.asarray(
-                self.family.proportion(means, variances).rvs(random_state=rng) - means
-            )
-        draws = self.family.distribution(means, variances, design.trials).rvs(random_state=rng)
-        return (
-            np.maximum(
-                draws,
-                -np.inf
-                if self.family.has_fixed_scale or self.family.kind == "Gaussian"
-                else 1e-12 * means,
-            )
-            / (1 if design.trials is None else design.trials)
-            - means
-        )
+        return draw_responses(self.family, design, means, variance, rng) - means
 
     def written(self, design: Design, response: Floats) -> list[Floats]:
         response = np.clip(
@@ -321,12 +373,25 @@ class GLM(Likelihood):
 
     def limits(self, linear: Floats, half: Floats) -> tuple[Floats, Floats]:
         """Where the link has no mean for an end, the limit is that of the range."""
-        (low, high), means = self.family.bounds, self.mean(linear)
+        low, high = self.family.bounds
+        means = self.mean(linear)
         sign = np.sign(self.family.working(np.nan_to_num(means, nan=0.5))[0])
-        lower, upper = self.mean(linear - sign * half), self.mean(linear + sign * half)
-        return np.where(lower <= means, lower, low + 0 * means), np.where(
-            upper >= means, upper, high + 0 * means
-        )
+        lower = self.mean(linear - sign * half)
+        upper = self.mean(linear + sign * half)
+        # Wald's limit is infinite without events. The score test's is z² over the level's exposure.
+        with np.errstate(over="ignore"):
+            upper = np.where(self._has_no_events(linear, half), means * half**2, upper)
+        lower = np.where(lower <= means, lower, low)
+        upper = np.where(upper >= means, upper, high)
+        is_unknown = np.isnan(means) | np.isnan(half)
+        return np.where(is_unknown, np.nan, lower), np.where(is_unknown, np.nan, upper)
+
+    def _has_no_events(self, linear: Floats, errors: Floats) -> Bools:
+        """The rows whose log mean is minus infinity in truth, as in a level of zero counts."""
+        if self.family.kind not in ("poisson", "negative binomial"):
+            return np.zeros(np.shape(linear), dtype=bool)
+        is_log = isinstance(self.family.source.link, links.Log)
+        return is_log & (linear > _LEAST_LOG_MEAN) & (linear < 0) & (errors > _DIVERGING_ERROR)
 
     def new_response(
         self,
@@ -336,49 +401,71 @@ class GLM(Likelihood):
         dispersions: Floats,
         df: float,
         alpha: float,
+        trials: Floats | None = None,
     ) -> tuple[Floats, Floats]:
-        """From the family's distribution, with the variance of the mean added. Proportions get the median trials."""
-        means, family = self.mean(linear), self.family
-        known, means = np.where(np.isnan(means), np.nan, 0), np.nan_to_num(means, nan=0.5)
-        trials = 1 if design.trials is None else int(np.ceil(np.median(design.trials)))
-        variances = (
-            dispersions * family.variance(means) / trials
-            + (family.working(means)[0] * deviations) ** 2
+        """From the family's distribution, with the variance of the estimated mean added.
+
+        `trials` are those of the new rows, for a share; NaN where they are not known.
+        """
+        linear, deviations, dispersions = np.broadcast_arrays(linear, deviations, dispersions)
+        known = np.isfinite(self.mean(linear) + deviations + dispersions)
+        linear = linear[known]
+        deviations = deviations[known]
+        if trials is not None:
+            trials = trials[known]
+        means = self.mean(linear)
+        with np.errstate(over="ignore"):
+            mean_variances = np.square(self.family.working(means)[0] * deviations)
+            mean_variances = np.minimum(mean_variances, _MOST_VARIANCE)
+
+        # A level without events gets Jeffreys' posterior, which is that of half an event.
+        is_empty = self._has_no_events(linear, deviations)
+        means[is_empty] *= deviations[is_empty] ** 2 / 2
+        mean_variances[is_empty] = 2 * means[is_empty] ** 2
+
+        tails = np.array([alpha / 2, 1 - alpha / 2])
+        limits = np.full((2, len(known)), np.nan)
+        limits[:, known] = response_quantiles(
+            self.family, design, means, mean_variances, dispersions[known], trials, tails
         )
-        variances, tails = np.nan_to_num(variances, nan=1), np.array([alpha / 2, 1 - alpha / 2])
-        if family.kind != "binomial":
-            limits = family.distribution(means, variances, None).ppf(tails[:, None])
-        elif design.trials is None and not is_binary(family, design):
-            limits = family.proportion(means, variances).ppf(tails[:, None])
-        else:
-            limits = family.quantiles_of_share(means, variances, trials, tails)
-        return limits[0] + known, limits[1] + known
+        return limits[0], limits[1]
 
     def _saturated(self, design: Design) -> float:
-        is_fixed = self.family.has_fixed_scale
-        return (
-            self.family.saturated_llf(design.response, design.weights, design.trials)
-            if is_fixed
-            else np.nan
-        )
+        if not self.family.has_fixed_scale:
+            return np.nan
+        return self.family.saturated_llf(design.response, design.weights, design.trials)
 
-    def _dispersion(self, design: Design, pearson: float, n_params: int) -> float:
-        if is_binary(self.family, design):
-            return 1.0
-        return (
-            max(pearson / (design.nobs - n_params), float(self.family.has_fixed_scale))
-            if n_params < design.nobs
-            else np.nan
-        )
+    def _statistics_of_search(self, design: Design, terms: Terms) -> Statistics:
+        """With the whole formula's dispersion; the smallest model's if that leaves few rows."""
+        if is_binary(self.family, design) and self.scale is None:
+            known = self.estimate_dispersion(design, np.nan, design.nobs)
+            return Statistics(
+                design.nobs,
+                sigma2=known.value,
+                dk_params=self.dk_params,
+                quasi_scale=known.quasi_scale,
+            )
+        models = [terms.base]
+        if _leaves_residuals(design, terms):
+            models.append(terms.whole)
+        return self.statistics(design.nobs, 0, self.measure(Candidates(design, models)))
 
-    def _dispersion_of_search(self, design: Design, terms: Terms) -> float:
-        """The whole formula's; the smallest model's if that leaves few rows."""
-        if is_binary(self.family, design) and self.sigma2 is None:
-            return 1.0
-        models = [terms.base, terms.whole] if len(terms.whole) < 0.8 * design.nobs else [terms.base]
-        return float(
-            self.statistics(design.nobs, 0, self.measure(Candidates(design, models))).sigma2
-        )
+
+def _leaves_residuals(design: Design, terms: Terms) -> bool:
+    return len(terms.whole) < _MOST_COLUMNS_FOR_DISPERSION * design.nobs
+
+
+def _validators(fitter: Fitter, candidates: Candidates) -> dict[str, Fitter]:
+    """For each criterion that cross-validates, a fitter on the rows that it uses."""
+    validators = {}
+    for name, rows in candidates.validations.items():
+        if rows is None:
+            validators[name] = fitter
+        else:
+            design = fitter.design.take(np.flatnonzero(rows))
+            columns = tuple(fitter.triangle.positions)
+            validators[name] = Fitter.of(design, fitter.newton.family, columns)
+    return validators
 
 
 _RANGES = {

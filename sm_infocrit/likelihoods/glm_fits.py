@@ -14,8 +14,10 @@ from ..numerics.span import Span
 from ..numerics.triangle import Triangle
 from ..numerics.validation import std_error_of_mean
 from .base import Validated
+from .glm_dispersion import is_binary
 
 BATCH_ENTRIES = 2**18
+_SEPARATED_DEVIANCE = 1e-6  # for each row; a binary response leaves about 1 otherwise
 
 
 @dataclass(frozen=True)
@@ -67,9 +69,9 @@ class Fitter:
 
     def fails(self, fits: Fits) -> np.ndarray:
         """Complete separation leaves a deviance of 0, which says nothing of new rows."""
-        is_perfect = (fits.deviances < 1e-6 * self.design.precisions.sum()) & is_binary(
-            self.newton.family, self.design
-        )
+        if not is_binary(self.newton.family, self.design):
+            return ~fits.is_converged
+        is_perfect = fits.deviances < _SEPARATED_DEVIANCE * self.design.precisions.sum()
         return ~fits.is_converged | is_perfect
 
     def diverging(self, span: Span, step: Floats) -> Columns:
@@ -148,12 +150,3 @@ def with_directions(family: Family, design: Design, linear: Floats, directions: 
     """The best linear predictor that differs from `linear` along some orthonormal directions."""
     newton, weights = Newton(family, design.response, linear), design.precisions
     return newton.fit(directions[None], weights[None], newton.neutral(weights)).linear[0]
-
-
-def is_binary(family: Family, design: Design) -> bool:
-    response, trials = design.response, design.trials
-    return (
-        family.kind == "binomial"
-        and not (response * (1 - response)).any()
-        and (trials is None or trials.max() == 1)
-    )

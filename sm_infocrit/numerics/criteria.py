@@ -37,6 +37,7 @@ class Statistics:
     given_llf: Any = None  # None: the Gaussian one, from the RSS
     n_terms: Any = 0  # of the `n_searched` that there were to choose from
     n_searched: int = 0
+    quasi_scale: float = 1.0  # turns llf into a quasi-likelihood, where a family's scale is wrong
 
     @property
     def df_resid(self) -> Any:
@@ -73,6 +74,11 @@ class Statistics:
     def penalized(self, each: Any) -> Any:
         """-2 llf, and `each` for every parameter counted."""
         return -2 * self.llf + each * (self.n_params + self.dk_params)
+
+    @property
+    def ebic(self) -> Any:
+        penalty = np.log(self.nobs) * (self.n_params + self.dk_params) + 2 * self.log_n_subsets
+        return -2 * self.llf / self.quasi_scale + penalty
 
     @property
     def log_n_subsets(self) -> Any:
@@ -145,7 +151,7 @@ QUANTITIES = {
         "Hannan-Quinn information criterion",
     ),
     "ebic": Quantity(
-        lambda s: s.penalized(np.log(s.nobs)) + 2 * s.log_n_subsets,
+        lambda s: s.ebic,
         "likelihood",
         "bic, extended by the number of subsets of the same size",
     ),

@@ -36,9 +36,13 @@ class Design:
     rho: float = 0.0  # of the AR(1) errors that the rows have been whitened for
     is_binary: bool = False
     n_steps: int = 0  # of Newton's
-    pinned: Ints | None = (
-        None  # rows that separation fits exactly, whose residuals say nothing of their noise
-    )
+    # Rows that separation fits exactly, whose residuals say nothing of their noise.
+    pinned: Ints | None = None
+    # By row, the observed information over the expected. None where they agree, as under a
+    # canonical link.
+    curvatures: Floats | None = None
+    is_at_edge: bool = False  # the link holds some means at an end of their range
+    original: "Design | None" = None  # with the response and weights as they were observed
 
     @classmethod
     def of_arrays(
@@ -80,21 +84,30 @@ class Design:
             fill = self.filler(columns)
             return lambda part, out: fill(rows[part], out)
 
-        weights, offset, trials = (
-            None if v is None else v[rows] for v in (self.weights, self.offset, self.trials)
-        )
-        roots = None if weights is None else np.sqrt(weights)
+        def part_of(values: Floats | None) -> Floats | None:
+            if values is None:
+                return None
+            return values[rows]
+
+        groups = None
+        if self.groups is not None:
+            groups = pd.factorize(self.groups[rows])[0]
+        roots = None
+        if self.weights is not None:
+            roots = np.sqrt(self.weights[rows])
         return replace(
             self,
             filler=filler,
             response=self.response[rows],
-            weights=weights,
-            groups=None if self.groups is None else pd.factorize(self.groups[rows])[0],
+            weights=part_of(self.weights),
+            groups=groups,
             effects=self.effects
             and Effects.of([factor.take(rows) for factor in self.effects.factors], roots),
-            offset=offset,
-            trials=trials,
+            offset=part_of(self.offset),
+            trials=part_of(self.trials),
             chronology=self.chronology and self.chronology.take(rows),
+            curvatures=part_of(self.curvatures),
+            original=self.original and self.original.take(rows),
         )
 
 

@@ -2,6 +2,7 @@
 
 import copy
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ KINDS = {
     families.Gaussian: "Gaussian",
 }
 _CANONICAL = {("binomial", families.links.Logit), ("poisson", families.links.Log)}
+_CANONICAL_POWERS = {"Gaussian": 1, "gamma": -1, "inverse Gaussian": -2}
 _MOST_SUMMED_TRIALS = 200
 
 
@@ -26,15 +28,38 @@ _MOST_SUMMED_TRIALS = 200
 class Family:
     source: Any
     kind: str
+    # Selections stored in formats 1 and 2 were fitted without a search along the edge of the link,
+    # and their sandwiches used the expected information. They must open with the same fit.
+    fits_as_format_2: bool = False
 
     @classmethod
-    def of(cls, family: Any) -> "Family":
-        return cls(family, KINDS[type(family)])
+    def of(cls, family: Any, fits_as_format_2: bool = False) -> "Family":
+        return cls(family, KINDS[type(family)], fits_as_format_2)
+
+    @property
+    def link_name(self) -> str:
+        return type(self.source.link).__name__.lower()
 
     @property
     def name(self) -> str:
-        alpha = f" (alpha {self.source.alpha:g})" if self.kind == "negative binomial" else ""
-        return f"{self.kind}{alpha}, {type(self.source.link).__name__.lower()} link"
+        if self.kind == "negative binomial":
+            return f"{self.kind} (alpha {self.source.alpha:g}), {self.link_name} link"
+        return f"{self.kind}, {self.link_name} link"
+
+    @cached_property
+    def edges(self) -> tuple[float, ...]:
+        """The ends of the range that a response can be at and that the link can carry a mean past."""
+        if not self.has_fixed_scale or self.fits_as_format_2:
+            return ()
+        low, high = self.bounds
+        with np.errstate(all="ignore"):
+            means = self.source.link.inverse(np.array([-2.0, 2.0]))  # beyond 0 and 1 on either side
+        edges = []
+        if (means < low).any():
+            edges.append(low)
+        if (means > high).any():
+            edges.append(high)
+        return tuple(edges)
 
     @property
     def has_fixed_scale(self) -> bool:
@@ -83,6 +108,20 @@ class Family:
             return variances, variances
         slopes = 1 / self.source.link.deriv(means)
         return slopes, slopes * slopes / variances
+
+    def exact_curvatures(self, response: Floats, means: Floats) -> Floats | None:
+        """The observed information over the expected, by row; None under a canonical link.
+
+        It is 1 + (y - μ) (V'/V + g''/g'), for the variance function V and the link g.
+        """
+        link = self.source.link
+        power = _CANONICAL_POWERS.get(self.kind, np.nan)
+        is_canonical = (self.kind, type(link)) in _CANONICAL or getattr(link, "power", 0) == power
+        if is_canonical or self.fits_as_format_2:
+            return None
+        from_variance = self.source.variance.deriv(means) / self.variance(means)
+        from_link = link.deriv2(means) / link.deriv(means)
+        return np.asarray(1 + (response - means) * (from_variance + from_link))
 
     def curvature(self, response: Floats, means: Floats) -> Floats | float:
         """The observed information over the expected, kept positive. It steers the steps, so it may be rough."""
@@ -139,7 +178,7 @@ class Family:
         )
 
     def distribution(self, means: Floats, variances: Floats, trials: Floats | None) -> Any:
-        """Of the response times any trials, with about these moments: the family's own, or a more dispersed kin."""
+        """The beta-binomial or negative binomial count whose response has about these moments."""
         if self.kind == "binomial":
             counts = np.ones(len(means)) if trials is None else np.round(trials)
             shared = np.clip(
@@ -150,19 +189,19 @@ class Family:
             return stats.betabinom(
                 counts.astype(int), means * (1 / shared - 1), (1 - means) * (1 / shared - 1)
             )
-        if self.has_fixed_scale:
-            chances = np.minimum(means / variances, 1 - 1e-7)
-            return stats.nbinom(means * chances / (1 - chances), chances)
-        if self.kind == "gamma":
-            return stats.gamma(means**2 / variances, scale=variances / means)
+        chances = np.minimum(means / variances, 1 - 1e-7)
+        return stats.nbinom(means * chances / (1 - chances), chances)
+
+    def continuous(self, means: Floats, variances: Floats) -> Any:
+        """The family's distribution with these moments; a beta for shares and a gamma for rates."""
+        if self.kind == "binomial":
+            size = np.maximum(self.variance(means) / variances - 1, 1e-2)
+            return stats.beta(means * size, (1 - means) * size)
         if self.kind == "inverse Gaussian":
             return stats.invgauss(variances / means**2, scale=means**3 / variances)
-        return stats.norm(means, np.sqrt(variances))
-
-    def proportion(self, means: Floats, variances: Floats) -> Any:
-        """The beta distribution with about these moments."""
-        size = np.maximum(self.variance(means) / variances - 1, 1e-2)
-        return stats.beta(means * size, (1 - means) * size)
+        if self.kind == "Gaussian":
+            return stats.norm(means, np.sqrt(variances))
+        return stats.gamma(means**2 / variances, scale=variances / means)
 
     def quantiles_of_share(
         self, means: Floats, variances: Floats, trials: int, tails: Floats
@@ -170,7 +209,7 @@ class Family:
         """Of the share of successes, by tail and row. SciPy's beta-binomial searches for each row in turn."""
         if trials > _MOST_SUMMED_TRIALS:
             return np.asarray(
-                np.round(trials * self.proportion(means, variances).ppf(tails[:, None])) / trials
+                np.round(trials * self.continuous(means, variances).ppf(tails[:, None])) / trials
             )
         counts = np.empty((len(tails), len(means)))
         for part in slices(len(means), 2**20 // trials):

@@ -1,6 +1,6 @@
 """Maximum likelihood for several generalized linear models at once, by Newton steps that are halved until they help."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
@@ -9,6 +9,18 @@ from .families import Family
 
 MAX_STEPS = 100
 _TOLERANCE = 1e-12
+# Distances from the edge of a link, relative to that of the mean response. A fit that comes nearer
+# than the first may be jammed. The barriers then bring it to within about the last of them.
+_NEAR_EDGE = 1e-3
+_BARRIERS = np.logspace(-1, -8, 8)
+_AT_EDGE = 1e-6
+# Shares of the deviance of a constant: the least that a gain is measured against, and an exact fit.
+_LEAST_DEVIANCE = 1e-6
+_PERFECT_DEVIANCE = 1e-9
+_ROUNDING_GAIN = 1e-8  # of the deviance; rounding may hide so small a gain from every step
+# Under separation each gain is about 1/e of the last, and each step moves some rows by about 1.
+_SLOW_RATE = 0.1
+_DIVERGING_STEP = 0.05
 
 
 @dataclass(frozen=True)
@@ -32,11 +44,10 @@ class Newton:
 
     def neutral(self, weights: Floats) -> Floats:
         """A linear predictor that is the same for all rows, but for the offset."""
-        mean = np.clip(
-            weights @ self.response / weights.sum(),
-            self.family.bounds[0] + 1e-8,
-            self.family.bounds[1] - 1e-8,
-        )
+        low, high = self.family.bounds
+        mean = weights @ self.response / weights.sum()
+        if not low < mean < high:
+            mean = np.clip(mean, low + 1e-8, high - 1e-8)
         with np.errstate(all="ignore"):
             level = self.family.source.link(np.array([mean]))[0]
         return level + self.offset - np.average(self.offset, weights=weights)
@@ -48,51 +59,103 @@ class Newton:
 
         Models may share their columns or their `weights`. `start` is any linear predictor, such as a neighbour's.
         """
-        count, nobs = max(len(columns), len(weights)), len(self.response)
-        columns, weights = (
-            np.broadcast_to(columns, (count, *columns.shape[1:])),
-            np.broadcast_to(weights, (count, nobs)),
-        )
+        count = max(len(columns), len(weights))
+        columns = np.broadcast_to(columns, (count, *columns.shape[1:]))
+        weights = np.broadcast_to(weights, (count, len(self.response)))
         with np.errstate(all="ignore"):
-            linear, means, deviances, scale = self._first(columns, weights, start)
-            gains, earlier, steps = (
-                np.full(count, np.inf),
-                np.full(count, np.inf),
-                np.zeros(columns.shape[:2]),
+            if not self.family.edges:
+                return self._descend(
+                    columns, weights, *self._first(columns, weights, start), tolerance
+                )
+            fits = self._descend(
+                columns, weights, *self._first(columns, weights, start), _TOLERANCE
             )
-            is_converged, is_separated = np.zeros(count, dtype=bool), np.zeros(count, dtype=bool)
-            active = np.flatnonzero(np.isfinite(deviances))
-            n_steps = 0
-            while len(active) and n_steps < MAX_STEPS:
-                n_steps += 1
-                own, prior = (
-                    values if len(active) == count else values[active]
-                    for values in (columns, weights)
-                )
-                steps[active], gains[active] = self._step(own, prior, means[active])
-                change, floor = (
-                    (steps[active, None] @ own)[:, 0],
-                    deviances[active] + 1e-6 * scale[active],
-                )
-                is_perfect = (deviances[active] < 1e-9 * scale[active]) & (
-                    self.family.kind == "binomial"
-                )
-                is_done = (gains[active] <= tolerance * floor) | is_perfect
-                if is_done.any():
-                    ended = active[is_done]
-                    is_slow = gains[ended] > 0.1 * earlier[ended]
-                    is_moving = (np.abs(change[is_done]) * (prior[is_done] > 0)).max(axis=1) > 0.05
-                    is_converged[ended], is_separated[ended] = (
-                        True,
-                        is_slow & is_moving & self.family.has_fixed_scale,
-                    )
-                earlier[active] = gains[active]
-                active, change = active[~is_done], change[~is_done]
-                stuck = self._advance(active, change, weights, linear, means, deviances)
-                is_converged[stuck] = gains[stuck] <= 1e-8 * (
-                    deviances[stuck] + 1e-6 * scale[stuck]
-                )  # rounding
-                active = np.setdiff1d(active, stuck) if len(stuck) else active
+            is_near = self._distances_from_edge(fits.linear, weights) < _NEAR_EDGE
+            doubtful = np.flatnonzero(is_near | ~fits.is_converged)
+            if len(doubtful):
+                again = self._fit_inside_barrier(columns[doubtful], weights[doubtful])
+                for field in fields(Fits):
+                    if field.name != "n_steps":
+                        getattr(fits, field.name)[doubtful] = getattr(again, field.name)
+        return fits
+
+    def is_at_edge(self, linear: Floats, weights: Floats) -> bool:
+        """Whether the link holds one of a fit's means at an end of the range."""
+        return bool(self._distances_from_edge(linear[None], weights[None])[0] < _AT_EDGE)
+
+    def _distances_from_edge(self, linear: Floats, weights: Floats) -> Floats:
+        """For each model, that of its nearest mean, relative to that of the mean response."""
+        nearest = np.full(len(linear), np.inf)
+        for edge in self.family.edges:
+            distances = np.abs((self.family.mean(linear) - edge) / (self.response.mean() - edge))
+            nearest = np.minimum(nearest, np.where(weights > 0, distances, np.inf).min(axis=1))
+        return nearest
+
+    def _fit_inside_barrier(self, columns: Floats, weights: Floats) -> Fits:
+        """The maximum over the means that the link allows, which may lie on their edge.
+
+        Newton's steps jam wherever they first touch the edge. Moving the responses that are at the
+        edge a little inwards adds a logarithmic barrier to the likelihood, which keeps the maximum
+        inside. The maximum is followed as that barrier shrinks.
+        """
+        inwards = np.where(
+            np.isin(self.response, self.family.edges), self.response.mean() - self.response, 0
+        )
+        moved = replace(self, response=self.response + _BARRIERS[0] * inwards)
+        linear, _, _, scale = moved._first(columns, weights, self.neutral(weights[0]))
+        for barrier in _BARRIERS:
+            moved = replace(self, response=self.response + barrier * inwards)
+            means, deviances = moved._evaluate(linear, weights)
+            fits = moved._descend(columns, weights, linear, means, deviances, scale, _TOLERANCE)
+            linear = fits.linear
+        deviances = self._evaluate(linear, weights)[1]
+        return replace(fits, deviances=deviances)
+
+    def _descend(
+        self,
+        columns: Floats,
+        weights: Floats,
+        linear: Floats,
+        means: Floats,
+        deviances: Floats,
+        scale: Floats,
+        tolerance: float,
+    ) -> Fits:
+        """Steps from some fits, which change in place. `scale` is the deviance of a constant."""
+        count = len(columns)
+        gains = np.full(count, np.inf)
+        earlier_gains = np.full(count, np.inf)
+        steps = np.zeros(columns.shape[:2])
+        is_converged = np.zeros(count, dtype=bool)
+        is_separated = np.zeros(count, dtype=bool)
+        active = np.flatnonzero(np.isfinite(deviances))
+        n_steps = 0
+        while len(active) and n_steps < MAX_STEPS:
+            n_steps += 1
+            own_columns = columns
+            own_weights = weights
+            if len(active) < count:
+                own_columns = columns[active]
+                own_weights = weights[active]
+            steps[active], gains[active] = self._step(own_columns, own_weights, means[active])
+            change = (steps[active, None] @ own_columns)[:, 0]
+            size = deviances + _LEAST_DEVIANCE * scale
+            is_done = gains[active] <= tolerance * size[active]
+            if self.family.kind == "binomial":
+                is_done |= deviances[active] < _PERFECT_DEVIANCE * scale[active]
+            if is_done.any():
+                ended = active[is_done]
+                is_slow = gains[ended] > _SLOW_RATE * earlier_gains[ended]
+                moves = np.abs(change[is_done]) * (own_weights[is_done] > 0)
+                is_moving = moves.max(axis=1) > _DIVERGING_STEP
+                is_converged[ended] = True
+                is_separated[ended] = is_slow & is_moving & self.family.has_fixed_scale
+            earlier_gains[active] = gains[active]
+            active = active[~is_done]
+            stuck = self._advance(active, change[~is_done], weights, linear, means, deviances)
+            if len(stuck):
+                is_converged[stuck] = gains[stuck] <= _ROUNDING_GAIN * size[stuck]
+                active = np.setdiff1d(active, stuck)
         return Fits(linear, deviances, gains, steps, is_converged, is_separated, n_steps)
 
     def _first(

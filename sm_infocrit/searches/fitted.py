@@ -14,7 +14,10 @@ from ..data.table import Table
 from ..data.variables import Variables
 from ..fits.glm import GLMFit, read_fit
 from ..fits.reading import LeastSquaresFit
+from ..formulas.code import read_code
 from ..formulas.encoding import Encoding
+from ..formulas.expression import Expression
+from ..formulas.factor import read_response
 from ..formulas.layout import Layout
 from ..formulas.new_rows import new_variables, read_new
 from ..formulas.scope import DEFAULT_NAMES
@@ -23,7 +26,6 @@ from ..internals import design_of
 from ..likelihoods.base import Likelihood, Validated
 from ..likelihoods.glm import GLM
 from ..numerics.arrays import Floats
-from ..numerics.families import Family
 from .base import Scores, Task, with_offsets
 from .listed import Listed
 from .scales import log_slopes, measure_across_scales
@@ -48,6 +50,8 @@ class Fitted(Listed):
                 self, task, self.labels, self.models, self._across_scales(task, firsts)
             )
         solved = [one for one in map(read_fit, self.fits) if isinstance(one, LeastSquaresFit)]
+        if not solved:
+            return Listed.run(self, replace(task, likelihood=self._with_any_scale(task.likelihood)))
         if not any(one.is_whitened or one.n_hidden for one in solved):
             return Listed.run(self, task)
         measured = measure_models(
@@ -101,19 +105,30 @@ class Fitted(Listed):
         )
 
     def family_of(self, position: int) -> Any:
-        return (
-            one.family.source if isinstance(one := read_fit(self.fits[position]), GLMFit) else None
-        )
+        fit = read_fit(self.fits[position])
+        if isinstance(fit, GLMFit):
+            return fit.family.source
+        return None
 
     def likelihood_of(self, model: Model, default: Likelihood) -> Likelihood:
-        position = next(
-            position for position, own in enumerate(self.models) if own.responses == model.responses
-        )
-        return (
-            replace(default, family=Family.of(self.family_of(position)))
-            if isinstance(default, GLM)
-            else default
-        )
+        """With the family and the scale of the model's own fit."""
+        if not isinstance(default, GLM):
+            return default
+        positions = [j for j, own in enumerate(self.models) if own is model]
+        if not positions:  # a model joined from several
+            positions = [j for j, own in enumerate(self.models) if own.responses == model.responses]
+        fit = read_fit(self.fits[positions[0]])
+        assert isinstance(fit, GLMFit)
+        family = replace(fit.family, fits_as_format_2=default.family.fits_as_format_2)
+        return replace(default, family=family, scale=fit.scale)
+
+    def _with_any_scale(self, default: Likelihood) -> Likelihood:
+        """The table has one dispersion, so one quasi-likelihood fit frees it for all."""
+        for model in self.models:
+            likelihood = self.likelihood_of(model, default)
+            if isinstance(likelihood, GLM) and likelihood.scale is not None:
+                return likelihood
+        return default
 
     def layout(self, position: int) -> Layout | None:
         design = design_of(self.fits[position].model)
@@ -132,7 +147,22 @@ class Fitted(Listed):
             columns |= self.split(position, regressors, encoding.dataset)
         table = Table(data) if not isinstance(data, np.ndarray) else Table(None)
         options = {name: table[name] for name in encoding.dataset.roles.values() if name in table}
+        columns |= self._successes_and_failures(table)
         return with_offsets(Variables(columns | options, {}, index), encoding.dataset)
+
+    def _successes_and_failures(self, table: Table) -> dict[str, Floats]:
+        """Those that new data has columns for, which tell its trials."""
+        found = {}
+        for model, fit in zip(self.models, self.fits, strict=True):
+            if len(model.responses) == 1:
+                continue
+            for code, name in zip(model.responses, fit.model.endog_names, strict=True):
+                needed = set(read_code(name).variables) - {"I", "Q", "np"}
+                if needed and all(column in table for column in needed):
+                    frame = pd.DataFrame({column: table[column] for column in needed})
+                    variables = variables_with_numpy(frame)
+                    found[code] = read_response(Expression.of(name, variables), variables)[0]
+        return found
 
     def split(self, position: int, regressors: Floats, dataset: Dataset) -> dict[str, Floats]:
         """A fit's design as its terms."""
@@ -159,15 +189,22 @@ class Fitted(Listed):
                 for code, factor in layout.factors.items()
             }
             return layout.matrix(values, len(new)), new.index
-        names = self.fits[position].model.exog_names
+        model = self.fits[position].model
+        if getattr(model, "formula", None) is not None:
+            raise ValueError(
+                f"Model {self.labels[position]!r} has a formula that patsy did not read, as under "
+                "formulaic, so its columns cannot be built for new data here. Use that fit's own "
+                "predict, or pass the formulas and the data to compare."
+            )
+        names = model.exog_names
         frame = pd.DataFrame(data)
         if not set(names) <= set(frame.columns) and frame.shape[1] != len(names):
             raise ValueError(
                 f"Model {self.labels[position]!r} has no formula, so the data must be its columns: {names}."
             )
-        return (frame[names] if set(names) <= set(frame.columns) else frame).to_numpy(
-            float
-        ), frame.index
+        if set(names) <= set(frame.columns):
+            frame = frame[names]
+        return frame.to_numpy(float), frame.index
 
 
 def variables_with_numpy(frame: pd.DataFrame) -> Variables:

@@ -24,9 +24,9 @@ class Options:
     errors: str | None = None  # None: AR(1) where that is safe and decisively better
     family: Any = None
     absorbed: tuple[Term, ...] = ()
-    most_dummies: int | None = (
-        None  # in a fit, for one factor; None: as many as the rows make practical
-    )
+    # In a fit, for one factor; None: as many as the rows make practical.
+    most_dummies: int | None = None
+    fits_as_format_2: bool = False  # see `Family`
 
     @classmethod
     def checked(
@@ -67,12 +67,12 @@ def _checked_family(family: Any) -> Any:
     if family is None:
         return None
     if isinstance(family, str):
-        named = {"binomial": families.Binomial, "poisson": families.Poisson, "gamma": _gamma}
-        return named[one_of(family, "family", named)]()
+        return _NAMED_FAMILIES[one_of(family, "family", _NAMED_FAMILIES)]()
     if type(family) not in KINDS:
         raise TypeError(
-            "family must be 'binomial', 'poisson', 'gamma', or a statsmodels family with a likelihood, such as "
-            f"sm.families.NegativeBinomial(alpha=0.5); got {brief(family)}."
+            "family must be 'binomial', 'logit', 'probit', 'poisson', 'gamma', or a statsmodels "
+            "family with a likelihood, such as sm.families.NegativeBinomial(alpha=0.5); got "
+            f"{brief(family)}."
         )
     return copy.deepcopy(family)
 
@@ -80,7 +80,19 @@ def _checked_family(family: Any) -> Any:
 def _gamma() -> Any:
     """With the default link of statsmodels and of R."""
     with warnings.catch_warnings():
-        warnings.simplefilter(
-            "ignore"
-        )  # that the inverse link can leave the range, which the fits guard against
+        # It warns that the inverse link can leave the range, which the fits guard against.
+        warnings.simplefilter("ignore")
         return families.Gamma()
+
+
+def _probit() -> Any:
+    return families.Binomial(families.links.Probit())
+
+
+_NAMED_FAMILIES = {
+    "binomial": families.Binomial,
+    "logit": families.Binomial,
+    "probit": _probit,
+    "poisson": families.Poisson,
+    "gamma": _gamma,
+}
