@@ -1,4 +1,4 @@
-"""All the rows of a selection's data, with the columns that its options name. Nothing is learnt yet."""
+"""All the rows of a selection's data, with the columns that its options name and their time."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -10,28 +10,32 @@ import pandas as pd
 from ..arguments import counted, listing
 from ..numerics.arrays import Bools, Floats
 from .table import Table
-from .values import as_column, as_numbers
+from .timeline import Timeline
+from .values import as_column, as_numbers, refuse_infinite
 from .variables import Variables
+
+_NOUNS = {"weights": "weight", "groups": "group"}
 
 
 @dataclass(frozen=True)
 class Dataset:
     variables: Variables
-    roles: dict[str, Any] = field(
-        default_factory=dict
-    )  # the column that holds "weights", "groups", "time" and so on
-    excluded: dict[str, Bools] = field(default_factory=dict)  # rows that no model can use, by cause
-    given: dict[str, tuple[str, ...]] = field(
-        default_factory=dict
-    )  # terms held as matrices, with their column names
-    unaligned: dict[str, Bools] = field(
-        default_factory=dict
-    )  # an error to raise if any of some rows is fitted
+    # The column that holds "weights", "groups", "time" and so on.
+    roles: dict[str, Any] = field(default_factory=dict)
+    # Rows that no model can use, by cause.
+    excluded: dict[str, Bools] = field(default_factory=dict)
+    # Terms held as matrices, with their column names.
+    given: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    # Errors, each to be raised if any of its rows is fitted.
+    unaligned: dict[str, Bools] = field(default_factory=dict)
+    timeline: Timeline | None = None  # None: the rows are not in time
 
     @classmethod
     def read(cls, variables: Variables, table: Table, options: Mapping[str, Any]) -> "Dataset":
         """`options` gives each role a column name, one value a row, or None."""
-        columns, roles, unaligned = dict(variables.columns), {}, dict[str, Bools]()
+        columns = dict(variables.columns)
+        roles = {}
+        unaligned: dict[str, Bools] = {}
         for role, values in options.items():
             if values is not None:
                 column, lacking = aligned(values, role, table, variables.index)
@@ -39,6 +43,7 @@ class Dataset:
                 columns.setdefault(name, column.copy())
                 unaligned |= lacking
         dataset = cls(replace(variables, columns=columns), roles, unaligned=unaligned)
+        dataset.refuse_invalid("weights", "exposure", "offset")
         return replace(dataset, excluded=dataset._unusable())
 
     def __len__(self) -> int:
@@ -50,41 +55,38 @@ class Dataset:
     def numbers(self, role: str) -> Floats | None:
         return as_numbers(self.column(role), self._describe(role)) if role in self.roles else None
 
-    def order(self) -> dict[str, Any]:
-        """The columns that `time=` makes the default time and unit of lags."""
-        roles = self.roles
-        if "time" not in roles:
-            return {}
-        is_panel = "groups" in roles or (
-            "absorb" in roles and self.variables[roles["time"]].dropna().duplicated().any()
-        )
-        return {"time": roles["time"]} | (
-            {"by": roles.get("groups", roles.get("absorb"))} if is_panel else {}
-        )
+    def refuse_invalid(self, *roles: str) -> None:
+        """Refuse infinite values in these roles, and negative ones except in an offset."""
+        for role in roles:
+            if role not in self.roles or self.roles[role] not in self.variables.columns:
+                continue
+            what = self._describe(role)
+            values = as_numbers(self.column(role), what)
+            if role == "offset":
+                refuse_infinite(values, what)
+                continue
+            for flaw, flags in (("infinite", np.isinf(values)), ("negative", values < 0)):
+                count = int(flags.sum())
+                if count:
+                    verb = "has" if count == 1 else "have"
+                    raise ValueError(
+                        f"{what} must be finite and not negative, but {counted(count, 'row')} "
+                        f"{verb} {flaw} {_NOUNS.get(role, role)}. Set those to 0 or NaN to drop "
+                        "the rows."
+                    )
 
     def _describe(self, role: str) -> str:
         return role if self.roles[role] == role else f"{role} ({self.roles[role]})"
 
     def _unusable(self) -> dict[str, Bools]:
-        nouns = {"weights": "weight", "groups": "group"}
-        causes = {
-            f"missing {nouns.get(role, role)}": self.variables[name].isna().to_numpy()
-            for role, name in self.roles.items()
-            if not role.startswith("absorb")
-        }
+        causes = {}
+        for role, name in self.roles.items():
+            if not role.startswith("absorb"):
+                causes[f"missing {_NOUNS.get(role, role)}"] = self.variables[name].isna().to_numpy()
         for role in ("weights", "exposure"):
-            if (values := self.numbers(role)) is not None:
-                noun = nouns.get(role, role)
-                for flaw, count in (
-                    ("infinite", np.isinf(values).sum()),
-                    ("negative", (values < 0).sum()),
-                ):
-                    if count:
-                        raise ValueError(
-                            f"{self._describe(role)} must be finite and not negative, but {counted(int(count), 'row')} "
-                            f"{'has' if count == 1 else 'have'} {flaw} {noun}. Set those to 0 or NaN to drop the rows."
-                        )
-                causes[f"zero {noun}"] = values == 0
+            values = self.numbers(role)
+            if values is not None:
+                causes[f"zero {_NOUNS.get(role, role)}"] = values == 0
         return {cause: flags for cause, flags in causes.items() if flags.any()}
 
 
@@ -106,6 +108,12 @@ def aligned(
     values: Any, name: str, table: Table, index: pd.Index
 ) -> tuple[pd.Series, dict[str, Bools]]:
     """A column name, or one value for each of `index`. A Series aligns by label; rows that it lacks get an error."""
+    if name == "groups" and _lists_columns(values, table, len(index)):
+        raise ValueError(
+            "groups takes one column, as in groups='firm', not a list. For errors clustered two "
+            "ways, pass cov_type='cluster' and cov_kwds={'groups': ['firm', 'year']}. For a unit "
+            "that several columns name together, pass groups=data.groupby([...]).ngroup()."
+        )
     if isinstance(values, str):
         column = table[values]
     elif np.ndim(values) == 0:
@@ -131,6 +139,15 @@ def aligned(
             f"{name} has length {len(column):,}, but the data has {len(index):,} rows. Give one value a row."
         )
     return column.set_axis(index), {}
+
+
+def _lists_columns(values: Any, table: Table, n_rows: int) -> bool:
+    """Whether an option holds columns or their names, where it should hold one value a row."""
+    if isinstance(values, pd.DataFrame):
+        return values.shape[1] > 1
+    if not isinstance(values, list | tuple) or len(values) in (0, n_rows):
+        return False
+    return all(np.ndim(entry) == 1 or entry in table for entry in values)
 
 
 def refuse_unaligned(unaligned: Mapping[str, Bools], rows: Bools) -> None:

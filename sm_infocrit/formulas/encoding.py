@@ -1,6 +1,7 @@
 """The factors of some models as learnt on some rows, with their values on every row."""
 
 import ast
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ..arguments import listing
 from ..data.dataset import Dataset, describe_causes, refuse_unaligned
 from ..data.values import refuse_infinite
 from ..data.variables import Variables
@@ -18,6 +20,9 @@ from .expression import Expression
 from .factor import Expansion, Factor, Given, Levels, learn_factor, read_response
 from .new_rows import read_new
 from .syntax import Model, Term
+
+# Rows that are complete more rarely than this are a remnant, and no sample of the data.
+_LEAST_SHARE_COMPLETE = 0.1
 
 
 @dataclass(frozen=True)
@@ -47,9 +52,11 @@ class Encoding:
         absorbed: tuple[Term, ...] = (),
         rows: Bools | None = None,
         takes_labels: bool = False,
+        refuses_remnant: bool = False,
     ) -> "Encoding":
         """Evaluate on all rows, learn from `rows`, and fit those of them that every model can use."""
-        variables, order = dataset.variables, dataset.order()
+        variables = dataset.variables
+        order = dataset.timeline.lag_orders if dataset.timeline else {}
         responses, successes = {}, dict[str, Any]()
         for code in dict.fromkeys(code for model in models for code in model.responses):
             if code in dataset.given:
@@ -88,6 +95,8 @@ class Encoding:
                     ~np.hstack([responses[code] for code in models[0].responses]).any(axis=1),
                 )
             )
+        if refuses_remnant:
+            _refuse_remnant(causes, sources, values, dataset)
         fitted, dropped = _complete_rows(causes, sources, values, dataset, rows)
         kept = slice(None) if fitted.all() else fitted
         for code, column in (responses | values).items():
@@ -188,7 +197,10 @@ class Encoding:
 
         With `known`, values that stand for pieces of code, the data must start with the rows of the fit.
         """
-        fitted, values = self.dataset.variables, {}
+        dataset = Dataset(variables, self.dataset.roles)
+        dataset.refuse_invalid("exposure", "offset")
+        fitted = self.dataset.variables
+        values = {}
         for key, source in self.sources.items():
             values[key] = (
                 read_new(source, fitted, variables)
@@ -199,9 +211,9 @@ class Encoding:
                 raise ValueError(
                     f"{key} uses a variable that is not a column of the new data. Add it as one."
                 )
-        return replace(
-            self, dataset=Dataset(variables, self.dataset.roles), values=values, responses={}
-        ).at(np.ones(len(variables), bool))
+        return replace(self, dataset=dataset, values=values, responses={}).at(
+            np.ones(len(variables), bool)
+        )
 
     def at(self, rows: Bools) -> "Encoding":
         """With the complete ones among some other rows in the place of those fitted."""
@@ -262,6 +274,36 @@ def _nests(
     return parts, covers
 
 
+def _refuse_remnant(
+    causes: list[tuple[str, Bools]],
+    sources: dict[str, Factor],
+    values: dict[str, Any],
+    dataset: Dataset,
+) -> None:
+    """Refuse regressors whose missing values leave under a tenth of the rows otherwise usable."""
+    usable = np.ones(len(dataset), dtype=bool)
+    for _, flags in [*causes, *dataset.excluded.items()]:
+        usable &= ~flags
+    complete = usable.copy()
+    missing = {}
+    for code, source in sources.items():
+        # The long lags of a short panel leave few rows by design.
+        if isinstance(source, Given) or not source.expression.looks_back():
+            missing[code] = source.missing(values[code])
+            complete &= ~missing[code]
+    n_complete = np.count_nonzero(complete)
+    n_usable = np.count_nonzero(usable)
+    if n_complete == 0 or n_complete >= _LEAST_SHARE_COMPLETE * n_usable:
+        return  # an empty sample has an error of its own
+    counts = Counter({code: np.count_nonzero(flags & usable) for code, flags in missing.items()})
+    worst = [f"{code} ({count:,})" for code, count in counts.most_common() if count]
+    raise ValueError(
+        f"Missing values leave only {n_complete:,} of {n_usable:,} rows. They are in "
+        f"{listing(worst, 10)}. Leave those variables out or fill them in. To fit just the "
+        "complete rows, drop the others first."
+    )
+
+
 def _complete_rows(
     causes: list[tuple[str, Bools]],
     sources: dict[str, Factor],
@@ -284,6 +326,7 @@ def _complete_rows(
     for cause, flags in dataset.excluded.items():
         drop(cause, flags)
     if not fitted.any():
+        dropped = dict(Counter(dropped).most_common())
         reasons = (
             f"of {len(dataset):,}, dropped for {describe_causes(dropped)}"
             if dropped

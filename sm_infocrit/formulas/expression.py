@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 import patsy
 
+from ..data.timeline import LagOrder, is_dated
 from ..data.values import as_column, not_numeric
 from ..data.variables import Variables, has_rows, take
 from ..internals import transform_class
@@ -35,7 +36,7 @@ _SUMMARIES = {
     "count",
     "mode",
 }
-_LOOK_BACK = {"shift", "diff", "pct_change", "rolling", "ewm", "expanding"}
+SHIFTS = {"shift", "diff", "pct_change", "rolling", "ewm", "expanding"}
 _ARITHMETIC = {
     **{
         ast.Add: operator.add,
@@ -68,16 +69,17 @@ _ROW_BY_ROW = (patsy.builtins.I, patsy.builtins.C, patsy.builtins.Q, abs, np.whe
 class Expression:
     code: str
     names: dict[str, Any]  # those of the caller that it uses
-    learnt: dict[str, Any] = field(
-        default_factory=dict
-    )  # by the text of a call: a transform, or a summary's value
-    order: dict[str, Any] = field(
-        default_factory=dict
-    )  # the columns that `by` and `time` default to
+    # By the text of a call: a transform, or a summary's value.
+    learnt: dict[str, Any] = field(default_factory=dict)
+    # As the timeline has them, if the code calls lags.
+    lag_orders: Mapping[str | None, LagOrder] = field(default_factory=dict)
 
     @classmethod
     def of(
-        cls, code: str, variables: Variables, order: Mapping[str, Any] | None = None
+        cls,
+        code: str,
+        variables: Variables,
+        lag_orders: Mapping[str | None, LagOrder] | None = None,
     ) -> "Expression":
         syntax = read_code(code)
         # A caller's variable that a column shadows is never used.
@@ -88,11 +90,13 @@ class Expression:
         expression = cls(
             code, {name: variables.names[name] for name in used if name in variables.names}
         )
-        return (
-            replace(expression, order=dict(order))
-            if order and expression.ordered_calls()
-            else expression
-        )
+        if not lag_orders or not expression.ordered_calls():
+            return expression
+        expression = replace(expression, lag_orders=lag_orders)
+        for name in expression._ordering_names():
+            if name not in variables.columns:
+                expression.names[name] = variables.names[name]
+        return expression
 
     @property
     def syntax(self) -> Code:
@@ -111,7 +115,34 @@ class Expression:
         by_variable = (
             value for value in self.names.values() if isinstance(value, str)
         )  # as in Q(name)
-        return [*self.syntax.variables, *by_variable, *self.order.values()]
+        return [*self.syntax.variables, *by_variable, *self._ordering_names()]
+
+    def _ordering_names(self) -> list[Any]:
+        """The units and times that its calls of lags take from the timeline."""
+        names: list[Any] = []
+        if not self.lag_orders:
+            return names
+        for call in self.ordered_calls():
+            order = self.lag_order(call)
+            names += order.unit_names
+            if order.time_name is not None:
+                names.append(order.time_name)
+        return names
+
+    def lag_order(self, call: ast.Call) -> LagOrder:
+        """What a call of lags takes from the timeline, which is what it does not name itself."""
+        nodes = self.argument_nodes(call)
+        time_code = ast.unparse(nodes["time"]) if "time" in nodes else None
+        order = self.lag_orders.get(time_code, LagOrder())
+        if "by" in nodes:
+            return replace(order, unit_names=())
+        return order
+
+    def argument_nodes(self, call: ast.Call) -> dict[str, Any]:
+        """For a call of a term: the syntax of each argument, by name."""
+        basis = self.basis_of(call)
+        assert basis
+        return basis.bind(call.args, {item.arg: item.value for item in call.keywords if item.arg})
 
     def basis_of(self, node: ast.AST) -> type[Basis] | None:
         is_bare_call = isinstance(node, ast.Call) and isinstance(node.func, ast.Name)
@@ -131,7 +162,7 @@ class Expression:
 
     def looks_back(self) -> bool:
         return bool(self.ordered_calls()) or any(
-            called_name(call) in _LOOK_BACK for call in self.syntax.calls
+            called_name(call) in SHIFTS for call in self.syntax.calls
         )
 
     def is_transparent(self, node: ast.AST | None = None) -> bool:
@@ -215,13 +246,22 @@ class Evaluation:
 
     def arguments(self, call: ast.Call, basis: type[Basis]) -> dict[str, Any]:
         arguments = basis.bind(*self._operands(call))
-        if basis.reads_earlier_rows and "time" not in arguments:
-            arguments = {
-                key: self._variable(name)
-                for key, name in self.expression.order.items()
-                if key not in arguments
-            } | arguments
-        return arguments
+        if not basis.reads_earlier_rows or not self.expression.lag_orders:
+            return arguments
+        order = self.expression.lag_order(call)
+        defaults: dict[str, Any] = {"calendar": order.calendar}
+        if order.unit_names:
+            defaults["by"] = [self._variable(name) for name in order.unit_names]
+        if order.time_name is not None:
+            defaults["time"] = self._variable(order.time_name)
+        if order.uses_index:
+            if not is_dated(self.variables.index):
+                raise ValueError(
+                    "Its lags followed the dates in the index at the fit. Give these rows an index "
+                    "of dates too."
+                )
+            defaults["time"] = self.variables.index
+        return defaults | arguments
 
     @contextmanager
     def explaining_errors(self) -> Iterator[None]:
@@ -242,7 +282,8 @@ class Evaluation:
             )
             texts = [name for name in used if columns[name].dtype == object]
             if texts and "must be numeric" not in message and isinstance(error, TypeError):
-                message += f"\nIf it is used as a number: {not_numeric(as_column(columns[texts[0]], texts[0]), texts[0])}"
+                column = as_column(columns[texts[0]], texts[0])
+                message += f"\nIf it is used as a number: {not_numeric(column, texts[0])}"
             raise ValueError(message) from error
 
     def _variable(self, name: Any) -> Any:

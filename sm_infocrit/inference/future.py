@@ -1,4 +1,4 @@
-"""The rows that follow the data, with what is known of them: their times, their units, and any regressors given."""
+"""The rows that follow the data: their times, their units, and any regressors given for them."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -7,11 +7,10 @@ import numpy as np
 import pandas as pd
 
 from ..arguments import listing
-from ..data.clock import as_times
 from ..data.table import Table
+from ..data.timeline import INDEX, Timeline, as_times, is_dated
 from ..data.values import as_column
 from ..data.variables import Variables
-from ..formulas.timeline import Timeline
 from ..numerics.arrays import Bools, Ints
 from .unrolling import last_known
 
@@ -42,7 +41,14 @@ class Future:
             wanted, owners = np.unique(owners, return_inverse=True)
             origins = origins[wanted]
         ticks = chronology.ticks[origins, None] + np.arange(1, steps + 1)
-        places = _places(timeline, table, owners, ticks[:, 0])
+        times = _times_in(table, timeline, variables)
+        if times is None:
+            places = pd.Series(owners).groupby(owners).cumcount().to_numpy()
+            _refuse_past_rows(table, variables, has_extra_rows=bool((places >= steps).any()))
+        else:
+            assert timeline.calendar
+            given_ticks = timeline.calendar.ticks(times, "The time in data")
+            places = np.where(times.isna(), -1, given_ticks - ticks[owners, 0])
         inside, given = np.flatnonzero((places >= 0) & (places < steps)), np.full(ticks.shape, -1)
         given[owners[inside], places[inside]] = inside
         if np.count_nonzero(given >= 0) < len(inside):
@@ -52,12 +58,14 @@ class Future:
         return cls(timeline, variables, origins, ticks, table, given)
 
     def times(self) -> pd.Series:
-        timeline, ticks = self.timeline, self.ticks.ravel()
-        return timeline.clock.times(ticks, timeline.times) if timeline.clock else pd.Series(ticks)
+        calendar = self.timeline.calendar
+        if calendar is None:
+            return pd.Series(self.ticks.ravel())
+        return calendar.times(self.ticks.ravel())
 
     def index(self) -> pd.Index:
         timeline, steps = self.timeline, self.ticks.shape[1]
-        name = self.variables.index.name if timeline.source == "the index" else timeline.time_name
+        name = self.variables.index.name if timeline.source == INDEX else timeline.time_name
         times = pd.Index(self.times(), name=name)
         if not timeline.is_panel:
             return times
@@ -116,14 +124,14 @@ def _n_rows(table: Table) -> int:
 
 def _owners(timeline: Timeline, variables: Variables, origins: Ints, table: Table) -> Ints:
     names = timeline.unit_names
-    if not names or not all(name in table for name in names):
+    if not names or any(_column_in(table, name) is None for name in names):
         raise ValueError(
             f"For a panel, data must say whose each row is, in the column {listing(names) or 'of its unit'}."
         )
     known = pd.MultiIndex.from_arrays(
         [as_column(variables[name], name).iloc[origins] for name in names]
     )
-    asked = pd.MultiIndex.from_arrays([as_column(table[name], name) for name in names])
+    asked = pd.MultiIndex.from_arrays([_column_in(table, name) for name in names])
     owners = known.get_indexer(asked)
     if (owners < 0).any():
         raise ValueError(
@@ -132,17 +140,57 @@ def _owners(timeline: Timeline, variables: Variables, origins: Ints, table: Tabl
     return np.asarray(owners)
 
 
-def _places(timeline: Timeline, table: Table, owners: Ints, firsts: Ints) -> Ints:
-    """Each row's step from 0: by its time if it has one, else by its order inside its unit."""
-    is_dated = timeline.source == "the index" and isinstance(
-        table.index, pd.DatetimeIndex | pd.PeriodIndex
-    )
-    if timeline.clock and (is_dated or timeline.time_name in table):
-        times = as_times(table.index if is_dated else table[timeline.time_name], "The time in data")
-        return np.where(
-            times.isna(), -1, timeline.clock.ticks(times, "The time in data") - firsts[owners]
+def _column_in(table: Table, name: Any) -> pd.Series | None:
+    """The column, or else the level of the index, that has a name."""
+    if name is None:
+        return None
+    if name in table:
+        return as_column(table[name], name)
+    if table.index is not None and name in table.index.names:
+        return as_column(table.index.get_level_values(name), name)
+    return None
+
+
+def _times_in(table: Table, timeline: Timeline, variables: Variables) -> pd.Series | None:
+    """The times of the table's rows, if it gives them."""
+    if timeline.calendar is None:
+        return None
+    name = timeline.time_name
+    if timeline.source == INDEX:
+        name = variables.index.name
+    times = _column_in(table, name)
+    has_dated_index = table.index is not None and is_dated(table.index)
+    counts_dates = isinstance(timeline.calendar.origin, pd.Timestamp | pd.Period)
+    if times is None and has_dated_index and counts_dates:
+        times = table.index
+    if times is None:
+        return None
+    return as_times(times, "The time in data")
+
+
+def _refuse_past_rows(table: Table, variables: Variables, has_extra_rows: bool) -> None:
+    """Rows without times are taken as the next steps in turn, so none may be from the past."""
+    advice = "Pass only the rows of the future, one for each step, or give data the time column."
+    is_labelled = table.index is not None and variables.index.is_unique
+    if is_labelled and not table.index.isin(variables.index).any():
+        return
+    if has_extra_rows:
+        raise ValueError(
+            f"data has more rows than steps, and no times to tell which are the future. {advice}"
         )
-    return np.asarray(pd.Series(owners).groupby(owners).cumcount())
+    if not is_labelled:
+        return
+    positions = variables.index.get_indexer(table.index)
+    is_past = positions >= 0
+    tells_rows_apart = False
+    for name in filter(variables.has_rows, table.names):
+        if np.ndim(variables[name]) == 1:
+            past = as_column(variables[name], name)
+            given = as_column(table[name], name)
+            is_past &= past.to_numpy(object)[positions] == given.to_numpy(object)
+            tells_rows_apart |= past.dtype.kind == "f" and past.is_unique
+    if tells_rows_apart and is_past.all():
+        raise ValueError(f"data repeats rows that were fitted, with their labels. {advice}")
 
 
 def _as_counter(column: pd.Series, ticks: Ints) -> tuple[Any, Any] | None:

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from ..data.timeline import Timeline
 from ..formulas.designs import Columned
 from ..formulas.encoding import Encoding
 from ..formulas.syntax import Model
-from ..formulas.timeline import Timeline
 from ..numerics.arrays import Floats
 from ..numerics.autoregression import Profile, Whitener, draw_errors
 from ..numerics.criteria import Statistics

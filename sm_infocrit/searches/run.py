@@ -6,8 +6,16 @@ from typing import Any
 import numpy as np
 
 from ..data.dataset import Dataset
+from ..data.timeline import Timeline
 from ..formulas.encoding import Encoding
-from ..formulas.timeline import Timeline, find_timeline, lagged_response, row_variables
+from ..formulas.expression import Expression
+from ..formulas.timeline import (
+    LAG_TIMES,
+    expressions_of,
+    find_timeline,
+    lagged_response,
+    refuse_misread_time,
+)
 from ..likelihoods.ar1 import AR1
 from ..likelihoods.base import Likelihood
 from ..likelihoods.glm import GLM
@@ -30,26 +38,42 @@ class Request:
     search: Search
     dataset: Dataset
     options: Options
+    is_stored: bool = False  # it has run before, so it has its timeline and is not checked again
+
+    def __post_init__(self) -> None:
+        if self.is_stored or self.dataset.timeline:
+            return
+        expressions = expressions_of(self.search.models, self.dataset)
+        has_ar1 = self.options.errors == "ar1"
+        timeline = find_timeline(expressions, self.dataset, self.trend(), has_ar1)
+        dataset = replace(self.dataset, timeline=timeline)
+        refuse_misread_time(expressions, dataset)
+        object.__setattr__(self, "dataset", dataset)
 
     def encode(self, rows: Bools | None = None) -> Encoding:
-        takes_labels = (
-            self.options.family is not None and Family.of(self.options.family).kind == "binomial"
-        )
+        family = self.options.family
         return Encoding.learn(
-            self.search.models, self.dataset, self.options.absorbed, rows, takes_labels
+            self.search.models,
+            self.dataset,
+            self.options.absorbed,
+            rows,
+            takes_labels=family is not None and Family.of(family).kind == "binomial",
+            refuses_remnant=rows is None and not self.is_stored,
         )
 
     def timeline(self, encoding: Encoding) -> Timeline | None:
-        return find_timeline(encoding, self.trend(encoding), self.options.errors == "ar1")
+        return self.dataset.timeline
 
-    def trend(self, encoding: Encoding) -> Any:
+    def trend(self) -> Any:
         """The one variable whose degree is chosen, if there is one."""
-        codes = [
-            c
-            for c in self.search.varying(self.search.models[-1])
-            if not encoding.source(c).expression.looks_back()
-        ]
-        names = {name for code in codes for name in row_variables(encoding, code)}
+        variables = self.dataset.variables
+        names: set[Any] = set()
+        for code in self.search.varying(self.search.models[-1]):
+            if code in self.dataset.given:
+                continue
+            expression = Expression.of(code, variables)
+            if not expression.looks_back():
+                names.update(filter(variables.has_rows, expression.syntax.variables))
         return names.pop() if len(names) == 1 else None
 
     def likelihood(self, errors: str | None, timeline: Timeline | None) -> Likelihood:
@@ -93,7 +117,10 @@ class Request:
             and "groups" not in self.dataset.roles
             and len({model.responses for model in search.models}) == 1
         )
-        if not (is_open and timeline and timeline.is_dated_series and search.is_quick_to_refit):
+        if not (is_open and timeline and search.is_quick_to_refit):
+            return False
+        is_dated = timeline.calendar is not None and timeline.source != LAG_TIMES
+        if not is_dated or timeline.is_panel or timeline.has_repeats:
             return False
         return not lagged_response(encoding, search.models[0]) and bool(
             (timeline.chronology.units[encoding.rows] >= 0).all()

@@ -17,7 +17,18 @@ from ..formulas.factor import Expansion, Factor, Levels, Numbers
 from ..formulas.layout import Layout, patsy_factor
 from ..internals import DESIGN_ATTRIBUTE, design_of, unwrapped
 from ..numerics.effects import Effects, LevelBasis
-from .values import FORMAT, format_of, instance, pack, pack_all, unpack, unpack_all
+from .format_2 import read_order
+from .values import (
+    FORMAT,
+    format_of,
+    instance,
+    pack,
+    pack_all,
+    read_lag_orders,
+    unpack,
+    unpack_all,
+    write_lag_orders,
+)
 
 
 class PortableData(PandasData):
@@ -58,7 +69,7 @@ def write_factor(factor: Factor) -> dict[str, Any]:
     stored = {
         "names": pack_all(expression.names),
         "learnt": pack_all(expression.learnt),
-        "order": expression.order,
+        "lag_orders": write_lag_orders(expression.lag_orders),
     }
     if isinstance(factor, Levels):
         return stored | {"levels": factor.levels, "unfitted": factor.unfitted}
@@ -69,8 +80,12 @@ def write_factor(factor: Factor) -> dict[str, Any]:
 
 
 def read_factor(code: str, stored: dict[str, Any]) -> Factor:
+    if "order" in stored:  # format 2
+        lag_orders = read_order(stored["order"])
+    else:
+        lag_orders = read_lag_orders(stored["lag_orders"])
     expression = Expression(
-        code, unpack_all(stored["names"]), unpack_all(stored["learnt"]), stored["order"]
+        code, unpack_all(stored["names"]), unpack_all(stored["learnt"]), lag_orders
     )
     if "levels" in stored:
         return Levels(expression, stored["levels"], stored["unfitted"])

@@ -21,6 +21,7 @@ from ..searches.options import Options
 from ..searches.reading_fits import fitted_search, on_all_rows
 from ..searches.run import Request
 from ..searches.subsets import Subsets
+from .format_2 import with_old_timeline
 from .selections import Record
 from .values import unpack_all
 
@@ -89,13 +90,14 @@ def read_record_1(state: dict[str, Any]) -> Record:
             errors="iid",
             most_dummies=_MOST_DUMMIES,
         ),
+        is_stored=True,
     )
     scores = Scores(labels, models, stored["columns"], options["criterion"], state["winner"])
     covariance = _read_covariance(
         options["cov_type"], dict(options["cov_kwds"] or {}), int(rows.sum())
     )
     return Record(
-        request,
+        with_old_timeline(request),
         scores,
         covariance,
         int(rows.sum()),

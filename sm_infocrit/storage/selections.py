@@ -1,9 +1,10 @@
 """A selection in the current format. Changing a key raises `FORMAT`, and needs a reader for the old one."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ..data.dataset import Dataset
+from ..data.timeline import Timeline
 from ..data.variables import Variables
 from ..formulas.placeholders import Template
 from ..formulas.syntax import Model
@@ -13,11 +14,21 @@ from ..searches.base import Scores, Search
 from ..searches.fitted import Fitted
 from ..searches.grid import Grid
 from ..searches.listed import Listed
+from ..searches.note import restore_notes, store_notes
 from ..searches.options import Options
 from ..searches.run import Outcome, Request
 from ..searches.subsets import Subsets
 from .fits import portable_fit
-from .values import FORMAT, pack_all, unpack_all
+from .format_2 import with_old_timeline
+from .values import (
+    FORMAT,
+    pack_all,
+    read_calendar,
+    read_lag_orders,
+    unpack_all,
+    write_calendar,
+    write_lag_orders,
+)
 
 
 @dataclass(frozen=True)
@@ -32,7 +43,7 @@ class Record:
 
     def outcome(self) -> Outcome:
         encoding = self.request.encode()
-        timeline = self.request.timeline(encoding)
+        timeline = self.request.dataset.timeline
         likelihood = self.request.search.likelihood_of(
             self.scores.chosen, self.request.likelihood(self.scores.errors, timeline)
         )
@@ -51,7 +62,7 @@ def write_record(record: Record) -> dict[str, Any]:
             "criterion": scores.criterion,
             "winner": scores.winner,
             "undefined": scores.undefined,
-            "remarks": scores.remarks,
+            "remarks": store_notes(scores.remarks),
             "errors": scores.errors,
         },
         "covariance": {
@@ -61,6 +72,8 @@ def write_record(record: Record) -> dict[str, Any]:
             "chronology": chronology and (chronology.units, chronology.ticks),
             "use_t": covariance.use_t,
             "is_named": covariance.is_named,
+            "singletons": covariance.singletons,
+            "uses_observed_information": covariance.uses_observed_information,
         },
         "nobs": record.nobs,
         "n_groups": record.n_groups,
@@ -78,7 +91,7 @@ def read_record(state: dict[str, Any]) -> Record:
             criterion=scores["criterion"],
             winner=scores["winner"],
             undefined=scores["undefined"],
-            remarks=scores["remarks"],
+            remarks=restore_notes(scores["remarks"]),
             errors=scores["errors"],
         ),
         Covariance(
@@ -88,6 +101,9 @@ def read_record(state: dict[str, Any]) -> Record:
             chronology=covariance["chronology"] and Chronology(*covariance["chronology"]),
             use_t=covariance["use_t"],
             is_named=covariance["is_named"],
+            # Format 2 had neither of these.
+            singletons=covariance.get("singletons"),
+            uses_observed_information=covariance.get("uses_observed_information", False),
         ),
         state["nobs"],
         state["n_groups"],
@@ -104,6 +120,7 @@ def write_request(request: Request) -> dict[str, Any]:
         "roles": dataset.roles,
         "excluded": dataset.excluded,
         "given": dataset.given,
+        "timeline": dataset.timeline and _write_timeline(dataset.timeline),
         "criterion": options.criterion,
         "sigma2": options.sigma2,
         "dk_params": options.dk_params,
@@ -127,10 +144,39 @@ def read_request(state: dict[str, Any]) -> Request:
         absorbed=state["absorbed"],
         most_dummies=state["most_dummies"],
     )
-    return Request(
-        _read_search(state["search"]),
-        Dataset(variables, state["roles"], state["excluded"], state["given"]),
-        options,
+    dataset = Dataset(variables, state["roles"], state["excluded"], state["given"])
+    if state.get("timeline"):
+        dataset = replace(dataset, timeline=_read_timeline(state["timeline"]))
+    request = Request(_read_search(state["search"]), dataset, options, is_stored=True)
+    if "timeline" not in state:  # format 2
+        return with_old_timeline(request)
+    return request
+
+
+def _write_timeline(timeline: Timeline) -> dict[str, Any]:
+    return {
+        "units": timeline.chronology.units,
+        "ticks": timeline.chronology.ticks,
+        "source": timeline.source,
+        "times": timeline.times,
+        "calendar": write_calendar(timeline.calendar),
+        "time_name": timeline.time_name,
+        "unit_names": timeline.unit_names,
+        "is_declared": timeline.is_declared,
+        "lag_orders": write_lag_orders(timeline.lag_orders),
+    }
+
+
+def _read_timeline(state: dict[str, Any]) -> Timeline:
+    return Timeline(
+        chronology=Chronology(state["units"], state["ticks"]),
+        source=state["source"],
+        times=state["times"],
+        calendar=read_calendar(state["calendar"]),
+        time_name=state["time_name"],
+        unit_names=state["unit_names"],
+        is_declared=state["is_declared"],
+        lag_orders=read_lag_orders(state["lag_orders"]),
     )
 
 

@@ -1,19 +1,23 @@
 """The names and the learnt state of formulas in a form that pickles; modules and patsy's objects do not."""
 
 import importlib
+from collections.abc import Mapping
 from types import ModuleType
 from typing import Any
 
 import patsy
 
+from ..data.timeline import Calendar, LagOrder
 from ..formulas.patsy_transforms import PassMissing
 from ..formulas.scope import DEFAULT_NAMES
 from ..internals import transform_class
 from ..terms import BASES, basis_of
 from ..terms.basis import Basis
+from ..terms.lags import Lags
 from ..terms.poly import Polynomials, stored_polynomials
+from .format_2 import read_clock
 
-FORMAT = 2
+FORMAT = 3
 
 
 def format_of(state: dict[str, Any]) -> int:
@@ -32,6 +36,8 @@ def pack(value: Any) -> tuple[Any, ...]:
         return "module", value.__name__
     if isinstance(value, PassMissing):
         return "pass_missing", pack(value.inner)
+    if isinstance(value, Lags):
+        return "lags", value.distances, value.start, write_calendar(value.calendar)
     if isinstance(value, Basis):
         return "basis", value.name, vars(value)
     if transform_class(value):
@@ -49,6 +55,11 @@ def unpack(packed: tuple[Any, ...]) -> Any:
             return importlib.import_module(name)
         case "pass_missing", inner:
             return PassMissing(unpack(inner))
+        case "lags", distances, start, calendar:
+            return Lags(distances, start, read_calendar(calendar))
+        case "basis", "lags", state:  # format 2
+            calendar = state["clock"] and read_clock(*state["clock"])
+            return Lags(state["distances"], state["start"], calendar)
         case "basis", name, state:
             return BASES[name](**state)
         case "poly", degree, state:  # format 1
@@ -62,6 +73,32 @@ def unpack(packed: tuple[Any, ...]) -> Any:
         case "instance", instance_class, attributes:
             return instance(instance_class, attributes)
     return packed[1]
+
+
+def write_calendar(calendar: Calendar | None) -> tuple[Any, ...] | None:
+    if calendar is None:
+        return None
+    return calendar.origin, calendar.step, calendar.offset, calendar.code
+
+
+def read_calendar(stored: tuple[Any, ...] | None) -> Calendar | None:
+    if stored is None:
+        return None
+    return Calendar(*stored)
+
+
+def write_lag_orders(orders: Mapping[str | None, LagOrder]) -> dict[str | None, tuple[Any, ...]]:
+    return {
+        code: (order.unit_names, order.time_name, order.uses_index, write_calendar(order.calendar))
+        for code, order in orders.items()
+    }
+
+
+def read_lag_orders(stored: dict[str | None, tuple[Any, ...]]) -> dict[str | None, LagOrder]:
+    return {
+        code: LagOrder(unit_names, time_name, uses_index, read_calendar(calendar))
+        for code, (unit_names, time_name, uses_index, calendar) in stored.items()
+    }
 
 
 def instance(instance_class: type, attributes: dict[str, Any]) -> Any:

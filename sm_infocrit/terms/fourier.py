@@ -14,6 +14,8 @@ from ..numerics.arrays import Bools, Floats
 from .basis import Basis, stands_for
 
 MAX_PAIRS = 1000
+# sin(pi) is not exactly zero, and a column of such rounding would count as a regressor.
+_ROUNDING = 1e-12
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,7 @@ class Harmonics(Basis):
         columns = np.stack([np.sin(angles), np.cos(angles)], axis=1).reshape(
             2 * self.pairs, len(inputs)
         )
+        columns[np.abs(columns) < _ROUNDING] = 0
         return columns if len(columns) == self.width else np.delete(columns, -2, axis=0)
 
 

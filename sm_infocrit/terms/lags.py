@@ -1,15 +1,15 @@
 """`lags`: earlier values of a variable."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import astuple, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from ..arguments import whole_number
-from ..data.clock import MISSING, Clock
-from ..data.values import as_column, as_numbers, joint_codes
+from ..data.timeline import Calendar, chronology_of, unit_codes
+from ..data.values import as_column, as_numbers
 from ..numerics.arrays import Bools, Floats
 from ..numerics.chronology import Chronology
 from .basis import Basis, stands_for
@@ -22,23 +22,20 @@ _TIME = "The time of lags"
 class Lags(Basis):
     distances: tuple[int, ...]
     start: int
-    clock: tuple[str, int, int] | None  # None: by row order
+    calendar: Calendar | None  # None: by row order
 
     name, size, nests, reads_earlier_rows = "lags", "order", True, True
     row_arguments = ("x", "by", "time")
 
     @classmethod
     def learn(cls, arguments: dict[str, Any], rows: Bools | None) -> "Lags":
-        start, time = (
-            whole_number(arguments.get("start", 1), "start of lags", 0, MAX_ORDER),
-            arguments.get("time"),
-        )
-        clock = (
-            None
-            if time is None
-            else astuple(Clock.learn(_companion(time, arguments["x"], "time"), _TIME))
-        )
-        return cls(_distances(arguments["order"], start), start, clock)
+        start = whole_number(arguments.get("start", 1), "start of lags", 0, MAX_ORDER)
+        calendar = arguments.get("calendar")  # a selection gives that of its timeline
+        time = arguments.get("time")
+        if time is not None and calendar is None:
+            _companion(time, arguments["x"], "time")
+            calendar = Calendar.learn(time, _TIME)
+        return cls(_distances(arguments["order"], start), start, calendar)
 
     @classmethod
     def cover(cls, sizes: Sequence[Any]) -> Any:
@@ -79,22 +76,23 @@ class Lags(Basis):
         return inputs.T
 
     def chronology(self, arguments: dict[str, Any]) -> Chronology:
-        x, by = arguments["x"], arguments.get("by")
-        several = isinstance(by, list | tuple) and len(by) > 0 and np.ndim(by[0]) == 1
-        keys = [_companion(key, x, "by") for key in ([] if by is None else by if several else [by])]
-        units = joint_codes(
-            [pd.factorize(key)[0] for key in keys], len(as_column(x, "The x of lags"))
-        )
-        if self.clock is None:
-            return Chronology.of_row_order(units)
+        x = arguments["x"]
+        by = arguments.get("by")
+        if by is None:
+            by = []
+        elif not (isinstance(by, list | tuple) and len(by) > 0 and np.ndim(by[0]) == 1):
+            by = [by]
+        units = [_companion(column, x, "by") for column in by]
+        if self.calendar is None:
+            return Chronology.of_row_order(unit_codes(units, len(as_column(x, "The x of lags"))))
         times = _companion(arguments["time"], x, "time")
-        ticks = Clock(*self.clock).ticks(times, _TIME)
-        chronology = Chronology(np.where(ticks == MISSING, -1, units), ticks)
-        if (row := chronology.repeated()) is not None:
-            remedy = "Name the panel's unit with by=, or keep" if by is None else "Keep"
+        chronology = chronology_of(times, units, self.calendar, _TIME)
+        row = chronology.repeated()
+        if row is not None:
+            remedy = "Keep" if units else "Name the panel's unit with by=, or keep"
             raise ValueError(
-                f"{_TIME} has repeated values, such as {times.iloc[row]}, so the earlier row is ambiguous. {remedy} "
-                "one row for each unit and time."
+                f"{_TIME} has repeated values, such as {times.iloc[row]}, so the earlier row is "
+                f"ambiguous. {remedy} one row for each unit and time."
             )
         return chronology
 
@@ -151,10 +149,11 @@ def lags(
     order : int or list of int
         The number of lags, from 0 (no columns) to 1,000; or the lags themselves, as in ``[1, 4]``.
     by : array_like or list of array_like, optional
-        The unit of a panel. Lags stay inside it.
+        The unit of a panel. Lags stay inside it. In a selection it is `groups` by default.
     time : array_like, optional
-        Dates, periods or integers, at any regular step. Rows may then be in any order, and a gap gives a missing
-        value. Without it, rows must be in time order.
+        Dates, periods or integers, at any regular step. Rows may then be in any order, and a gap
+        gives a missing value. In a selection it is by default that of the rows: `time=`, or an
+        index of dates. With None, rows must be in time order.
     start : int, default 1
         The first lag, where `order` is a number. With 0 the columns start at x[t], so order 0 drops x itself.
 

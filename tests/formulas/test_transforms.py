@@ -8,7 +8,7 @@ import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose, assert_array_equal
 
 import sm_infocrit as ic
-from sm_infocrit.data.clock import Clock, as_times
+from sm_infocrit.data.timeline import Calendar, as_times
 from tests.reference import refit
 
 NAN = np.nan
@@ -214,10 +214,8 @@ def test_times_as_people_store_them(times):
     )
     expected = np.where(np.isin(rows, [0, 21]), NAN, rows - 1)
     assert_array_equal(ic.lags(rows, 1, time=times[rows].array)[:, 0], expected)
-    clock = Clock.learn(times[rows], "t")
-    assert (
-        clock.times(np.arange(37, 40), times[rows]).tolist() == as_times(times, "t")[37:].tolist()
-    )
+    calendar = Calendar.learn(times[rows], "t")
+    assert calendar.times(np.arange(37, 40)).tolist() == as_times(times, "t")[37:].tolist()
 
 
 def test_lags_predict_with_the_step_of_the_fit(panel):
