@@ -50,9 +50,10 @@ def forecast(outcome: Outcome, *arguments: Any) -> pd.DataFrame:
     past_losses = np.zeros(steps)
     if choice:
         position = choice.position
+        outcome = choice.outcome
         past_losses = choice.losses
 
-    predictor = candidate(outcome, position)
+    predictor = candidate(outcome, outcome.scores.winner)
     path = Path.of(predictor, future)
     uncertainty = Uncertainty.of(outcome, predictor)
     if predictor.likelihood.is_gaussian:

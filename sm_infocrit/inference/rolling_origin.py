@@ -9,7 +9,7 @@ Tashman (2000), Out-of-sample tests of forecasting accuracy: an analysis and rev
 """
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import optimize, signal
@@ -21,6 +21,8 @@ from ..formulas.syntax import Model
 from ..formulas.timeline import lagged_response, row_variables
 from ..numerics.arrays import Bools, Floats, Ints
 from ..numerics.criteria import QUANTITIES
+from ..likelihoods.base import Likelihood
+from ..searches.listed import Listed
 from ..searches.run import Outcome
 from ..terms.bs import ExtrapolationWarning
 from ..terms.fourier import Harmonics
@@ -38,6 +40,7 @@ class Choice:
     """The candidate to forecast with."""
 
     position: int  # in the table
+    outcome: Outcome  # with this candidate as the chosen one
     losses: Floats  # its mean loss at each step ahead, from past origins; zeros if there were none
 
 
@@ -48,15 +51,30 @@ def choose_by_rolling_origin(outcome: Outcome, steps: int) -> Choice | None:
         return None
     origins = Origins.of(outcome, steps)
 
-    # The smallest stands where the series is too short to judge any.
-    best = Choice(positions[0], np.zeros(steps))
+    best = None
     least = np.inf
     for position in positions:
-        losses = origins.losses(outcome.scores.models[position], least)
+        alone = _alone(outcome, position)
+        losses = origins.losses(alone.scores.chosen, alone.likelihood, least)
         if losses is not None:
             least = np.nansum(losses)
-            best = Choice(position, _smoothed(losses, steps))
-    return best
+            best = Choice(position, alone, _smoothed(losses, steps))
+    # The smallest stands where the series is too short to judge any.
+    return best or Choice(positions[0], _alone(outcome, positions[0]), np.zeros(steps))
+
+
+def _alone(outcome: Outcome, position: int) -> Outcome:
+    """A stiff curve leaves autocorrelated errors where the chosen one may have followed them.
+
+    So unless the caller fixed the errors, a curve gets AR(1) errors if it would get them alone.
+    """
+    scores = outcome.scores
+    request = outcome.request
+    if scores.errors == "ar1" or not request.may_switch_to_ar1(outcome.encoding, outcome.timeline):
+        return replace(outcome, scores=replace(scores, winner=position))
+    search = Listed([scores.models[position]], scores.labels[[position]])
+    alone = replace(request, search=search).run(outcome.encoding, outcome.timeline, is_brief=True)
+    return replace(alone, covariance=outcome.covariance)
 
 
 def _one_for_each_curve(outcome: Outcome) -> list[int]:
@@ -140,7 +158,7 @@ class Origins:
         places = np.linspace((len(ticks) - 1) // 2, len(ticks) - 1 - horizon, count)
         return cls(outcome, rows, np.unique(ticks[places.round().astype(int)]), horizon)
 
-    def losses(self, model: Model, limit: float) -> Floats | None:
+    def losses(self, model: Model, likelihood: Likelihood, limit: float) -> Floats | None:
         """The mean loss by origin and step; NaN where no row is scored.
 
         None if the model cannot be fitted, or as soon as the sum reaches `limit`.
@@ -150,7 +168,7 @@ class Origins:
             try:
                 with warnings.catch_warnings(), np.errstate(all="ignore"):
                     warnings.simplefilter("ignore", ExtrapolationWarning)  # its cost is measured
-                    losses[number] = self._losses_after(model, origin)
+                    losses[number] = self._losses_after(model, likelihood, origin)
             except ValueError:  # the rows up to the origin are too few for the model
                 return None
             if np.nansum(losses) >= limit:
@@ -159,11 +177,10 @@ class Origins:
             return None
         return losses
 
-    def _losses_after(self, model: Model, origin: int) -> Floats:
+    def _losses_after(self, model: Model, likelihood: Likelihood, origin: int) -> Floats:
         outcome = self.outcome
         assert outcome.timeline
         chronology = outcome.timeline.chronology
-        likelihood = outcome.likelihood
 
         # Knots and other state are learnt from the past alone, as they are for a real forecast.
         whole = outcome.encoding
