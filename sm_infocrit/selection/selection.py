@@ -1,6 +1,6 @@
 """The result of any selection."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -26,7 +26,7 @@ from ..storage.values import format_of
 from .assessment import Assessment, assess
 from .average import Average, average, weights_of
 from .cross_validation import CrossValidation, cross_validate
-from .effect import Effect, effect
+from .effect import Effect, contrast, effects, slopes
 from .fit_plot import plot_chosen
 from .views import view_of
 
@@ -290,32 +290,116 @@ class Selection(Report):
         """
         return term_tests(require(self._reference, "term_tests"))
 
-    def effect(self, name: str, *, alpha: float = 0.05) -> Effect:
-        """Estimate one regressor's effect by post-double-selection, with robust or clustered errors.
-
-        The controls are chosen again, once to predict the response and once to predict the regressor, and both sets
-        are kept. There may be more controls than rows.
+    def effect(self, names: str | Sequence[str], *, alpha: float = 0.05) -> Effect:
+        """Estimate coefficients, with intervals that the search cannot have biased.
 
         Parameters
         ----------
-        name : str
-            A regressor that every candidate holds, as in ``best.params``.
+        names : str or list of str
+            Any regressors searched, kept or not, named as for `coefficient`. The name of a term
+            stands for all its columns, such as the periods of an event study.
         alpha : float, default 0.05
 
         Returns
         -------
         Effect
 
+        Notes
+        -----
+        The estimates are those of `reference`. A regressor that interacts is read where its
+        partners are zero or at their first level, and is refused if that is outside the data.
+
+        A search too wide for a reference uses double selection. The controls are chosen again,
+        once to predict the response and once to predict each regressor, and all are kept with the
+        chosen terms. There may then be more controls than rows.
+
+        References
+        ----------
+        Belloni, Chernozhukov and Hansen (2014), Inference on treatment effects after selection
+        among high-dimensional controls.
+
         Examples
         --------
         >>> import statsmodels.api as sm
         >>> import sm_infocrit as ic
-        >>> data = sm.datasets.stackloss.load_pandas().data
-        >>> effect = ic.select_terms("STACKLOSS ~ .", data, keep=["AIRFLOW"]).effect("AIRFLOW")
-        >>> effect.ci_lower > 0
-        True
+        >>> selection = ic.select_terms("STACKLOSS ~ .", sm.datasets.stackloss.load_pandas().data)
+        >>> selection.effect(["AIRFLOW", "ACIDCONC"]).coef.round(2).tolist()
+        [0.72, -0.15]
         """
-        return effect(self._outcome, name, error_rate(alpha))
+        return effects(self._outcome, self._reference, self.notes, names, error_rate(alpha))
+
+    def slopes(
+        self, variables: str | Sequence[str] | None = None, *, at: Any = None, alpha: float = 0.05
+    ) -> Effect:
+        """Estimate average marginal effects, through every term that uses a column.
+
+        Parameters
+        ----------
+        variables : str or list of str, optional
+            Columns of the data; by default all that the regressors use. A factor or a 0/1 column
+            gives each level against the first, and the slope in a date is per day.
+        at : scalar, array_like or dict, optional
+            Values to set the variable to in every row, with an estimate for each. A dict sets any
+            columns, and gives an estimate for each combination of their values.
+        alpha : float, default 0.05
+
+        Returns
+        -------
+        Effect
+
+        Notes
+        -----
+        The estimate is the mean over the rows fitted of dm/dx, where m is the mean response in
+        `reference`. Each row counts once, whatever its weight. The derivative is a central
+        difference, which leaves out jumps. The errors are by the delta method with the rows held
+        fixed, as in statsmodels' ``get_margeff``.
+
+        References
+        ----------
+        Wooldridge (2010), Econometric Analysis of Cross Section and Panel Data, section 2.2.
+
+        Examples
+        --------
+        >>> import sm_infocrit as ic
+        >>> selection = ic.select_degree("y ~ poly(x, d)", ic.datasets.load_curve())
+        >>> selection.slopes("x", at=[0.5, 1.0]).table.index.tolist()
+        [0.5, 1.0]
+        """
+        return slopes(self._outcome, self._reference, self.notes, variables, at, error_rate(alpha))
+
+    def contrast(
+        self, a: Mapping[Any, Any], b: Mapping[Any, Any], *, alpha: float = 0.05
+    ) -> Effect:
+        """Estimate the difference in the mean response between two settings of some columns.
+
+        Parameters
+        ----------
+        a, b : dict
+            By column, a value for every row, or one for each. Other columns stay as observed.
+        alpha : float, default 0.05
+
+        Returns
+        -------
+        Effect
+
+        Notes
+        -----
+        The estimate is the mean over the rows fitted of m(a) - m(b), where m is the mean response
+        in `reference`. Each row counts once, whatever its weight. The errors are by the delta
+        method with the rows held fixed.
+
+        References
+        ----------
+        Graubard and Korn (1999), Predictive margins with survey data.
+
+        Examples
+        --------
+        >>> import sm_infocrit as ic
+        >>> selection = ic.select_degree("y ~ poly(x, d)", ic.datasets.load_curve())
+        >>> selection.contrast({"x": 1.0}, {"x": 0.5}).name
+        'x = 1 against x = 0.5'
+        """
+        return contrast(self._outcome, self._reference, self.notes, a, b, error_rate(alpha))
 
     def average(self, method: str | None = None, *, progress: bool = True) -> Average:
         """Average the candidates instead of choosing one. After a search over terms, these are all the subsets.

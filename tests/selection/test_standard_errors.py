@@ -135,3 +135,28 @@ def test_as_many_columns_as_rows_leave_no_errors(curve, cov_type):
         "y ~ poly(x, d)", curve[:6], degrees=[1, 5], groups=[0, 1, 2] * 2, cov_type=cov_type
     )
     assert selection.fit(5).bse.isna().all()
+
+
+@pytest.mark.parametrize("cov_type", [None, "cluster"])
+def test_units_of_one_row_change_no_error(panel, cov_type):
+    singletons = panel[:40].assign(unit=[f"s{j}" for j in range(40)])
+    options = {"absorb": "unit", "groups": "unit", "cov_type": cov_type}
+    with_them = ic.compare(["y ~ z"], pd.concat([panel, singletons]), **options)
+    without = ic.compare(["y ~ z"], panel, **options)
+    assert_allclose(with_them.best.conf_int(), without.best.conf_int())
+    assert_allclose(with_them.effect("z").ci_lower, without.effect("z").ci_lower)
+
+
+def test_two_way_clusters_never_give_a_negative_variance():
+    rng = np.random.default_rng(0)
+    were_negative = []
+    for _ in range(15):
+        data = pd.DataFrame(rng.normal(size=(48, 2)), columns=["x", "y"])
+        groups = np.column_stack(np.divmod(np.arange(48) % 12, 3))
+        options = {"cov_type": "cluster", "cov_kwds": {"groups": groups}}
+        plain = refit("y ~ x", data, **options).cov_params()
+        ours = ic.compare(["y ~ x"], data, **options).best.cov_params()
+        were_negative.append(np.linalg.eigvalsh(plain).min() < 0)
+        assert np.linalg.eigvalsh(ours).min() > 0
+        assert were_negative[-1] or np.allclose(ours, plain)
+    assert any(were_negative)
