@@ -47,7 +47,7 @@ class Band:
         if reference:
             return cls(chosen, reference)
         own = Reference.of_model(outcome, chosen.model)
-        return cls(chosen, own, studentized_errors(outcome, own.covariance))
+        return cls(chosen, own, studentized_errors(outcome))
 
     def table(
         self, on_chosen: Encoding, on: Encoding, alpha: float, simultaneous: bool

@@ -216,7 +216,7 @@ def omitted_time_notes(
     if (timeline.chronology.units[reference.outcome.encoding.rows] < 0).any():
         return []
     additions = {"trend": (ticks - ticks.mean())[None]}
-    if getattr(timeline, "season", None):
+    if timeline.season:
         additions["season"] = _season_dummies(ticks, timeline.season)
 
     notes = []

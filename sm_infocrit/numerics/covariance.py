@@ -170,7 +170,7 @@ class Covariance:
             return combinations @ self._autoregressive(solution, noise)[0] @ combinations.T
 
         design = solution.triangle.design
-        if self.uses_observed_information and getattr(design, "curvatures", None) is not None:
+        if self.uses_observed_information and design.curvatures is not None:
             basis = _influence(solution, np.eye(solution.span.rank))
             combinations = np.linalg.solve(basis * design.curvatures @ basis.T, combinations.T).T
         if len(self.clusters) == 2:

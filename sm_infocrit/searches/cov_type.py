@@ -10,11 +10,11 @@ import pandas as pd
 from ..arguments import brief, listing, one_of, whole_number
 from ..data.dataset import on_rows
 from ..data.table import Table
+from ..data.timeline import Timeline
 from ..formulas.columns import cells
 from ..formulas.designs import effect_terms
 from ..formulas.encoding import Encoding
 from ..formulas.syntax import Model
-from ..formulas.timeline import Timeline, timeline_of
 from ..numerics.arrays import Bools, Ints, factorize
 from ..numerics.chronology import Chronology
 from ..numerics.covariance import JACKKNIFE, Covariance
@@ -74,7 +74,7 @@ def read_covariance(
             else None
         )
         if (times := keywords.pop("time", None)) is not None:
-            given = timeline_of(labels(times, "time"), [], "time in cov_kwds").chronology
+            given = Timeline.of(labels(times, "time"), [], "time in cov_kwds").chronology
             known = Chronology((known or given).units, given.ticks)
         chronology = _chronology(kind, known, clusters[0] if clusters else None, encoding.nobs)
         clusters = (

@@ -15,7 +15,7 @@ from ..formulas.code import read_code
 from ..formulas.dot import code_for, expand_dot
 from ..formulas.scope import DEFAULT_NAMES, read_variables
 from ..formulas.syntax import checked_formula, codes_of, distinct, parse
-from ..inference.errors import with_family_errors
+from ..inference.family_errors import with_family_errors
 from ..likelihoods.glm import GLM
 from ..searches.base import Search
 from ..searches.cov_type import read_covariance
@@ -151,9 +151,7 @@ def select(request: Request, arguments: Arguments, progress: bool = False) -> Ou
             raise ValueError(
                 f"absorb takes factors, and {':'.join(term)} has none. Write C(unit), or C(unit):year for trends."
             )
-    timeline = request.timeline(encoding)
-    if timeline:
-        timeline.refuse_disorder()
+    timeline = request.dataset.timeline
     covariance = read_covariance(
         arguments.cov_type,
         arguments.cov_kwds,
