@@ -79,7 +79,8 @@ class Request:
     def likelihood(self, errors: str | None, timeline: Timeline | None) -> Likelihood:
         options = self.options
         if options.family is not None:
-            return GLM(options.sigma2, options.dk_params, family=Family.of(options.family))
+            family = Family.of(options.family, options.fits_as_format_2)
+            return GLM(options.sigma2, options.dk_params, family=family)
         if errors != "ar1":
             return LeastSquares(options.sigma2, options.dk_params)
         assert timeline

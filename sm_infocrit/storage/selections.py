@@ -129,6 +129,7 @@ def write_request(request: Request) -> dict[str, Any]:
         "errors": options.errors,
         "absorbed": options.absorbed,
         "most_dummies": options.most_dummies,
+        "fits_as_format_2": options.fits_as_format_2,
     }
 
 
@@ -143,6 +144,7 @@ def read_request(state: dict[str, Any]) -> Request:
         errors=state["errors"],
         absorbed=state["absorbed"],
         most_dummies=state["most_dummies"],
+        fits_as_format_2=state.get("fits_as_format_2", state["family"] is not None),
     )
     dataset = Dataset(variables, state["roles"], state["excluded"], state["given"])
     if state.get("timeline"):
