@@ -11,9 +11,11 @@ import pandas as pd
 from ..formulas.designs import Columned, columned
 from ..formulas.encoding import Encoding
 from ..formulas.syntax import Model
+from ..likelihoods.glm import GLM
 from ..likelihoods.least_squares import LeastSquares
 from ..numerics.arrays import Floats, slices
-from ..numerics.design import MAX_COLUMNS, union
+from ..numerics.criteria import Statistics
+from ..numerics.design import MAX_COLUMNS, Columns, union
 from ..numerics.simplex import best_mixture
 from ..numerics.solution import Solution
 from ..numerics.triangle import Triangle, triangles
@@ -23,11 +25,14 @@ from ..searches.listed import Listed, ListSpace
 from ..searches.run import Outcome
 from ..searches.scoring import rarities_for, validated_rows
 from ..searches.subsets import Subsets, SubsetSpace
-from .predictor import Predictor, fewest_absorbed, spread
+from .family_errors import dispersion_found
+from .predictor import Predictor, fewest_absorbed, spread, warn_not_estimable
 
 INFORMATION_CRITERIA = ("aic", "aicc", "bic", "hqic")
 MAX_LISTED = 2**14
 _MAX_RESIDUALS = 2**27
+_BATCH_ENTRIES = 2**22
+LEAST_WEIGHT = 1e-14  # a candidate with less adds only rounding to an average
 
 
 @dataclass(frozen=True)
@@ -38,38 +43,44 @@ class Mixture:
     shares: Floats
     coefficients: Floats
 
-    def predict(self, layout: Predictor, on: Encoding) -> pd.Series:
-        regressors, means = layout.regressors(on), np.zeros(on.nobs)
-        for part in slices(len(self.shares), max(1, 2**22 // max(on.nobs, 1))):
-            means += self.shares[part] @ layout.likelihood.mean(
-                regressors.known + self.coefficients[part] @ regressors.matrix.T
-            )
+    def predict(
+        self, layout: Predictor, on: Encoding, parts: Sequence[Columns] | None
+    ) -> pd.Series:
+        """A row needs to be estimable in each of `parts`, or by default in the whole layout."""
+        regressors = layout.unchecked_regressors(on)
+        is_estimable = layout.is_estimable(on, regressors, parts)
+        warn_not_estimable(on, is_estimable, stacklevel=4)
+        means = np.zeros(on.nobs)
+        for batch in slices(len(self.shares), max(1, _BATCH_ENTRIES // max(on.nobs, 1))):
+            linear = regressors.known + self.coefficients[batch] @ regressors.matrix.T
+            means += self.shares[batch] @ layout.likelihood.mean(linear)
+        means[~is_estimable] = np.nan
         return pd.Series(spread(means, on), on.dataset.variables.index)
 
 
 def joint_layout(
     outcome: Outcome, models: Sequence[Model]
 ) -> tuple[Predictor, list[Columned], list[str]]:
-    """A predictor on the columns of all the models, whose coefficients are not used; each model's; and their names."""
-    encoding, likelihood = outcome.encoding.reported(models), outcome.likelihood
-    laid_out = columned(
-        encoding, models, fewest_absorbed(outcome) if likelihood.absorbs else np.inf
-    )
+    """A predictor on the columns of all the models, each model's columns, and the names of all.
+
+    The predictor's coefficients are not used.
+    """
+    encoding = outcome.encoding.reported(models)
+    likelihood = outcome.likelihood
+    fewest = np.inf
+    if likelihood.absorbs:
+        fewest = fewest_absorbed(outcome)
+    laid_out = columned(encoding, models, fewest)
     by_size = sorted(laid_out, key=lambda own: -len(own.columns))
-    columns, names = union(own.columns for own in by_size), dict[Any, str]()
+    columns = union(own.columns for own in by_size)
+    names: dict[Any, str] = {}
     for own in by_size:
         if not names.keys() >= set(own.columns):
             names = dict(zip(own.columns, own.names(encoding), strict=True)) | names
     design = likelihood.design(encoding, models[0], laid_out)
     joint = replace(laid_out[0], coding={}, by_term={(): columns})
-    predictor = Predictor(
-        encoding,
-        models[0],
-        joint,
-        likelihood,
-        design,
-        Solution.of(Triangle.of(design, columns), columns),
-    )
+    solution = Solution.of(Triangle.of(design, columns), columns)
+    predictor = Predictor(encoding, models[0], joint, likelihood, design, solution)
     return predictor, laid_out, [names[column] for column in columns]
 
 
@@ -117,37 +128,54 @@ def listed_in_full(outcome: Outcome) -> Outcome:
 
 def listed_weights(outcome: Outcome, method: str) -> Floats:
     scores = outcome.scores
+    n_params = scores.table["n_params"]
     if method in INFORMATION_CRITERIA:
-        order = np.argsort(scores.table["n_params"], kind="stable")
-        return akaike_weights(scores.table[method][order], method)[np.argsort(order)]
+        order = np.argsort(n_params, kind="stable")
+        values = _quasi_criterion(outcome, method)
+        return akaike_weights(values[order], method)[np.argsort(order)]
+
     space = outcome.space()
     assert isinstance(space, ListSpace)
-    if len(scores.models) * space.design.nobs > _MAX_RESIDUALS and (
-        method == "jackknife" or len(space.columns) >= MAX_COLUMNS
-    ):
+    holds_residuals = method == "jackknife" or len(space.columns) >= MAX_COLUMNS
+    if holds_residuals and len(scores.models) * space.design.nobs > _MAX_RESIDUALS:
         raise ValueError(
-            f"{method} weights would hold over {_MAX_RESIDUALS:,} residuals, which is the limit. Use 'aic' or fewer "
-            "candidates."
+            f"{method} weights would hold over {_MAX_RESIDUALS:,} residuals, which is the limit. "
+            "Use 'aic' or fewer candidates."
         )
     if method == "jackknife":
-        vectors, prices = _held_out(outcome, space), np.zeros(len(scores.models))
+        vectors = _held_out(outcome, space)
+        prices = np.zeros(len(scores.models))
     else:
-        vectors, prices = (
-            _residuals(space),
-            2 * mallows_variance(outcome, scores) * scores.table["n_params"],
-        )
-    usable, weights = (
-        np.flatnonzero(
-            np.isfinite(vectors).all(axis=1) & (scores.table["n_params"] < space.design.nobs)
-        ),
-        np.zeros(len(prices)),
-    )
+        vectors = _residuals(space)
+        prices = 2 * mallows_variance(outcome, scores) * n_params
+    usable = np.flatnonzero(np.isfinite(vectors).all(axis=1) & (n_params < space.design.nobs))
     if not len(usable):
         raise ValueError(
-            "No candidate can predict every row or group from the others. Use 'aic', 'aicc' or 'bic'."
+            "No candidate can predict every row or group from the others. Use 'aic', 'aicc' or "
+            "'bic'."
         )
+    weights = np.zeros(len(prices))
     weights[usable] = best_mixture(vectors[usable], prices[usable])
     return weights
+
+
+def _quasi_criterion(outcome: Outcome, criterion: str) -> Floats:
+    """The criterion, with -2 llf over the dispersion where a family's own does not hold (QAIC)."""
+    table = outcome.scores.table
+    values: Floats = table[criterion]
+    is_one_scale = len(outcome.scores.peers) == len(outcome.scores.models)
+    if not isinstance(outcome.likelihood, GLM) or not is_one_scale:
+        return values
+    scale = dispersion_found(outcome).quasi_scale
+    if scale == 1:
+        return values
+    statistics = Statistics(
+        outcome.encoding.nobs,
+        table["n_params"],
+        dk_params=outcome.likelihood.dk_params,
+        given_llf=-table["deviance"] / (2 * scale),
+    )
+    return np.asarray(statistics.losses(criterion))
 
 
 def mallows_variance(outcome: Outcome, scores: Scores) -> float:
@@ -200,7 +228,7 @@ def validated_design(outcome: Outcome, space: Space) -> Any:
 
 def listed_mixture(outcome: Outcome, weights: Floats) -> tuple[Mixture, list[str]]:
     """And the names of its columns."""
-    table, used = outcome.scores.table, np.flatnonzero(weights > 1e-14)
+    table, used = outcome.scores.table, np.flatnonzero(weights > LEAST_WEIGHT)
     held = (
         np.arange(len(weights))
         if table["n_params"].sum() <= MAX_COLUMNS or len(outcome.space().columns) <= 500

@@ -1,6 +1,8 @@
 """A weighted mean of the candidates."""
 
+import re
 from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -8,9 +10,10 @@ from typing import Any
 import pandas as pd
 
 from ..arguments import one_of
-from ..formulas.syntax import Model
+from ..formulas.syntax import Model, parse, spelt_alike
 from ..inference.averaging import (
     INFORMATION_CRITERIA,
+    LEAST_WEIGHT,
     Mixture,
     joint_layout,
     listed_in_full,
@@ -21,6 +24,7 @@ from ..inference.averaging import (
 from ..inference.predictor import Predictor
 from ..inference.subset_averaging import subset_mixture, subset_weights
 from ..likelihoods.least_squares import LeastSquares
+from ..numerics.design import Columns
 from ..reporting.fit_plots import plot_shares
 from ..reporting.summary import Report, Summary
 from ..reporting.tables import MOST_ROWS, formatted
@@ -66,14 +70,15 @@ class Average(Report):
     _mixture: Mixture
 
     def predict(self, data: Any = None) -> pd.Series:
-        """The weighted mean of the candidates' predictions, by default for the data of the selection."""
-        encoding = self._layout.encoding
-        on = (
-            encoding
-            if data is None
-            else encoding.on(self._record.request.search.read_new(encoding, data))
-        )
-        return self._mixture.predict(self._layout, on)
+        """The weighted mean of the candidates' predictions, by default for the selection's data.
+
+        A row that any candidate with weight cannot determine gets NaN and a warning.
+        """
+        layout, parts = self._layout
+        on = layout.encoding
+        if data is not None:
+            on = on.on(self._record.request.search.read_new(on, data))
+        return self._mixture.predict(layout, on, parts)
 
     def summary(self) -> Summary:
         """The heaviest candidates, the importance of the terms, and the coefficients."""
@@ -155,8 +160,21 @@ class Average(Report):
         )
 
     @cached_property
-    def _layout(self) -> Predictor:
-        return joint_layout(self._record.outcome(), self._mixture.models)[0]
+    def _layout(self) -> tuple[Predictor, list[Columns]]:
+        """A predictor on all the columns, and the columns of each candidate that has weight."""
+        outcome = self._record.outcome()
+        search = outcome.request.search
+        layout = joint_layout(outcome, self._mixture.models)[0]
+        if layout.solution.row_space is None:  # every candidate determines every row
+            return layout, []
+        labels = set(self.weights.index[self.weights > LEAST_WEIGHT])
+        if isinstance(search, Subsets):
+            weighted = _largest_subsets(labels)
+        else:
+            by_label = dict(zip(outcome.scores.labels, outcome.scores.models, strict=True))
+            weighted = [by_label[label] for label in labels]
+        laid_out = joint_layout(outcome, [*self._mixture.models, *weighted])[1]
+        return layout, [own.columns for own in laid_out[len(self._mixture.models) :]]
 
     @property
     def _is_of_terms(self) -> bool:
@@ -167,66 +185,76 @@ class Average(Report):
         return self._record.scores.labels.tolist()[self._record.scores.winner]
 
 
+def _largest_subsets(formulas: Iterable[str]) -> list[Model]:
+    """Those subsets that lie in no other. A row that they determine, all determine."""
+    largest: dict[str, set[str]] = {}
+    for formula in sorted(formulas, key=len, reverse=True):
+        pieces = set(re.split(" [~+] ", formula))  # far quicker than parsing every formula
+        if not any(pieces <= other for other in largest.values()):
+            largest[formula] = pieces
+    return [parse(formula) for formula in largest]
+
+
 def weights_of(outcome: Outcome, criterion: str) -> pd.Series:
     search = outcome.request.search
-    if isinstance(search, Subsets) and isinstance(outcome.likelihood, LeastSquares):
+    if not isinstance(search, Subsets):
+        return pd.Series(listed_weights(outcome, criterion), outcome.scores.labels)
+    if isinstance(outcome.likelihood, LeastSquares):
         return subset_weights(outcome, criterion, False).labelled(search.terms)
-    listed = listed_in_full(outcome) if isinstance(search, Subsets) else outcome
-    weights = pd.Series(listed_weights(listed, criterion), listed.scores.labels)
-    return (
-        weights.sort_values(ascending=False, kind="stable")
-        if isinstance(search, Subsets)
-        else weights
-    )
+    weights = weights_of(listed_in_full(outcome), criterion)
+    return weights.sort_values(ascending=False, kind="stable")
 
 
 def average(record: Record, outcome: Outcome, method: Any, progress: bool) -> Average:
-    search, roles, is_plain = (
-        outcome.request.search,
-        outcome.encoding.dataset.roles,
-        isinstance(outcome.likelihood, LeastSquares),
-    )
-    default = (
-        "bic"
-        if not is_plain
-        else "jackknife"
-        if roles.keys() & {"weights", "groups"}
-        else "mallows"
-    )
-    method = one_of(
-        default if method is None else method, "method", [*_METHODS, *INFORMATION_CRITERIA]
-    )
+    search = outcome.request.search
+    if method is None:
+        method = _default_method(outcome)
+    method = one_of(method, "method", [*_METHODS, *INFORMATION_CRITERIA])
     outcome.refuse_mixed_scales("average")
     refuse_unsound(outcome, method)
-    if (
-        isinstance(search, Subsets)
-        and is_plain
-        and not (method == "jackknife" and "groups" in roles)
-    ):
+
+    leaves_out_groups = method == "jackknife" and "groups" in outcome.encoding.dataset.roles
+    needs_each_fit = leaves_out_groups or not isinstance(outcome.likelihood, LeastSquares)
+    if isinstance(search, Subsets) and not needs_each_fit:
         found = subset_weights(outcome, method, progress)
-        weights, importance = found.labelled(search.terms), found.importance(search.terms)
+        weights = found.labelled(search.terms)
+        importance = found.importance(search.terms)
         mixture, names = subset_mixture(outcome, found)
     else:
-        listed = listed_in_full(outcome) if isinstance(search, Subsets) else outcome
+        listed = outcome
+        if isinstance(search, Subsets):
+            listed = listed_in_full(outcome)
         weights = pd.Series(listed_weights(listed, method), listed.scores.labels)
         mixture, names = listed_mixture(listed, weights.to_numpy())
-        importance = defaultdict(float, dict.fromkeys(search.models[0].term_names, 0.0))
-        for model, weight in zip(listed.scores.models, weights, strict=True):
-            for term in model.term_names:
-                importance[term] += weight
-        weights = (
-            weights.sort_values(ascending=False, kind="stable")
-            if isinstance(search, Subsets)
-            else weights
-        )
-    params = (
-        pd.Series(mixture.shares @ mixture.coefficients, names).groupby(level=0, sort=False).sum()
-    )
+        # The first model comes first with no weight, so that the terms keep its order.
+        importance = _importance([search.models[0], *listed.scores.models], [0.0, *weights])
+        if isinstance(search, Subsets):
+            weights = weights.sort_values(ascending=False, kind="stable")
+
+    params = pd.Series(mixture.shares @ mixture.coefficients, spelt_alike(names))
     return Average(
         method,
         weights.rename("weight"),
-        params,
+        params.groupby(level=0, sort=False).sum(),
         pd.Series(importance, dtype=float, name="importance"),
         record,
         mixture,
     )
+
+
+def _default_method(outcome: Outcome) -> str:
+    if not isinstance(outcome.likelihood, LeastSquares):
+        return "bic"
+    if outcome.encoding.dataset.roles.keys() & {"weights", "groups"}:
+        return "jackknife"
+    return "mallows"
+
+
+def _importance(models: Sequence[Model], weights: Sequence[float]) -> dict[str, float]:
+    """By term, the weight of the models that hold it. a:b and b:a are one term."""
+    names: dict[frozenset[str], str] = {}
+    importance: dict[str, float] = defaultdict(float)
+    for model, weight in zip(models, weights, strict=True):
+        for term in filter(None, model.terms):
+            importance[names.setdefault(frozenset(term), ":".join(term))] += weight
+    return importance
