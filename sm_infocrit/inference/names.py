@@ -1,5 +1,6 @@
 """From a name that the user types to the regressors that it means, in each of some models."""
 
+import re
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -68,7 +69,10 @@ def _entries(
                 # The dummy of a level gives its mean, or its difference from the first level.
                 in_full = frozenset(code for code, is_full in subterm if is_full)
                 for name, column in known[subterm]:
-                    entries.append(_Entry(model, name, ":".join(term), (column, in_full)))
+                    meaning: Hashable = (column, in_full)
+                    if encoding.dataset.given:  # the columns of users' fits have only their names
+                        meaning = tuple(sorted(name.split(":")))
+                    entries.append(_Entry(model, name, ":".join(term), meaning))
     return entries
 
 
@@ -109,7 +113,8 @@ def _no_such_regressor(
                 f"{name} is absorbed, so it has no coefficients. See best.fixed_effects."
             )
     known = sorted({entry.name for entry in entries})
-    return ValueError(
-        f"No candidate has a regressor {name!r}. They have {listing(known)}."
-        f"{suggestion(name, known)}"
-    )
+    hint = suggestion(name, known)
+    for entry in reversed(entries):
+        if re.search(rf"\(.*\b{re.escape(name)}\b", entry.term):
+            hint = f" For {name}, name the term {entry.term!r}, or call slopes({name!r})."
+    return ValueError(f"No candidate has a regressor {name!r}. They have {listing(known)}.{hint}")

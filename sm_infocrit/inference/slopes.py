@@ -6,9 +6,9 @@ The columns are changed and the model's terms evaluated again, so every term tha
 import ast
 import itertools
 import warnings
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
-from functools import cached_property
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -21,11 +21,13 @@ from ..data.values import as_column
 from ..data.variables import Variables
 from ..formulas.absorption import Regressors
 from ..formulas.code import called_name, read_code
+from ..formulas.columns import filler
 from ..formulas.encoding import Encoding
 from ..formulas.factor import Factor, Levels
 from ..formulas.new_rows import read_new
 from ..likelihoods.glm import GLM
 from ..numerics.arrays import Floats
+from ..numerics.design import Design
 from ..searches.fitted import Fitted
 from ..searches.run import Outcome
 from ..terms.bs import ExtrapolationWarning
@@ -42,8 +44,6 @@ _STEP_NEAR_ZERO = 1e-3
 _LEAST_STEP = 1e-10
 # A row is at a jump if the fit changes this many times as much on one side of it as on the other.
 _JUMP = 10
-# The rows are taken in blocks of this many entries of the design, 16 MB.
-_BLOCK_ENTRIES = 2**21
 
 Changes = dict[Any, pd.Series]  # new values of some columns, on all rows of the data
 
@@ -58,11 +58,20 @@ class _Average:
 
 
 @dataclass(frozen=True)
+class _Shift:
+    """What some changes add to each row fitted."""
+
+    matrix: Floats  # to the columns of the design that they reach
+    linear: Floats  # to the linear predictor, offsets included
+
+
+@dataclass(frozen=True)
 class _Sample:
     """The rows that a model was fitted to, and what it predicts when their columns change."""
 
     outcome: Outcome
     predictor: Predictor
+    _levels: dict[Any, list[Any] | None] = field(default_factory=dict)  # those found so far
 
     @cached_property
     def variables(self) -> Variables:
@@ -112,7 +121,10 @@ class _Sample:
                 f"{name!r} is not a column that the regressors use. They use "
                 f"{listing(known, 12) or 'none'}.{suggestion(str(name), known)}"
             )
-        return as_column(self.variables[name], name).set_axis(self.variables.index)
+        values = self.variables[name]
+        if not isinstance(values, pd.Series):  # an array of the caller's
+            values = as_column(values, name)
+        return values.set_axis(self.variables.index)
 
     def fitted(self, name: Any) -> pd.Series:
         """On the rows fitted."""
@@ -120,43 +132,39 @@ class _Sample:
 
     def levels(self, name: Any) -> list[Any] | None:
         """The values of a factor or a 0/1 column; None for a column that has a slope."""
-        values = self.fitted(name)
-        is_boxed = any(_is_boxed(factor, name) for factor in self.factors[name])
-        is_binary = values.dtype.kind in "iuf" and set(pd.unique(values.dropna())) == {0, 1}
-        is_ordered = values.dtype.kind in "iufmM" or isinstance(values.dtype, pd.PeriodDtype)
-        if is_ordered and not is_boxed and not is_binary:
-            return None
-        return pd.Categorical(values).remove_unused_categories().categories.tolist()
+        if name not in self._levels:
+            values = self.fitted(name)
+            self._levels[name] = None
+            if self.is_factor(name) or (values.dtype.kind in "iuf" and _is_dummy(values)):
+                used = pd.Categorical(values).remove_unused_categories()
+                self._levels[name] = used.categories.tolist()
+        return self._levels[name]
+
+    def is_factor(self, name: Any) -> bool:
+        """Whether the model knows only the values that the column has in the rows fitted."""
+        dtype = self.column(name).dtype
+        if dtype.kind in "iufmM" or isinstance(dtype, pd.PeriodDtype):
+            return any(_is_boxed(factor, name) for factor in self.factors[name])
+        return True
 
     def setting(self, name: Any, value: Any) -> pd.Series:
         """A column that has one value in every row, or the values given for each."""
         column = self.column(name)
-        if pd.api.types.is_list_like(value):
-            new, lacking = aligned(value, str(name), Table(None), column.index)
-            refuse_unaligned(lacking, self.predictor.encoding.rows)
-        else:
-            new = as_column([value], str(name)).repeat(len(column)).set_axis(column.index)
-
-        if column.dtype.kind == "M":
-            return _as_dates(new, column, name)
-        if isinstance(column.dtype, pd.PeriodDtype):
-            return new.astype(column.dtype)
-        is_number = column.dtype.kind in "iuf"
-        if not is_number or any(_is_boxed(factor, name) for factor in self.factors[name]):
+        if not pd.api.types.is_list_like(value):
+            new = _like(as_column([value], str(name)), column, name)
             self._refuse_new_levels(name, new)
-        elif new.dtype.kind not in "biuf":
-            raise ValueError(f"{name} holds numbers, so it cannot be set to {brief(value)}.")
-        if is_number and new.dtype.kind == "b":
-            return new.astype(int)
-        if isinstance(column.dtype, pd.CategoricalDtype) or column.dtype == bool:
-            return new.astype(column.dtype)
+            return new.repeat(len(column)).set_axis(column.index)
+        new, lacking = aligned(value, str(name), Table(None), column.index)
+        refuse_unaligned(lacking, self.predictor.encoding.rows)
+        new = _like(new, column, name)
+        self._refuse_new_levels(name, new[self.predictor.encoding.rows])
         return new
 
     def _refuse_new_levels(self, name: Any, new: pd.Series) -> None:
-        levels = self.levels(name)
-        if levels is None:
+        if not self.is_factor(name):
             return
-        for value in new[self.predictor.encoding.rows].unique().tolist():
+        levels = self.levels(name) or []
+        for value in new.unique().tolist():
             if value not in levels:
                 raise ValueError(
                     f"{name} is never {value!r} in the rows fitted. Its levels are "
@@ -165,14 +173,22 @@ class _Sample:
 
     def remarks_on(self, changes: Changes) -> Iterator[str]:
         for name, new in changes.items():
-            if self.levels(name) is None:
-                seen = self.fitted(name)
-                new = new[self.predictor.encoding.rows]
-                if new.min() < seen.min() or new.max() > seen.max():
-                    yield (
-                        f"{name} is set outside the data, which run from {_shown(seen.min())} to "
-                        f"{_shown(seen.max())}, so the estimate rests on the model's form alone."
-                    )
+            if self.is_factor(name):
+                continue
+            seen = self.fitted(name)
+            new = new[self.predictor.encoding.rows]
+            if new.min() < seen.min() or new.max() > seen.max():
+                yield (
+                    f"{name} is set outside the data, which run from {_shown(seen.min())} to "
+                    f"{_shown(seen.max())}, so the estimate rests on the model's form alone."
+                )
+
+    def sources_using(self, names: Iterable[Any]) -> list[str]:
+        """The keys of those of the encoding's sources that may depend on some columns."""
+        sources = self.predictor.encoding.sources
+        if isinstance(self.outcome.request.search, Fitted):
+            return list(sources)
+        return [key for key in sources if set(names).intersection(_columns_used(sources[key]))]
 
     def encoded(self, changes: Changes) -> Encoding:
         """The rows fitted, with some columns changed."""
@@ -186,14 +202,13 @@ class _Sample:
         else:
             # The other factors stay as they are, so a change of the time does not disorder lags.
             values = dict(encoding.values)
-            for key, source in encoding.sources.items():
-                if changes.keys() & _columns_used(source):
-                    values[key] = read_new(source, self.variables, variables)
+            for key in self.sources_using(changes):
+                values[key] = read_new(encoding.sources[key], self.variables, variables)
             dataset = replace(dataset, variables=variables)
             changed = replace(encoding, dataset=dataset, values=values)
 
         changed = changed.at(encoding.rows)
-        numbers = (changed.values[key][changed.kept] for key in changed.sources)
+        numbers = (changed.values[key][changed.kept] for key in self.sources_using(changes))
         if changed.nobs < encoding.nobs or not all(np.isfinite(own).all() for own in numbers):
             raise ValueError(
                 f"The formula has no value for some rows at these values of {listing(changes)}, "
@@ -202,16 +217,30 @@ class _Sample:
             )
         return changed
 
-    def blocks(self, *changes: Changes) -> Iterator[list[Regressors]]:
-        """For each block of the rows fitted, its regressors under each of the changes."""
-        encodings = [self.encoded(own) for own in changes]
-        fitted = self.predictor.encoding.rows
-        positions = np.flatnonzero(fitted)
-        size = _BLOCK_ENTRIES // max(len(self.predictor.columned.columns), 1)
-        for start in range(0, len(positions), size):
-            rows = np.zeros(len(fitted), dtype=bool)
-            rows[positions[start : start + size]] = True
-            yield [self.predictor.unchecked_regressors(replace(on, rows=rows)) for on in encodings]
+    @cached_property
+    def observed(self) -> Regressors:
+        return self.predictor.regressors(self.predictor.encoding)
+
+    @cached_property
+    def linear(self) -> Floats:
+        return self.predictor.linear(self.observed)
+
+    def shifts(self, *changes: Changes) -> tuple[list[int], list[_Shift]]:
+        """The positions of the columns that any of the changes reach, and what each does."""
+        predictor = self.predictor
+        keys = self.sources_using([name for own in changes for name in own])
+        products: Sequence[Any] = predictor.columned.columns
+        reached = [j for j, atoms in enumerate(products) if any(atom[0] in keys for atom in atoms)]
+        columns = [products[j] for j in reached]
+        before = Design(partial(filler, predictor.encoding), self.linear).matrix(columns).T
+        offset = predictor.likelihood.known(predictor.encoding)
+        shifts = []
+        for own in changes:
+            on = self.encoded(own)
+            matrix = Design(partial(filler, on), self.linear).matrix(columns).T - before
+            linear = matrix @ predictor.solution.coefficients[reached]
+            shifts.append(_Shift(matrix, linear + (predictor.likelihood.known(on) - offset)))
+        return reached, shifts
 
     def link_derivatives(self, linear: Floats) -> tuple[Floats, Floats]:
         """The first and second derivative of the mean in the linear predictor."""
@@ -228,17 +257,14 @@ class _Sample:
 
     def difference(self, a: Changes, b: Changes) -> _Average:
         """The mean prediction under `a`, less that under `b`."""
-        value = 0.0
-        gradient = np.zeros(len(self.predictor.columned.columns))
-        weight = 0.0
-        for block in self.blocks(a, b):
-            first, second = block
-            linear = [self.predictor.linear(regressors) for regressors in block]
-            means = [self.predictor.likelihood.mean(own) for own in linear]
-            rates = [self.link_derivatives(own)[0][:, None] for own in linear]
-            value += (means[0] - means[1]).sum()
-            gradient += (rates[0] * first.matrix - rates[1] * second.matrix).sum(axis=0)
-            weight += np.abs(rates).sum()
+        reached, (first, second) = self.shifts(a, b)
+        mean = self.predictor.likelihood.mean
+        rate_first = self.link_derivatives(self.linear + first.linear)[0]
+        rate_second = self.link_derivatives(self.linear + second.linear)[0]
+        value = (mean(self.linear + first.linear) - mean(self.linear + second.linear)).sum()
+        gradient = (rate_first - rate_second) @ self.observed.matrix
+        gradient[reached] += rate_first @ first.matrix - rate_second @ second.matrix
+        weight = np.abs(rate_first).sum() + np.abs(rate_second).sum()
         return self._average(value, gradient, weight, 1.0)
 
     def slope(self, name: Any, changes: Changes) -> _Average:
@@ -247,19 +273,15 @@ class _Sample:
         centre = changes.get(name, self.column(name))
         below = changes | {name: centre - step}
         above = changes | {name: centre + step}
-        coefficients = self.predictor.solution.coefficients
-        value = 0.0
-        gradient = np.zeros(len(coefficients))
-        weight = 0.0
         with warnings.catch_warnings(), np.errstate(invalid="ignore"):
             warnings.simplefilter("ignore", ExtrapolationWarning)  # the step passes the last knot
-            for lower, here, upper in self.blocks(below, changes, above):
-                matrix_change, linear_change = _change(lower, here, upper, coefficients)
-                rate, curvature = self.link_derivatives(self.predictor.linear(here))
-                value += rate @ linear_change
-                gradient += rate @ matrix_change + (curvature * linear_change) @ here.matrix
-                weight += np.abs(rate).sum()
-        return self._average(value, gradient, weight, length)
+            reached, (lower, here, upper) = self.shifts(below, changes, above)
+        change = _over_one_step(lower, here, upper)
+        rate, curvature = self.link_derivatives(self.linear + here.linear)
+        bend = curvature * change.linear
+        gradient = bend @ self.observed.matrix
+        gradient[reached] += bend @ here.matrix + rate @ change.matrix
+        return self._average(rate @ change.linear, gradient, np.abs(rate).sum(), length)
 
     def _average(self, value: float, gradient: Floats, weight: float, length: float) -> _Average:
         """From sums over the rows, of changes over a `length` of the column."""
@@ -295,13 +317,30 @@ def _is_boxed(factor: Factor, name: Any) -> bool:
     return called_name(call) == "C" and ast.unparse(call.args[0]) in (name, f"Q({name!r})")
 
 
-def _as_dates(new: pd.Series, column: pd.Series, name: Any) -> pd.Series:
-    if new.dtype.kind in "biuf":
-        raise ValueError(f"{name} holds dates, so set it to one, such as '2020-01-31'.")
-    dates = pd.to_datetime(new)
-    if dates.dt.tz is None:
-        return dates.dt.tz_localize(column.dt.tz)
-    return dates
+def _is_dummy(values: pd.Series) -> bool:
+    return set(pd.unique(values.dropna())) == {0, 1}
+
+
+def _like(new: pd.Series, column: pd.Series, name: Any) -> pd.Series:
+    """New values of a column, in the type that the formula's code expects of it."""
+    is_number = new.dtype.kind in "biuf"
+    if column.dtype.kind in "iuf":
+        if not is_number:
+            raise ValueError(f"{name} holds numbers, so it cannot be set to {brief(new.iloc[0])}.")
+        if new.dtype == bool:
+            return new.astype(int)
+        return new
+    if column.dtype.kind == "M":
+        if is_number:
+            raise ValueError(f"{name} holds dates, so set it to one, such as '2020-01-31'.")
+        dates = pd.to_datetime(new)
+        if dates.dt.tz is None:
+            return dates.dt.tz_localize(column.dt.tz)
+        return dates
+    # A cast would turn an unknown label into a missing value, or into True.
+    if isinstance(column.dtype, pd.PeriodDtype) or new.isin(column.unique()).all():
+        return new.astype(column.dtype)
+    return new
 
 
 def _shown(value: Any) -> str:
@@ -325,24 +364,16 @@ def _step(values: pd.Series) -> tuple[Any, float]:
     return length, length
 
 
-def _change(
-    lower: Regressors, here: Regressors, upper: Regressors, coefficients: Floats
-) -> tuple[Floats, Floats]:
-    """The change over one step in each row's columns, and in its linear predictor.
-
-    It is the mean of the two sides, or the smooth side alone in a row that is at a jump.
-    """
-    before = here.matrix - lower.matrix
-    after = upper.matrix - here.matrix
-    rise_before = before @ coefficients + (here.known - lower.known)
-    rise_after = after @ coefficients + (upper.known - here.known)
+def _over_one_step(lower: _Shift, here: _Shift, upper: _Shift) -> _Shift:
+    """The mean of the changes on the two sides; in a row at a jump, that on the smooth side."""
+    before = here.linear - lower.linear
+    after = upper.linear - here.linear
     share = np.full(len(before), 0.5)  # of the side after
-    share[np.abs(rise_before) > _JUMP * np.abs(rise_after)] = 1
-    share[np.abs(rise_after) > _JUMP * np.abs(rise_before)] = 0
-    return (
-        (1 - share[:, None]) * before + share[:, None] * after,
-        (1 - share) * rise_before + share * rise_after,
-    )
+    share[np.abs(before) > _JUMP * np.abs(after)] = 1
+    share[np.abs(after) > _JUMP * np.abs(before)] = 0
+    matrix = (1 - share[:, None]) * (here.matrix - lower.matrix)
+    matrix += share[:, None] * (upper.matrix - here.matrix)
+    return _Shift(matrix, (1 - share) * before + share * after)
 
 
 def average_slopes(outcome: Outcome, predictor: Predictor, variables: Any, at: Any) -> Estimates:
@@ -401,7 +432,10 @@ def _names(sample: _Sample, variables: Any) -> list[Any]:
                 left_out.add(name)
     names = [name for name in sample.factors if name not in left_out]
     if not names:
-        raise ValueError("The regressors use no column besides the response and absorbed effects.")
+        raise ValueError(
+            "The regressors name no column besides a lagged response and absorbed effects. Pass "
+            "data=, and write x in the formula in place of frame.x."
+        )
     return names
 
 

@@ -14,6 +14,7 @@ from ..data.table import Table
 from ..data.variables import Variables
 from ..formulas.designs import columned
 from ..formulas.encoding import Encoding
+from ..formulas.expression import Expression
 from ..formulas.new_rows import new_variables
 from ..formulas.syntax import Model
 from ..likelihoods.base import Likelihood
@@ -162,6 +163,9 @@ class Search(ABC):
             for source in encoding.sources.values()
             for name in source.expression.column_names()
         ]
+        if len(self.models[0].responses) > 1:  # successes and failures tell a new row's trials
+            for code in self.models[0].responses:
+                names += Expression.of(code, encoding.dataset.variables).column_names()
         table = Table(data)
         # With no column to use, as for a constant, any one tells the number of rows.
         used = [

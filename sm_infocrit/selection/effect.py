@@ -20,12 +20,20 @@ from ..searches.note import bearing_on_effect
 from ..searches.run import Outcome
 
 _FIGURES = ["coef", "std_err", "ci_lower", "ci_upper", "pvalue"]
-_ROLES = {
-    "reference": "the reference, which has enough room that the search cannot have biased it",
+_METHODS = {
+    "reference": "the reference model, which has too much room for the search to bias it",
     "double selection": (
-        "comes from double selection: it holds the controls that predict the response, and those "
-        "that predict the regressor"
+        "double selection, which keeps the controls that predict the response and those that "
+        "predict the regressor"
     ),
+}
+_REMEDIES = {
+    "effect": (
+        "If several terms use the variable, call slopes. If the term has a column for every level "
+        "of a factor, leave a base level, as C(t) * treated does."
+    ),
+    "slope": "Name other variables or values, or leave out the terms that repeat it.",
+    "contrast": "Set values that occur together, or leave out the terms that repeat it.",
 }
 
 
@@ -97,6 +105,7 @@ class Effect(Report):
         table = self.table
         facts = [
             ("Estimate", self.meaning),
+            ("Method", _METHODS[self.method]),
             ("Model", self.formula),
             ("Errors", self._errors or self.cov_type),
             ("Interval", self._level),
@@ -108,8 +117,7 @@ class Effect(Report):
         rows = []
         for label, figures in zip(label_texts(labels), table.to_numpy(), strict=True):
             rows.append([label, *formatted(figures[:-1], 4, alike=False), p_value(figures[-1])])
-        legend = [("Model", _ROLES[self.method])]
-        return Summary(self._title.capitalize(), facts, header, rows, legend, list(self.notes))
+        return Summary(self._title.capitalize(), facts, header, rows, [], list(self.notes))
 
     def plot(self, ax: Any = None) -> Any:
         """Draw the estimates with their intervals.
@@ -207,7 +215,7 @@ def _result(
             "model: they explain it entirely, or it needs a combination of levels that no row has."
         )
         if not is_estimable.any():
-            raise ValueError(f"{message} The model is {formula}.")
+            raise ValueError(f"{message} The model is {formula}. {_REMEDIES[kind]}")
         warnings.warn(message, RuntimeWarning, stacklevel=4)
         remarks.insert(0, message)
 

@@ -89,6 +89,11 @@ def test_a_cutoff_may_lie_between_whole_numbers(jump):
     )
 
 
+def test_fits_that_order_an_interaction_differently_share_its_effect(panel):
+    fits = [refit(formula, panel) for formula in ("y ~ x * z", "y ~ z * x + g")]
+    assert_allclose(ic.compare(fits).effect("x:z").coef, fits[1].params["z:x"])
+
+
 def test_effect_says_what_it_holds_fixed(panel):
     selection = ic.compare(["y ~ z * g + x + np.log(x)"], panel)
     assert "where g is 'a'" in selection.effect("z").notes[0]
@@ -118,7 +123,9 @@ def test_a_trend_that_changes_the_verdict_is_named():
     t = np.arange(120)
     y, x = np.random.default_rng(0).normal(size=(2, 120)) + 0.03 * t
     data = {"y": y, "x": x, "t": t}
-    assert "trend" in " ".join(ic.compare(["y ~ x"], data, time="t", errors="iid").effect("x").notes)
+    assert "trend" in " ".join(
+        ic.compare(["y ~ x"], data, time="t", errors="iid").effect("x").notes
+    )
     assert not ic.compare(["y ~ x + t"], data, time="t").effect("x").notes
 
 
@@ -241,6 +248,7 @@ def test_contrasts_are_differences_of_predictions_on_the_rows_fitted(panel):
         (lambda s: s.slopes("X"), "Did you mean 'x'"),
         (lambda s: s.slopes("unit"), "absorbed"),
         (lambda s: s.effect("unit"), "absorbed"),
+        (lambda s: s.effect("x"), "name the term 'np.log"),
         (lambda s: s.slopes(["x", "g"], at=[1]), "which column"),
         (lambda s: s.slopes("g", at=["a"]), "has levels"),
         (lambda s: s.slopes("x", at=np.arange(1, 5000)), "limit"),
