@@ -157,10 +157,6 @@ class Effect(Report):
         return self._kind
 
 
-def effect(outcome: Outcome, name: Any, alpha: float) -> Effect:
-    return effects(outcome, Reference.of(outcome), [], name, alpha)
-
-
 def effects(
     outcome: Outcome, reference: Reference | None, notes: Sequence[str], names: Any, alpha: float
 ) -> Effect:

@@ -8,6 +8,7 @@ import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
+from statsmodels.tools.numdiff import approx_fprime
 
 import sm_infocrit as ic
 from tests.reference import refit
@@ -171,6 +172,21 @@ def test_slopes_of_a_logit_are_statsmodels(panel, as_fits):
         selection = ic.select_terms(formula, data, family="binomial", cov_type="nonrobust")
     expected = fit.get_margeff(dummy=True)
     assert_allclose(figures(selection.slopes()), np.c_[expected.margeff, expected.margeff_se], 1e-5)
+
+
+@pytest.mark.parametrize("link", ["Probit", "CLogLog", "Cauchy"])
+def test_the_error_of_a_slope_is_the_delta_methods_under_any_link(panel, link):
+    data = panel.assign(high=1 * (panel.y > 7))
+    family = sm.families.Binomial(getattr(sm.families.links, link)())
+    selection = ic.compare(["high ~ x + z"], data, family=family)
+    fit = selection.reference
+
+    def slope(params):
+        return family.link.inverse_deriv(fit.model.exog @ params).mean() * params[2]
+
+    gradient = approx_fprime(fit.params.to_numpy(), slope, centered=True).ravel()
+    expected = [slope(fit.params.to_numpy()), np.sqrt(gradient @ fit.cov_params() @ gradient)]
+    assert_allclose(figures(selection.slopes("z")), [expected], 1e-4)
 
 
 def test_slopes_of_counts_include_the_exposure(panel):
