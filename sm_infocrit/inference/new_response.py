@@ -12,11 +12,13 @@ from ..formulas.columns import cells
 from ..formulas.encoding import Encoding
 from ..formulas.factor import Levels
 from ..likelihoods.glm import GLM
+from ..likelihoods.glm_dispersion import is_counts
 from ..numerics.arrays import Floats, Ints, factorize, is_nested
 from ..numerics.noise_law import Scale, Shape
 from ..numerics.validation import held_out_residuals
 from ..searches.run import Outcome
 from .cross_validation import run_folds
+from .family_errors import new_trials
 from .folds import plan_folds
 from .predictor import Predictor
 
@@ -300,13 +302,15 @@ def _family_limits(
     likelihood = predictor.likelihood
     solution = predictor.solution
     dispersions = np.full(on.nobs, likelihood.noise_variance(solution))
-    weights = predictor.design.weights
-    if weights is not None:
-        errors = solution.residuals() / np.sqrt(weights)
-        if _weight_power(errors, weights):
-            dispersions /= _new_weights(on, 1 / np.mean(1 / weights))
-        else:
-            dispersions /= weights.mean()
-    return likelihood.new_response(
-        predictor.design, linear, std_errors, dispersions, solution.df_resid, alpha
-    )
+    design = predictor.design
+    if design.weights is not None:
+        is_count = isinstance(likelihood, GLM) and is_counts(likelihood.family, design)
+        errors = solution.residuals() / np.sqrt(design.weights)
+        if not is_count and _weight_power(errors, design.weights):
+            dispersions /= _new_weights(on, 1 / np.mean(1 / design.weights))
+        else:  # they are sampling weights
+            dispersions /= design.weights.mean()
+    arguments = (design, linear, std_errors, dispersions, solution.df_resid, alpha)
+    if isinstance(likelihood, GLM):
+        return likelihood.new_response(*arguments, trials=new_trials(predictor, on))
+    return likelihood.new_response(*arguments)
