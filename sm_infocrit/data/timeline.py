@@ -286,9 +286,6 @@ class Timeline:
                 f"such as {self.times.iloc[row]}. For a panel, name its unit with groups=."
             )
 
-    def refuse_disorder(self) -> None:
-        """Request.encode refuses it now."""
-
 
 def _whole_season(n_steps: float) -> int | None:
     if round(n_steps) < 2:
@@ -465,7 +462,8 @@ def _offsets_of_hours(local: pd.DatetimeIndex) -> Iterator[Any]:
 
 def _weekdays_seen(days: pd.DatetimeIndex) -> str:
     """As a mask from Monday to Sunday, such as "1111001"."""
-    return "".join(str(int(weekday in days.day_of_week)) for weekday in range(7))
+    seen = set(days.day_of_week.unique())
+    return "".join(str(int(weekday in seen)) for weekday in range(7))
 
 
 @lru_cache(maxsize=64)  # pandas steps through most offsets one date at a time

@@ -2,7 +2,7 @@
 
 import ast
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 
@@ -19,7 +19,7 @@ class Code:
     def variables(self) -> tuple[Any, ...]:
         return self.values + self.quoted
 
-    @property
+    @cached_property
     def calls(self) -> list[ast.Call]:
         """From left to right."""
         calls = (node for node in self.texts if isinstance(node, ast.Call))

@@ -18,8 +18,6 @@ from .encoding import Encoding
 from .expression import SHIFTS, Expression
 from .syntax import Model, codes_of
 
-timeline_of = Timeline.of
-
 LAG_TIMES = "the time of lags"
 # Methods that run down a column. Unlike shifts, they mean the same across a gap.
 _RUNNING = {"cumsum", "cumprod", "cummin", "cummax", "ffill", "bfill", "interpolate", "expanding"}
@@ -204,11 +202,13 @@ def _column_of(node: Any) -> Any:
 def refuse_misread_time(expressions: Sequence[Expression], dataset: Dataset) -> None:
     """Refuse factors that would read the rows' time otherwise than the timeline does."""
     _refuse_codes_as_numbers(expressions, dataset)
+    if dataset.timeline is None:
+        return
     for expression in expressions:
         for call in expression.syntax.calls:
             if isinstance(call.func, ast.Attribute) and call.func.attr in SHIFTS | _RUNNING:
                 _refuse_crossing(expression, call, dataset)
-    if dataset.timeline and dataset.timeline.lag_orders:
+    if dataset.timeline.lag_orders:
         _refuse_unordered_lags(lag_calls(expressions, dataset.variables), dataset)
 
 
@@ -225,10 +225,11 @@ def _refuse_unordered_lags(calls: list[LagCall], dataset: Dataset) -> None:
             "time= and by= in each."
         )
     if timeline.times is None:
-        if takes_units and not timeline.unit_names and _absorbed_columns(dataset):
+        if takes_units and _may_be_panel(dataset):
             raise ValueError(
-                "With absorb= alone, it is not clear whether lags stay inside the absorbed levels. "
-                "Pass groups= for the unit of a panel, or time=."
+                "With absorb= or an index of several levels, the rows may be a panel, and lags "
+                "does not know its unit. Name that column in groups=. For a single series, pass "
+                "time= or write lags(x, 1, by=None)."
             )
         return
     is_implied = timeline.source not in ("time=", LAG_TIMES)
@@ -245,6 +246,15 @@ def _refuse_unordered_lags(calls: list[LagCall], dataset: Dataset) -> None:
         timeline.require_steps("lags")
 
 
+def _may_be_panel(dataset: Dataset) -> bool:
+    """Whether rows that have neither times nor units are held as a panel's would be."""
+    timeline = dataset.timeline
+    assert timeline
+    if timeline.times is not None or timeline.unit_names:
+        return False
+    return bool(_absorbed_columns(dataset)) or dataset.variables.index.nlevels > 1
+
+
 def _out_of_order(code: str, timeline: Timeline) -> ValueError:
     return ValueError(
         f"{code} takes earlier values by the order of the rows, but {timeline.source} is not in "
@@ -255,14 +265,12 @@ def _out_of_order(code: str, timeline: Timeline) -> ValueError:
 def _refuse_crossing(expression: Expression, call: ast.Call, dataset: Dataset) -> None:
     """A method such as `shift` goes by the order of the rows, whoever's and whenever they are."""
     timeline = dataset.timeline
-    if timeline is None:
-        return
+    assert timeline
     code = expression.code
     advice = "Write lags(x, 1) for x.shift(1) and I(x - lags(x, 1)) for x.diff()"
     grouped_by = _grouped_by(expression, call)
     if grouped_by is None:
-        may_be_panel = timeline.times is None and bool(_absorbed_columns(dataset))
-        crosses_units = timeline.is_panel or timeline.has_repeats or may_be_panel
+        crosses_units = timeline.is_panel or timeline.has_repeats or _may_be_panel(dataset)
     else:
         crosses_units = timeline.is_panel and not set(timeline.unit_names) <= grouped_by
     if crosses_units:
@@ -329,9 +337,12 @@ def _code_of(name: Any, variables: Variables) -> str | None:
     """The calendar code that a variable is in, if any."""
     if not variables.has_rows(name) or np.ndim(variables[name]) != 1:
         return None
-    values = np.asarray(variables[name])
-    if values.dtype.kind not in "if":
+    values = variables[name]
+    if not isinstance(values, pd.Series):
+        values = as_column(values, name)
+    if not isinstance(values.dtype, np.dtype) or values.dtype.kind not in "if":
         return None
+    values = values.to_numpy()
     first = values[:_FEWEST_CODES]
     if (first < _SMALLEST_CODE).any() or (np.floor(first) < first).any():  # spares most the sort
         return None

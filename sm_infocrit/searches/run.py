@@ -61,9 +61,6 @@ class Request:
             refuses_remnant=rows is None and not self.is_stored,
         )
 
-    def timeline(self, encoding: Encoding) -> Timeline | None:
-        return self.dataset.timeline
-
     def trend(self) -> Any:
         """The one variable whose degree is chosen, if there is one."""
         variables = self.dataset.variables

@@ -85,6 +85,7 @@ def test_the_unit_is_the_absorbed_factor_that_is_not_the_time(firms):
         ("y ~ year.cumsum()", None, {"groups": "firm", "time": "year"}, "other units"),
         ("y ~ y.shift(1)", "date", {}, "Write lags"),
         ("y ~ lags(y, 1)", "date", {}, "groups="),
+        ("y ~ lags(y, 1)", ["firm", "year"], {}, "groups="),
         ("y ~ lags(y, 1)", None, {"absorb": "firm"}, "groups="),
     ],
 )
