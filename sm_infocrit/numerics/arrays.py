@@ -1,4 +1,4 @@
-"""Array types and the rounding model that every tolerance derives from."""
+"""Array types, small array operations, and the rounding model that every tolerance derives from."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -14,20 +14,32 @@ Bools = NDArray[np.bool_]
 RowIndex = slice | Ints
 
 EPS = float(np.finfo(float).eps)
+# Stands in for a divisor of zero. It is below any real value, and its reciprocal is finite.
+TINY = 1e-300
+# Counting labels is quicker than hashing them while the counters are at most this many a row.
+_MOST_COUNTERS_PER_ROW = 4
 
 
 def rounding(nobs: int) -> float:
-    """The relative error that factoring `nobs` rows may leave in a column."""
+    """The relative error that factoring `nobs` rows may leave in a column.
+
+    Rounding errors of either sign add like a random walk, so they grow as the root of the rows
+    (Higham, 2002, section 2.8). The constant allows for building the column.
+    """
     return EPS * (16 + nobs**0.5 / 4)
 
 
 def slices(length: int, size: int) -> Iterator[slice]:
-    return (slice(start, min(start + size, length)) for start in range(0, length, size))
+    """Consecutive slices of at most `size` that cover `length` positions."""
+    for start in range(0, length, size):
+        yield slice(start, min(start + size, length))
 
 
 def rows_of(matrix: Any, rows: RowIndex) -> Any:
-    """`matrix[rows]`, which for positions is several times slower than `take`."""
-    return matrix[rows] if isinstance(rows, slice) else matrix.take(rows, axis=0)
+    """`matrix[rows]`. For positions, `take` is several times quicker than indexing."""
+    if isinstance(rows, slice):
+        return matrix[rows]
+    return matrix.take(rows, axis=0)
 
 
 def squared_norms(matrix: Floats) -> Floats:
@@ -36,14 +48,13 @@ def squared_norms(matrix: Floats) -> Floats:
 
 
 def factorize(labels: Any) -> tuple[Ints, Any]:
-    """As `pd.factorize`, in some order; by counting where the labels are small whole numbers, which is quicker."""
-    if (
-        labels.dtype == np.int64
-        and len(labels)
-        and 0 <= labels.min() <= labels.max() < 4 * len(labels)
-    ):
-        is_used = np.bincount(labels) > 0
-        return (np.cumsum(is_used) - 1)[labels], np.flatnonzero(is_used)
+    """Codes from 0 and the labels that they stand for, as `pd.factorize` but in any order."""
+    if labels.dtype == np.int64 and len(labels):
+        n_counters = _MOST_COUNTERS_PER_ROW * len(labels)
+        if labels.min() >= 0 and labels.max() < n_counters:
+            is_used = np.bincount(labels) > 0
+            code_of_label = np.cumsum(is_used) - 1
+            return code_of_label[labels], np.flatnonzero(is_used)
     codes, found = pd.factorize(labels)
     return codes, found
 
@@ -57,4 +68,6 @@ def is_nested(inner: Ints, outer: Ints) -> bool:
 
 def sums_by(codes: Ints, values: Floats) -> Floats:
     """The sums of the rows of `values` that share each code."""
-    return sparse.csc_array((np.ones(len(codes)), codes, np.arange(len(codes) + 1))) @ values
+    n_rows = len(codes)
+    indicators = sparse.csc_array((np.ones(n_rows), codes, np.arange(n_rows + 1)))
+    return indicators @ values

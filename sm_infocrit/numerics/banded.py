@@ -13,7 +13,7 @@ from scipy import linalg
 from scipy.interpolate import BSpline
 
 from .arrays import EPS, Floats, Ints, slices, squared_norms
-from .rows import Rows, triangle
+from .rows import Rows, qr_factor
 from .splines import Spline, clamped
 
 _BLOCK_ENTRIES = 2**16
@@ -88,7 +88,7 @@ def fit_banded(spline: Spline, x: Floats, rows: Rows) -> BandedFit | None:
         ends = ends / np.linalg.norm(ends, axis=0)
         inverse -= inverse @ ends @ np.linalg.solve(ends.T @ inverse @ ends, ends.T @ inverse)
     polynomials = np.einsum("ipa,iac->pci", pieces, (inverse @ right)[active])
-    others = triangle(
+    others = qr_factor(
         (block.residuals(polynomials) for block in _blocks(x, rows, edges, order)), rows.width
     )
     if not (np.abs(others.diagonal()) > max(error / _LARGEST_ERROR, 1e-5) * np.sqrt(squares)).all():

@@ -14,8 +14,8 @@ import pandas as pd
 
 from .arrays import EPS, Bools, Floats, Ints, is_nested, slices, sums_by
 from .effects import Effects
-from .leave_one_out import FRAGILE
-from .rows import complements, merged
+from .leave_one_out import FRAGILE_SLACK
+from .rows import complements, merge_factors
 from .span import Span
 from .triangle import Chain, Triangle
 
@@ -100,7 +100,7 @@ def leave_group_out(triangle: Triangle, chains: Sequence[Chain], groups: Ints) -
         rest = rows.triangle(np.flatnonzero(~np.isin(groups, list(fragile))))
         factors = [rows.triangle(own) for own, _ in fragile.values()]
         for (own, waiting), others in zip(
-            fragile.values(), complements(factors, merged([rest])), strict=True
+            fragile.values(), complements(factors, merge_factors([rest])), strict=True
         ):
             yield from (_from_other_groups(triangle, chain, own, others) for chain in waiting)
 
@@ -168,7 +168,7 @@ def _downdated(triangle: Triangle, chain: Chain, batch: Batch) -> tuple[Floats, 
     first, later = np.split(
         batch.columns(np.vstack([to_basis, to_residual])), [len(further) + n_first]
     )
-    least = FRAGILE if can_refit else _LEAST_TRUSTED_PIVOT
+    least = FRAGILE_SLACK if can_refit else _LEAST_TRUSTED_PIVOT
     zero = (
         min(1e-8, 8 * triangle.tolerance + 100 * EPS * span.magnification[chain.base_rank])
         if can_refit

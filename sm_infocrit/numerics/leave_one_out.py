@@ -1,127 +1,256 @@
 """Leave-one-out errors of nested models, from leverages, in a second pass over the rows.
 
-A row's slack is 1 - leverage. Subtraction loses its digits when it is small, so the few rows where that
-happens are set aside and get their slack from h(1 - h) = the sum of squares of the rest of the hat matrix's row.
+A row with residual e and leverage h is predicted from the other rows with error e / (1 - h), as in
+the PRESS statistic of Allen (1974). Here 1 - h is called the row's *slack*. The leverage is the sum
+of squares of the row of an orthonormal basis, so one basis serves a whole chain of models.
+
+Subtraction loses the digits of a small slack. The few rows where that happens are *fragile*. They
+are set aside, and get their slack in one more pass, from the other entries of their row of the hat
+matrix H. Since H is a projection,
+
+    h[i] (1 - h[i]) = the sum over j != i of H[i, j]^2.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
 
 from .arrays import EPS, Floats, Ints, RowIndex, squared_norms
+from .effects import Effects
 from .triangle import Chain, Triangle
 
-FRAGILE = 1e-6
-# A model, some rows, their residuals with a row for each response, and their slacks. The arrays are used again.
+# A slack below this has lost six of its sixteen digits to subtraction.
+FRAGILE_SLACK = 1e-6
+# A slack found by subtraction is taken for zero below this, which allows for the effects' rounding.
+ZERO_SLACK = 1e-9
+# However ill-conditioned the columns are, a slack above this is never put down to rounding.
+REAL_SLACK = 1e-8
+# The root of a fragile slack is a length, with the rounding error of the basis. Within the first
+# multiple of that error it is zero. Within the second, it has fewer than six correct digits.
+_ZERO_WITHIN_ERRORS = 100
+_INEXACT_WITHIN_ERRORS = 1e6
+
+# A model's position, some rows, their residuals with a row for each response, and their slacks.
+# The arrays are overwritten for the next piece.
 Piece = tuple[int, RowIndex, Floats, Floats]
+# The positions of some fragile rows, and their block.
+_FragileRows = tuple[Ints, Floats]
 
 
 def leave_one_out(
     triangle: Triangle, chains: Sequence[Chain], responses: Floats | None = None
 ) -> Iterator[Piece]:
-    """For the triangle's response, or for `responses`: weighted, free of the effects, one a row.
+    """The residuals and slacks of every model on every row, piece by piece.
 
-    A slack is infinite where the base fits the row alone or the row comes again later, and NaN at leverage 1.
+    `responses` take the place of the triangle's own. They are weighted and free of the effects, and
+    each is a row. A slack is NaN where the leverage is 1. It is infinite, so that the row's error
+    is zero, where the base fits the row alone or where the row comes again in a later piece.
     """
-    rows, effects = triangle.rows, triangle.rows.effects
-    passes = [_Pass(triangle, chain, responses) for chain in chains]
-    for part in rows.slices():
-        block, room = (
-            rows.take(part),
-            1 - effects.leverages(effects.dummies(part)) if effects else 1.0,
+    passes = [_ChainPass(triangle, chain, responses) for chain in chains]
+    fragile: dict[int, list[_FragileRows]] = {}
+    for rows in triangle.rows.slices():
+        block = triangle.rows.take(rows)
+        yield from _block_pieces(passes, triangle.rows.effects, block, rows, fragile)
+    yield from _fragile_pieces(triangle, passes, fragile)
+
+
+@dataclass
+class ErrorSums:
+    """Sums over some rows of each model's leave-one-out errors."""
+
+    squares: Floats  # by model and response
+    fourth_powers: Floats  # of the first response's errors, in units of its length
+    n_scored: int  # the rows that the base does not fit alone
+    obstacles: Ints  # by model, a row of leverage 1, or -1
+    fragile: dict[int, list[_FragileRows]]  # the rows set aside, by the position of the chain
+
+    @classmethod
+    def zero(cls, n_models: int, n_responses: int) -> "ErrorSums":
+        squares = np.zeros((n_models, n_responses))
+        return cls(squares, np.zeros(n_models), 0, np.full(n_models, -1), {})
+
+    def add(self, pieces: Iterable[Piece], unit: float | None) -> None:
+        """Add the errors of some pieces, and their fourth powers if there is a `unit` for them."""
+        for model, rows, residuals, slack in pieces:
+            errors = residuals / slack
+            # Each response's inner product with itself; this is quicker than einsum.
+            self.squares[model] += (errors[:, None, :] @ errors[:, :, None]).ravel()
+            if unit is not None:
+                self.fourth_powers[model] += np.square((errors[0] / unit) ** 2).sum()
+            if model == 0:
+                self.n_scored += int(np.count_nonzero(slack != np.inf))
+            # Only fragile rows, which come as positions, can have a leverage of 1.
+            if not isinstance(rows, slice) and np.isnan(slack).any():
+                self.obstacles[model] = rows[np.isnan(slack).argmax()]
+
+    def merge(self, later: "ErrorSums") -> "ErrorSums":
+        fragile = dict(self.fragile)
+        for chain, rows in later.fragile.items():
+            fragile[chain] = fragile.get(chain, []) + rows
+        return ErrorSums(
+            squares=self.squares + later.squares,
+            fourth_powers=self.fourth_powers + later.fourth_powers,
+            n_scored=self.n_scored + later.n_scored,
+            obstacles=np.maximum(self.obstacles, later.obstacles),
+            fragile=fragile,
         )
-        for one in passes:
-            yield from one.pieces(
-                block, part, np.where(room < 1e-9, np.inf, room) if effects else room
-            )
-    for one in passes:
-        yield from one.fragile_pieces()
 
 
-class _Pass:
-    """One chain's residuals and slacks, block by block."""
+def sum_errors(
+    triangle: Triangle, chains: Sequence[Chain], responses: Floats | None, with_spread: bool
+) -> ErrorSums:
+    """The errors of `leave_one_out`, summed without holding anything as long as the data."""
+    passes = [_ChainPass(triangle, chain, responses) for chain in chains]
+    effects = triangle.rows.effects
+    n_models = count_models(chains)
+    n_responses = len(passes[0].coordinates)
+    unit = None
+    if with_spread:
+        unit = triangle.response_norm
 
-    def __init__(self, triangle: Triangle, chain: Chain, responses: Floats | None) -> None:
-        self._triangle, self._chain, self._responses = triangle, chain, responses
-        self._ranks: list[int] = chain.ranks.tolist()
-        self._used = chain.span.kept if 2 * chain.span.rank < triangle.rows.width else slice(None)
-        self._to_basis = triangle.orthonormalizer(chain.span)[:, self._used]
-        self._coordinates: Floats
-        if responses is None:
-            self._coordinates = (triangle.response @ chain.span.basis)[None, :]
-        else:
-            self._coordinates = basis_coordinates(triangle, chain, responses)
-        self._fragile: list[Ints] = []
+    def sum_block(block: Floats, rows: slice) -> ErrorSums:
+        sums = ErrorSums.zero(n_models, n_responses)
+        sums.add(_block_pieces(passes, effects, block, rows, sums.fragile), unit)
+        return sums
 
-    def pieces(self, block: Floats, part: slice, room: Floats | float) -> Iterator[Piece]:
-        basis = self._to_basis @ block[self._used]
-        slack = room - squared_norms(basis)
-        if slack.min() < FRAGILE:
-            self._fragile.append(np.flatnonzero(slack < FRAGILE) + part.start)
-            slack[slack < FRAGILE] = np.inf
-        return self._down_the_chain(block, part, basis, _slacks(basis, self._ranks, slack))
+    total = triangle.rows.reduce(sum_block, ErrorSums.merge, ErrorSums.zero(n_models, n_responses))
+    total.add(_fragile_pieces(triangle, passes, total.fragile), unit)
+    return total
 
-    def fragile_pieces(self) -> Iterator[Piece]:
-        if self._fragile:
-            positions = np.concatenate(self._fragile)
-            block = self._triangle.rows.take(positions)
-            basis = self._to_basis @ block[self._used]
-            slacks = _fragile_slacks(self._triangle, self._chain, basis, positions)
-            yield from self._down_the_chain(block, positions, basis, slacks[::-1])
 
-    def _down_the_chain(
-        self, block: Floats, rows: RowIndex, basis: Floats, slacks: Iterable[Floats]
-    ) -> Iterator[Piece]:
-        coordinates, rank = self._coordinates, self._ranks[-1]
-        residuals = (
-            block[-1:] if self._responses is None else self._responses[:, rows]
-        ) - coordinates @ basis
-        for model, lower, slack in zip(
-            self._chain.members[::-1], self._ranks[::-1], slacks, strict=True
-        ):
-            if rank - lower == 1:
-                residuals += coordinates[:, lower:rank] * basis[lower]
-            elif rank > lower:
-                residuals += coordinates[:, lower:rank] @ basis[lower:rank]
-            rank = lower
-            yield model, rows, residuals, slack
+def count_models(chains: Sequence[Chain]) -> int:
+    return chains[-1].members[-1] + 1
+
+
+def effect_leverages(effects: Effects | None, rows: RowIndex) -> Floats | float:
+    """The part of each row's leverage that comes from the effects."""
+    if effects is None:
+        return 0.0
+    return effects.leverages(effects.dummies(rows))
 
 
 def basis_coordinates(triangle: Triangle, chain: Chain, responses: Floats) -> Floats:
     """Each response's inner products with the chain's orthonormal basis."""
-    rows, to_basis = triangle.rows, triangle.orthonormalizer(chain.span)
-    products = np.zeros((len(responses), chain.span.rank))
-    for part in rows.slices():
-        products += responses[:, part] @ (to_basis @ rows.take(part)).T
-    return products
+    to_basis = triangle.orthonormalizer(chain.span)
+
+    def products(block: Floats, rows: slice) -> Floats:
+        return responses[:, rows] @ (to_basis @ block).T
+
+    return triangle.rows.reduce(products, np.add, np.zeros((len(responses), chain.span.rank)))
 
 
-def _slacks(basis: Floats, ranks: list[int], slack: Floats) -> Iterator[Floats]:
-    """From the largest model's slack down to the smallest's, in place."""
-    yield slack
-    for rank, lower in pairwise(reversed(ranks)):
-        for vector in basis[lower:rank]:
-            slack += vector * vector
+class _ChainPass:
+    """What turns a block of rows into one chain's residuals. It does not refer to the design."""
+
+    def __init__(self, triangle: Triangle, chain: Chain, responses: Floats | None) -> None:
+        self.chain = chain
+        self._ranks: list[int] = chain.ranks.tolist()
+        self._responses = responses
+        # Picking out the chain's columns copies them, which pays if they are under half of all.
+        self._columns: list[int] | slice = slice(None)
+        if 2 * chain.span.rank < triangle.rows.width:
+            self._columns = chain.span.kept
+        self._to_basis = triangle.orthonormalizer(chain.span)[:, self._columns]
+        self.coordinates: Floats
+        if responses is None:
+            self.coordinates = (triangle.response @ chain.span.basis)[None, :]
+        else:
+            self.coordinates = basis_coordinates(triangle, chain, responses)
+
+    def basis(self, block: Floats) -> Floats:
+        """The orthonormal basis on a block's rows, with a vector in each row."""
+        return self._to_basis @ block[self._columns]
+
+    def slacks(self, basis: Floats, slack: Floats) -> Iterator[Floats]:
+        """Each model's slacks, from the largest model's `slack` down, which is overwritten."""
         yield slack
+        for larger, smaller in pairwise(reversed(self._ranks)):
+            for vector in basis[smaller:larger]:
+                slack += vector * vector
+            yield slack
+
+    def pieces(
+        self, block: Floats, rows: RowIndex, basis: Floats, slacks: Iterable[Floats]
+    ) -> Iterator[Piece]:
+        """A piece for each model, from the largest down. `slacks` are in that order."""
+        if self._responses is None:
+            responses = block[-1:]
+        else:
+            responses = self._responses[:, rows]
+        residuals = responses - self.coordinates @ basis
+        larger = self._ranks[-1]
+        models = reversed(self.chain.members)
+        for model, rank, slack in zip(models, reversed(self._ranks), slacks, strict=True):
+            # Put back what the larger model fitted. For one vector, broadcasting is quicker.
+            if larger - rank == 1:
+                residuals += self.coordinates[:, rank:larger] * basis[rank]
+            elif larger > rank:
+                residuals += self.coordinates[:, rank:larger] @ basis[rank:larger]
+            larger = rank
+            yield model, rows, residuals, slack
+
+
+def _block_pieces(
+    passes: Sequence[_ChainPass],
+    effects: Effects | None,
+    block: Floats,
+    rows: slice,
+    fragile: dict[int, list[_FragileRows]],
+) -> Iterator[Piece]:
+    """Every chain's pieces on one block. The rows that a chain sets aside are put in `fragile`."""
+    slack_of_effects = 1 - effect_leverages(effects, rows)
+    if effects:
+        slack_of_effects = np.where(slack_of_effects < ZERO_SLACK, np.inf, slack_of_effects)
+    for position, chain_pass in enumerate(passes):
+        basis = chain_pass.basis(block)
+        slack = slack_of_effects - squared_norms(basis)
+        if slack.min() < FRAGILE_SLACK:
+            aside = np.flatnonzero(slack < FRAGILE_SLACK)
+            fragile.setdefault(position, []).append((rows.start + aside, block.take(aside, axis=1)))
+            slack[aside] = np.inf
+        yield from chain_pass.pieces(block, rows, basis, chain_pass.slacks(basis, slack))
+
+
+def _fragile_pieces(
+    triangle: Triangle, passes: Sequence[_ChainPass], fragile: dict[int, list[_FragileRows]]
+) -> Iterator[Piece]:
+    """The pieces of the rows that were set aside."""
+    for position, parts in sorted(fragile.items()):
+        chain_pass = passes[position]
+        rows = np.concatenate([rows for rows, _ in parts])
+        block = np.hstack([block for _, block in parts])
+        basis = chain_pass.basis(block)
+        slacks = _fragile_slacks(triangle, chain_pass.chain, basis, rows)
+        yield from chain_pass.pieces(block, rows, basis, slacks[::-1])
 
 
 def _fragile_slacks(triangle: Triangle, chain: Chain, basis: Floats, positions: Ints) -> Floats:
-    """Slacks by model."""
-    rows, effects = triangle.rows, triangle.rows.effects
-    to_hat, largest = basis.T @ triangle.orthonormalizer(chain.span), np.zeros(len(positions))
-    for part in rows.slices():
-        hat = to_hat @ rows.take(part) + (effects.hat(positions, part) if effects else 0)
-        inside = np.flatnonzero((positions >= part.start) & (positions < part.stop))
-        hat[inside, positions[inside] - part.start] = 0
-        largest += np.einsum("ij,ij->i", hat, hat)
-    largest *= 1 + largest  # solves h(1 - h) = s to the precision that matters for s < FRAGILE
-    by_rank = np.cumsum(np.vstack([basis**2, largest])[::-1], axis=0)[::-1]
-    noise = EPS * chain.span.magnification
-    partialled = by_rank[chain.base_rank] < min(
-        1e-8, (100 * noise[chain.base_rank]) ** 2 * rows.nobs
-    )
-    slack = by_rank[chain.ranks]
-    slack[slack < np.minimum(1e-8, (1e6 * noise[chain.ranks, None]) ** 2)] = np.nan
-    slack[:, partialled] = np.inf
-    return slack
+    """The slacks by model of the rows at `positions`, found without subtraction."""
+    effects = triangle.rows.effects
+    to_hat = basis.T @ triangle.orthonormalizer(chain.span)
+
+    def off_diagonal_squares(block: Floats, rows: slice) -> Floats:
+        hat = to_hat @ block
+        if effects:
+            hat += effects.hat(positions, rows)
+        inside = np.flatnonzero((positions >= rows.start) & (positions < rows.stop))
+        hat[inside, positions[inside] - rows.start] = 0
+        return np.einsum("ij,ij->i", hat, hat)
+
+    squares = triangle.rows.reduce(off_diagonal_squares, np.add, np.zeros(len(positions)))
+    # The small root of slack (1 - slack) = s is s + s^2 + ..., and s^3 is negligible here.
+    slack_of_largest = squares * (1 + squares)
+    parts = np.vstack([basis**2, slack_of_largest])
+    slack_by_rank = np.cumsum(parts[::-1], axis=0)[::-1]
+    error_by_rank = EPS * chain.span.magnification
+
+    slacks = slack_by_rank[chain.ranks]
+    inexact_below = (_INEXACT_WITHIN_ERRORS * error_by_rank[chain.ranks, None]) ** 2
+    slacks[slacks < np.minimum(REAL_SLACK, inexact_below)] = np.nan
+
+    zero_below = (_ZERO_WITHIN_ERRORS * error_by_rank[chain.base_rank]) ** 2 * triangle.rows.nobs
+    base_fits_alone = slack_by_rank[chain.base_rank] < min(REAL_SLACK, zero_below)
+    slacks[:, base_fits_alone] = np.inf
+    return slacks

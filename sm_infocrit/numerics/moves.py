@@ -4,7 +4,7 @@ import numpy as np
 
 from .arrays import Floats, Ints, squared_norms
 from .leave_group_out import group_batches, inflate
-from .leave_one_out import FRAGILE
+from .leave_one_out import FRAGILE_SLACK
 from .span import Span
 from .triangle import Triangle
 
@@ -78,7 +78,7 @@ def validated_after_moves(
     )
     for batch in group_batches(triangle, groups, len(combinations)):
         first, later = np.split(batch.columns(combinations), [len(batch.further) + span.rank])
-        inflated, alone, lost = inflate(first, later, 1e-10, FRAGILE)
+        inflated, alone, lost = inflate(first, later, 1e-10, FRAGILE_SLACK)
         sums[0] += (
             np.nan if lost.any() else np.square(batch.restored(inflated[-1:], alone)[0]).sum()
         )

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .arrays import Floats, slices
-from .rows import block_rows, triangle
+from .rows import block_rows, qr_factor
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class NewtonBasis:
             np.vstack([np.ones(len(x[rows])), self(x[rows])])
             for rows in slices(len(x), block_rows(width))
         )
-        factor = triangle(blocks, width)
+        factor = qr_factor(blocks, width)
         return np.linalg.inv(factor * np.sign(factor.diagonal())[:, None])[:, 1:]
 
     def powers(self, center: float) -> Floats:

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import optimize
 
 from .arrays import Floats, slices
-from .rows import block_rows, triangle
+from .rows import block_rows, qr_factor
 
 
 def best_mixture(vectors: Floats, prices: Floats) -> Floats:
@@ -17,7 +17,7 @@ def best_mixture(vectors: Floats, prices: Floats) -> Floats:
     count, length = vectors.shape
     blocks = (vectors[:, part].copy() for part in slices(length, block_rows(count)))
     matrix, prices = (
-        (triangle(blocks, count) if length > count else vectors.T) / np.sqrt(scale),
+        (qr_factor(blocks, count) if length > count else vectors.T) / np.sqrt(scale),
         prices / scale,
     )
     centre, target = prices.mean(), np.eye(1, len(matrix) + 2, len(matrix) + 1)[0]

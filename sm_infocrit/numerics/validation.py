@@ -8,12 +8,14 @@ import pandas as pd
 
 from .arrays import Floats, Ints, is_nested
 from .leave_group_out import leave_group_out
-from .leave_one_out import leave_one_out
+from .leave_one_out import count_models, leave_one_out, sum_errors
 from .triangle import Chain, Triangle
 
 
 @dataclass(frozen=True)
 class Validation:
+    """The cross-validated errors of some models."""
+
     errors: Floats  # mean squared, with a row for each model and a column for each response
     obstacles: Ints  # where an error is NaN, a row that the model cannot predict; else -1
     is_partialled: bool  # the base fits something inside one row or group alone
@@ -27,80 +29,89 @@ def validate(
     responses: Floats | None = None,
     with_spread: bool = False,
 ) -> Validation:
-    n_models, groups = chains[-1].members[-1] + 1, triangle.design.groups
+    """Each model's "group_cv" or "loocv". Only loocv takes other `responses`."""
     if criterion == "group_cv":
-        assert groups is not None
-        return _by_group(triangle, chains, groups, n_models)
-    sums, obstacles = (
-        np.zeros((n_models, 1 if responses is None else len(responses))),
-        np.full(n_models, -1),
-    )
-    n_scored, squares = 0, np.zeros(n_models)
-    for model, rows, residuals, slack in leave_one_out(triangle, chains, responses):
-        errors = residuals / slack
-        sums[model] += (errors[:, None, :] @ errors[:, :, None]).ravel()  # faster than einsum
-        n_scored += 0 if model else int(np.count_nonzero(slack != np.inf))
-        if with_spread:
-            squares[model] += np.square((errors[0] / triangle.response_norm) ** 2).sum()
-        if not isinstance(rows, slice) and np.isnan(slack).any():
-            obstacles[model] = rows[np.isnan(slack).argmax()]
-    means, unit = sums / (n_scored or np.nan), triangle.response_norm**2 or 1.0
-    spread = np.sqrt(
-        np.maximum(squares / max(n_scored, 1) - (means[:, 0] / unit) ** 2, 0) / max(n_scored - 1, 1)
-    )
-    return Validation(means, obstacles, n_scored < triangle.nobs, spread * unit)
+        assert triangle.design.groups is not None
+        return _validate_by_group(triangle, chains, triangle.design.groups)
+    return _validate_by_row(triangle, chains, responses, with_spread)
 
 
-def _by_group(
-    triangle: Triangle, chains: Sequence[Chain], groups: Ints, n_models: int
+def _loss_unit(triangle: Triangle) -> float:
+    """Losses are divided by this before they are squared, which keeps them in range."""
+    return triangle.response_norm**2 or 1.0
+
+
+def _validate_by_row(
+    triangle: Triangle, chains: Sequence[Chain], responses: Floats | None, with_spread: bool
 ) -> Validation:
-    effects, sizes = triangle.design.effects, np.bincount(groups)
+    """The mean of the rows' losses, and its standard error sd / sqrt(n)."""
+    sums = sum_errors(triangle, chains, responses, with_spread)
+    n_scored = sums.n_scored
+    means = sums.squares / (n_scored or np.nan)
+    unit = _loss_unit(triangle)
+    variances = sums.fourth_powers / max(n_scored, 1) - (means[:, 0] / unit) ** 2
+    std_errors = unit * np.sqrt(np.maximum(variances, 0) / max(n_scored - 1, 1))
+    return Validation(means, sums.obstacles, n_scored < triangle.nobs, std_errors)
+
+
+def _validate_by_group(triangle: Triangle, chains: Sequence[Chain], groups: Ints) -> Validation:
+    """The mean m of the rows' losses, and its clustered standard error.
+
+    If group g of G has n[g] of the n rows and a total loss of L[g], the variance of m is
+    G / (G - 1) * sum (L[g] - m n[g])^2 / n^2.
+    """
+    effects = triangle.design.effects
     is_partialled = bool(effects and is_nested(effects.positions[:, 0], groups))
-    sums, obstacles, unit = (
-        np.zeros((3, n_models)),
-        np.full(n_models, -1),
-        triangle.response_norm**2 or 1.0,
-    )
+    sizes = np.bincount(groups)
+    unit = _loss_unit(triangle)
+    n_models = count_models(chains)
+    totals = np.zeros(n_models)
+    squares = np.zeros(n_models)
+    products_with_sizes = np.zeros(n_models)
+    obstacles = np.full(n_models, -1)
     for held in leave_group_out(triangle, chains, groups):
+        models = np.array(held.chain.members)
+        first_rows = held.rows[:, 0]
         losses = np.einsum("mgs,mgs->mg", held.residuals, held.residuals) / unit
-        sums[:, held.chain.members] += [
-            losses.sum(axis=1),
-            np.square(losses).sum(axis=1),
-            losses @ sizes[groups[held.rows[:, 0]]],
-        ]
-        models, lost = np.nonzero(np.isnan(losses))
-        obstacles[np.take(held.chain.members, models)] = held.rows[lost, 0]
-        is_partialled |= bool(held.alone.any())
-    means = sums[0] / triangle.nobs
-    spread = (
-        np.maximum(sums[1] - 2 * means * sums[2] + means**2 * (sizes @ sizes), 0)
-        * len(sizes)
-        / max(len(sizes) - 1, 1)
-    )
-    return Validation(
-        unit * means[:, None], obstacles, is_partialled, unit * np.sqrt(spread) / triangle.nobs
-    )
+        totals[models] += losses.sum(axis=1)
+        squares[models] += np.square(losses).sum(axis=1)
+        products_with_sizes[models] += losses @ sizes[groups[first_rows]]
+        failed_models, failed_groups = np.nonzero(np.isnan(losses))
+        obstacles[models[failed_models]] = first_rows[failed_groups]
+        if held.alone.any():
+            is_partialled = True
+
+    means = totals / triangle.nobs
+    squared_deviations = squares - 2 * means * products_with_sizes + means**2 * (sizes @ sizes)
+    n_groups = len(sizes)
+    variances_of_totals = np.maximum(squared_deviations, 0) * n_groups / max(n_groups - 1, 1)
+    std_errors = unit * np.sqrt(variances_of_totals) / triangle.nobs
+    return Validation(unit * means[:, None], obstacles, is_partialled, std_errors)
 
 
 def std_error_of_mean(losses: Floats, groups: Ints | None) -> float:
-    """Over rows, or over the groups that they are in."""
+    """The standard error of the mean loss, clustered by `groups` if there are any."""
     deviations = losses - losses.mean()
-    totals = deviations if groups is None else np.bincount(pd.factorize(groups)[0], deviations)
-    return (
-        float(np.linalg.norm(totals) * np.sqrt(len(totals) / (len(totals) - 1)) / len(losses))
-        if len(totals) > 1
-        else np.nan
-    )
+    if groups is not None:
+        deviations = np.bincount(pd.factorize(groups)[0], deviations)
+    count = len(deviations)
+    if count < 2:
+        return np.nan
+    return float(np.linalg.norm(deviations) * np.sqrt(count / (count - 1)) / len(losses))
 
 
 def held_out_residuals(triangle: Triangle, chains: Sequence[Chain], groups: Ints | None) -> Floats:
-    """Weighted, by model and row, with each row or group left out; zero where the base fits a row alone."""
-    result = np.zeros((chains[-1].members[-1] + 1, triangle.nobs + 1))  # padding lands in the last
+    """The weighted residuals by model and row, with each row or each group left out in turn.
+
+    They are zero where the base fits a row alone.
+    """
+    # Groups are padded with row -1, which lands in a spare last column.
+    padded = np.zeros((count_models(chains), triangle.nobs + 1))
     if groups is None:
         for model, rows, residuals, slack in leave_one_out(triangle, chains):
-            result[model, rows] = residuals[0] / slack
+            padded[model, rows] = residuals[0] / slack
     else:
         for held in leave_group_out(triangle, chains, groups):
             for model, residuals in zip(held.chain.members, held.residuals, strict=True):
-                result[model, held.rows] = residuals
-    return result[:, :-1]
+                padded[model, held.rows] = residuals
+    return padded[:, :-1]

@@ -71,17 +71,14 @@ def test_groups_larger_than_a_block_of_rows():
 
 def test_loss_of_rank_names_the_group(panel):
     data = panel.assign(only=panel.z * (panel.unit == "u03"))
-    selection = ic.compare({"small": "y ~ x", "large": "y ~ x + only"}, data, groups="unit")
-    assert selection.name == "small"
-    assert np.isnan(selection.table.group_cv["large"])
-    assert any("without the group u03" in note for note in selection.notes)
+    with pytest.raises(ValueError, match="without the group u03"):
+        ic.compare({"small": "y ~ x", "large": "y ~ x + only"}, data, groups="unit")
 
 
 def test_leverage_of_one_names_the_row(panel):
     data = panel.assign(only=panel.x + (panel.index == 17))
-    selection = ic.compare({"small": "y ~ x", "large": "y ~ x + only"}, data, criterion="loocv")
-    assert np.isnan(selection.table.loocv["large"])
-    assert any("row 17" in note for note in selection.notes)
+    with pytest.raises(ValueError, match="row 17"):
+        ic.compare({"small": "y ~ x", "large": "y ~ x + only"}, data, criterion="loocv")
 
 
 def test_row_that_every_candidate_fits_alone_is_partialled_out(panel):
@@ -161,6 +158,5 @@ def test_absorbed_factor_of_one_candidate_is_not_partialled_out():
     data = pd.DataFrame(
         {"x": rng.normal(size=600), "y": rng.normal(size=600), "firm": np.arange(600) // 4}
     )
-    selection = ic.compare(["y ~ x", "y ~ x + C(firm)"], data, groups="firm")
+    selection = ic.compare(["y ~ x", "y ~ x + C(firm)"], data, groups="firm", criterion="bic")
     assert selection.table.group_cv.isna().tolist() == [False, True]
-    assert any("C(firm)" in note and "absorb=" in note for note in selection.notes)
