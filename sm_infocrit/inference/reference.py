@@ -160,8 +160,9 @@ def _roomy_sizes(outcome: Outcome, grid: Grid) -> Iterator[Model]:
     candidates = points(grid.placeholders, scores.labels)
     chosen = candidates[scores.winner]
     liberal = chosen
-    if "cp" in scores.table and preferred(scores.table, "cp") >= 0:
-        liberal = candidates[preferred(scores.table, "cp")]
+    cp = "group_cv" if "group_cv" in scores.table else "cp"  # its counterpart for rows in groups
+    if cp in scores.table and preferred(scores.table, cp) >= 0:
+        liberal = candidates[preferred(scores.table, cp)]
 
     def widths_along(name: str, point: dict[str, int]) -> dict[int, int]:
         """The parameters for each value of one placeholder, with the others as in `point`."""
@@ -205,7 +206,7 @@ def _roomy_sizes(outcome: Outcome, grid: Grid) -> Iterator[Model]:
 def omitted_time_notes(
     reference: Reference, contrasts: Mapping[str, Floats], alpha: float = 0.05
 ) -> list[str]:
-    """Where a trend or a season that the formula lacks would change the verdict of a test.
+    """Where a trend or a season that the formula lacks would change a verdict or an estimate.
 
     `contrasts` has, by name, the rows that each test is of.
     """
@@ -229,13 +230,16 @@ def omitted_time_notes(
             padded = np.pad(rows, [(0, 0), (0, len(columns))])
             before = reference.test(rows)[2]
             after = wider.test(padded)[2]
-            if (before < alpha) != (after < alpha):
+            shifts = padded @ wider.predictor.solution.coefficients
+            shifts -= rows @ reference.predictor.solution.coefficients
+            has_moved = len(rows) == 1 and abs(shifts[0]) > reference.std_errors(rows)[0][0]
+            if has_moved or (before < alpha) != (after < alpha):
                 changed.append(f"{name} (p = {before:.2g} without it, {after:.2g} with it)")
         if changed:
             notes.append(
-                f"The series has a {pattern} that the formula lacks, and adding it changes the "
-                f"verdict on {listing(changed)}. Series that share a {pattern} look related even "
-                "if they are not, so put it in the formula."
+                f"The series has a {pattern} that the formula lacks. Adding it changes the verdict, "
+                f"or the estimate by over a standard error, for {listing(changed)}. Series that "
+                f"share a {pattern} look related even if they are not, so put it in the formula."
             )
     return notes
 

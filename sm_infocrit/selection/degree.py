@@ -63,7 +63,7 @@ def select_degree(
     errors : {"iid", "ar1"}, optional
         By default "iid"; but "ar1" for a time series where that is decisively better, if no criterion, rule,
         `sigma2`, `groups`, `absorb` or `family` is given and the formula has no lag of the response.
-    family : statsmodels family or {"binomial", "poisson", "gamma"}, optional
+    family : statsmodels family or {"binomial", "logit", "probit", "poisson", "gamma"}, optional
         Choose among generalized linear models.
     offset, exposure : str or array_like, optional
         As in statsmodels' GLM.
