@@ -207,7 +207,10 @@ def _reported(values: dict[str, Any], statistics: Statistics) -> list[float]:
         if np.isnan(value)
     ]
     if reasons:
-        message = f"Undefined for a fit of {statistics.n_params} parameters on {statistics.nobs} rows: {'; '.join(reasons)}."
+        message = (
+            f"Undefined for a fit of {statistics.n_params} parameters on {statistics.nobs} rows: "
+            f"{'; '.join(reasons)}."
+        )
         warnings.warn(message, RuntimeWarning, stacklevel=3)
     return [float(value) for value in values.values()]
 

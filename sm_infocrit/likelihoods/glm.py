@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy import special
 from statsmodels.genmod.families import links
 
 from ..arguments import counted
@@ -36,6 +35,7 @@ _PINNED = 1e-7  # times the mean response; separation brings a mean nearer to it
 # standard error above the second.
 _LEAST_LOG_MEAN = -45
 _DIVERGING_ERROR = 500
+_ONE_STEP = np.e  # the coefficients take such a mean one Newton step lower than the errors do
 _MOST_VARIANCE = 1e300  # keeps a wild extrapolation finite
 
 
@@ -136,18 +136,10 @@ class GLM(Likelihood):
             )
         return is_needed or work <= MAX_GROUP_ROWS / 100
 
-    def suits_ebic(self, design: Design, terms: Terms) -> bool:
-        """Not with the smallest model's dispersion, which takes all the signal for noise."""
-        if _leaves_residuals(design, terms) or not self.family.has_fixed_scale:
-            return True
-        if not is_counts(self.family, design):
-            return False
-        value = self._statistics_of_search(design, terms).sigma2
-        df_resid = design.nobs - len(terms.base)
-        return not self.dispersion_with_value(design, value, df_resid).is_overdispersed
-
-    def is_overdispersed(self, dispersion: float, df: int) -> bool:
-        return bool(special.chdtrc(max(df, 1), dispersion * df) < 0.05)
+    def needs_pilot(self, design: Design, terms: Terms) -> bool:
+        """Whether a search needs a dispersion that the whole formula leaves too few rows for."""
+        is_known = isinstance(self.sigma2, float) or is_binary(self.family, design)
+        return self.family.has_fixed_scale and not is_known and not _leaves_residuals(design, terms)
 
     def estimate_dispersion(self, design: Design, pearson: float, df_resid: int) -> Dispersion:
         """By the rule for the family, unless the user has stated the dispersion."""
@@ -380,7 +372,7 @@ class GLM(Likelihood):
         upper = self.mean(linear + sign * half)
         # Wald's limit is infinite without events. The score test's is z² over the level's exposure.
         with np.errstate(over="ignore"):
-            upper = np.where(self._has_no_events(linear, half), means * half**2, upper)
+            upper = np.where(self._has_no_events(linear, half), _ONE_STEP * means * half**2, upper)
         lower = np.where(lower <= means, lower, low)
         upper = np.where(upper >= means, upper, high)
         is_unknown = np.isnan(means) | np.isnan(half)
@@ -420,7 +412,7 @@ class GLM(Likelihood):
 
         # A level without events gets Jeffreys' posterior, which is that of half an event.
         is_empty = self._has_no_events(linear, deviations)
-        means[is_empty] *= deviations[is_empty] ** 2 / 2
+        means[is_empty] *= _ONE_STEP * deviations[is_empty] ** 2 / 2
         mean_variances[is_empty] = 2 * means[is_empty] ** 2
 
         tails = np.array([alpha / 2, 1 - alpha / 2])

@@ -17,6 +17,7 @@ from .base import Validated
 from .glm_dispersion import is_binary
 
 BATCH_ENTRIES = 2**18
+_PARTIALLED = -2  # in place of an obstacle's row: effects were fitted on the group left out
 _SEPARATED_DEVIANCE = 1e-6  # for each row; a binary response leaves about 1 otherwise
 
 
@@ -87,22 +88,34 @@ class Fitter:
     def validated(
         self, criterion: str, model: Columns, base: Columns, basis: Floats, linear: Floats
     ) -> Validated:
+        family = self.newton.family
         with np.errstate(all="ignore"):
             if criterion == "loocv":
                 held, obstacle = self._one_step(basis, linear, self.basis(self.triangle.span(base)))
+                held = self._with_strays_refitted(basis, linear, held)
             else:
                 held, obstacle = self._refitted(model, base, basis, linear)
-            family, is_partialled = self.newton.family, bool(obstacle == -2 or np.isinf(held).any())
-            losses = self.design.precisions * family.deviances(
-                self.design.response, family.mean(held)
-            )
-        losses, groups = (
-            losses[~np.isinf(held)],
-            self.design.groups if criterion == "group_cv" else None,
-        )
+            means = family.mean(held)
+            if family.edges:  # a prediction beyond an edge is scored at that edge
+                means = np.where(np.isnan(means), family.nearest_mean(held), means)
+            losses = self.design.precisions * family.deviances(self.design.response, means)
+        is_partialled = bool(obstacle == _PARTIALLED or np.isinf(held).any())
+        losses = losses[~np.isinf(held)]
         if obstacle >= 0 or not len(losses) or np.isnan(losses).any():
             return Validated(np.nan, max(obstacle, -1))
+        groups = None
+        if criterion == "group_cv":
+            groups = self.design.groups
         return Validated(float(losses.mean()), -1, is_partialled, std_error_of_mean(losses, groups))
+
+    def _with_strays_refitted(self, basis: Floats, linear: Floats, held: Floats) -> Floats:
+        """Exact refits for the rows that one step takes out of the link's range."""
+        held = held.copy()
+        for row in np.flatnonzero(np.isfinite(held) & np.isnan(self.newton.family.mean(held))):
+            weights = self.design.precisions.copy()
+            weights[row] = 0
+            held[row] = self.newton.fit(basis[None], weights[None], linear).linear[0, row]
+        return held
 
     def _one_step(self, basis: Floats, linear: Floats, base: Floats) -> tuple[Floats, int]:
         """Each row's linear predictor after one Newton step without it; infinite where the base fits it alone."""
@@ -123,7 +136,7 @@ class Fitter:
     def _refitted(
         self, model: Columns, base: Columns, basis: Floats, linear: Floats
     ) -> tuple[Floats, int]:
-        """Each row's linear predictor without its group; and an obstacle, or -2 if effects were partialled."""
+        """Each row's linear predictor without its group; and an obstacle, -1 or `_PARTIALLED`."""
         design, groups = self.design, self.design.groups
         assert groups is not None
         alone: list[tuple[Ints, Floats]] = []
@@ -143,7 +156,9 @@ class Fitter:
             held[rows] = np.where(fits.is_converged[folds], fits.linear[folds, rows], np.nan)
         for own, directions in alone:
             held[own] = with_directions(self.newton.family, design.take(own), held[own], directions)
-        return held, -2 if alone else -1
+        if alone:
+            return held, _PARTIALLED
+        return held, -1
 
 
 def with_directions(family: Family, design: Design, linear: Floats, directions: Floats) -> Floats:

@@ -21,6 +21,7 @@ KINDS = {
 }
 _CANONICAL = {("binomial", families.links.Logit), ("poisson", families.links.Log)}
 _CANONICAL_POWERS = {"Gaussian": 1, "gamma": -1, "inverse Gaussian": -2}
+_LARGEST_MEAN = 1e150  # its square is still finite
 _MOST_SUMMED_TRIALS = 200
 
 
@@ -88,11 +89,18 @@ class Family:
             means = np.asarray(self.source.link.inverse(linear), dtype=float)
         if (self.kind, type(self.source.link)) not in _CANONICAL:
             means = np.where((means < low) | (means > high), np.nan, means)
-        return np.clip(
-            means,
-            EPS if high == 1 else 1e-150 if low == 0 else low,
-            1 - EPS if high == 1 else 1e150,
-        )
+        return self._just_inside(means)
+
+    def nearest_mean(self, linear: Floats) -> Floats:
+        """As `mean`, but at the nearer end of the range where the link leaves it."""
+        return self._just_inside(self.source.link.inverse(linear))
+
+    def _just_inside(self, means: Floats) -> Floats:
+        if self.kind == "binomial":
+            return np.clip(means, EPS, 1 - EPS)
+        if self.kind == "Gaussian":
+            return np.minimum(means, _LARGEST_MEAN)
+        return np.clip(means, 1 / _LARGEST_MEAN, _LARGEST_MEAN)
 
     def variance(self, means: Floats) -> Floats:
         return (

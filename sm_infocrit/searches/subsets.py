@@ -13,10 +13,11 @@ from ..arguments import listing
 from ..formulas.rare_levels import RareLevels
 from ..formulas.syntax import Model
 from ..likelihoods.base import Candidates, SubsetScorer
+from ..likelihoods.glm import GLM
 from ..likelihoods.least_squares import LeastSquares
 from ..numerics.arrays import Floats
 from ..numerics.criteria import QUANTITIES
-from ..numerics.design import Column, Columns, union
+from ..numerics.design import Column, Columns, Design, union
 from ..numerics.subsets import Subset, Terms
 from ..numerics.triangle import Triangle
 from ..progress import progress_bar
@@ -126,12 +127,16 @@ class Subsets(Search):
             self.n_best is None and self.max_terms is None
         ):  # the table has every size, whatever may win
             terms = replace(terms, max_terms=len(terms))
-        criterion = criterion_for(
-            task, design, "ebic" if space.is_wide and likelihood.suits_ebic(design, terms) else None
-        )
+        default = None
+        if space.is_wide:
+            default = "ebic"
+        criterion = criterion_for(task, design, default)
         rarities = rarities_for(task, design, self.models[:2], criterion)
         rows = validated_rows(rarities)
-        scorer = searching = likelihood.scorer(design, terms, criterion)
+        scorer = likelihood.scorer(design, terms, criterion)
+        if criterion == "ebic" and isinstance(likelihood, GLM):
+            scorer = _with_pilot_dispersion(likelihood, design, scorer)
+        searching = scorer
         if (kept := rows.get(criterion)) is not None:
             searching = likelihood.scorer(design.take(np.flatnonzero(kept)), terms, criterion)
         subsets = self.listed(searching, task.progress)
@@ -252,14 +257,17 @@ class Subsets(Search):
             names = listing(
                 (":".join(self.terms.free[absent[j]]) for j in np.flatnonzero(lacking)), 12
             )
-            reason = f"It needs {QUANTITIES[scorer.criterion].needs}; choose by another criterion to give them a chance."
-            reason = (
-                remarks.unscorable(rare, scorer.criterion) if rare and rare.unscorable else reason
-            )
             if np.isnan(moves.deviances[lacking]).any():
+                reason = "That model separates the response completely or does not converge"
+                if isinstance(task.likelihood, GLM):
+                    reason += f" under the {task.likelihood.family.link_name} link"
+                reason += ". Look for a term that gives the response away."
+            elif rare and rare.unscorable:
+                reason = remarks.unscorable(rare, scorer.criterion)
+            else:
                 reason = (
-                    "That model separates the response completely or does not converge. Look for a term that gives "
-                    "the response away."
+                    f"It needs {QUANTITIES[scorer.criterion].needs}; choose by another criterion "
+                    "to give them a chance."
                 )
             yield f"{scorer.criterion} cannot score {names}, which therefore stayed out. {reason}"
 
@@ -288,6 +296,30 @@ class Subsets(Search):
         }
         shares = pd.Series(counts, name="frequency").rename_axis("formula") / wins.total()
         return shares.sort_values(ascending=False, kind="stable")
+
+
+def _with_pilot_dispersion(likelihood: GLM, design: Design, scorer: SubsetScorer) -> SubsetScorer:
+    """Where the whole formula leaves too few rows for the dispersion, a pilot model gives it.
+
+    The smallest model's takes all the signal for noise. It serves to make a forward path by cp. The
+    pilot is the model on that path that ebic would choose if the deviance were a sum of squares.
+    """
+    terms = scorer.terms
+    if not likelihood.needs_pilot(design, terms):
+        return scorer
+    by_cp = replace(scorer, criterion="cp")
+    path = list(greedy_path(by_cp, "forward"))
+    measures = likelihood.measure(Candidates(design, [terms.model(subset) for subset in path]))
+    losses = scorer.statistics.losses(
+        "ebic",
+        n_params=np.array([measure.n_params for measure in measures]),
+        deviance=np.array([measure.deviance for measure in measures]),
+        n_terms=np.array([len(subset) for subset in path]),
+        quasi_scale=1.0,
+    )
+    pilot = measures[np.nan_to_num(losses, nan=np.inf).argmin()]
+    statistics = likelihood.statistics(design.nobs, 0, [pilot])
+    return replace(scorer, statistics=replace(statistics, n_searched=len(terms)))
 
 
 def difference(model: Model, chosen: Model) -> str:
