@@ -69,46 +69,41 @@ class GLM(Likelihood):
     )
 
     def design(self, encoding: Encoding, model: Model, columned: Sequence[Columned]) -> Design:
-        observed, design = (
-            self.observed(encoding, model),
-            design_for(encoding, model.responses, columned),
-        )
-        if (
-            self.family.has_fixed_scale
-            and np.isin(observed.response[0], self.family.bounds)
-            and not np.ptp(observed.response)
-        ):
+        observed = self.observed(encoding, model)
+        response = observed.response
+        is_at_bound = self.family.has_fixed_scale and response[0] in self.family.bounds
+        if is_at_bound and not np.ptp(response):
             raise ValueError(
-                f"{model.response} is {observed.response[0]:g} in every row fitted, so there is nothing to explain."
+                f"{model.response} is {response[0]:g} in every row fitted, so there is nothing to "
+                "explain."
             )
+        design = design_for(encoding, model.responses, columned)
         return replace(
-            design, response=observed.response, trials=observed.trials, offset=self.known(encoding)
+            design, response=response, trials=observed.trials, offset=self.known(encoding)
         )
 
     def observed(self, encoding: Encoding, model: Model) -> Design:
-        if len(model.responses) > 1 and self.family.kind != "binomial":
+        kind = self.family.kind
+        if len(model.responses) > 1 and kind != "binomial":
             raise needs_one_response(model.formula)
-        design, (successes, *failures) = (
-            super().observed(encoding, model),
-            (encoding.responses[c][encoding.rows, 0] for c in model.responses),
-        )
-        for code, values in zip(model.responses, (successes, *failures), strict=True):
-            if (wrong := values < 0 if failures else self.family.outside(values)).any():
-                raise ValueError(
-                    f"{code} is outside the range of the {self.family.kind} family in "
-                    f"{counted(int(wrong.sum()), 'row')}, "
-                    f"such as {values[wrong][0]:g}. It must be "
-                    f"{'at least 0' if failures else _RANGES.get(self.family.kind, 'above 0')}."
-                )
-        return (
-            replace(
-                design,
-                response=successes / (successes + failures[0]),
-                trials=successes + failures[0],
+        design = super().observed(encoding, model)
+        if len(model.responses) == 1:
+            outside = design.response[self.family.outside(design.response)]
+            self._refuse_outside(model.responses[0], outside, _RANGES.get(kind, "above 0"))
+            return design
+
+        counts = [encoding.responses[code][encoding.rows, 0] for code in model.responses]
+        for code, values in zip(model.responses, counts, strict=True):
+            self._refuse_outside(code, values[values < 0], "at least 0")
+        trials = counts[0] + counts[1]
+        return replace(design, response=counts[0] / trials, trials=trials)
+
+    def _refuse_outside(self, code: str, outside: Floats, allowed: str) -> None:
+        if len(outside):
+            raise ValueError(
+                f"{code} is outside the range of the {self.family.kind} family in "
+                f"{counted(len(outside), 'row')}, such as {outside[0]:g}. It must be {allowed}."
             )
-            if failures
-            else design
-        )
 
     def known(self, encoding: Encoding) -> Floats:
         offset, exposure = (encoding.dataset.numbers(role) for role in ("offset", "exposure"))
@@ -124,15 +119,14 @@ class GLM(Likelihood):
         ] * self.family.has_fixed_scale
 
     def validates(self, design: Design, criterion: str, is_needed: bool) -> bool:
-        work = (
-            design.nobs * (int(design.groups.max()) + 1)
-            if criterion == "group_cv" and design.groups is not None
-            else 0
-        )
+        if criterion != "group_cv" or design.groups is None:
+            return True
+        work = design.nobs * (int(design.groups.max()) + 1)
         if is_needed and work > MAX_GROUP_ROWS:
             raise ValueError(
-                f"With family=, group_cv refits each model for each group, and groups times rows is {work:,}; the "
-                f"limit is {MAX_GROUP_ROWS:,}. Choose by criterion='bic', or merge the groups into a few folds."
+                "With family=, group_cv refits each model for each group, and groups times rows "
+                f"is {work:,}; the limit is {MAX_GROUP_ROWS:,}. Choose by criterion='bic', or "
+                "merge the groups into a few folds."
             )
         return is_needed or work <= MAX_GROUP_ROWS / 100
 
@@ -258,16 +252,15 @@ class GLM(Likelihood):
         """statsmodels': where the family has a scale, at the model's own Pearson estimate."""
         if self.family.has_fixed_scale:
             return saturated - deviance / 2
-        is_linear = (
-            self.family.kind == "Gaussian" and getattr(self.family.source.link, "power", 0) == 1
-        )
-        scale = pearson / (design.nobs - n_params * (not is_linear) or np.nan)
-        return (
-            self.family.saturated_llf(design.response, design.weights, None, scale)
-            - deviance / scale / 2
-            if scale > 0
-            else np.nan
-        )
+        is_linear = getattr(self.family.source.link, "power", 0) == 1
+        divisor = design.nobs - n_params
+        if self.family.kind == "Gaussian" and is_linear:  # statsmodels then agrees with OLS
+            divisor = design.nobs
+        if divisor <= 0 or not pearson > 0:
+            return np.nan
+        scale = pearson / divisor
+        saturated = self.family.saturated_llf(design.response, design.weights, None, scale)
+        return saturated - deviance / scale / 2
 
     def linearised(self, design: Design, columns: Columns) -> Design:
         fitter = Fitter.of(design, self.family, columns)
@@ -284,18 +277,24 @@ class GLM(Likelihood):
         weights = information * design.precisions
         residuals = (design.response - means) / slopes
         is_at_edge = fitter.newton.is_at_edge(linear, design.precisions)
-        if self.family.edges:
+        if is_at_edge:
             # On an edge the score is not zero, and least squares would take one step across it.
             hessian = hessians(basis[None], weights[None])[0]
             residuals -= np.linalg.solve(hessian, basis @ (weights * residuals)) @ basis
         is_exact = np.abs(means - design.response) < _PINNED * np.abs(design.response).mean()
         is_pinned = fits.is_separated[0] & is_exact & np.isin(design.response, self.family.bounds)
+        pinned_dispersion = 1.0
+        if is_pinned.any() and not self.family.fits_as_format_2:
+            pearson = float(fitter.pearson(linear))
+            df_resid = max(design.nobs - len(basis), 1)
+            pinned_dispersion = self.estimate_dispersion(design, pearson, df_resid).value
         return replace(
             design,
             response=linear - fitter.newton.offset + residuals,
             weights=weights,
             trials=None,
             pinned=np.flatnonzero(is_pinned),
+            pinned_dispersion=pinned_dispersion,
             curvatures=self.family.exact_curvatures(design.response, means),
             is_binary=is_binary(self.family, design),
             is_at_edge=is_at_edge,
@@ -469,8 +468,6 @@ _RANGES = {
 def _validated_anew(fitter: Fitter, criterion: str, model: Columns, base: Columns) -> Validated:
     basis = fitter.basis(fitter.triangle.span(model))
     fits = fitter.fit(basis[None])
-    return (
-        Validated(np.nan)
-        if fitter.fails(fits)[0]
-        else fitter.validated(criterion, model, base, basis, fits.linear[0])
-    )
+    if fitter.fails(fits)[0]:
+        return Validated(np.nan)
+    return fitter.validated(criterion, model, base, basis, fits.linear[0])

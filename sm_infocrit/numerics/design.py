@@ -38,6 +38,7 @@ class Design:
     n_steps: int = 0  # of Newton's
     # Rows that separation fits exactly, whose residuals say nothing of their noise.
     pinned: Ints | None = None
+    pinned_dispersion: float = 1.0  # the variance that those rows are given instead
     # By row, the observed information over the expected. None where they agree, as under a
     # canonical link.
     curvatures: Floats | None = None

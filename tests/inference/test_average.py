@@ -127,3 +127,38 @@ def test_terms_that_share_columns(panel):
         expected_weights([refit(formula, panel) for formula in weights.index], "aic"),
         atol=1e-12,
     )
+
+
+@pytest.fixture
+def cells():
+    """The cell of f = c and k = q is empty."""
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"f": list("aabbc") * 20, "k": list("pqpqp") * 20})
+    return data.assign(x=rng.normal(size=100), y=rng.poisson(3, 100))
+
+
+@pytest.mark.parametrize("family", [None, "poisson"])
+def test_a_row_that_a_weighted_candidate_cannot_determine_is_nan(cells, family):
+    new = {"f": ["c", "c"], "k": ["p", "q"], "x": [0, 0]}
+    for selection in (
+        ic.select_terms("y ~ f * k + x", cells, family=family),
+        ic.compare(["y ~ f + k", "y ~ f * k"], cells, family=family),
+    ):
+        with pytest.warns(RuntimeWarning, match="not estimable"):
+            assert selection.average("aic").predict(new).isna().tolist() == [False, True]
+
+
+def test_candidates_that_are_aliased_only_together_still_predict(cells):
+    data = cells.assign(z=2 * cells.x)
+    new = pd.DataFrame({"x": [1.0], "z": [0.0]})
+    average = ic.compare(["y ~ x", "y ~ z"], data).average("aic")
+    expected = [smf.ols(formula, data).fit().predict(new) for formula in ("y ~ x", "y ~ z")]
+    assert_allclose(average.predict(new), average.weights @ np.array(expected))
+
+
+def test_an_interaction_is_one_term_in_either_order(cells):
+    formulas = ["y ~ x * k", "y ~ k * x + f"]
+    average = ic.compare(formulas, cells).average("aic")
+    assert_allclose(average.importance.filter(like=":"), [1])
+    slopes = [smf.ols(own, cells).fit().params.filter(like=":").item() for own in formulas]
+    assert_allclose(average.params.filter(like=":"), [average.weights @ np.array(slopes)])

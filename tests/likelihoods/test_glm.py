@@ -7,6 +7,7 @@ import pickle
 import numpy as np
 import pytest
 import statsmodels.api as sm
+import statsmodels.formula
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 from scipy import special
@@ -226,3 +227,14 @@ def test_limits_of_a_new_share_are_those_of_the_beta_binomial(trials, counts_off
         expected,
         atol=counts_off,
     )
+
+
+def test_a_fit_from_formulaic_is_not_predicted_from_raw_columns(data, monkeypatch):
+    pytest.importorskip("formulaic")
+    if not hasattr(statsmodels.formula, "options"):
+        pytest.skip("statsmodels 0.14 has only patsy")
+    with monkeypatch.context() as patch:
+        patch.setattr(statsmodels.formula.options, "formula_engine", "formulaic")
+        fit = smf.ols("p ~ I(x**2)", data).fit()
+    with pytest.raises(ValueError, match="formulaic"):
+        ic.compare([fit]).predict(data[["x", "z"]])
