@@ -26,6 +26,7 @@ _LEAST_SHARE_OF_SINGLE_STEPS = 2 / 3
 # Fewer distinct integers than this can look like months or quarters by chance.
 _FEWEST_CODES = 8
 _SMALLEST_CODE = 1000_1
+_LARGEST_CODE = 2999_12_31
 
 
 @dataclass(frozen=True)
@@ -145,7 +146,7 @@ def _absorbed_columns(dataset: Dataset) -> list[Any]:
 
 def _with_lag_orders(timeline: Timeline, calls: list[LagCall]) -> Timeline:
     """Every call of `lags` follows the timeline in whatever it does not name itself."""
-    orders = {}
+    orders: dict[str | None, LagOrder] = {}
     first_timed = next((call for call in calls if call.times is not None), None)
     for call in calls:
         order = LagOrder(timeline.unit_names)
@@ -348,6 +349,8 @@ def _code_of(name: Any, variables: Variables) -> str | None:
         return None
     distinct = np.unique(values[np.isfinite(values)])
     if len(distinct) < _FEWEST_CODES or (distinct % 1).any():
+        return None
+    if distinct[0] < _SMALLEST_CODE or distinct[-1] > _LARGEST_CODE:
         return None
     try:
         return calendar_code(distinct.astype(np.int64), name)

@@ -171,16 +171,17 @@ def _times_in(table: Table, timeline: Timeline, variables: Variables) -> pd.Seri
 def _refuse_past_rows(table: Table, variables: Variables, has_extra_rows: bool) -> None:
     """Rows without times are taken as the next steps in turn, so none may be from the past."""
     advice = "Pass only the rows of the future, one for each step, or give data the time column."
-    is_labelled = table.index is not None and variables.index.is_unique
-    if is_labelled and not table.index.isin(variables.index).any():
-        return
+    positions = None
+    if table.index is not None and variables.index.is_unique:
+        positions = variables.index.get_indexer(table.index)
+        if (positions < 0).all():
+            return
     if has_extra_rows:
         raise ValueError(
             f"data has more rows than steps, and no times to tell which are the future. {advice}"
         )
-    if not is_labelled:
+    if positions is None:
         return
-    positions = variables.index.get_indexer(table.index)
     is_past = positions >= 0
     tells_rows_apart = False
     for name in filter(variables.has_rows, table.names):
