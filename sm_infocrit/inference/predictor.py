@@ -163,15 +163,18 @@ def warn_not_estimable(on: Encoding, is_estimable: Bools, stacklevel: int = 3) -
     """
     sentences = describe_new_levels(on)
     if not is_estimable.all():
-        labels = on.index[~is_estimable]
-        sentences.append(
-            f"The rows fitted do not determine the mean of {counted(len(labels), 'row')} "
-            f"({listing(labels, 3)}), so the prediction is NaN. Such a row is not estimable: it "
-            "combines levels or values in a way that no rows fitted do, as in an empty cell of an "
-            "interaction. Use a smaller model, or fit rows like it."
-        )
+        sentences.append(describe_not_estimable(on.index[~is_estimable]))
     if sentences:
         warnings.warn(" ".join(sentences), RuntimeWarning, stacklevel=stacklevel)
+
+
+def describe_not_estimable(labels: Any) -> str:
+    return (
+        f"The rows fitted do not determine the mean of {counted(len(labels), 'row')} "
+        f"({listing(labels, 3)}), so the prediction is NaN. Such a row is not estimable: it "
+        "combines levels or values in a way that no rows fitted do, as in an empty cell of an "
+        "interaction. Use a smaller model, or fit rows like it."
+    )
 
 
 def describe_new_levels(on: Encoding) -> list[str]:

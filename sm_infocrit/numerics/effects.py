@@ -28,7 +28,7 @@ _ALIASED_IN_GRAM = 1e-10
 
 # One probe misses a row with a chance of about the tolerance, so two practically never do.
 _N_PROBES = 2
-_PROBE_ROUNDING = 1e-10  # relative to the size of a probe
+_PROBE_ROUNDING = 1e-9  # relative to the size of a probe
 _PROBE_MARGIN = 10  # over the most that rounding leaves in a row fitted
 
 
@@ -192,11 +192,15 @@ class Effects:
         sizes = [np.abs(factor.regressors).max(axis=1) for factor in self.factors]
         sizes = [np.where(size > 0, size, 1) for size in sizes]
         sums = _arbitrary_sums(self.factors, sizes)
-        weighted = sums
-        if self.root_weights is not None:
-            weighted = sums * self.root_weights[:, None]
-        coefficients = self.coefficients(self.dummies(slice(None)).T @ weighted)
-        errors = sums - self.dummies_of(self.factors) @ coefficients
+        weighted_dummies = self.dummies(slice(None))
+        dummies = self.dummies_of(self.factors)
+        coefficients = np.zeros((self.width, _N_PROBES))
+        errors = sums
+        for _ in range(2):  # the second pass restores the digits that weakly linked factors lose
+            if self.root_weights is not None:
+                errors = errors * self.root_weights[:, None]
+            coefficients += self.coefficients(weighted_dummies.T @ errors)
+            errors = sums - dummies @ coefficients
         return Probe(sizes, coefficients, float(np.abs(errors).max()))
 
     def has_levels(self, factors: Sequence[Effect]) -> Bools:
@@ -276,8 +280,8 @@ def _arbitrary_sums(factors: Sequence[Effect], sizes: Sequence[Floats]) -> Float
     sums = np.zeros((len(factors[0].levels), _N_PROBES))
     stream = 0
     for factor, own_sizes in zip(factors, sizes, strict=True):
+        hashes = pd.util.hash_array(factor.levels.astype(np.int64))
         for regressor, size in zip(factor.regressors, own_sizes, strict=True):
-            hashes = pd.util.hash_array(factor.levels.astype(np.int64))
             for probe in range(_N_PROBES):
                 stream += 1
                 effects = pd.util.hash_array(hashes + np.uint64(stream)) / 2.0**64

@@ -13,6 +13,9 @@ from .triangle import Triangle
 # A new row may carry more rounding error than any row fitted, but not this many times as much.
 _ROUNDING_MARGIN = 10
 
+# Crossed effects come from a Gram matrix, so a new pair of levels may keep only half the digits.
+_ROUNDING_OF_CROSSED_EFFECTS = 1e-8
+
 # An entry of a null vector counts as zero up to this many times its rounding error, but never
 # above the cap, which keeps the true entries where the columns are nearly dependent.
 _ZERO_MARGIN = 100
@@ -120,7 +123,10 @@ class Solution:
                 block = block - design.effects.dummies_of(factors) @ self.column_effects()[:, :-1]
             gaps = np.maximum(gaps, np.abs(block @ self.null).max(axis=0))
             farthest = max(farthest, np.linalg.norm(block @ root, axis=1).max())
-        rounding = gaps + self.triangle.tolerance * sizes @ np.abs(self.null)
+        tolerance = self.triangle.tolerance
+        if design.effects and design.effects.further_rank:
+            tolerance = _ROUNDING_OF_CROSSED_EFFECTS
+        rounding = gaps + tolerance * sizes @ np.abs(self.null)
         return RowSpace(self.null, rounding, root / (farthest or 1))
 
     def swallowed(self) -> Bools:

@@ -270,6 +270,11 @@ class AbsorbedResults(RegressionResults):
         return summary
 
     def _for_summary(self) -> "_SummaryResults":
+        if len(self.params) == 0:
+            raise ValueError(
+                "This fit has only absorbed effects, so it has no coefficients to summarize. See "
+                "fixed_effects and rsquared."
+            )
         shown: Any = copy.copy(self)
         shown.__class__ = _SummaryResults
         forget_computed(shown)

@@ -1,5 +1,6 @@
 """What every kind of result needs: a statsmodels model that knows its formula, and a covariance."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -7,10 +8,11 @@ import pandas as pd
 
 from ..formulas.encoding import Encoding
 from ..formulas.layout import Layout
-from ..inference.predictor import Predictor
+from ..inference.predictor import Predictor, describe_not_estimable
 from ..internals import DESIGN_ATTRIBUTE, require_patsy
 from ..numerics.arrays import Floats
 from ..numerics.covariance import JACKKNIFE, Covariance
+from ..numerics.solution import RowSpace
 from ..storage.fits import PortableData
 
 _DESCRIPTIONS = {
@@ -24,6 +26,33 @@ _DESCRIPTIONS = {
     "hac-panel": "robust to autocorrelation within units (HAC-Panel) using {maxlags} lags",
     "hac-groupsum": "Driscoll and Kraay's (HAC-Groupsum) using {maxlags} lags",
 }
+
+
+class CheckedPredict:
+    """A model's `predict`, with NaN for the rows that are not estimable.
+
+    It is set on a model with aliased columns, which so keeps its statsmodels class. Results predict
+    through it. Pickles name this class.
+    """
+
+    def __init__(self, model: Any, row_space: RowSpace) -> None:
+        self.model = model
+        self.row_space = vars(row_space)  # as plain arrays
+
+    def __call__(self, params: Any, exog: Any = None, *args: Any, **kwargs: Any) -> Any:
+        model = self.model
+        predictions = type(model).predict(model, params, exog, *args, **kwargs)
+        is_own = exog is model.exog or exog is getattr(model, "wexog", None)
+        if is_own or np.ndim(exog) != 2:
+            return predictions
+        rows = np.asarray(exog, dtype=float)
+        is_complete = np.isfinite(rows).all(axis=1)
+        is_unknown = is_complete & ~RowSpace(**self.row_space).holds(rows)
+        if is_unknown.any():
+            message = describe_not_estimable(np.flatnonzero(is_unknown))
+            warnings.warn(message, RuntimeWarning, stacklevel=3)
+            predictions[is_unknown] = np.nan
+        return predictions
 
 
 def formula_model(
@@ -52,6 +81,8 @@ def formula_model(
     model.data.__class__ = PortableData
     model.data.frame = _frame_of_formula(encoding, formula)
     model.data.missing_row_idx = np.flatnonzero(~encoding.rows).tolist()
+    if not predictor.design.effects and predictor.solution.row_space:
+        model.predict = CheckedPredict(model, predictor.solution.row_space)
     return model
 
 
@@ -81,5 +112,5 @@ def set_covariance(results: Any, covariance: Covariance, matrix: Floats) -> None
     if kind.startswith("cluster"):
         results.cov_kwds["groups"] = np.column_stack(covariance.clusters).squeeze()
     if covariance.clusters:
-        results.n_groups = int(covariance.clusters[0].max()) + 1
+        results.n_groups = covariance.n_clusters(covariance.clusters[0])
         results.df_resid_inference = covariance.df(results.df_resid)

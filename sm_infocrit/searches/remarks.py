@@ -15,6 +15,7 @@ from .note import Kind, Note
 
 _LEFT_OUT = {"loocv": "row", "group_cv": "group"}
 _MOST_NAMED = 3
+_REMEDY = "every candidate, with keep= or absorb=, or choose by another criterion, such as bic."
 
 
 def why_undefined(
@@ -50,15 +51,24 @@ def unscorable(rare: RareLevels, criterion: str) -> str:
     return (
         f"Most rows are in levels of {_term_names(rare.unscorable)} that occur in one "
         f"{_LEFT_OUT[criterion]} only, so the others cannot predict them. Hold such a factor in "
-        "every candidate, with keep= or absorb=, or choose by another criterion."
+        f"{_REMEDY}"
     )
 
 
-def on_forfeit(criterion: str, names: Sequence[str], reason: str) -> str:
+def on_forfeit(
+    task: Task,
+    criterion: str,
+    names: Sequence[str],
+    measures: Sequence[Measure],
+    rare: RareLevels | None,
+) -> str:
+    """`names` and `measures` are those of the candidates that have no score."""
+    reason = why_undefined(task, criterion, measures, rare)
+    if not (rare and rare.unscorable):
+        reason += f" Hold the term at fault in {_REMEDY}"
     return (
         f"{criterion} has no value for {listing(names, _MOST_NAMED)}, so another candidate would "
-        f"win unopposed. {reason} With criterion='bic' or 'aic' every candidate is scored; effects "
-        "passed as absorb= are held by all."
+        f"win unopposed. {reason}"
     )
 
 

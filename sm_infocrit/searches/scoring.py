@@ -271,8 +271,8 @@ def _refuse_forfeit(
             barred.append(j)
     if barred:
         measures = [measured.measures[j] for j in barred]
-        reason = remarks.why_undefined(task, criterion, measures, rare)
-        raise ValueError(remarks.on_forfeit(criterion, [names[j] for j in barred], reason))
+        unscored = [names[j] for j in barred]
+        raise ValueError(remarks.on_forfeit(task, criterion, unscored, measures, rare))
 
 
 def _variables(encoding: Encoding, model: Model) -> set[Any]:

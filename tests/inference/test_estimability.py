@@ -58,6 +58,36 @@ def test_an_empty_cell_has_no_interval(cells, options):
     assert table.iloc[2].isna().all()
 
 
+@pytest.mark.parametrize("options", [{}, {"weights": "w"}, {"family": "poisson"}])
+def test_best_has_no_prediction_for_an_empty_cell(cells, options):
+    best = ic.compare(["y ~ f * k"], cells, **options).best
+    weights = cells.w if "weights" in options else cells.w * 0 + 1
+    by_cell = [cells.f, cells.k]
+    means = (cells.y * weights).groupby(by_cell).sum() / weights.groupby(by_cell).sum()
+    expected = means.reindex(pd.MultiIndex.from_frame(NEW_CELLS[["f", "k"]]))
+    for fit in (best, pickle.loads(pickle.dumps(best))):
+        assert fit.predict(cells).notna().all()
+        assert fit.fittedvalues.notna().all()
+        with pytest.warns(RuntimeWarning, match="not estimable"):
+            assert_allclose(fit.predict(NEW_CELLS), expected)
+        with pytest.warns(RuntimeWarning, match="not estimable"):
+            limits = fit.get_prediction(NEW_CELLS).conf_int()
+        assert_array_equal(np.isnan(limits[:, 0]), expected.isna())
+
+
+def test_a_long_chain_of_moves_still_connects():
+    rng = np.random.default_rng(0)
+    worker = np.repeat(np.arange(6000), 3)
+    firm = worker // 20 + rng.integers(2, size=18_000) + (worker >= 3000)
+    data = pd.DataFrame({"worker": worker, "firm": firm, "school": worker % 7 / 3})
+    data = data.assign(y=rng.normal(size=18_000), w=rng.lognormal(0, 2, 18_000))
+    options = {"absorb": ["worker", "firm"], "weights": "w", "criterion": "aic"}
+    new = data.assign(firm=rng.permutation(firm))
+    with pytest.warns(RuntimeWarning, match="not estimable"):
+        found = ic.compare(["y ~ school"], data, **options).predict(new)
+    assert_array_equal(found.notna(), (new.worker >= 3000) == (new.firm > 150))
+
+
 def test_rows_fitted_are_estimable_even_under_separation(cells):
     data = cells.assign(y=(cells.y > 4) & (cells.f != "a"), twice=cells.x * 2 + 1e6)
     selection = ic.compare(["y ~ x + twice + f * k"], data, family="binomial")
@@ -90,7 +120,7 @@ def test_a_weekday_never_seen_is_nan():
         (["firm", "town"], "C(firm) + C(town)"),
         ("C(worker):C(firm)", "C(worker):C(firm)"),
         (["worker", "C(worker):year"], "C(worker) + C(worker):year"),
-        (["worker", "firm", "C(town):year"], "C(worker) + C(firm) + C(town):year"),
+        (["worker", "firm", "C(town):year"], "C(worker) + C(firm) + C(town) * year"),
     ],
 )
 @pytest.mark.parametrize("weights", [None, "w"])
