@@ -69,5 +69,6 @@ class Table:
             if not label.isidentifier() and re.split(r"\W", label)[0] == name:
                 hint = f' For the column {label!r}, write Q("{label}").'
         return ValueError(
-            f"{name!r} is not a column of the data, which has {listing(map(repr, self.names), 12)}.{hint}"
+            f"{name!r} is not a column of the data, "
+            f"which has {listing(map(repr, self.names), 12)}.{hint}"
         )

@@ -13,7 +13,8 @@ from ..arguments import listing
 from ..numerics.arrays import Floats, Ints
 
 _NUMBER = re.compile(
-    r"\s*\(?[-+\u2212]?[$\u20ac\u00a3\u00a5]?\s*[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?\s*[-%$\u20ac\u00a3)]?\s*"
+    r"\s*\(?[-+\u2212]?[$\u20ac\u00a3\u00a5]?\s*"
+    r"[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?\s*[-%$\u20ac\u00a3)]?\s*"
 )
 _DATE = re.compile(
     r"\s*(\d{1,4}[-/. ](\d{1,2}|[A-Za-z]{3,9})[-/. ]\d{1,4}([ T]\d.*)?"
@@ -27,7 +28,7 @@ _NUMBER_KINDS = {"integer", "floating", "mixed-integer-float", "decimal", "empty
 
 
 def clean(column: pd.Series) -> pd.Series:
-    """The column with NumPy types: 64-bit numbers, NaN or None for missing, real dates. It may share memory."""
+    """With NumPy types: 64-bit numbers, NaN or None if missing, real dates. It may share memory."""
     dtype = column.dtype
     if isinstance(dtype, pd.ArrowDtype):
         return clean(
@@ -116,7 +117,7 @@ def as_column(values: Any, what: str) -> pd.Series:
 
 
 def as_numbers(values: Any, what: str) -> Floats:
-    """Floats, NaN where missing. Text, categories and dates are refused, since casting them misleads."""
+    """Floats, NaN where missing. Text, categories and dates are refused, as casting misleads."""
     if (
         isinstance(values, np.ndarray)
         and values.dtype == float
@@ -138,16 +139,25 @@ def as_numbers(values: Any, what: str) -> Floats:
 
 def not_numeric(column: pd.Series, what: str) -> str:
     if isinstance(column.dtype, pd.CategoricalDtype):
-        return f"{what} must be numeric, but is categorical. If it holds numbers, convert it with .astype(float)."
+        return (
+            f"{what} must be numeric, but is categorical. If it holds numbers, "
+            "convert it with .astype(float)."
+        )
     if column.dtype != object:
         return f"{what} must be numeric, but has type {column.dtype}. Convert it to real numbers."
-    return f"{what} must be numeric, but holds text such as {_examples(column.dropna().unique())}. {conversion(column)}"
+    return (
+        f"{what} must be numeric, but holds text such as {_examples(column.dropna().unique())}. "
+        f"{conversion(column)}"
+    )
 
 
 def conversion(column: Any) -> str:
     if any(_DATE.fullmatch(str(value)) for value in pd.Series(column).dropna().iloc[:20]):
         return "Convert it with pandas.to_datetime."
-    return "Convert it with pandas.to_numeric, or read the file with decimal=, thousands= or na_values=."
+    return (
+        "Convert it with pandas.to_numeric, or read the file with decimal=, "
+        "thousands= or na_values=."
+    )
 
 
 def refuse_disguised_numbers(levels: Any, counts: Any, what: str) -> None:
@@ -160,7 +170,8 @@ def refuse_disguised_numbers(levels: Any, counts: Any, what: str) -> None:
     matches = np.array([bool(_NUMBER.fullmatch(text) or _DATE.fullmatch(text)) for text in texts])
     if matches.any() and max(matches.mean(), counts[matches].sum() / counts.sum()) > 0.5:
         raise ValueError(
-            f"{what} is text that mostly holds numbers or dates, such as {_examples(levels)}, and would become a "
+            f"{what} is text that mostly holds numbers or dates, such as {_examples(levels)}, "
+            "and would become a "
             f"dummy for each value. {conversion(levels)} To use it as categories, write C({what})."
         )
 
@@ -180,7 +191,8 @@ def refuse_infinite(values: Floats, what: str) -> None:
     infinite = np.isinf(values)
     if infinite.any():
         raise ValueError(
-            f"{what} has infinite values ({int(infinite.sum()):,}), as from a log of zero or a division by zero. "
+            f"{what} has infinite values ({int(infinite.sum()):,}), "
+            "as from a log of zero or a division by zero. "
             "Remove those rows, or replace the values by NaN to have them dropped."
         )
 

@@ -1,7 +1,7 @@
 """A factor's values on new data, where its code might look at the whole column, as `rank` does.
 
-Such code is tried with the new rows after those of the fit and before them. It is trusted only as far as the fit's own
-values stay as they were.
+Such code is tried with the new rows after those of the fit and before them. It is trusted only
+as far as the fit's own values stay as they were.
 """
 
 from collections.abc import Mapping
@@ -143,6 +143,8 @@ def _agree(first: Any, second: Any) -> Any:
 
 def _whole_column(factor: Factor) -> ValueError:
     return ValueError(
-        f"{factor.code} depends on the other rows of its column, so its values for these rows are not those of the "
-        "fit. Compute it as a column of the data instead, or use a summary such as mean or std, which is learnt."
+        f"{factor.code} depends on the other rows of its column, "
+        "so its values for these rows are not those of the "
+        "fit. Compute it as a column of the data instead, or use a summary such as mean or std, "
+        "which is learnt."
     )

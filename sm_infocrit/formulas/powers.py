@@ -1,4 +1,4 @@
-"""Coefficients that do not depend on a term's basis: those of plain powers, and others read at x = 0."""
+"""Coefficients that do not depend on a basis: those of plain powers, and others read at x = 0."""
 
 import ast
 import math
@@ -18,13 +18,14 @@ from .layout import Block, Layout, block_columns
 def to_powers(
     layout: Layout, center: Any, has_effects: bool = False
 ) -> tuple[Floats, list[str], list[int]]:
-    """The matrix that restates the coefficients, their new names, and the positions of the polynomial columns."""
+    """The matrix that restates the coefficients, their new names, and which are of polynomials."""
     polynomials = dict(_polynomials(layout))
     variables = [variable for _, own in polynomials.values() for variable in own]
     unknown = set(center) - set(variables) if isinstance(center, Mapping) else set()
     if unknown or (not polynomials and center != 0):
         raise ValueError(
-            f"center applies to the variables of poly terms, and this fit has {variables or 'none'}."
+            "center applies to the variables of poly terms, "
+            f"and this fit has {variables or 'none'}."
         )
     names, change, restated = list(layout.column_names), np.eye(len(layout.column_names)), []
     for code, (basis, own) in polynomials.items():
@@ -57,7 +58,7 @@ def to_powers(
 
 
 def read_at_zero(layout: Layout, column: int) -> Floats:
-    """The combination of the coefficients that is one column's own where the terms that it lacks have x = 0."""
+    """The contrast that gives a column's coefficient where the curves it lacks have x = 0."""
 
     def variables(block: Block) -> set[Any]:
         return {
@@ -82,8 +83,10 @@ def read_at_zero(layout: Layout, column: int) -> Floats:
             contrast = contrast[:, contrast[0] != 0] @ step[contrast[0] != 0]
             if np.isnan(contrast).any():
                 raise ValueError(
-                    f"{layout.column_names[column]} is read where the variable of {code} is zero, and times have no "
-                    "zero. Count them from the date of interest, or call raw_coefficients(fit, center=...)."
+                    f"{layout.column_names[column]} is read where the variable of {code} is zero, "
+                    "and times have no "
+                    "zero. Count them from the date of interest, or call raw_coefficients(fit, "
+                    "center=...)."
                 )
     return contrast
 
@@ -97,7 +100,8 @@ def block_of(layout: Layout, column: int) -> Block:
 def _lacks_margin(block: Block, code: str) -> ValueError:
     missing = ":".join(name for name, _ in block if name != code) or "an intercept"
     return ValueError(
-        f"Restating {':'.join(name for name, _ in block)} about zero gives a lower-order term that the model lacks. "
+        f"Restating {':'.join(name for name, _ in block)} about zero gives a lower-order term that "
+        "the model lacks. "
         f"Add {missing} to the formula."
     )
 
@@ -116,7 +120,8 @@ def _polynomials(layout: Layout) -> Iterator[tuple[str, tuple[Basis, list[str]]]
             for state in factor.expression.learnt.values()
         ):
             raise ValueError(
-                f"{code} changes the columns of poly, so they are not plain powers. Use poly as a whole term."
+                f"{code} changes the columns of poly, so they are not plain powers. "
+                "Use poly as a whole term."
             )
 
 
@@ -142,7 +147,7 @@ def _columns_with(layout: Layout, code: str) -> Iterator[tuple[Block, Ints]]:
 def _move_constant(
     step: Floats, layout: Layout, block: Block, code: str, by_degree: Ints, constants: Floats
 ) -> bool:
-    """Credit the constant in each of a factor's columns to the block's margin; False if the model lacks that."""
+    """Credit the constant in a factor's columns to the block's margin; False if there is none."""
     margin = _margin(layout, _positions(layout), block, code)
     if margin is None:
         return False
@@ -154,7 +159,7 @@ def _move_constant(
 def _margin(
     layout: Layout, positions: list[Ints], block: Block, code: str
 ) -> tuple[Ints, Floats] | None:
-    """Columns of the design, and the loadings with which they add up to the block without its polynomial."""
+    """Columns, and the loadings with which they add up to the block without its polynomial."""
     rest = [(name, matrix) for name, matrix in block if name != code]
     numeric = {name for name, matrix in rest if matrix is None}
     peers = [

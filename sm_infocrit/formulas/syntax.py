@@ -1,4 +1,4 @@
-"""Formulas as text, and their terms. patsy reads the text; the terms are expanded here, so that they can be counted."""
+"""Formulas and their terms. patsy reads the text; terms are expanded here, to be counted first."""
 
 import ast
 import math
@@ -38,11 +38,12 @@ class Model:
 
     @property
     def formula(self) -> str:
+        if self.text:
+            return self.text
         names = self.term_names
-        return (
-            self.text
-            or f"{self.response} ~ {' + '.join(names or ['1'] if () in self.terms else ['0', *names])}"
-        )
+        if () not in self.terms:
+            names = ["0", *names]
+        return f"{self.response} ~ {' + '.join(names) or '1'}"
 
     def with_terms(self, terms: Iterable[Term]) -> "Model":
         return Model(self.responses, distinct(terms))
@@ -88,7 +89,7 @@ def checked_formula(formula: Any) -> str:
 
 @lru_cache(maxsize=256)
 def nodes_of(formula: str) -> list[Any]:
-    """patsy's parse tree, each node after its arguments. A long sum is deeper than Python's stack."""
+    """patsy's parse tree, each node after its arguments. A long sum is too deep for recursion."""
     if formula.count("+") > 2 * MAX_TERMS:
         raise _too_many_terms()
     try:
@@ -103,7 +104,7 @@ def nodes_of(formula: str) -> list[Any]:
 
 
 def factor_spans(formula: str) -> Iterator[tuple[int, int, bool]]:
-    """Where each factor's code starts and ends in the text, and whether it is the exponent of a power of terms."""
+    """Where each factor's code starts and ends, and whether it is an exponent of terms."""
     # patsy counts from the first visible character, and some Pythons count in bytes.
     nodes, lead = (
         nodes_of(re.sub(r"[^\x00-\x7f]", "_", formula)),
@@ -204,7 +205,8 @@ def refuse_idle_removals(formula: str, left_out: Collection[Any] = ()) -> None:
 
 def needs_one_response(formula: str) -> ValueError:
     return ValueError(
-        f"The formula needs one response left of '~', as in 'y ~ x' or 'I(a + b) ~ x'; got {formula!r}."
+        "The formula needs one response left of '~', as in 'y ~ x' or 'I(a + b) ~ x'; "
+        f"got {formula!r}."
     )
 
 
@@ -275,13 +277,15 @@ def _unreadable(rule: str, node: Any) -> ValueError:
 
 def _idle_power(name: str) -> ValueError:
     return ValueError(
-        f"In a formula ** crosses terms, so a power of {name} is just {name}. For one power write I({name}**2), and "
+        f"In a formula ** crosses terms, so a power of {name} is just {name}. "
+        f"For one power write I({name}**2), and "
         f"for a polynomial poly({name}, d)."
     )
 
 
 def _too_many_terms() -> ValueError:
     return ValueError(
-        f"The formula expands to more than {MAX_TERMS:,} terms, which is the limit. Screen the columns first, or "
+        f"The formula expands to more than {MAX_TERMS:,} terms, which is the limit. "
+        "Screen the columns first, or "
         "limit the order of interactions, as (a + b + c)**2 does."
     )

@@ -1,4 +1,4 @@
-"""One coefficient across models, read where the variables of their polynomials and splines are zero."""
+"""One coefficient across models, read where the variables of their curves are zero."""
 
 import warnings
 from collections.abc import Sequence
@@ -57,7 +57,7 @@ def coefficient_table(outcome: Outcome, name: Any) -> pd.DataFrame:
 def estimates(
     outcome: Outcome, models: Sequence[Model], spellings: Sequence[set[str]], covariance: Covariance
 ) -> dict[int, tuple[float, float, float]]:
-    """The estimate, its standard error and its degrees of freedom, for those models that have the regressor."""
+    """The estimate, its error and its degrees of freedom, in each model that has the regressor."""
     encoding, likelihood, most = (
         outcome.encoding.reported(models),
         outcome.likelihood,

@@ -281,7 +281,7 @@ class _Sample:
         bend = curvature * change.linear
         gradient = bend @ self.observed.matrix
         gradient[reached] += bend @ here.matrix + rate @ change.matrix
-        return self._average(rate @ change.linear, gradient, np.abs(rate).sum(), length)
+        return self._average(float(rate @ change.linear), gradient, np.abs(rate).sum(), length)
 
     def _average(self, value: float, gradient: Floats, weight: float, length: float) -> _Average:
         """From sums over the rows, of changes over a `length` of the column."""
@@ -294,7 +294,7 @@ class _Sample:
 def _columns_used(factor: Factor) -> list[Any]:
     """Those whose values it takes. The unit and the time of lags only order the rows."""
     expression = factor.expression
-    ordering = set()
+    ordering: set[Any] = set()
     for call in expression.ordered_calls():
         basis = expression.basis_of(call)
         assert basis
@@ -487,7 +487,8 @@ def _remarks_on_variable(sample: _Sample, name: Any, levels: list[Any] | None) -
         yield f"The slope in {name} is per period."
     jumps = [factor.code for factor in factors if isinstance(factor, Levels)]
     if levels is None and jumps:
-        yield f"A slope leaves out the jumps of {listing(dict.fromkeys(jumps))}; contrast counts them."
+        codes = listing(dict.fromkeys(jumps))
+        yield f"A slope leaves out the jumps of {codes}; contrast counts them."
     if any(factor.expression.looks_back() for factor in factors):
         yield f"The earlier values of {name} change with it, so its lags add up."
 

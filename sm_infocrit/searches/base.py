@@ -67,7 +67,7 @@ class Task:
 
 @dataclass(frozen=True)
 class Space(ABC):
-    """All that a search can choose, as columns of one design, so that it can choose again at little cost."""
+    """All that a search can choose, as columns of one design, to choose again at little cost."""
 
     design: Design
     columns: Columns
@@ -80,7 +80,7 @@ class Space(ABC):
     def choose(
         self, triangle: Triangle, responses: Floats, likelihood: LeastSquares, criterion: str
     ) -> list[Hashable]:
-        """The winner's key for each column of `responses`, in the triangle's coordinates. No row is left out."""
+        """The winner on all rows for each column of `responses`, in the triangle's coordinates."""
 
     @abstractmethod
     def without(self, column: Column) -> "Space":
@@ -126,7 +126,7 @@ class Search(ABC):
 
     @property
     def is_quick_to_refit(self) -> bool:
-        """Whether it may take a likelihood that is fitted for each model, without being asked to."""
+        """Whether it may take, unasked, a likelihood that is fitted for each model."""
         return True
 
     def is_same_with(self, task: Task, scores: Scores, space: Space, nobs: int) -> bool:
@@ -177,7 +177,7 @@ class Search(ABC):
 
 
 def with_offsets(new: Variables, dataset: Dataset) -> Variables:
-    """New rows must bring their own offset and exposure, unless they are the rows of the selection again."""
+    """New rows must bring their own offset and exposure, unless they are the selection's rows."""
     fitted, columns = dataset.variables, dict(new.columns)
     for role in dataset.roles.keys() & {"offset", "exposure"}:
         if (name := dataset.roles[role]) not in columns:
@@ -186,7 +186,8 @@ def with_offsets(new: Variables, dataset: Dataset) -> Variables:
                 pd.DataFrame(fitted[key]).equals(pd.DataFrame(new[key])) for key in shared
             ):
                 raise ValueError(
-                    f"The model has an {role}, so the data needs it too, as a column named {name!r}."
+                    f"The model has an {role}, so the data needs it too, "
+                    f"as a column named {name!r}."
                 )
             columns[name] = fitted[name]
     return replace(new, columns=columns)

@@ -41,7 +41,8 @@ class Grid(Listed):
         grid = cls.of(template, tuple(ranges), labels, degrees is None)
         if len(grid.models) > 1 and len(set(grid.models)) == 1:
             raise ValueError(
-                f"Every value gives the same model, {Model(grid.models[0].responses, grid.models[0].terms).formula}. "
+                "Every value gives the same model, "
+                f"{Model(grid.models[0].responses, grid.models[0].terms).formula}. "
                 "For powers write poly(x, d) or I(x**d)."
             )
         return grid
@@ -65,7 +66,7 @@ class Grid(Listed):
         )
 
     def n_affordable(self, task: Task, nobs: int) -> int:
-        """The leading models that x has enough values for, and whose term takes at most half the spare rows."""
+        """The first models that x has values for, whose term takes at most half the spare rows."""
         if not self.is_default:
             return len(self.models)
         encoding = task.encoding
@@ -97,7 +98,8 @@ class Grid(Listed):
                 return count
         raise ValueError(
             f"{nobs:,} rows are too few for {self.template.formula!r}: even degree 1 has "
-            f"{len(own.columns) + nobs - spare:,} columns. Use more rows or fewer controls, or pass degrees=."
+            f"{len(own.columns) + nobs - spare:,} columns. Use more rows or fewer controls, "
+            "or pass degrees=."
         )
 
     def is_same_with(self, task: Task, scores: Scores, space: Space, nobs: int) -> bool:
@@ -150,11 +152,13 @@ def _ranges(degrees: Any) -> dict[str, list[int]]:
     for name, values in (degrees if isinstance(degrees, Mapping) else {"d": degrees}).items():
         if not isinstance(name, str) or not name.isidentifier():
             raise TypeError(
-                f"The keys of degrees must be the names of placeholders, such as 'p'; got {brief(name)}."
+                "The keys of degrees must be the names of placeholders, such as 'p'; "
+                f"got {brief(name)}."
             )
         if isinstance(values, str) or not isinstance(values, Iterable):
             raise TypeError(
-                f"degrees must list the integers to try, as range(1, 6) or [3] do; got {brief(values)}."
+                "degrees must list the integers to try, as range(1, 6) or [3] do; "
+                f"got {brief(values)}."
             )
         taken = [
             whole_number(value, "Each degree", None)
@@ -164,7 +168,8 @@ def _ranges(degrees: Any) -> dict[str, list[int]]:
     count = math.prod(map(len, ranges.values())) if ranges else 0
     if not 0 < count <= MAX_CANDIDATES:
         raise ValueError(
-            f"degrees gives more than {MAX_CANDIDATES:,} candidates, which is the limit. Try fewer or coarser values."
+            f"degrees gives more than {MAX_CANDIDATES:,} candidates, which is the limit. "
+            "Try fewer or coarser values."
             if count
             else "degrees is empty. List at least one integer for each placeholder."
         )
@@ -176,10 +181,12 @@ def _checked_values(template: Template, name: str, values: list[int]) -> list[in
     roles = {slot.role for slot in template.slots if slot.name == name}
     if not roles:
         remedy = (
-            f"The data has a column {name}, so it is one only as a term's degree, order or df=; choose another name "
+            f"The data has a column {name}, so it is one only as a term's degree, order or df=; "
+            "choose another name "
             "with degrees={'k': ...}."
             if name in template.columns
-            else f"Write it where the degree goes, as in poly(x, {name}), or name yours: degrees={{'k': ...}}."
+            else f"Write it where the degree goes, as in poly(x, {name}), "
+            f"or name yours: degrees={{'k': ...}}."
         )
         raise ValueError(f"The formula has no placeholder {name}. {remedy}")
     if "df" in roles and values and values[-1] > MAX_DF:
@@ -193,5 +200,6 @@ def _checked_values(template: Template, name: str, values: list[int]) -> list[in
 
 def _needs_degrees() -> ValueError:
     return ValueError(
-        "Only the degree of poly has a default range. Pass the values to try, such as degrees=range(3, 9)."
+        "Only the degree of poly has a default range. Pass the values to try, "
+        "such as degrees=range(3, 9)."
     )
