@@ -12,7 +12,7 @@ from .values import as_column, as_numbers, not_numeric
 
 @dataclass(frozen=True)
 class Axis:
-    """How numbers or times become floats. The origin keeps the digits of dates and very large integers."""
+    """How numbers or times become floats. The origin keeps the digits of very large ones."""
 
     kind: str
     origin: int
@@ -35,7 +35,7 @@ class Axis:
         return cls(kind, 0)
 
     def measure(self, values: Any, what: str) -> Floats:
-        """Numbers as they are, dates and durations in seconds, periods as counts; all less the origin."""
+        """Numbers as they are, times in seconds and periods as counts, all less the origin."""
         column = as_column(values, what)
         if _kind(column) != self.kind:
             if column.isna().all():
@@ -43,7 +43,8 @@ class Axis:
             if column.dtype == object and self.kind == "numbers":
                 raise ValueError(not_numeric(column, what))
             raise ValueError(
-                f"{what} held {self.kind} at the fit but now holds {_kind(column)}. Convert it to match."
+                f"{what} held {self.kind} at the fit but now holds {_kind(column)}. Convert it to "
+                "match."
             )
         if self.kind == "numbers":
             if self.origin and column.dtype.kind == "i":

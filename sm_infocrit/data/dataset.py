@@ -107,7 +107,10 @@ def _unused(name: str, table: Table, variables: Variables) -> str:
 def aligned(
     values: Any, name: str, table: Table, index: pd.Index
 ) -> tuple[pd.Series, dict[str, Bools]]:
-    """A column name, or one value for each of `index`. A Series aligns by label; rows that it lacks get an error."""
+    """A column name, or one value for each of `index`.
+
+    A Series aligns by label, and the rows that it lacks come back under an error message.
+    """
     if name == "groups" and _lists_columns(values, table, len(index)):
         raise ValueError(
             "groups takes one column, as in groups='firm', not a list. For errors clustered two "
@@ -126,17 +129,18 @@ def aligned(
     if has_labels and not column.index.equals(index):
         if not (column.index.is_unique and index.is_unique):
             raise ValueError(
-                f"{name} cannot be aligned with the data: the indexes differ and have repeated labels. Pass a column "
-                "name, or an array in the order of the rows."
+                f"{name} cannot be aligned with the data: the indexes differ and have repeated "
+                "labels. Pass a column name, or an array in the order of the rows."
             )
         error = (
-            f"{name} has length {len(column):,} and its index lacks rows of the data. Give one value a row, under the "
-            "data's index or as an array."
+            f"{name} has length {len(column):,} and its index lacks rows of the data. Give one "
+            "value a row, under the data's index or as an array."
         )
         return as_column(column.reindex(index), name), {error: ~index.isin(column.index)}
     if len(column) != len(index):
         raise ValueError(
-            f"{name} has length {len(column):,}, but the data has {len(index):,} rows. Give one value a row."
+            f"{name} has length {len(column):,}, but the data has {len(index):,} rows. Give one "
+            "value a row."
         )
     return column.set_axis(index), {}
 
@@ -157,7 +161,7 @@ def refuse_unaligned(unaligned: Mapping[str, Bools], rows: Bools) -> None:
 
 
 def on_rows(values: Any, name: str, table: Table, index: pd.Index, rows: Bools) -> pd.Series:
-    """Like `aligned`, cut to `rows`, and also taking one value for each of those. None may be missing."""
+    """Like `aligned`, for just `rows`, of which none may be missing. It may have their length."""
     by_label = isinstance(values, str) or (
         isinstance(values, pd.Series) and not values.index.equals(index[rows])
     )
@@ -169,7 +173,8 @@ def on_rows(values: Any, name: str, table: Table, index: pd.Index, rows: Bools) 
         column = column[rows]
     if column.hasnans:
         raise ValueError(
-            f"{name} is missing in {counted(int(column.isna().sum()), 'row')} of those fitted. Fill it in or drop them."
+            f"{name} is missing in {counted(int(column.isna().sum()), 'row')} of those fitted. "
+            "Fill it in or drop them."
         )
     return column
 

@@ -27,7 +27,7 @@ _LEAST_SHARE_COMPLETE = 0.1
 
 @dataclass(frozen=True)
 class Encoding:
-    """The sizes of a term that nests are parts of one source, so a column that they share is built once."""
+    """The sizes of a term that nests are parts of one source, so a shared column is built once."""
 
     dataset: Dataset
     sources: dict[str, Factor]
@@ -54,7 +54,7 @@ class Encoding:
         takes_labels: bool = False,
         refuses_remnant: bool = False,
     ) -> "Encoding":
-        """Evaluate on all rows, learn from `rows`, and fit those of them that every model can use."""
+        """Evaluate on all rows, learn from `rows`, and fit those that every model can use."""
         variables = dataset.variables
         order = dataset.timeline.lag_orders if dataset.timeline else {}
         responses, successes = {}, dict[str, Any]()
@@ -195,7 +195,8 @@ class Encoding:
     def on(self, variables: Variables, known: Mapping[str, Any] | None = None) -> "Encoding":
         """The same factors on other data, whose complete rows take the place of those fitted.
 
-        With `known`, values that stand for pieces of code, the data must start with the rows of the fit.
+        With `known`, values that stand for pieces of code, the data must start with the rows of the
+        fit.
         """
         dataset = Dataset(variables, self.dataset.roles)
         dataset.refuse_invalid("exposure", "offset")
@@ -222,7 +223,7 @@ class Encoding:
         return replace(self, rows=rows, effects={})
 
     def _with_margins_supplied(self, models: Sequence[Model]) -> "Encoding":
-        """A term's quick columns serve only where the model also spans the rest of the interaction without it."""
+        """A term's quick columns serve only where the model spans the interaction's margin."""
         is_sure = all(
             source.is_complete for source in self.sources.values() if isinstance(source, Levels)
         )

@@ -1,4 +1,4 @@
-"""Evaluating one factor's code, with what its transforms and its summaries of a column learnt at the fit."""
+"""Evaluating one factor's code, with what its transforms and summaries learnt at the fit."""
 
 import ast
 import builtins
@@ -166,7 +166,7 @@ class Expression:
         )
 
     def is_transparent(self, node: ast.AST | None = None) -> bool:
-        """Whether the code is known to give a row the same value among any other rows, earlier ones aside."""
+        """Whether a row's value is known to depend on no other rows, earlier ones aside."""
         node = node or self.syntax.root
         if isinstance(node, ast.Call):
             if called_name(node) in _SUMMARIES and self.syntax.texts[node] in self.learnt:
@@ -202,7 +202,7 @@ def _size_and_rest(code: str, basis: type[Basis]) -> tuple[ast.AST, str]:
 
 @dataclass(frozen=True)
 class Evaluation:
-    """One evaluation on some variables. What `learnt` lacks is learnt from `rows`, and added to it."""
+    """One evaluation on some variables. What `learnt` lacks is learnt from `rows` and added."""
 
     expression: Expression
     variables: Variables

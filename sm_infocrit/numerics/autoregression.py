@@ -1,8 +1,8 @@
 """The exact Gaussian likelihood of regressions with AR(1) errors, with no n by n matrix.
 
-A row that comes g steps after the last is whitened as (z - rho^g z') sqrt((1 - rho^2) / (1 - rho^2g)), so the Gram
-matrix at any rho is a combination of a few that are summed once. They are kept in an orthonormal basis, where even a
-rho near 1 leaves them well conditioned.
+A row that comes g steps after the last is whitened as (z - rho^g z') sqrt((1 - rho^2) / (1 -
+rho^2g)), so the Gram matrix at any rho is a combination of a few that are summed once. They are
+kept in an orthonormal basis, where even a rho near 1 leaves them well conditioned.
 """
 
 from collections.abc import Sequence
@@ -22,7 +22,7 @@ _GRID = np.linspace(-5, 7, 25)  # of atanh(rho)
 
 
 def predecessors(chronology: Chronology) -> tuple[Ints, Floats]:
-    """Each row's last earlier one and the steps since; itself and infinity for the first of a unit."""
+    """Each row's predecessor and the steps since; itself and infinity for a unit's first row."""
     earlier, gaps = np.arange(len(chronology.ticks)), np.full(len(chronology.ticks), np.inf)
     for later, before, distances in chronology.pairs(np.inf):
         earlier[later], gaps[later] = before, distances
@@ -31,7 +31,7 @@ def predecessors(chronology: Chronology) -> tuple[Ints, Floats]:
 
 
 def decay(rho: Floats | float, gaps: Floats) -> tuple[Floats, Floats]:
-    """What is left of an error after each gap, and the factor that gives what is new the variance of one step."""
+    """The share of an error left after each gap, and the factor that standardizes what is new."""
     carried = np.where(np.isinf(gaps), 0, rho ** np.where(np.isinf(gaps), 0, gaps))
     return carried, np.sqrt((1 - np.square(rho)) / (1 - carried**2))
 
@@ -73,7 +73,7 @@ class Profile:
         return cls(triangle, axes, grams, gaps, counts)
 
     def maximise(self, models: Sequence[Columns]) -> tuple[Ints, Floats, Floats, Floats]:
-        """Each model's rank, its rho, its whitened RSS, and the log determinant of its errors' correlation."""
+        """Each model's rank, rho, whitened RSS, and the log determinant of its error correlation."""
         size = max(
             1, 2**21 // (max(len(_GRID), 3 * len(self.gaps)) * (max(map(len, models)) + 1) ** 2)
         )
@@ -141,7 +141,7 @@ class Profile:
 
 @dataclass(frozen=True)
 class Whitener:
-    """Takes rows with AR(1) errors to independent ones: `own` times each, less `before` times its `earlier` one."""
+    """Makes AR(1) errors independent: `own` times each row, less `before` times its `earlier`."""
 
     own: Floats
     before: Floats

@@ -10,7 +10,7 @@ from .arrays import Bools, Ints
 
 @dataclass(frozen=True)
 class Chronology:
-    """Each row's unit, and its time in whole steps. A row with a negative unit has no place in time."""
+    """Each row's unit, and its time in whole steps. A negative unit means no place in time."""
 
     units: Ints
     ticks: Ints
@@ -35,7 +35,10 @@ class Chronology:
         return None if later is None or distances.all() else int(later[distances.argmin()])
 
     def pairs(self, most: float) -> Iterator[tuple[Ints, Ints, Ints]]:
-        """Later rows, earlier rows of the same units and the steps between: neighbours first, up to `most` steps."""
+        """Later rows, earlier rows of the same units, and the steps between them.
+
+        Neighbours come first, and no pair is more than `most` steps apart.
+        """
         rows = self.order()
         units, ticks = self.units[rows], self.ticks[rows]
         for back in range(1, int(min(most, len(rows) - 1)) + 1):

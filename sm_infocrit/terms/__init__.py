@@ -1,4 +1,4 @@
-"""The formula terms. Each is one file that defines a `Basis`; listing it in `BASES` is its registration."""
+"""The formula terms. Each is one file that defines a `Basis`, which is listed in `BASES`."""
 
 from typing import Any
 

@@ -15,8 +15,9 @@ from .columns import Columns
 
 
 class Basis(ABC):
-    """A term with what it has learnt. Subclasses are frozen dataclasses of plain values, which are its stored state.
+    """A term with what it has learnt.
 
+    Subclasses are frozen dataclasses of plain values, which are its stored state.
     Methods take the call's arguments as a dict by name.
     """
 
@@ -46,7 +47,7 @@ class Basis(ABC):
 
     @abstractmethod
     def inputs(self, arguments: dict[str, Any]) -> Floats:
-        """What the columns are computed from: a row for each row of the data, with NaN where it is missing."""
+        """What the columns are computed from: a row for each of the data, NaN where missing."""
 
     @abstractmethod
     def columns(self, inputs: Floats) -> Floats:
@@ -102,15 +103,15 @@ class Basis(ABC):
         return [arguments[cls.row_arguments[0]]]
 
     def reported(self, inputs: Floats, span_only: bool = False) -> "Basis":
-        """The columns that users know, or any with their span, if `settle` leaves others that need a constant."""
+        """The columns that users know, or any with their span, in place of those of `settle`."""
         return self
 
     def at_zero(self) -> Floats | None:
-        """The columns at x = 0, if coefficients that interact with the term are read there; NaN if x has no zero."""
+        """The columns at x = 0, if interacting terms are read there; NaN if x has no zero."""
         return None
 
     def powers(self, centers: Sequence[Any]) -> tuple[Floats, list[tuple[int, ...]]]:
-        """Each column's coefficients on the constant and on the plain powers, and those powers' exponents."""
+        """Each column's coefficients on the constant and the plain powers, and the exponents."""
         raise NotImplementedError
 
     def __call__(self, arguments: dict[str, Any]) -> Floats:
@@ -177,6 +178,7 @@ def stands_for(basis: type[Basis], *aliases: Callable[..., Any]) -> Callable[[An
 def stateless(name: str, remedy: str = "") -> ValueError:
     require_patsy()
     return ValueError(
-        f"{name} keeps its state only inside a formula and under its bare name, so this call would predict from a "
-        f"different basis. Write `from sm_infocrit import {name}` and 'y ~ {name}(x, 3)'{remedy}."
+        f"{name} keeps its state only inside a formula and under its bare name, so this call would "
+        f"predict from a different basis. Write `from sm_infocrit import {name}` and 'y ~ "
+        f"{name}(x, 3)'{remedy}."
     )
