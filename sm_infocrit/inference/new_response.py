@@ -23,7 +23,7 @@ from .folds import plan_folds
 from .predictor import Predictor
 
 _N_FOLDS = 5  # of a search too wide to have a reference
-_MOST_SCALE_ROWS = 20_000  # which tell a scale of a few coefficients to about 2%
+_MOST_SCALE_ROWS = 5000  # which tell a scale of ten coefficients to about 3%
 _MOST_LEVELS = 12  # of a factor whose levels may each have their own scale
 _FEWEST_ERRORS = 3
 _MEAN = ("mean",)  # names of covariates that no factor can have
@@ -127,11 +127,13 @@ class Noise:
 
         sample = np.arange(len(rows))
         if len(rows) > _MOST_SCALE_ROWS:
-            sample = np.random.default_rng(0).choice(len(rows), _MOST_SCALE_ROWS, replace=False)
+            # Evenly spread over the errors' ranks, so that the order of the rows does not matter.
+            ranks = (np.arange(_MOST_SCALE_ROWS) + 0.5) * len(rows) / _MOST_SCALE_ROWS
+            sample = np.argsort(np.abs(errors))[ranks.astype(int)]
         sampled = {name: values[sample] for name, values in covariates.items()}
         scale = Scale.fit(errors[sample], sampled, factors, min(n_independent, len(sample)))
 
-        scales, _ = scale.at(covariates, len(rows))
+        scales = scale.at(covariates, len(rows))
         df = min(predictor.solution.df_resid, n_independent)
         shape = Shape.of(errors / scales, df, n_independent)
         return cls(predictor, weight_power, 1 / np.mean(1 / weights), scale, shape)
@@ -142,10 +144,11 @@ class Noise:
         """`deviations` are the standard errors of the means, on the scale of the errors."""
         weights = _new_weights(on, self.typical_weight)
         covariates = _covariates(self.predictor, on, means, weights)
-        scales, log_variances = self.scale.at(covariates, on.nobs)
+        scales = self.scale.at(covariates, on.nobs)
         scales *= weights**self.weight_power * _family_scale(self.predictor, means)
 
         # An uncertain scale widens the limits as Student's t does, by its first-order term.
+        log_variances = self.scale.log_variances(covariates, on.nobs)
         widening = 1 + log_variances * (1 + stats.norm.isf(alpha / 2) ** 2) / 2
         low, median, high = self.shape.limits(alpha)
         of_mean = stats.t.isf(alpha / 2, self.shape.df) * deviations

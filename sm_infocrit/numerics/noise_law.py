@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special, stats
 
-from .arrays import Floats
+from .arrays import Floats, Ints, slices
 
 Covariates = Mapping[Hashable, Floats]
 
@@ -24,10 +24,11 @@ _LARGEST_RATIO = 4.0  # of an error to its scale, so that a few outliers do not 
 _SMALLEST_SIZE = 1e-3  # of the mean absolute error, so that exact fits keep a finite log scale
 _MOST_ITERATIONS = 30
 _TOLERANCE = 0.01  # in the log scale
+_BLOCK_ROWS = 8192  # few enough to stay in cache
 
 _USUAL_JARQUE_BERA = 3.0  # four normal samples in five have less
 _TAIL_ROWS = 8  # whose spacing carries a tail beyond the largest error
-_MOST_QUANTILES = 201
+_MOST_QUANTILES = 200  # evenly spread in the logit, so that the tails have most
 
 
 @dataclass(frozen=True)
@@ -41,19 +42,48 @@ class BrokenLine:
     def positions(self, values: Floats) -> Floats:
         return np.arcsinh((values - self.centre) / self.spread)
 
-    def basis(self, values: Floats) -> Floats:
-        """A column for each knot, which is 1 there and 0 at the others. Flat beyond the ends."""
-        positions = self.positions(values)
-        units = np.eye(len(self.knots))
-        return np.column_stack([np.interp(positions, self.knots, unit) for unit in units])
+    def hats(self, positions: Floats) -> "Hats":
+        """Flat beyond the ends."""
+        places = np.interp(positions, self.knots, np.arange(len(self.knots)))
+        segments = np.minimum(np.nan_to_num(places).astype(int), len(self.knots) - 2)
+        return Hats(segments, places - segments, len(self.knots))
 
-    def growth(self, values: Floats, heights: Floats) -> Floats:
+    def at(self, positions: Floats, heights: Floats) -> Floats:
         """Beyond the ends the scale never shrinks, and grows at most as the distance does."""
-        positions = self.positions(values)
         slopes = np.diff(heights) / np.diff(self.knots)
         below = np.maximum(self.knots[0] - positions, 0) * np.clip(-slopes[0], 0, 1)
         above = np.maximum(positions - self.knots[-1], 0) * np.clip(slopes[-1], 0, 1)
-        return below + above
+        return np.interp(positions, self.knots, heights) + below + above
+
+
+@dataclass(frozen=True)
+class Hats:
+    """A column for each knot, which is 1 there and 0 at the others. A row has two entries."""
+
+    segments: Ints
+    fractions: Floats  # of the way along its segment
+    width: int
+
+    def matrix(self) -> Floats:
+        rows = np.arange(len(self.segments))
+        matrix = np.zeros((len(rows), self.width))
+        matrix[rows, self.segments] = 1 - self.fractions
+        matrix[rows, self.segments + 1] = self.fractions
+        return matrix
+
+    def totals(self, values: Floats) -> Floats:
+        """`values` times the matrix."""
+        later = np.bincount(self.segments, values * self.fractions, self.width)
+        totals = np.bincount(self.segments, values, self.width) - later
+        totals[1:] += later[:-1]
+        return totals
+
+    def gram(self) -> Floats:
+        """From each segment's products of its two columns, since a row's entries sum to 1."""
+        products = np.bincount(self.segments, self.fractions * (1 - self.fractions), self.width - 1)
+        neighbours = np.diag(products, 1) + np.diag(products, -1)
+        sums = self.totals(np.ones(len(self.segments)))
+        return neighbours + np.diag(sums - neighbours.sum(axis=0))
 
 
 def broken_lines(values: Floats, is_factor: bool, n_independent: float) -> list[BrokenLine]:
@@ -69,7 +99,9 @@ def broken_lines(values: Floats, is_factor: bool, n_independent: float) -> list[
     for count in _SEGMENTS:
         if count == 1 or count * _ROWS_PER_SEGMENT <= n_independent:
             ranks = np.linspace(0, len(positions) - 1, count + 1)
-            knots = np.interp(ranks, np.arange(len(positions)), positions)
+            knots = (
+                positions[np.floor(ranks).astype(int)] + positions[np.ceil(ranks).astype(int)]
+            ) / 2
             lines.append(BrokenLine(centre, spread, np.unique(knots.round(9))))
     return lines
 
@@ -89,13 +121,12 @@ class Scale:
         """Add or refine one line at a time, while its score statistic exceeds its cost."""
         sizes = np.abs(errors) + _SMALLEST_SIZE * np.abs(errors).mean()
         share = min(n_independent / len(sizes), 1)
-        candidates = [
-            (name, line)
-            for name, values in covariates.items()
-            for line in broken_lines(values, name in factors, n_independent)
-        ]
-        bases = [line.basis(covariates[name]) for name, line in candidates]
-        inverses = [np.linalg.inv(_ridged(basis.T @ basis)) for basis in bases]
+        candidates = []
+        for name, values in covariates.items():
+            for line in broken_lines(values, name in factors, n_independent):
+                hats = line.hats(line.positions(values))
+                ridged = hats.gram() + _RIDGE * np.eye(hats.width)
+                candidates.append((name, line, hats, np.linalg.inv(ridged)))
         cost_of_looking = 2 * np.log(1 + len(covariates))
 
         lines: dict[Hashable, BrokenLine] = {}
@@ -104,7 +135,7 @@ class Scale:
             coefficients, inverse, scores = _gamma_regression(matrix, sizes)
             dispersion = max(scores.var(), 1e-12) / share
             gains = np.full(len(candidates), -np.inf)
-            for position, (name, line) in enumerate(candidates):
+            for position, (name, line, hats, own_inverse) in enumerate(candidates):
                 if name in lines:
                     n_added = len(line.knots) - len(lines[name].knots)
                     cost = _COST_PER_COEFFICIENT * n_added
@@ -112,35 +143,37 @@ class Scale:
                     n_added = len(line.knots) - 1
                     cost = _COST_PER_COEFFICIENT * n_added + cost_of_looking
                 if n_added > 0:
-                    totals = scores @ bases[position]
-                    gains[position] = totals @ inverses[position] @ totals / dispersion - cost
+                    totals = hats.totals(scores)
+                    gains[position] = totals @ own_inverse @ totals / dispersion - cost
             if step == _MOST_STEPS or not (gains > 0).any():
                 break
-            name, line = candidates[int(gains.argmax())]
+            name, line, _, _ = candidates[int(gains.argmax())]
             lines[name] = line
         inverse[0, 0] -= 1 / len(sizes)
         return cls(lines, coefficients, dispersion * inverse)
 
-    def at(self, covariates: Covariates, nobs: int) -> tuple[Floats, Floats]:
-        """The scale of some rows, and the variance of its log that the lines bring."""
-        matrix = _matrix(self.lines, covariates, nobs)
-        logs = matrix @ self.coefficients
+    def at(self, covariates: Covariates, nobs: int) -> Floats:
+        logs = np.full(nobs, self.coefficients[0])
         start = 1
         for name, line in self.lines.items():
             stop = start + len(line.knots)
-            logs += line.growth(covariates[name], self.coefficients[start:stop])
+            logs += line.at(line.positions(covariates[name]), self.coefficients[start:stop])
             start = stop
-        variances = np.einsum("ij,ij->i", matrix @ self.covariance, matrix)
-        return np.exp(logs), np.maximum(variances, 0)
+        return np.exp(logs)
+
+    def log_variances(self, covariates: Covariates, nobs: int) -> Floats:
+        """What the lines add to the sampling variance of the log of each row's scale."""
+        variances = np.zeros(nobs)
+        for rows in slices(nobs, _BLOCK_ROWS):
+            block = {name: covariates[name][rows] for name in self.lines}
+            matrix = _matrix(self.lines, block, len(variances[rows]))
+            variances[rows] = np.einsum("ij,ij->i", matrix @ self.covariance, matrix)
+        return np.maximum(variances, 0)
 
 
 def _matrix(lines: Mapping[Hashable, BrokenLine], covariates: Covariates, nobs: int) -> Floats:
-    bases = [line.basis(covariates[name]) for name, line in lines.items()]
+    bases = [line.hats(line.positions(covariates[name])).matrix() for name, line in lines.items()]
     return np.column_stack([np.ones(nobs), *bases])
-
-
-def _ridged(gram: Floats) -> Floats:
-    return gram + _RIDGE * np.eye(len(gram))
 
 
 def _gamma_regression(matrix: Floats, sizes: Floats) -> tuple[Floats, Floats, Floats]:
@@ -180,11 +213,12 @@ class Shape:
         deviation = float(errors.std())
 
         # A new error falls below the k-th smallest of n with chance k / (n + 1), whatever the law.
-        every_logit = special.logit(np.arange(1, nobs + 1) / (nobs + 1))
-        logits = every_logit
+        ranks = np.arange(1, nobs + 1)
         if nobs > _MOST_QUANTILES:
-            logits = np.linspace(every_logit[0], every_logit[-1], _MOST_QUANTILES)
-        quantiles = np.interp(logits, every_logit, ordered)
+            chances = special.expit(np.log(nobs) * np.linspace(-1, 1, _MOST_QUANTILES))
+            ranks = np.unique(np.round(chances * (nobs + 1)).astype(int))
+        logits = special.logit(ranks / (nobs + 1))
+        quantiles = ordered[ranks - 1]
 
         # In an exponential tail, the slope is the mean excess over a high threshold.
         count = max(min(_TAIL_ROWS, nobs // 3), 1)
