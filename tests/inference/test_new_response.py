@@ -149,7 +149,7 @@ def test_a_gamma_model_follows_noise_that_the_family_does_not_expect():
 
 def test_a_search_too_wide_for_a_reference_is_counted():
     chances = []
-    for seed in range(3):
+    for seed in range(10):
         rng = np.random.default_rng(seed)
         data = pd.DataFrame(rng.normal(size=(60, 70))).add_prefix("x")
         data["y"] = rng.normal(data.x0)
