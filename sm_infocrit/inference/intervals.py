@@ -70,6 +70,9 @@ class Band:
             level = self._level_for_each(regressors, ~np.isnan(std_errors), alpha)
         lower, upper = self._limits(regressors, std_errors, dfs, means[on.rows], level)
         new_lower, new_upper = self._new_response.limits(on, std_errors, lower, upper, alpha)
+        if predictor.likelihood.is_gaussian:  # where the band is withheld, they still hold the mean
+            new_lower = np.minimum(new_lower, means[on.rows])
+            new_upper = np.maximum(new_upper, means[on.rows])
         limits = spread(np.column_stack([lower, upper, new_lower, new_upper]), on)
         limits[np.isnan(means)] = np.nan
         names = ["mean", "mean_ci_lower", "mean_ci_upper", "obs_ci_lower", "obs_ci_upper"]

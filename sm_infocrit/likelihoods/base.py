@@ -144,10 +144,6 @@ class Likelihood(ABC):
             "group_cv" if design.groups is not None else "cp" if design.weights is None else "loocv"
         )
 
-    def suits_ebic(self, design: Design, terms: Terms) -> bool:
-        """As the default of a search with many terms."""
-        return True
-
     def validates(self, design: Design, criterion: str, is_needed: bool) -> bool:
         """Whether the table gets a criterion that cross-validates."""
         return criterion in self.columns

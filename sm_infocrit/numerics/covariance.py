@@ -288,10 +288,11 @@ def _influence(solution: Solution, combinations: Floats) -> Floats:
 
 def _of_pinned_rows(solution: Solution, influence: Floats) -> Floats:
     """Rows that separation fits exactly leave no residuals, so they get the family's variance."""
-    pinned = solution.triangle.design.pinned
-    if pinned is None:
+    design = solution.triangle.design
+    if design.pinned is None:
         return np.zeros((len(influence), len(influence)))
-    return influence[:, pinned] @ influence[:, pinned].T
+    pinned = influence[:, design.pinned]
+    return pinned @ pinned.T * design.pinned_dispersion
 
 
 def _scaled_by_leverage(triangle: Triangle, model: Columns, power: float) -> Noise:
