@@ -1,7 +1,8 @@
 """Which rows each fold trains on and which it predicts."""
 
+import itertools
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,10 +12,14 @@ import pandas as pd
 from ..arguments import brief, counted, whole_number
 from ..data.dataset import on_rows
 from ..data.table import Table
+from ..formulas.encoding import Encoding
 from ..numerics.arrays import Bools, Ints
 from ..searches.run import Outcome
-from .forecast import MAX_STEPS
+from .unrolling import MAX_STEPS
 
+MAX_RUNS = 20_000  # selections from the start, which take minutes at the least
+_DEFAULT_FOLDS = 10
+_MAX_REPEATS = 1000
 _MOST_ORIGINS = 200
 _ROLLING_ROWS = 4 * 10**6  # over all the selections of a default rolling origin
 
@@ -30,147 +35,243 @@ class Fold:
 
 @dataclass(frozen=True)
 class Plan:
+    """Each partition gives every row a fold from 0, or -1 if it is never left out."""
+
     description: str
-    partitions: Sequence[
-        Ints
-    ] = ()  # each gives every row a fold from 0, or -1 if it is never left out
+    partitions: Sequence[Ints] = ()
     others: Sequence[Fold] = ()
-    horizon: int | None = None
+    horizon: int | None = None  # of a rolling origin
 
     def __len__(self) -> int:
         return sum(int(labels.max()) + 1 for labels in self.partitions) + len(self.others)
 
+    def splits_groups(self, encoding: Encoding) -> bool:
+        """Whether some fold predicts rows of a group that it also trains on."""
+        codes, _ = encoding.groups()
+        if codes is None or self.horizon:  # a rolling origin forecasts known units by design
+            return False
+        for labels in self.partitions:
+            if pd.Series(labels[encoding.rows]).groupby(codes).nunique().max() > 1:
+                return True
+        groups = _everywhere(codes, encoding.rows)
+        for fold in self.others:
+            if (np.intersect1d(groups[fold.train], groups[fold.test]) >= 0).any():
+                return True
+        return False
+
 
 def parts_of(labels: Ints) -> list[Ints]:
     """The rows of each label from 0."""
-    order = np.argsort(labels.astype(np.int16) if labels.max() < 2**15 else labels, kind="stable")
+    keys: Any = labels
+    if labels.max() <= np.iinfo(np.int16).max:
+        keys = labels.astype(np.int16)  # which NumPy sorts in linear time
+    order = np.argsort(keys, kind="stable")
     return [*np.split(order, np.cumsum(np.bincount(labels + 1))[:-1])[1:]]
 
 
 def plan_folds(
     outcome: Outcome, folds: Any, repeats: Any, horizon: Any, rng: np.random.Generator
 ) -> Plan:
-    encoding, repeats = outcome.encoding, whole_number(repeats, "repeats", 1, 1000)
-    groups, is_random = (
-        encoding.groups()[0],
-        folds is None
-        or (np.ndim(folds) == 0 and not isinstance(folds, str) and not hasattr(folds, "split")),
-    )
-    units, noun = (np.arange(encoding.nobs), "row") if groups is None else (groups, "group")
-    is_rolling = (
-        is_random and outcome.timeline is not None and (groups is None or horizon is not None)
-    )
+    """From the arguments of `cross_validate`."""
+    encoding = outcome.encoding
+    repeats = whole_number(repeats, "repeats", 1, _MAX_REPEATS)
+    is_count = not isinstance(folds, Iterable) and not hasattr(folds, "split")
+    is_rolling = is_count and _rolls(outcome, horizon)
     if horizon is not None and not is_rolling:
         raise ValueError(
-            "horizon needs a rolling origin: pass time= to the selection, and leave out folds or give a number."
+            "horizon needs a rolling origin: pass time= to the selection, and leave out folds or "
+            "give a number."
         )
-    if repeats > 1 and (is_rolling or not is_random):
+    if repeats > 1 and (is_rolling or not is_count):
         raise ValueError(
-            "repeats needs random folds, since these would be the same each time. Pass a number of folds."
+            "repeats needs random folds, since these would be the same each time. "
+            "Pass a number of folds."
         )
+
     if is_rolling:
-        return _rolling(
-            outcome, folds, 1 if horizon is None else whole_number(horizon, "horizon", 1, MAX_STEPS)
-        )
-    if is_random:
-        n_units = int(units.max()) + 1
-        count = min(10, n_units) if folds is None else whole_number(folds, "folds", 2)
-        if count > n_units or n_units < 2:
-            raise ValueError(
-                f"{max(count, 2):,} folds need as many {noun}s, and there are {n_units:,}. Use fewer folds."
-            )
-        partitions = [
-            _everywhere((rng.permutation(n_units) % count)[units], encoding.rows)
-            for _ in range(repeats)
-        ]
-        how = (
-            f"{count:,} random folds"
-            + " of whole groups" * (groups is not None)
-            + f", {repeats} times" * (repeats > 1)
-        )
-        return Plan(how, partitions)
+        return _rolling(outcome, folds, horizon)
+    if is_count:
+        return _random(encoding, folds, repeats, rng)
     if isinstance(folds, str):
-        if folds.lower() != "loo":
-            raise ValueError(
-                f"folds must be a number, 'loo', one label a row or a splitter; got {brief(folds)}. For a column, pass "
-                f"data[{folds!r}]."
-            )
-        return Plan(f"each {noun} left out in turn", [_everywhere(units, encoding.rows)])
+        return _each_in_turn(encoding, folds)
     if hasattr(folds, "split"):
-        own = list(_split(outcome, folds))
-        return Plan(f"{len(own):,} folds from {type(folds).__name__}", others=own)
+        return _of_pairs(encoding, _split(outcome, folds), f"folds from {type(folds).__name__}")
+    if _holds_pairs(folds):
+        return _of_pairs(encoding, folds, "given folds")
+    return _of_labels(encoding, folds)
+
+
+def _rolls(outcome: Outcome, horizon: Any) -> bool:
+    """A panel, or rows that only evenly spaced integers put in order, roll only when asked to."""
+    if outcome.timeline is None:
+        return False
+    if horizon is not None:
+        return True
+    return outcome.timeline.is_declared and "groups" not in outcome.encoding.dataset.roles
+
+
+def _units(encoding: Encoding) -> tuple[Ints, str]:
+    """What is left out whole: a code for each row fitted, and its name."""
+    groups, _ = encoding.groups()
+    if groups is None:
+        return np.arange(encoding.nobs), "row"
+    return groups, "group"
+
+
+def _random(encoding: Encoding, count: Any, repeats: int, rng: np.random.Generator) -> Plan:
+    units, noun = _units(encoding)
+    n_units = int(units.max()) + 1
+    if count is None:
+        count = max(min(_DEFAULT_FOLDS, n_units), 2)
+    count = whole_number(count, "folds", 2)
+    if count > n_units:
+        raise ValueError(
+            f"{count:,} folds need as many {noun}s, and there are {n_units:,}. Use fewer folds."
+        )
+    partitions = []
+    for _ in range(repeats):
+        labels = rng.permutation(n_units) % count
+        partitions.append(_everywhere(labels[units], encoding.rows))
+    description = f"{count:,} random folds"
+    if noun == "group":
+        description += " of whole groups"
+    if repeats > 1:
+        description += f", {repeats} times"
+    return Plan(description, partitions)
+
+
+def _each_in_turn(encoding: Encoding, folds: str) -> Plan:
+    if folds.lower() != "loo":
+        raise ValueError(
+            "folds must be a number, 'loo', one label a row, a splitter or pairs of training and "
+            f"test rows; got {brief(folds)}. For a column, pass data[{folds!r}]."
+        )
+    units, noun = _units(encoding)
+    return Plan(f"each {noun} left out in turn", [_everywhere(units, encoding.rows)])
+
+
+def _of_labels(encoding: Encoding, folds: Any) -> Plan:
     index = encoding.dataset.variables.index
-    codes, labels = pd.factorize(
-        on_rows(folds, "folds", Table(None), index, encoding.rows), sort=True
-    )
+    column = on_rows(folds, "folds", Table(None), index, encoding.rows)
+    codes, labels = pd.factorize(column, sort=True)
     if len(labels) < 2:
         raise ValueError(
             "folds has a single label in the rows fitted. Cross-validation needs at least two."
         )
     partition = _everywhere(codes, encoding.rows)
-    if len(folds) == len(
-        index
-    ):  # a dropped row still tells a spline its x, so it leaves with its fold
-        partition = pd.Index(labels).get_indexer(
-            folds.reindex(index)
-            if isinstance(folds, pd.Series) and not folds.index.equals(index)
-            else np.asarray(folds)
-        )
+    # A dropped row still tells a spline its x, so it leaves with its fold.
+    if len(folds) == len(index):
+        if isinstance(folds, pd.Series) and not folds.index.equals(index):
+            folds = folds.reindex(index)
+        partition = pd.Index(labels).get_indexer(np.asarray(folds))
     return Plan(f"{len(labels):,} given folds", [partition])
 
 
-def _rolling(outcome: Outcome, count: Any, horizon: int) -> Plan:
-    """The second half of the times is forecast, in stretches before each of which the model is chosen anew."""
+def _rolling(outcome: Outcome, count: Any, horizon: Any) -> Plan:
+    """The second half of the times is forecast in stretches, with a new choice before each."""
     assert outcome.timeline
-    chronology, encoding = outcome.timeline.chronology, outcome.encoding
+    chronology = outcome.timeline.chronology
+    encoding = outcome.encoding
+    if horizon is None:
+        horizon = 1
+    horizon = whole_number(horizon, "horizon", 1, MAX_STEPS)
     rows = np.flatnonzero(encoding.rows & (chronology.units >= 0))
     ticks, positions = np.unique(chronology.ticks[rows], return_inverse=True)
     first = max(len(ticks) // 2, int(np.searchsorted(ticks, ticks[0] + horizon)))
     available = len(ticks) - first
-    count = (
-        min(available, int(np.clip(_ROLLING_ROWS // encoding.nobs, 10, _MOST_ORIGINS)))
-        if count is None
-        else whole_number(count, "folds", 1)
-    )
+    if count is None:
+        affordable = np.clip(_ROLLING_ROWS // encoding.nobs, _DEFAULT_FOLDS, _MOST_ORIGINS)
+        count = min(available, int(affordable))
+    else:
+        count = whole_number(count, "folds", 1)
     if not 0 < count <= available:
         raise ValueError(
-            f"Only {available:,} times are left to forecast {horizon} ahead. Use fewer folds, or a shorter horizon."
+            f"Only {available:,} times are left to forecast {horizon} ahead. "
+            "Use fewer folds, or a shorter horizon."
         )
+
     stretches = np.where(positions < first, -1, (positions - first) * count // available)
-    folds = [
-        Fold(rows[own], until=int(chronology.ticks[rows[own]].min()) - horizon)
-        for own in parts_of(stretches)
-    ]
-    how = (
-        f"a rolling origin by {outcome.timeline.source}: the last {available:,} of {len(ticks):,} times, forecast "
-        f"{counted(horizon, 'step')} ahead, with {counted(count, 'selection')}"
+    folds = []
+    for part in parts_of(stretches):
+        test = rows[part]
+        folds.append(Fold(test, until=int(chronology.ticks[test].min()) - horizon))
+    description = (
+        f"a rolling origin by {outcome.timeline.source}: the last {available:,} of "
+        f"{len(ticks):,} times, forecast {counted(horizon, 'step')} ahead, with "
+        f"{counted(count, 'selection')}"
     )
-    return Plan(how, others=folds, horizon=horizon)
+    return Plan(description, others=folds, horizon=horizon)
+
+
+def _split(outcome: Outcome, splitter: Any) -> Iterator[Any]:
+    """As in a loop over `splitter.split(data, y, groups)`, with all the rows of the data."""
+    encoding = outcome.encoding
+    response = np.nan_to_num(encoding.responses[outcome.scores.chosen.responses[0]][:, 0])
+    groups = encoding.dataset.column("groups")
+    if groups is not None and groups.hasnans:
+        # Splitters refuse a missing label. They sort the labels, so ranks give the same folds.
+        groups = pd.factorize(groups.to_numpy(), sort=True)[0]
+    elif groups is not None:
+        groups = np.asarray(groups.tolist())
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The groups parameter is ignored")
+        pairs = splitter.split(np.zeros((len(response), 1)), response, groups)
+        return iter(list(itertools.islice(pairs, MAX_RUNS + 1)))
+
+
+def _holds_pairs(folds: Any) -> bool:
+    if isinstance(folds, Iterator):
+        return True
+    if not isinstance(folds, list | tuple) or not folds:
+        return False
+    return isinstance(folds[0], list | tuple) and any(np.ndim(rows) for rows in folds[0])
+
+
+def _of_pairs(encoding: Encoding, pairs: Iterable[Any], noun: str) -> Plan:
+    """Each pair has the training rows and the test rows."""
+    folds = []
+    for pair in itertools.islice(pairs, MAX_RUNS + 1):
+        if not isinstance(pair, list | tuple) or len(pair) != 2:
+            raise ValueError(
+                f"Each of the folds must be a pair of training and test rows; got {brief(pair)}. "
+                "For one label a row, pass a list or an array."
+            )
+        train, test = (_positions(rows, len(encoding.rows)) for rows in pair)
+        if np.intersect1d(train, test).size:
+            raise ValueError(
+                "A fold trains on rows that it tests, so its error would be too low. "
+                "Keep its training and test rows apart."
+            )
+        if len(np.unique(train)) < len(train):
+            raise ValueError(
+                "A fold repeats training rows, as a bootstrap does. Give each row at most once."
+            )
+        if encoding.rows[test].any():
+            folds.append(Fold(np.unique(test), train))
+    if not folds:
+        raise ValueError(
+            "folds has no test rows among those fitted. If it is a generator, it may have been "
+            "used up; pass a new one, or a list."
+        )
+    if len(folds) > MAX_RUNS:
+        raise ValueError(f"There are more than {MAX_RUNS:,} folds. Ten are usually enough.")
+    return Plan(f"{len(folds):,} {noun}", others=folds)
+
+
+def _positions(rows: Any, n_rows: int) -> Ints:
+    if not np.size(rows):
+        return np.zeros(0, dtype=np.int64)
+    try:
+        return np.atleast_1d(np.arange(n_rows)[np.asarray(rows)])
+    except IndexError as error:
+        raise ValueError(
+            f"The rows of a fold must be positions among the {n_rows:,} rows of the data, as for "
+            f"iloc, or a flag for each; got {brief(rows)}."
+        ) from error
 
 
 def _everywhere(labels: Ints, rows: Bools) -> Ints:
+    """From the rows fitted to all those of the data, with -1 for the others."""
     partition = np.full(len(rows), -1)
     partition[rows] = labels
     return partition
-
-
-def _split(outcome: Outcome, splitter: Any) -> Iterator[Fold]:
-    """It is given all the rows of the data, as in a loop over `splitter.split(data)`."""
-    encoding, groups = outcome.encoding, outcome.encoding.dataset.column("groups")
-    response = np.nan_to_num(encoding.responses[outcome.scores.chosen.responses[0]][:, 0])
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "The groups parameter is ignored")
-        splits = list(
-            splitter.split(
-                np.zeros((len(response), 1)),
-                response,
-                None if groups is None else pd.factorize(groups)[0],
-            )
-        )
-    for train, test in splits:
-        train, test = (np.arange(len(response))[rows] for rows in (train, test))
-        if np.intersect1d(train, test).size:
-            raise ValueError(
-                "The splitter gave a fold that trains on rows it tests. Its error would be too low."
-            )
-        yield Fold(test, train)

@@ -11,7 +11,7 @@ of the coefficients and W that of the future noise, the forecast errors have the
 Where a rolling origin chose the curve of time, no variance is less than the errors that it met.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -19,30 +19,32 @@ import pandas as pd
 from scipy import stats
 
 from ..arguments import listing
+from ..data.timeline import INDEX
 from ..data.values import as_column, as_numbers
 from ..data.variables import Variables
 from ..formulas.absorption import Regressors
 from ..formulas.encoding import Encoding
 from ..formulas.timeline import lagged_response, row_variables
+from ..likelihoods.glm import GLM
 from ..numerics.arrays import Bools, Floats, Ints
 from ..searches.run import Outcome
-from .errors import covariance_for
+from .family_errors import new_trials
 from .future import Future
 from .predictor import Predictor, candidate, describe_new_levels, warn_not_estimable
+from .reference import Reference, errors_for
 from .rolling_origin import choose_by_rolling_origin
-from .unrolling import Unroller, carried_errors, flags_of, last_known, memory_of
+from .unrolling import MAX_STEPS, Unroller, carried_errors, flags_of, last_known, memory_of
 
-MAX_STEPS = 1000
+__all__ = ["MAX_STEPS", "forecast"]
+
 _MAX_ENTRIES = 10**8  # of the arrays by unit, step and column: under a gigabyte each
-_FEWEST_DF = 20  # many rows tell the noise well, even where few groups tell the coefficients
 _LINEARITY_PROBE = -3  # standard deviations: the other side of the path, and far enough to bend
 _LINEARITY_TOLERANCE = 1e-5
 _COLUMNS = ["mean", "obs_ci_lower", "obs_ci_upper"]
 
 
-def forecast(outcome: Outcome, *arguments: Any) -> pd.DataFrame:
+def forecast(outcome: Outcome, steps: int, data: Any, alpha: float) -> pd.DataFrame:
     """The table's `attrs` name the candidate used; so do its columns if a rolling origin chose."""
-    steps, data, alpha = arguments[-3:]
     scores = outcome.scores
     future = _future(outcome, steps, data)
     choice = choose_by_rolling_origin(outcome, steps)
@@ -54,12 +56,17 @@ def forecast(outcome: Outcome, *arguments: Any) -> pd.DataFrame:
         past_losses = choice.losses
 
     predictor = candidate(outcome, outcome.scores.winner)
+    if predictor.solution.df_resid < 1:
+        raise ValueError(
+            f"{predictor.model.formula} leaves no residuals, so it has no intervals. "
+            "Use smaller models."
+        )
     path = Path.of(predictor, future)
-    uncertainty = Uncertainty.of(outcome, predictor)
+    fit = Reference(outcome, predictor, errors_for(outcome))
     if predictor.likelihood.is_gaussian:
-        lower, upper = _normal_limits(path, uncertainty, past_losses, alpha)
+        lower, upper = _normal_limits(path, fit, past_losses, alpha)
     else:
-        lower, upper = _family_limits(path, uncertainty, past_losses, alpha)
+        lower, upper = _family_limits(path, fit, past_losses, alpha)
 
     values = np.column_stack([path.means.ravel(), lower.ravel(), upper.ravel()])
     values[np.isnan(path.means.ravel())] = np.nan
@@ -152,11 +159,15 @@ def _extended(predictor: Predictor, future: Future) -> tuple[Unroller, Ints]:
     variables = future.variables
     past = _recent_rows(future, memory_of(encoding))
     index = pd.RangeIndex(len(past) + future.ticks.size)
-    if future.timeline.source == "the index":
+    if future.timeline.source == INDEX:
         index = variables.index[past].append(pd.Index(future.times()))
 
     names = [name for own in encoding.sources.values() for name in own.expression.column_names()]
     names += [encoding.dataset.roles.get(role) for role in ("weights", "offset", "exposure")]
+    if predictor.design.trials is not None:
+        names += [
+            name for code in predictor.model.responses for name in row_variables(encoding, code)
+        ]
     columns = {}
     for name in filter(variables.has_rows, dict.fromkeys(names)):
         later = future.values(name)
@@ -240,107 +251,95 @@ def _absent_variables(path: Path, on: Encoding, is_future: Bools) -> list[str]:
     return sorted(str(name) for name in names if variables[name][is_future].hasnans)
 
 
-@dataclass(frozen=True)
-class Uncertainty:
-    """What is not known of one model's coefficients and noise."""
-
-    predictor: Predictor
-    covariance: Floats  # of the coefficients
-    df: float
-
-    @classmethod
-    def of(cls, outcome: Outcome, predictor: Predictor) -> "Uncertainty":
-        solution = predictor.solution
-        if solution.df_resid < 1:
-            raise ValueError(
-                f"{predictor.model.formula} leaves no residuals, so it has no intervals. "
-                "Use smaller models."
-            )
-        errors = covariance_for(outcome)
-        correction, most_df = predictor.likelihood.allowance(solution)
-        df = max(min(errors.df(solution.df_resid), most_df), _FEWEST_DF)
-        covariance = correction * errors.of(solution, predictor.dispersion)
-        return cls(predictor, covariance, min(df, solution.df_resid))
-
-    @property
-    def noise_variance(self) -> float:
-        """Of a response of weight 1."""
-        return self.predictor.likelihood.noise_variance(self.predictor.solution)
-
-    @property
-    def rho(self) -> float:
-        """The autocorrelation that the noise's variance implies, which has less bias than the fit's."""
-        fitted = self.predictor.solution.triangle.design.rho
-        if not fitted:
-            return 0.0
-        share_new = self.predictor.dispersion / self.noise_variance
-        return float(np.copysign(np.sqrt(max(1 - share_new, 0)), fitted))
-
-    def of_linear(self, matrix: Floats, leverages: Floats) -> Floats:
-        """The variance of the linear predictor, for regressors along the last axis."""
-        variances = np.maximum((matrix @ self.covariance * matrix).sum(axis=-1), 0)
-        return variances + self.predictor.dispersion * leverages
-
-    def relative_noise(self, path: Path) -> Floats:
-        """Each future row's variance over that of weight 1.
-
-        Weights count only if the residuals are likelier with them as inverse variances.
-        """
-        weights = self.predictor.design.weights
-        squares = self.predictor.solution.residuals() ** 2
-        if weights is None or not squares.any():
-            return np.ones(path.rows.shape)
-        typical = np.mean(squares / weights) / squares.mean()
-        relative = np.full(path.rows.shape, typical)
-        if np.log(typical) + np.log(weights).mean() > 0:
-            name = self.predictor.encoding.dataset.roles["weights"]
-            own = as_numbers(path.unroller.variables[name], "weights")[path.rows]
-            np.divide(1, own, out=relative, where=own > 0)
-        return relative
-
-
 def _family_limits(
-    path: Path, uncertainty: Uncertainty, past_losses: Floats, alpha: float
+    path: Path, fit: Reference, past_losses: Floats, alpha: float
 ) -> tuple[Floats, Floats]:
     """A mean deviance estimates the dispersion, so that of the past origins may raise it."""
     predictor = path.predictor
+    likelihood = predictor.likelihood
+    assert isinstance(likelihood, GLM)
     regressors = path.regressors()
-    dispersions = np.fmax(uncertainty.noise_variance, past_losses)
-    return predictor.likelihood.new_response(
+    std_errors, _ = _std_errors(fit, regressors.matrix)
+    dispersions = np.maximum(likelihood.noise_variance(predictor.solution), past_losses)
+    future = replace(path.on, rows=flags_of(path.rows, len(path.response)))
+    return likelihood.new_response(
         predictor.design,
         predictor.linear(regressors),
-        np.sqrt(uncertainty.of_linear(regressors.matrix, regressors.leverages)),
-        (dispersions * uncertainty.relative_noise(path)).ravel(),
-        uncertainty.df,
+        np.sqrt(std_errors**2 + predictor.dispersion * regressors.leverages),
+        (dispersions * _relative_noise(path)).ravel(),
+        predictor.solution.df_resid,
         alpha,
+        new_trials(predictor, future),
     )
 
 
 def _normal_limits(
-    path: Path, uncertainty: Uncertainty, past_losses: Floats, alpha: float
+    path: Path, fit: Reference, past_losses: Floats, alpha: float
 ) -> tuple[Floats, Floats]:
     predictor = path.predictor
+    solution = predictor.solution
     n_units, steps = path.rows.shape
+    responses = _impulse_responses(path)
+
     regressors = path.regressors()
-    matrix = regressors.matrix.reshape(n_units, steps, regressors.matrix.shape[1])
+    width = regressors.matrix.shape[1]
+    matrix = regressors.matrix.reshape(n_units, steps, width)
     if path.shares.any():  # an error in the coefficients is in the last residual too
         origins = predictor.encoding.at(flags_of(path.last, len(predictor.encoding.rows)))
         places = np.cumsum(origins.rows)[path.last] - 1
         matrix = matrix - path.shares[..., None] * predictor.regressors(origins).matrix[places]
+    std_errors, dfs = _std_errors(fit, (responses @ matrix).reshape(n_units * steps, width))
+    of_coefficients = (stats.t.isf(alpha / 2, dfs) * std_errors).reshape(n_units, steps)
 
-    responses = _impulse_responses(path)
     roots = np.sqrt(regressors.leverages).reshape(n_units, steps, 1)
-    of_mean = uncertainty.of_linear(responses @ matrix, np.square(responses @ roots)[..., 0])
+    of_effects = predictor.dispersion * np.square(responses @ roots)[..., 0]
 
-    rho = uncertainty.rho
-    relative = uncertainty.relative_noise(path)
-    innovations = np.sqrt(uncertainty.noise_variance * (1 - rho**2) * relative)
-    persistence = np.tril(rho ** np.abs(np.subtract.outer(range(steps), range(steps))))
-    of_noise = np.square(responses @ persistence * innovations[:, None, :]).sum(axis=2)
+    relative = _relative_noise(path)
+    persistence = np.tril(_rho(predictor) ** np.abs(np.subtract.outer(range(steps), range(steps))))
+    shocks = responses @ persistence * np.sqrt(predictor.dispersion * relative)[:, None, :]
+    of_noise = np.square(shocks).sum(axis=2)
 
-    variances = np.maximum(of_mean + of_noise, past_losses * relative)
-    half = stats.t.isf(alpha / 2, uncertainty.df) * np.sqrt(variances)
+    quantile = stats.t.isf(alpha / 2, solution.df_resid)
+    half = np.hypot(of_coefficients, quantile * np.sqrt(of_effects + of_noise))
+    half = np.maximum(half, quantile * np.sqrt(past_losses * relative))
     return path.means - half, path.means + half
+
+
+def _std_errors(fit: Reference, matrix: Floats) -> tuple[Floats, Floats]:
+    """With their degrees of freedom. Classical errors serve where there is no robust one."""
+    solution = fit.predictor.solution
+    classical = np.sqrt(fit.predictor.dispersion * np.square(matrix @ solution.root).sum(axis=1))
+    std_errors, dfs = fit.std_errors(matrix)
+    is_known = np.isfinite(std_errors) & (dfs > 0)
+    return np.where(is_known, std_errors, classical), np.where(is_known, dfs, solution.df_resid)
+
+
+def _rho(predictor: Predictor) -> float:
+    """The autocorrelation that the variance of the noise implies; the fit's own is too low."""
+    fitted = predictor.solution.triangle.design.rho
+    if not fitted or not predictor.dispersion:
+        return 0.0
+    share_new = predictor.dispersion / predictor.likelihood.noise_variance(predictor.solution)
+    return float(np.copysign(np.sqrt(max(1 - share_new, 0)), fitted))
+
+
+def _relative_noise(path: Path) -> Floats:
+    """Each future row's variance over that of weight 1.
+
+    Weights count only if the residuals are likelier with them as inverse variances.
+    """
+    predictor = path.predictor
+    weights = predictor.design.weights
+    if weights is None or not predictor.solution.rss:
+        return np.ones(path.rows.shape)
+    squares = predictor.solution.residuals() ** 2
+    typical = np.mean(squares / weights) / squares.mean()
+    relative = np.full(path.rows.shape, typical)
+    if np.log(typical) + np.log(weights).mean() > 0:
+        name = predictor.encoding.dataset.roles["weights"]
+        own = as_numbers(path.unroller.variables[name], "weights")[path.rows]
+        np.divide(1, own, out=relative, where=own > 0)
+    return relative
 
 
 def _impulse_responses(path: Path) -> Floats:

@@ -8,6 +8,7 @@ References
 Tashman (2000), Out-of-sample tests of forecasting accuracy: an analysis and review.
 """
 
+import math
 import warnings
 from dataclasses import dataclass, replace
 
@@ -19,9 +20,9 @@ from ..formulas.encoding import Encoding
 from ..formulas.factor import Expansion
 from ..formulas.syntax import Model
 from ..formulas.timeline import lagged_response, row_variables
+from ..likelihoods.base import Likelihood
 from ..numerics.arrays import Bools, Floats, Ints
 from ..numerics.criteria import QUANTITIES
-from ..likelihoods.base import Likelihood
 from ..searches.listed import Listed
 from ..searches.run import Outcome
 from ..terms.bs import ExtrapolationWarning
@@ -29,8 +30,10 @@ from ..terms.fourier import Harmonics
 from .predictor import Predictor, spread
 from .unrolling import Unroller, carried_errors, last_known
 
-_MOST_ORIGINS = 20  # more cost time, and forecast public series no better
-_FEWEST_ORIGINS = 5
+_MOST_ORIGINS = 20
+_ORIGINS_PER_HORIZON = 3  # closer origins would mostly repeat each other's errors
+_RECENT_SHARE = 0.25  # of the origins: a curve that lately went wrong is likely to stay so
+_FEWEST_ORIGINS = 8
 _ROWS_PER_CANDIDATE = 2 * 10**6  # over all its origins, so that long data gets fewer
 _LINEAR_TOLERANCE = 1e-9  # on 1 - |correlation|, for a column that only counts time
 
@@ -58,7 +61,7 @@ def choose_by_rolling_origin(outcome: Outcome, steps: int) -> Choice | None:
         losses = origins.losses(alone.scores.chosen, alone.likelihood, least)
         if losses is not None:
             least = np.nansum(losses)
-            best = Choice(position, alone, _smoothed(losses, steps))
+            best = Choice(position, alone, _expected_losses(losses, steps))
     # The smallest stands where the series is too short to judge any.
     return best or Choice(positions[0], _alone(outcome, positions[0]), np.zeros(steps))
 
@@ -154,7 +157,9 @@ class Origins:
         rows = outcome.encoding.rows & (chronology.units >= 0)
         ticks = np.unique(chronology.ticks[rows])
         horizon = min(steps, max(len(ticks) // 4, 1))
-        count = np.clip(_ROWS_PER_CANDIDATE // len(rows), _FEWEST_ORIGINS, _MOST_ORIGINS)
+        useful = _ORIGINS_PER_HORIZON * len(ticks) // 2 // horizon
+        affordable = _ROWS_PER_CANDIDATE // len(rows)
+        count = np.clip(min(useful, affordable), _FEWEST_ORIGINS, _MOST_ORIGINS)
         places = np.linspace((len(ticks) - 1) // 2, len(ticks) - 1 - horizon, count)
         return cls(outcome, rows, np.unique(ticks[places.round().astype(int)]), horizon)
 
@@ -238,9 +243,16 @@ def _fed_back(
     return signal.lfilter([1], np.append(1, -slopes[1:]), table)[units, steps]
 
 
+def _expected_losses(losses: Floats, steps: int) -> Floats:
+    """By step, the mean loss of all the origins, or of the latest if that is larger."""
+    scored = losses[~np.isnan(losses).all(axis=1)]
+    recent = scored[-math.ceil(_RECENT_SHARE * len(scored)) :]
+    return np.maximum(_smoothed(scored, steps), _smoothed(recent, steps))
+
+
 def _smoothed(losses: Floats, steps: int) -> Floats:
     """A rising line through the mean losses by step, which also reaches steps beyond theirs."""
     _, scored = np.nonzero(~np.isnan(losses))
     line = np.column_stack([np.ones(steps), np.arange(steps)])
     coefficients, _ = optimize.nnls(line[scored], losses[~np.isnan(losses)])
-    return line @ coefficients
+    return np.asarray(line @ coefficients)

@@ -19,6 +19,8 @@ from ..numerics.chronology import Chronology
 from ..terms.basis import Basis
 from .predictor import Predictor, spread
 
+MAX_STEPS = 1000  # intervals take a matrix of steps by steps
+
 
 @dataclass(frozen=True)
 class Unroller:

@@ -14,9 +14,9 @@ from ..inference.predictor import Predictor, training_error
 from ..progress import progress_bar
 from ..reporting.summary import Report, Summary
 from ..reporting.tables import significant
+from ..searches.note import bearing_on_error
 from ..searches.run import Outcome
 from ..simulation.covariance import OptimismEstimate
-from .notes import bearing_on_error
 from .winners import plot_winners, winners_table
 
 
@@ -29,7 +29,8 @@ class Assessment(Report, OptimismEstimate):
     optimism, std_error, df : float
         As in `OptimismEstimate`, for selecting and fitting together.
     error : float
-        The chosen model's mse plus that optimism: its expected squared error on new y at the same x.
+        The chosen model's mse plus that optimism: its expected squared error on new y at the
+        same x.
     frequencies : Series
         How often each candidate won; sums to 1.
     chosen : label
@@ -63,9 +64,9 @@ class Assessment(Report, OptimismEstimate):
 
     def summary(self) -> Summary:
         """The figures beside those that ignore the search, and the most frequent winners."""
-        error, optimism, cp = (
-            significant(value, 4) for value in (self.error, self.optimism, self.cp)
-        )
+        error = significant(self.error, 4)
+        optimism = significant(self.optimism, 4)
+        cp = significant(self.cp, 4)
         spread = significant(self.std_error, 2)
         facts = [
             ("Selection", f"by {self.criterion}, repeated on {self.n_draws:,} simulated responses"),
@@ -81,7 +82,7 @@ class Assessment(Report, OptimismEstimate):
         return Summary("Error after selection", facts, header, rows, legend, [*rest, *self.notes])
 
     def plot(self, ax: Any = None) -> Any:
-        """Draw how often each candidate wins, on `ax` or in a new figure, and return the Figure."""
+        """Draw how often each candidate wins, on `ax` or in a new figure; return the Figure."""
         return plot_winners(self.frequencies, self.chosen, "draws", ax)
 
 
@@ -94,19 +95,23 @@ def assess(
     sigma2: Any,
     progress: bool,
 ) -> Assessment:
-    n_draws, scores = checked_draws(n_draws), outcome.scores
-    simulation, winners, parts = Simulation.checked(outcome, mean, sigma2, rng), Counter[Any](), []
+    n_draws = checked_draws(n_draws)
+    scores = outcome.scores
+    simulation = Simulation.checked(outcome, mean, sigma2, rng)
+    winners = Counter[Any]()
+    parts = []
     with progress_bar(progress, "repeating the selection", "draws", n_draws) as bar:
         for models, df in simulation.batches(n_draws):
             winners.update(models)
             parts.append(df)
             bar.update(len(df))
-    dfs, row = (
-        np.concatenate(parts),
-        {name: values[scores.winner].item() for name, values in scores.table.items()},
-    )
+    dfs = np.concatenate(parts)
     optimisms = dfs * (2 * simulation.variance / outcome.encoding.nobs)
     training = training_error(outcome)
+    if "cp" in scores.table:
+        cp = float(scores.table["cp"][scores.winner])
+    else:
+        cp = training + _optimism_of_gls(outcome)
     return Assessment(
         optimism=float(optimisms.mean()),
         std_error=standard_error(optimisms),
@@ -114,8 +119,8 @@ def assess(
         error=training + float(optimisms.mean()),
         frequencies=outcome.request.search.frequencies(scores, winners),
         chosen=scores.labels.tolist()[scores.winner],
-        n_params=row["n_params"],
-        cp=row["cp"] if "cp" in row else training + _optimism_of_gls(outcome),
+        n_params=int(scores.table["n_params"][scores.winner]),
+        cp=cp,
         criterion=scores.criterion,
         n_draws=n_draws,
         notes=bearing_on_error(notes),
@@ -123,7 +128,7 @@ def assess(
 
 
 def _optimism_of_gls(outcome: Outcome) -> float:
-    """Twice the mean variance of the fitted values, which is what cp adds where the table has none."""
+    """Twice the mean variance of the fitted values: what cp adds, where the table has none."""
     chosen = Predictor.fit(outcome.encoding, outcome.scores.chosen, outcome.likelihood)
     roots = chosen.regressors(outcome.encoding).matrix @ chosen.solution.root
     return float(

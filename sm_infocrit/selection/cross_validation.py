@@ -1,22 +1,25 @@
 """The error of a whole selection on new rows."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ..arguments import counted
-from ..inference.cross_validation import run_folds
-from ..inference.folds import plan_folds
+from ..arguments import counted, listing
+from ..inference.cross_validation import Totals, run_folds
+from ..inference.folds import Plan, plan_folds
 from ..inference.predictor import training_error
+from ..numerics.arrays import Bools, Floats, Ints
 from ..numerics.validation import std_error_of_mean
 from ..reporting.summary import Report, Summary
 from ..reporting.tables import significant
+from ..searches.note import bearing_on_error
 from ..searches.run import Outcome
-from .notes import bearing_on_error
 from .winners import plot_winners, winners_table
+
+_FEWEST_FOR_OUTLIER = 20  # rows scored; among fewer, one often has half the error by chance
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -26,11 +29,12 @@ class CrossValidation(Report):
     Attributes
     ----------
     error : float
-        The mean loss on the rows left out, on the scale of `loocv`.
+        The mean loss on the rows left out, on the scale of `loocv`. It is infinite if a fold
+        predicted a mean outside the range of the family.
     std_error : float
         Its standard error over those rows, or over their groups or stretches of time.
     predictions : Series
-        For each row fitted, its prediction when left out: the mean over repeats, NaN if it has none.
+        For each row fitted, its prediction when left out: the mean over repeats, or NaN.
     frequencies : Series
         How often each candidate won; sums to 1.
     chosen : label
@@ -61,12 +65,10 @@ class CrossValidation(Report):
 
     def summary(self) -> Summary:
         """The error beside the training error, and the most frequent winners."""
+        error = f"{significant(self.error, 4)} (standard error {significant(self.std_error, 2)})"
         facts = [
             ("Folds", self.folds),
-            (
-                "Error",
-                f"{significant(self.error, 4)} (standard error {significant(self.std_error, 2)})",
-            ),
+            ("Error", error),
             ("Training", significant(self.training_error, 4)),
         ]
         header, rows, legend, rest = winners_table(self.frequencies, self.chosen, "folds")
@@ -82,7 +84,7 @@ class CrossValidation(Report):
         )
 
     def plot(self, ax: Any = None) -> Any:
-        """Draw how often each candidate wins, on `ax` or in a new figure, and return the Figure."""
+        """Draw how often each candidate wins, on `ax` or in a new figure; return the Figure."""
         return plot_winners(self.frequencies, self.chosen, "folds", ax)
 
 
@@ -96,52 +98,87 @@ def cross_validate(
     n_jobs: int | None,
     progress: bool,
 ) -> CrossValidation:
-    encoding, scores = outcome.encoding, outcome.scores
-    if np.isnan(scores.table["deviance" if "deviance" in scores.table else "mse"][scores.winner]):
+    encoding = outcome.encoding
+    scores = outcome.scores
+    if np.isnan(scores.table.get("deviance", scores.table.get("mse"))[scores.winner]):
         outcome.refuse_mixed_scales("cross_validate")
     plan = plan_folds(outcome, folds, repeats, horizon, rng)
-    totals, said = run_folds(outcome, plan, n_jobs, progress), list(bearing_on_error(notes))
+    totals = run_folds(outcome, plan, n_jobs, progress)
+
     counts = np.where(totals.counts > 0, totals.counts, np.nan)[encoding.kept]
-    losses, scored, groups = (
-        totals.losses[encoding.kept] / counts,
-        ~np.isnan(counts),
-        encoding.groups()[0],
-    )
-    if (
-        plan.horizon and outcome.timeline
-    ):  # errors at nearby times are correlated, so stretches stand for groups
-        times = np.unique(
-            outcome.timeline.chronology.ticks[encoding.kept][scored], return_inverse=True
-        )[1]
-        groups = np.zeros(len(scored), dtype=np.int64)
-        groups[scored] = times // max(2 * plan.horizon - 1, round(times.max() ** (1 / 3)))
-    if scored.sum() >= 20 and (share := np.nanmax(losses) / (np.nansum(losses) or 1)) > 0.5:
-        said.append(
-            f"Row {encoding.index[np.nanargmax(losses)]} alone has {share:.0%} of the error. If it lies beyond the "
-            "other rows, the chosen curves extrapolate badly: use ns for poly, lower degrees, or criterion='loocv'."
-        )
-    if totals.n_unseen:
-        said.append(
-            f"{counted(totals.n_unseen, 'row')} left out had a level that the training rows lacked, and did not count."
-        )
-    if scores.errors == "ar1" and outcome.request.options.errors is None:
-        said.append(
-            "Each fold decided anew whether the errors are AR(1). Select with errors='ar1' to hold that fixed."
-        )
-    if totals.is_partialled:
-        said.append(
-            "A new group's own effects are estimated from its rows, so the error is that within a new group."
-        )
+    predictions = totals.predictions[encoding.kept] / counts
+    losses = totals.losses[encoding.kept] / counts
+    is_scored = ~np.isnan(counts)
+    error = np.inf
+    std_error = np.nan
+    if not totals.is_invalid.any():
+        error = float(totals.losses.sum() / totals.counts.sum())
+        std_error = std_error_of_mean(losses[is_scored], _clusters(outcome, plan, is_scored))
+    loss = "deviance"
+    if outcome.likelihood.is_gaussian:
+        loss = "squared error"
     return CrossValidation(
-        error=float(totals.losses.sum() / totals.counts.sum()),
-        std_error=std_error_of_mean(losses[scored], None if groups is None else groups[scored]),
-        predictions=pd.Series(
-            totals.predictions[encoding.kept] / counts, encoding.index, name="prediction"
-        ),
+        error=error,
+        std_error=std_error,
+        predictions=pd.Series(predictions, encoding.index, name="prediction"),
         frequencies=outcome.request.search.frequencies(scores, totals.wins),
         chosen=scores.labels.tolist()[scores.winner],
         training_error=training_error(outcome),
         folds=plan.description,
-        loss="squared error" if outcome.likelihood.is_gaussian else "deviance",
-        notes=tuple(said),
+        loss=loss,
+        notes=(*bearing_on_error(notes), *_notes_on_folds(outcome, plan, totals, losses)),
     )
+
+
+def _clusters(outcome: Outcome, plan: Plan, is_scored: Bools) -> Ints | None:
+    """Codes for the rows scored whose errors are correlated: groups, or stretches of time."""
+    if plan.horizon and outcome.timeline:
+        ticks = outcome.timeline.chronology.ticks[outcome.encoding.kept][is_scored]
+        times = np.unique(ticks, return_inverse=True)[1]
+        # A stretch holds the forecasts that overlap, and grows as a block bootstrap's would.
+        length = max(2 * plan.horizon - 1, round(times.max() ** (1 / 3)))
+        return np.asarray(times // length)
+    groups, _ = outcome.encoding.groups()
+    if groups is None:
+        return None
+    return np.asarray(groups[is_scored])
+
+
+def _notes_on_folds(outcome: Outcome, plan: Plan, totals: Totals, losses: Floats) -> Iterator[str]:
+    """`losses` are by row fitted, and NaN for those not scored."""
+    encoding = outcome.encoding
+    if totals.is_invalid.any():
+        labels = encoding.dataset.variables.index[totals.is_invalid]
+        yield (
+            f"For {counted(len(labels), 'row')} left out ({listing(labels, 3)}), the link gave a "
+            "mean outside the range of the family, so the error is infinite. Use a link that "
+            "keeps the mean in range, such as log for a positive response or logit for a share."
+        )
+    elif np.count_nonzero(~np.isnan(losses)) >= _FEWEST_FOR_OUTLIER:
+        share = np.nanmax(losses) / (np.nansum(losses) or 1)
+        if share > 1 / 2:
+            yield (
+                f"Row {encoding.index[np.nanargmax(losses)]} alone has {share:.0%} of the error. "
+                "If it lies beyond the other rows, the chosen curves extrapolate badly: use ns "
+                "for poly, lower degrees, or criterion='loocv'."
+            )
+    if totals.n_not_estimable:
+        yield (
+            f"{counted(totals.n_not_estimable, 'row')} left out had a level, or a combination of "
+            "values, that the training rows lacked. Such a row is not estimable, and did not count."
+        )
+    if plan.splits_groups(encoding):
+        yield (
+            "The folds split the groups, so the error is that for new rows of known groups, and "
+            "may be too low for new groups. Pass a number of folds to leave out whole groups."
+        )
+    if outcome.scores.errors == "ar1" and outcome.request.options.errors is None:
+        yield (
+            "Each fold decided anew whether the errors are AR(1). "
+            "Select with errors='ar1' to hold that fixed."
+        )
+    if totals.is_partialled:
+        yield (
+            "A new group's own effects are estimated from its rows, so the error is that within a "
+            "new group."
+        )

@@ -6,38 +6,65 @@ import numpy as np
 
 from ..arguments import listing
 from ..data.dataset import describe_causes
+from ..formulas.encoding import Encoding
+from ..formulas.factor import Levels
 from ..inference.predictor import Predictor
 from ..likelihoods.least_squares import LeastSquares
+from ..numerics.arrays import Floats
 from ..numerics.chronology import Chronology
 from ..numerics.criteria import CRITERIA
+from ..searches.note import Kind, Note, kind_of
 from ..searches.run import Outcome
 
-_STRONG_AUTOCORRELATION = 0.3
-_BEAR_ON_ERROR = (
-    "are autocorrelated",
-    "top of the range",
-    "nearly dependent",
-    "fits the response exactly",
-    "Separation",
-)
+_STRONG_AUTOCORRELATION = 0.3  # weaker ones hardly move the choice
+_SIGNIFICANT = 2.5  # standard errors, which independent rows pass once in 160 times
+_SORTED_SHARE = 0.05  # of steps back: rows sorted in blocks have one at the end of each
+_SHUFFLED_SHARE = 0.25  # of steps back: half of what a random order has
 
 
 def write_notes(
     outcome: Outcome, names: Sequence[str], preferred: Mapping[str, int], own: Sequence[str]
-) -> Iterator[str]:
+) -> Iterator[Note]:
     """`own` are those of the kind of selection."""
-    encoding, scores = outcome.encoding, outcome.scores
-    if count := len(encoding.rows) - encoding.nobs:
-        yield (
-            f"{count:,} of {len(encoding.rows):,} rows {'was' if count == 1 else 'were'} dropped for all candidates: "
-            f"{describe_causes(encoding.dropped)}."
-        )
-    yield from own
-    yield from scores.remarks
+    notes = [*_on_dropped(outcome.encoding), *_on_similar_levels(outcome.encoding)]
+    notes += own
+    notes += outcome.scores.remarks
     if outcome.request.options.rule == "min":
-        yield from _on_disagreement(scores.criterion, preferred, names)
-    yield from _on_undefined(outcome, names)
-    yield from _on_winner(outcome)
+        notes += _on_disagreement(outcome.scores.criterion, preferred, names)
+    notes += _on_undefined(outcome, names)
+    notes += _on_winner(outcome)
+    return (Note(note, kind_of(note)) for note in notes)
+
+
+def _on_dropped(encoding: Encoding) -> Iterator[str]:
+    count = len(encoding.rows) - encoding.nobs
+    if not count:
+        return
+    verb = "were"
+    if count == 1:
+        verb = "was"
+    yield (
+        f"{count:,} of {len(encoding.rows):,} rows {verb} dropped for all candidates: "
+        f"{describe_causes(encoding.dropped)}."
+    )
+
+
+def _on_similar_levels(encoding: Encoding) -> Iterator[str]:
+    for code, source in encoding.sources.items():
+        if not isinstance(source, Levels) or source.levels.dtype.kind != "O":
+            continue
+        spellings: dict[str, list[str]] = {}
+        for level in source.levels.tolist():
+            if isinstance(level, str):
+                spellings.setdefault("".join(level.casefold().split()), []).append(level)
+        similar = [" and ".join(map(repr, own)) for own in spellings.values() if len(own) > 1]
+        if similar:
+            yield Note(
+                f"{code} has levels that differ only in case or spaces, and they are fitted "
+                f"apart: {listing(similar, 3)}. If they mean the same, merge them, as with "
+                ".str.strip().str.lower().",
+                Kind.SIMILAR_LEVELS,
+            )
 
 
 def _on_disagreement(
@@ -45,15 +72,14 @@ def _on_disagreement(
 ) -> Iterator[str]:
     dissenters: dict[int, list[str]] = {}
     for name, position in preferred.items():
-        if (
-            position != preferred[criterion] and name != "rsquared_adj"
-        ):  # which nearly always wants more
+        # The adjusted R-squared nearly always wants more, so its dissent is no news.
+        if position != preferred[criterion] and name != "rsquared_adj":
             dissenters.setdefault(position, []).append(name)
-    if dissenters:
-        choices = (
-            f"{names[p]} is preferred by {listing(others, len(CRITERIA))}"
-            for p, others in dissenters.items()
-        )
+    choices = [
+        f"{names[position]} is preferred by {listing(criteria, len(CRITERIA))}"
+        for position, criteria in dissenters.items()
+    ]
+    if choices:
         yield f"The criteria disagree: {'; '.join(choices)}."
 
 
@@ -61,63 +87,83 @@ def _on_undefined(outcome: Outcome, names: Sequence[str]) -> Iterator[str]:
     by_reason: dict[tuple[str, str], list[str]] = {}
     for criterion, reason in outcome.scores.undefined.items():
         positions = np.flatnonzero(np.isnan(outcome.scores.table[criterion])).tolist()
-        where = (
-            "every candidate"
-            if len(positions) == len(names)
-            else listing((names[p] for p in positions), 3)
-        )
+        where = "every candidate"
+        if len(positions) < len(names):
+            where = listing((names[position] for position in positions), 3)
         by_reason.setdefault((where, reason), []).append(criterion)
     for (where, reason), criteria in by_reason.items():
-        yield (
-            f"{listing(criteria, len(CRITERIA))} {'is' if len(criteria) == 1 else 'are'} undefined for {where}. "
-            f"{reason}"
-        )
+        verb = "are"
+        if len(criteria) == 1:
+            verb = "is"
+        yield f"{listing(criteria, len(CRITERIA))} {verb} undefined for {where}. {reason}"
 
 
 def _on_winner(outcome: Outcome) -> Iterator[str]:
-    scores, encoding = outcome.scores, outcome.encoding
-    predictor = Predictor.fit(encoding, scores.chosen, outcome.likelihood)
+    scores = outcome.scores
+    predictor = Predictor.fit(outcome.encoding, scores.chosen, outcome.likelihood)
+    if not predictor.solution.identified.all():
+        yield from _on_aliases(predictor)
+    if "mse" in scores.table and scores.table["mse"][scores.winner] == 0:
+        yield Note("The chosen model fits the response exactly, to rounding.", Kind.EXACT_FIT)
+    elif scores.criterion != "group_cv" and (outcome.timeline or not outcome.encoding.absorbed):
+        yield from _on_autocorrelation(outcome, predictor)
+
+
+def _on_aliases(predictor: Predictor) -> Iterator[str]:
     solution = predictor.solution
-    if not solution.identified.all():
-        names, triangle = np.array(predictor.columned.names(encoding)), solution.triangle
-        positions = triangle.locate(solution.columns)
-        is_swallowed = solution.swallowed()
-        is_spare = [
-            p in solution.span.aliased or p in positions[:j] for j, p in enumerate(positions)
-        ] & ~is_swallowed
-        if is_swallowed.any():
-            effects = listing(":".join(term) for term in predictor.columned.effects)
-            yield (
-                f"The effects of {effects} swallow {listing(names[is_swallowed])}, so no coefficient is estimated for "
-                "it."
-            )
-        if is_spare.any():
-            yield (
-                f"In the chosen model, {listing(names[is_spare], 3)} can be written in terms of other columns. "
-                "n_params counts the rank, and the coefficients involved are not unique."
-            )
-    if scores.table.get("mse", [1] * len(scores.models))[scores.winner] == 0:
-        yield "The chosen model fits the response exactly, to rounding."
-    elif scores.criterion != "group_cv" and not (outcome.timeline is None and encoding.absorbed):
-        yield from _on_autocorrelation(outcome, solution.residuals())
+    names = np.array(predictor.columned.names(predictor.encoding))
+    is_swallowed = solution.swallowed()
+    if is_swallowed.any():
+        effects = listing(":".join(term) for term in predictor.columned.effects)
+        yield (
+            f"The effects of {effects} swallow {listing(names[is_swallowed])}, so no coefficient "
+            "is estimated for it."
+        )
+    positions = solution.triangle.locate(solution.columns)
+    spare = []
+    for j, position in enumerate(positions):
+        is_repeat = position in solution.span.aliased or position in positions[:j]
+        if is_repeat and not is_swallowed[j]:
+            spare.append(names[j])
+    if spare:
+        yield (
+            f"In the chosen model, {listing(spare, 3)} can be written in terms of other columns. "
+            "n_params counts the rank, and the coefficients involved are not unique."
+        )
 
 
-def _on_autocorrelation(outcome: Outcome, residuals: np.ndarray) -> Iterator[str]:
+def _on_autocorrelation(outcome: Outcome, predictor: Predictor) -> Iterator[str]:
     timeline = outcome.timeline
-    in_row_order = Chronology(np.zeros(len(residuals), dtype=np.int64), np.arange(len(residuals)))
-    chronology = timeline.chronology.take(outcome.encoding.rows) if timeline else in_row_order
+    if not (timeline and timeline.is_declared) and _is_sorted_by_outcome(predictor):
+        return  # the order then comes from the noise, and says nothing of its dependence
+    residuals = predictor.solution.residuals()
+    chronology = Chronology.of_row_order(np.zeros(len(residuals), dtype=np.int64))
+    if timeline:
+        chronology = timeline.chronology.take(outcome.encoding.rows)
+    remedy = "add lags of the response"
+    if isinstance(outcome.likelihood, LeastSquares):
+        remedy = f"pass time= and errors='ar1', or {remedy}"
     for later, earlier, _ in chronology.pairs(1):
         correlation = residuals[later] @ residuals[earlier] / (residuals @ residuals)
-        if correlation > max(_STRONG_AUTOCORRELATION, 2.5 / len(residuals) ** 0.5):
-            is_plain = isinstance(outcome.likelihood, LeastSquares)
-            yield (
-                f"Residuals in neighbouring rows are autocorrelated ({correlation:.2f}), so the criteria may overfit. "
-                "If the rows come in groups, pass groups=. If they are in time order, "
-                + "pass time= and errors='ar1', or " * is_plain
-                + "add lags of the response."
+        if correlation > max(_STRONG_AUTOCORRELATION, _SIGNIFICANT / np.sqrt(len(residuals))):
+            yield Note(
+                f"Residuals in neighbouring rows are autocorrelated ({correlation:.2f}), so the "
+                "criteria may overfit. If the rows come in groups, pass groups=. If they are in "
+                f"time order, {remedy}.",
+                Kind.AUTOCORRELATION,
             )
 
 
-def bearing_on_error(notes: Sequence[str]) -> tuple[str, ...]:
-    """Those that an estimate of the error should repeat."""
-    return tuple(note for note in notes if any(words in note for words in _BEAR_ON_ERROR))
+def _is_sorted_by_outcome(predictor: Predictor) -> bool:
+    """The response is in order. In a series that merely grows, the fitted means would be too."""
+    if _share_of_steps_back(predictor.design.response) > _SORTED_SHARE:
+        return False
+    means = predictor.means(predictor.encoding)
+    return not np.ptp(means) or _share_of_steps_back(means) > _SHUFFLED_SHARE
+
+
+def _share_of_steps_back(values: Floats) -> float:
+    """Of the changes from row to row, those in the rarer direction."""
+    changes = np.diff(values)
+    n_back = min(np.count_nonzero(changes > 0), np.count_nonzero(changes < 0))
+    return float(n_back / max(np.count_nonzero(changes), 1))

@@ -188,6 +188,11 @@ def test_a_rolling_origin_never_sees_the_future():
         ({"folds": np.zeros(120)}, "single label"),
         ({"folds": "loo", "repeats": 2}, "random folds"),
         ({"horizon": 2}, "time="),
+        ({"folds": iter([])}, "used up"),
+        ({"folds": iter([0, 1])}, "pair"),
+        ({"folds": [(range(70), range(60, 120))]}, "rows that it tests"),
+        ({"folds": [(range(60), range(60, 121))]}, "positions"),
+        ({"folds": [([0, 0, 1], [2])]}, "repeats"),
     ],
 )
 def test_bad_input(panel, options, cause):
@@ -199,3 +204,56 @@ def test_a_row_that_has_most_of_the_error_is_named(panel):
     data = panel.assign(x=panel.x.mask(panel.index == 17, 9))
     assert "Row 17 alone has" in ic.compare(["y ~ poly(x, 4)"], data).cross_validate(rng=0).notes[0]
     assert not ic.compare(["y ~ poly(x, 4)"], panel).cross_validate(rng=0).notes
+
+
+@pytest.mark.parametrize("container", [list, tuple, iter])
+def test_pairs_of_rows_are_folds(panel, container):
+    labels = np.arange(120) % 7
+    pairs = [(np.flatnonzero(labels != k), labels == k) for k in range(7)]
+    found = SEARCHES["degree"](panel).cross_validate(container(pairs))
+    assert_allclose(found.predictions, own_loop(SEARCHES["degree"], panel, labels))
+
+
+def test_a_splitter_gets_the_users_own_labels(panel):
+    class OneUnit:
+        def split(self, X, y, groups):
+            yield np.flatnonzero(groups != "u11"), np.flatnonzero(groups == "u11")
+
+    found = ic.compare(["y ~ x"], panel, groups="unit").cross_validate(OneUnit())
+    assert found.predictions.notna().equals(panel.unit == "u11")
+    assert "split the groups" not in str(found.notes)
+
+
+def test_folds_that_split_the_groups_are_noted(panel):
+    selection = ic.compare(["y ~ x"], panel, groups="unit", time="year")
+    odd = np.arange(120) % 2 == 1
+    for folds in (odd, [(odd, ~odd)]):
+        assert "split the groups" in str(selection.cross_validate(folds).notes)
+    assert "split the groups" not in str(selection.cross_validate(3).notes)
+    assert "split the groups" not in str(selection.cross_validate(2, horizon=1).notes)
+
+
+def test_evenly_spaced_integers_roll_only_when_asked():
+    y = np.random.default_rng(0).normal(size=40)
+    selection = ic.select_degree("y ~ poly(dose, d)", {"dose": range(40), "y": y}, degrees=[1, 2])
+    assert selection.cross_validate(rng=0).folds == "10 random folds"
+    assert "rolling origin" in selection.cross_validate(2, horizon=1).folds
+
+
+def test_a_mean_outside_the_familys_range_has_an_infinite_loss():
+    x = np.append(np.linspace(0, 1, 59), 3)
+    y = np.random.default_rng(0).gamma(50, 1 / 50, 60) / (2 - np.minimum(x, 1.2) * 1.5)
+    family = sm.families.Gamma(sm.families.links.InversePower())
+    found = ic.compare(["y ~ x"], {"x": x, "y": y}, family=family).cross_validate(np.arange(60) % 3)
+    assert found.error == np.inf
+    assert "(59), the link" in str(found.notes)
+    assert "level" not in str(found)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_row_that_is_not_estimable_does_not_count(panel):
+    # Only row 7 tells the two regressors apart.
+    data = panel.assign(copy=panel.x + (panel.index == 7))
+    found = ic.compare(["y ~ x + copy"], data).cross_validate(np.arange(120) % 4)
+    assert found.predictions.isna().tolist() == [row == 7 for row in range(120)]
+    assert "not estimable" in str(found.notes)

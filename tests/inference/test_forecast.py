@@ -8,6 +8,7 @@ from scipy import signal
 from statsmodels.tsa.ar_model import AutoReg
 
 import sm_infocrit as ic
+from sm_infocrit.inference.rolling_origin import Origins
 from tests.reference import refit
 
 
@@ -35,7 +36,11 @@ def test_lags_and_a_regressor_are_autoreg(series):
 def test_a_trend_counts_on_and_is_a_prediction(series):
     data = series.reset_index(drop=True).assign(year=range(1600, 2000))
     ahead = ic.compare(
-        ["y ~ poly(year, 2)"], data.sample(frac=1, random_state=0), time="year", errors="iid"
+        ["y ~ poly(year, 2)"],
+        data.sample(frac=1, random_state=0),
+        time="year",
+        errors="iid",
+        cov_type="nonrobust",
     ).forecast(3)
     expected = (
         refit("y ~ poly(year, 2)", data)
@@ -91,3 +96,111 @@ def test_what_is_missing_is_named(series, panel):
         ic.compare(["y ~ np.sin(lags(y, 1))"], series).forecast(2)
     with pytest.raises(ValueError, match="a trend has"):
         ic.compare(["y ~ 1"], panel, absorb="year", groups="unit", time="year").forecast(1)
+
+
+def trend(seed, n_rows=120, rho=0.0):
+    """A line with a shift of level, which a polynomial of high degree follows."""
+    t = np.arange(n_rows)
+    noise = signal.lfilter([1], [1, -rho], np.random.default_rng(seed).normal(size=n_rows))
+    return pd.DataFrame({"t": t, "y": t / 20 + 4 * (t % 50 > 35) + noise})
+
+
+def test_a_trend_chosen_for_its_fit_is_not_extrapolated():
+    data = trend(0)
+    selection = ic.select_degree("y ~ poly(t, d)", data, time="t", errors="iid")
+    ahead = selection.forecast(24)
+    assert selection.degree > 8
+    assert ahead.attrs == {"candidate": 1, "formula": "y ~ poly(t, 1)"}
+    assert "degree 1, by rolling origin" in str(ahead)
+    assert_allclose(ahead["mean"], refit("y ~ t", data).predict({"t": np.arange(120, 144)}))
+
+
+def test_a_true_curve_is_extrapolated_in_any_units_of_time():
+    t = np.arange(100)
+    y = (t / 20) ** 2 + np.random.default_rng(0).normal(size=100)
+    data = pd.DataFrame(
+        {"year": 1990 + t / 12, "y": y}, pd.period_range("1990", periods=100, freq="M")
+    )
+    ahead = ic.select_degree("y ~ poly(year, d)", data).forecast(12)
+    assert ahead.attrs["candidate"] == 2
+    assert ahead.columns.name == "degree 2, by rolling origin"
+
+
+def test_a_curve_gets_the_errors_that_it_would_get_alone():
+    data = trend(0, rho=0.2)
+    selection = ic.select_degree("y ~ poly(t, d)", data, time="t")
+    line = ic.select_degree("y ~ poly(t, d)", data, degrees=[1], time="t")
+    assert line.best.rho > 0.4
+    assert_allclose(selection.forecast(24)["mean"], line.forecast(24)["mean"])
+
+
+@pytest.mark.parametrize("term", ["lags(y, d)", "fourier(t, d, period=12)", "poly(x, d)"])
+def test_the_chosen_model_stays_where_the_curves_of_time_are_the_same(series, term):
+    data = series.assign(t=range(400))
+    selection = ic.select_degree(f"y ~ t + {term}", data, degrees=[1, 2, 3])
+    ahead = selection.forecast(2, {"x": [0.0, 1.0]})
+    assert ahead.attrs["candidate"] == selection.degree
+    assert ahead.columns.name is None
+
+
+@pytest.mark.parametrize(
+    ("formula", "errors"),
+    [("y ~ ns(t, 3)", "iid"), ("y ~ t", "ar1"), ("y ~ poly(t, 2) + lags(y, 2)", "iid")],
+)
+def test_the_rolling_origin_has_the_errors_of_real_forecasts(formula, errors):
+    data = trend(1, 60, rho=0.6)
+    outcome = ic.compare([formula], data, time="t", errors=errors)._outcome
+    origins = Origins.of(outcome, 5)
+    losses = origins.losses(outcome.scores.chosen, outcome.likelihood, np.inf)
+    for origin, found in zip(origins.ticks[::5], losses[::5], strict=True):
+        ahead = ic.compare([formula], data[: origin + 1], time="t", errors=errors).forecast(5)
+        assert_allclose(found, (ahead["mean"] - data.y[ahead.index]) ** 2, rtol=1e-5)
+
+
+def test_intervals_widen_with_the_errors_from_past_origins():
+    """The noise is a random walk, which errors="iid" denies."""
+    rng = np.random.default_rng(0)
+    hits = {"chosen": [], "line": []}
+    for _ in range(20):
+        y = rng.normal(size=70).cumsum()
+        for name, degrees in [("chosen", [1, 2]), ("line", [1])]:
+            ahead = ic.select_degree(
+                "y ~ poly(t, d)",
+                {"y": y[:60], "t": range(60)},
+                degrees=degrees,
+                errors="iid",
+                cov_type="nonrobust",
+            ).forecast(10)
+            hits[name].append((ahead.obs_ci_lower < y[60:]) & (y[60:] < ahead.obs_ci_upper))
+    assert np.mean(hits["line"]) < 0.8
+    assert np.mean(hits["chosen"]) > 0.87
+
+
+def test_counts_and_panels_get_a_rolling_origin():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"unit": np.repeat(range(4), 40), "t": np.tile(range(40), 4)})
+    data["y"] = rng.poisson(np.exp(3 + data.unit / 4 + data.t / 50 + 0.4 * (data.t % 17 > 11)))
+    options = {"degrees": [1, 8], "groups": "unit", "time": "t"}
+    counts = ic.select_degree("y ~ poly(t, d) + C(unit)", data, family="poisson", **options)
+    within = ic.select_degree("y ~ poly(t, d) + lags(y, 1)", data, absorb="unit", **options)
+    for selection in (counts, within):
+        ahead = selection.forecast(6)
+        assert ahead.attrs["candidate"] == 1
+        assert ahead["mean"].between(ahead.obs_ci_lower, ahead.obs_ci_upper).all()
+
+
+def test_a_candidate_that_needs_other_future_values_is_passed_over(series):
+    data = series.assign(t=range(400), x=np.random.default_rng(1).normal(size=400))
+    selection = ic.compare(["y ~ poly(t, 2) + lags(y, 2)", "y ~ t + x"], data)
+    assert selection.forecast(3).columns.name is None
+
+
+@pytest.mark.parametrize("term", ["fourier(t, 3, period=7)", "C(t % 7)"])
+def test_a_weekday_never_seen_is_nan_with_one_warning(term):
+    t = np.flatnonzero(np.arange(68) % 7 != 6)
+    data = pd.DataFrame({"t": t, "y": t % 7 + np.random.default_rng(0).normal(size=len(t))})
+    with pytest.warns(RuntimeWarning, match="NaN") as caught:
+        ahead = ic.compare([f"y ~ {term}"], data, time="t").forecast(4)
+    assert [warning.filename for warning in caught] == [__file__]
+    assert ahead.loc[69].isna().all()
+    assert ahead.drop(69).notna().all(axis=None)
