@@ -54,10 +54,8 @@ class Plan:
             if pd.Series(labels[encoding.rows]).groupby(codes).nunique().max() > 1:
                 return True
         groups = _everywhere(codes, encoding.rows)
-        for fold in self.others:
-            if (np.intersect1d(groups[fold.train], groups[fold.test]) >= 0).any():
-                return True
-        return False
+        shared = (np.intersect1d(groups[fold.train], groups[fold.test]) for fold in self.others)
+        return any((codes >= 0).any() for codes in shared)
 
 
 def parts_of(labels: Ints) -> list[Ints]:

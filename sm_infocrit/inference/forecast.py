@@ -46,6 +46,7 @@ _COLUMNS = ["mean", "obs_ci_lower", "obs_ci_upper"]
 def forecast(outcome: Outcome, steps: int, data: Any, alpha: float) -> pd.DataFrame:
     """The table's `attrs` name the candidate used; so do its columns if a rolling origin chose."""
     scores = outcome.scores
+    search = outcome.request.search
     future = _future(outcome, steps, data)
     choice = choose_by_rolling_origin(outcome, steps)
     position = scores.winner
@@ -74,7 +75,7 @@ def forecast(outcome: Outcome, steps: int, data: Any, alpha: float) -> pd.DataFr
     table.attrs["candidate"] = scores.labels.tolist()[position]
     table.attrs["formula"] = predictor.model.formula
     if choice:
-        names = outcome.request.search.names(scores.labels, scores.models, position)
+        names = search.names(scores.labels, scores.models, position)
         table.columns.name = f"{names[position]}, by rolling origin"
     return table
 

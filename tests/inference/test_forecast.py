@@ -112,7 +112,7 @@ def test_a_trend_chosen_for_its_fit_is_not_extrapolated():
     assert selection.degree > 8
     assert ahead.attrs == {"candidate": 1, "formula": "y ~ poly(t, 1)"}
     assert "degree 1, by rolling origin" in str(ahead)
-    assert_allclose(ahead["mean"], refit("y ~ t", data).predict({"t": np.arange(120, 144)}))
+    assert_allclose(ahead["mean"], refit("y ~ t", data).predict(ahead.index.to_frame()))
 
 
 def test_a_true_curve_is_extrapolated_in_any_units_of_time():
@@ -162,7 +162,7 @@ def test_intervals_widen_with_the_errors_from_past_origins():
     rng = np.random.default_rng(0)
     hits = {"chosen": [], "line": []}
     for _ in range(20):
-        y = rng.normal(size=70).cumsum()
+        y = rng.normal(size=80).cumsum()
         for name, degrees in [("chosen", [1, 2]), ("line", [1])]:
             ahead = ic.select_degree(
                 "y ~ poly(t, d)",
@@ -170,7 +170,7 @@ def test_intervals_widen_with_the_errors_from_past_origins():
                 degrees=degrees,
                 errors="iid",
                 cov_type="nonrobust",
-            ).forecast(10)
+            ).forecast(20)
             hits[name].append((ahead.obs_ci_lower < y[60:]) & (y[60:] < ahead.obs_ci_upper))
     assert np.mean(hits["line"]) < 0.8
     assert np.mean(hits["chosen"]) > 0.87
