@@ -8,7 +8,8 @@ of the coefficients and W that of the future noise, the forecast errors have the
 
     R X V X' R' + R W R'.
 
-Where a rolling origin chose the curve of time, no variance is less than the errors that it met.
+Where a rolling origin chose the curve of time, any excess of its squared errors over those
+variances is added. Each part takes Student's quantile with its own degrees of freedom.
 """
 
 from dataclasses import dataclass, replace
@@ -32,7 +33,7 @@ from .family_errors import new_trials
 from .future import Future
 from .predictor import Predictor, candidate, describe_new_levels, warn_not_estimable
 from .reference import Reference, errors_for
-from .rolling_origin import choose_by_rolling_origin
+from .rolling_origin import PastErrors, choose_by_rolling_origin
 from .unrolling import MAX_STEPS, Unroller, carried_errors, flags_of, last_known, memory_of
 
 __all__ = ["MAX_STEPS", "forecast"]
@@ -50,11 +51,11 @@ def forecast(outcome: Outcome, steps: int, data: Any, alpha: float) -> pd.DataFr
     future = _future(outcome, steps, data)
     choice = choose_by_rolling_origin(outcome, steps)
     position = scores.winner
-    past_losses = np.zeros(steps)
+    past = PastErrors.none(steps)
     if choice:
         position = choice.position
         outcome = choice.outcome
-        past_losses = choice.losses
+        past = choice.past
 
     predictor = candidate(outcome, outcome.scores.winner)
     if predictor.solution.df_resid < 1:
@@ -65,9 +66,9 @@ def forecast(outcome: Outcome, steps: int, data: Any, alpha: float) -> pd.DataFr
     path = Path.of(predictor, future)
     fit = Reference(outcome, predictor, errors_for(outcome))
     if predictor.likelihood.is_gaussian:
-        lower, upper = _normal_limits(path, fit, past_losses, alpha)
+        lower, upper = _normal_limits(path, fit, past, alpha)
     else:
-        lower, upper = _family_limits(path, fit, past_losses, alpha)
+        lower, upper = _family_limits(path, fit, past, alpha)
 
     values = np.column_stack([path.means.ravel(), lower.ravel(), upper.ravel()])
     values[np.isnan(path.means.ravel())] = np.nan
@@ -253,7 +254,7 @@ def _absent_variables(path: Path, on: Encoding, is_future: Bools) -> list[str]:
 
 
 def _family_limits(
-    path: Path, fit: Reference, past_losses: Floats, alpha: float
+    path: Path, fit: Reference, past: PastErrors, alpha: float
 ) -> tuple[Floats, Floats]:
     """A mean deviance estimates the dispersion, so that of the past origins may raise it."""
     predictor = path.predictor
@@ -261,7 +262,7 @@ def _family_limits(
     assert isinstance(likelihood, GLM)
     regressors = path.regressors()
     std_errors, _ = _std_errors(fit, regressors.matrix)
-    dispersions = np.maximum(likelihood.noise_variance(predictor.solution), past_losses)
+    dispersions = np.maximum(likelihood.noise_variance(predictor.solution), past.losses)
     future = replace(path.on, rows=flags_of(path.rows, len(path.response)))
     return likelihood.new_response(
         predictor.design,
@@ -275,7 +276,7 @@ def _family_limits(
 
 
 def _normal_limits(
-    path: Path, fit: Reference, past_losses: Floats, alpha: float
+    path: Path, fit: Reference, past: PastErrors, alpha: float
 ) -> tuple[Floats, Floats]:
     predictor = path.predictor
     solution = predictor.solution
@@ -290,7 +291,7 @@ def _normal_limits(
         places = np.cumsum(origins.rows)[path.last] - 1
         matrix = matrix - path.shares[..., None] * predictor.regressors(origins).matrix[places]
     std_errors, dfs = _std_errors(fit, (responses @ matrix).reshape(n_units * steps, width))
-    of_coefficients = (stats.t.isf(alpha / 2, dfs) * std_errors).reshape(n_units, steps)
+    of_coefficients = std_errors.reshape(n_units, steps) ** 2
 
     roots = np.sqrt(regressors.leverages).reshape(n_units, steps, 1)
     of_effects = predictor.dispersion * np.square(responses @ roots)[..., 0]
@@ -300,9 +301,15 @@ def _normal_limits(
     shocks = responses @ persistence * np.sqrt(predictor.dispersion * relative)[:, None, :]
     of_noise = np.square(shocks).sum(axis=2)
 
-    quantile = stats.t.isf(alpha / 2, solution.df_resid)
-    half = np.hypot(of_coefficients, quantile * np.sqrt(of_effects + of_noise))
-    half = np.maximum(half, quantile * np.sqrt(past_losses * relative))
+    # What past errors show beyond that is a slow drift, of which the series has few samples.
+    explained = of_coefficients + of_effects + of_noise
+    of_drift = np.maximum(past.losses * relative - explained, 0)
+
+    half = np.sqrt(
+        stats.t.isf(alpha / 2, dfs).reshape(n_units, steps) ** 2 * of_coefficients
+        + stats.t.isf(alpha / 2, solution.df_resid) ** 2 * (of_effects + of_noise)
+        + stats.t.isf(alpha / 2, past.df) ** 2 * of_drift
+    )
     return path.means - half, path.means + half
 
 

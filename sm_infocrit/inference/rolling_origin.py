@@ -39,12 +39,24 @@ _LINEAR_TOLERANCE = 1e-9  # on 1 - |correlation|, for a column that only counts 
 
 
 @dataclass(frozen=True)
+class PastErrors:
+    """What the forecasts from past origins say of the errors to come."""
+
+    losses: Floats  # the mean loss at each step ahead
+    df: float  # about the number of forecasts that did not overlap
+
+    @classmethod
+    def none(cls, steps: int) -> "PastErrors":
+        return cls(np.zeros(steps), np.inf)
+
+
+@dataclass(frozen=True)
 class Choice:
     """The candidate to forecast with."""
 
     position: int  # in the table
     outcome: Outcome  # with this candidate as the chosen one
-    losses: Floats  # its mean loss at each step ahead, from past origins; zeros if there were none
+    past: PastErrors
 
 
 def choose_by_rolling_origin(outcome: Outcome, steps: int) -> Choice | None:
@@ -61,9 +73,10 @@ def choose_by_rolling_origin(outcome: Outcome, steps: int) -> Choice | None:
         losses = origins.losses(alone.scores.chosen, alone.likelihood, least)
         if losses is not None:
             least = np.nansum(losses)
-            best = Choice(position, alone, _expected_losses(losses, steps))
+            past = PastErrors(_expected_losses(losses, steps), origins.n_windows)
+            best = Choice(position, alone, past)
     # The smallest stands where the series is too short to judge any.
-    return best or Choice(positions[0], _alone(outcome, positions[0]), np.zeros(steps))
+    return best or Choice(positions[0], _alone(outcome, positions[0]), PastErrors.none(steps))
 
 
 def _alone(outcome: Outcome, position: int) -> Outcome:
@@ -162,6 +175,11 @@ class Origins:
         count = np.clip(min(useful, affordable), _FEWEST_ORIGINS, _MOST_ORIGINS)
         places = np.linspace((len(ticks) - 1) // 2, len(ticks) - 1 - horizon, count)
         return cls(outcome, rows, np.unique(ticks[places.round().astype(int)]), horizon)
+
+    @property
+    def n_windows(self) -> float:
+        """How many of the forecasts fit into their span of time without overlap."""
+        return float(min(1 + np.ptp(self.ticks) / self.horizon, len(self.ticks)))
 
     def losses(self, model: Model, likelihood: Likelihood, limit: float) -> Floats | None:
         """The mean loss by origin and step; NaN where no row is scored.

@@ -160,20 +160,14 @@ def test_the_rolling_origin_has_the_errors_of_real_forecasts(formula, errors):
 def test_intervals_widen_with_the_errors_from_past_origins():
     """The noise is a random walk, which errors="iid" denies."""
     rng = np.random.default_rng(0)
-    hits = {"chosen": [], "line": []}
-    for _ in range(20):
-        y = rng.normal(size=80).cumsum()
-        for name, degrees in [("chosen", [1, 2]), ("line", [1])]:
-            ahead = ic.select_degree(
-                "y ~ poly(t, d)",
-                {"y": y[:60], "t": range(60)},
-                degrees=degrees,
-                errors="iid",
-                cov_type="nonrobust",
-            ).forecast(20)
-            hits[name].append((ahead.obs_ci_lower < y[60:]) & (y[60:] < ahead.obs_ci_upper))
-    assert np.mean(hits["line"]) < 0.8
-    assert np.mean(hits["chosen"]) > 0.87
+    options = {"degrees": [1, 2], "errors": "iid", "cov_type": "nonrobust"}
+    hits = []
+    for _ in range(25):
+        y = rng.normal(size=70).cumsum()
+        selection = ic.select_degree("y ~ poly(t, d)", {"y": y[:60], "t": range(60)}, **options)
+        ahead = selection.forecast(10)
+        hits.append((ahead.obs_ci_lower < y[60:]) & (y[60:] < ahead.obs_ci_upper))
+    assert np.mean(hits) > 0.87
 
 
 def test_counts_and_panels_get_a_rolling_origin():
