@@ -78,7 +78,7 @@ class Future:
         )
 
     def values(self, name: Any) -> pd.Series:
-        """Of one variable, unit by unit: from `data`, else from rows that had no response yet, else by counting on."""
+        """Of one variable, unit by unit: from `data`, by counting on, or from later rows."""
         timeline, own, steps = self.timeline, self._own(name), self.ticks.shape[1]
         if name in timeline.unit_names:
             return own.iloc[np.repeat(self.origins, steps)].reset_index(drop=True)
@@ -109,7 +109,8 @@ class Future:
     def _own(self, name: Any) -> pd.Series:
         if np.ndim(self.variables[name]) != 1:
             raise ValueError(
-                f"forecast needs each variable as a column, and {name} is a table. Pass its columns in data."
+                f"forecast needs each variable as a column, and {name} is a table. Pass its "
+                "columns in data."
             )
         return as_column(self.variables[name], name).reset_index(drop=True)
 
@@ -126,7 +127,8 @@ def _owners(timeline: Timeline, variables: Variables, origins: Ints, table: Tabl
     names = timeline.unit_names
     if not names or any(_column_in(table, name) is None for name in names):
         raise ValueError(
-            f"For a panel, data must say whose each row is, in the column {listing(names) or 'of its unit'}."
+            "For a panel, data must say whose each row is, in the column "
+            f"{listing(names) or 'of its unit'}."
         )
     known = pd.MultiIndex.from_arrays(
         [as_column(variables[name], name).iloc[origins] for name in names]
@@ -135,7 +137,8 @@ def _owners(timeline: Timeline, variables: Variables, origins: Ints, table: Tabl
     owners = known.get_indexer(asked)
     if (owners < 0).any():
         raise ValueError(
-            f"data has units with no past to forecast from, such as {listing(asked[owners < 0][0])}. Drop them."
+            "data has units with no past to forecast from, such as "
+            f"{listing(asked[owners < 0][0])}. Drop them."
         )
     return np.asarray(owners)
 

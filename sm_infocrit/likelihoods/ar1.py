@@ -34,7 +34,8 @@ class AR1(Likelihood):
         chronology = self.timeline.chronology.take(encoding.rows)
         if (chronology.units < 0).any():
             raise ValueError(
-                f"errors='ar1' needs a time for every row, and {self.timeline.source} lacks some. Drop them."
+                f"errors='ar1' needs a time for every row, and {self.timeline.source} lacks some. "
+                "Drop them."
             )
         return replace(super().design(encoding, model, columned), chronology=chronology)
 
@@ -78,7 +79,7 @@ class AR1(Likelihood):
         return self.dispersion(solution) / (1 - unbiased_rho(solution) ** 2)
 
     def allowance(self, solution: Solution) -> tuple[float, float]:
-        """A smooth regressor's variance goes as 1 / (1 - rho)^2, and the rows tell rho only roughly."""
+        """A smooth regressor's variance goes as 1 / (1 - rho)^2, and rho is only roughly known."""
         rho, nobs = unbiased_rho(solution), solution.triangle.nobs
         return ((1 - solution.triangle.design.rho) / (1 - rho)) ** 2, max(
             nobs * (1 - rho) / (1 + rho) / 2, 3

@@ -1,8 +1,9 @@
 """The exact Gaussian likelihood of regressions with AR(1) errors, with no n by n matrix.
 
-A row that comes g steps after the last is whitened as (z - rho^g z') sqrt((1 - rho^2) / (1 -
-rho^2g)), so the Gram matrix at any rho is a combination of a few that are summed once. They are
-kept in an orthonormal basis, where even a rho near 1 leaves them well conditioned.
+A row that comes g steps after the last is whitened as
+(z - rho^g z') sqrt((1 - rho^2) / (1 - rho^2g)), so the Gram matrix at any rho is a combination of a
+few that are summed once. They are kept in an orthonormal basis, where even a rho near 1 leaves them
+well conditioned.
 """
 
 from collections.abc import Sequence
@@ -73,7 +74,7 @@ class Profile:
         return cls(triangle, axes, grams, gaps, counts)
 
     def maximise(self, models: Sequence[Columns]) -> tuple[Ints, Floats, Floats, Floats]:
-        """Each model's rank, rho, whitened RSS, and the log determinant of its error correlation."""
+        """Each model's rank, rho, whitened RSS, and log determinant of the errors' correlation."""
         size = max(
             1, 2**21 // (max(len(_GRID), 3 * len(self.gaps)) * (max(map(len, models)) + 1) ** 2)
         )

@@ -33,7 +33,7 @@ _MOST_COLUMNS_WITH_AR1 = 500
 
 @dataclass(frozen=True)
 class Request:
-    """All that the caller asked for, with a private copy of the data. It can run again on other rows."""
+    """All that the caller asked for, with a copy of the data. It can run again on other rows."""
 
     search: Search
     dataset: Dataset
@@ -147,8 +147,9 @@ def case_for_ar1(serial: Task, independent: Scores, timeline: Timeline) -> str |
     if not margin > _DECISIVE_BIC:
         return None
     return (
-        f"The errors are taken as AR(1), and bic chose: the rows are a time series by {timeline.source}, and AR(1) "
-        f"errors beat independent ones by {margin:.1f} in bic. Pass errors='iid' to keep them independent."
+        "The errors are taken as AR(1), and bic chose: the rows are a time series by "
+        f"{timeline.source}, and AR(1) errors beat independent ones by {margin:.1f} in bic. Pass "
+        "errors='iid' to keep them independent."
     )
 
 
@@ -168,8 +169,8 @@ class Outcome:
     def refuse_mixed_scales(self, needer: str) -> None:
         if len(self.scores.peers) < len(self.scores.models):
             raise ValueError(
-                f"{needer} needs candidates whose errors are on one scale. Compare those with the chosen response and "
-                "family alone, and call it on that."
+                f"{needer} needs candidates whose errors are on one scale. Compare those with the "
+                "chosen response and family alone, and call it on that."
             )
 
     def space(self) -> Space:

@@ -1,4 +1,4 @@
-"""What pickles hold: plain values under fixed keys, written and read here apart from the classes that use them."""
+"""What pickles hold: plain values under fixed keys, apart from the classes that use them."""
 
 import importlib
 import sys

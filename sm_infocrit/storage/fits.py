@@ -1,6 +1,7 @@
 """Fits that pickle with what their factors learnt.
 
-statsmodels would evaluate a fit's formula again on loading, in whatever namespaces are on the stack.
+statsmodels would evaluate a fit's formula again on loading, in whatever namespaces are on the
+stack.
 """
 
 import copy
@@ -136,7 +137,7 @@ def read_absorption(state: dict[str, Any], frame: pd.DataFrame) -> Absorption:
 
 
 def portable_fit(fit: Any, frame: pd.DataFrame) -> Any:
-    """A shallow copy of someone's fit that pickles as ours do, with `frame` in place of its data."""
+    """A shallow copy of someone's fit that pickles as ours do, with `frame` as its data."""
     results = copy.copy(unwrapped(fit))
     results.model = copy.copy(fit.model)
     if design_of(fit.model):

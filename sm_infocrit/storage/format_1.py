@@ -1,4 +1,4 @@
-"""Reading a selection of format 1. It keeps its rows, its table and the standard errors that it was made with."""
+"""Reading a selection of format 1, with the rows, table and errors that it was made with."""
 
 from dataclasses import replace
 from typing import Any
@@ -106,7 +106,7 @@ def read_record_1(state: dict[str, Any]) -> Record:
 
 
 def _read_covariance(kind: str | None, keywords: dict[str, Any], nobs: int) -> Covariance:
-    """As statsmodels read them: time went by the order of the rows, and a unit was a run of them."""
+    """As statsmodels read them: time was the order of the rows, and a unit a run of them."""
     if kind is None:
         return Covariance()
     kind, groups, times = (

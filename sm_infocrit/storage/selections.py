@@ -1,4 +1,4 @@
-"""A selection in the current format. Changing a key raises `FORMAT`, and needs a reader for the old one."""
+"""A selection in the current format. Changing a key raises `FORMAT` and needs a reader."""
 
 from dataclasses import dataclass, replace
 from typing import Any

@@ -1,4 +1,4 @@
-"""The names and the learnt state of formulas in a form that pickles; modules and patsy's objects do not."""
+"""Formulas' names and learnt state in a form that pickles, as modules and patsy's do not."""
 
 import importlib
 from collections.abc import Mapping

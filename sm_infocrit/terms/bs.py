@@ -1,4 +1,4 @@
-"""`bs`: B-splines with patsy's arguments, which also take missing values, ties at a boundary and new x outside."""
+"""`bs`: patsy's B-splines, also for missing values, ties at a boundary and new x outside."""
 
 import warnings
 from dataclasses import dataclass
@@ -43,8 +43,9 @@ class BSplines(Basis):
             or np.fmax.reduce(x, initial=-np.inf) > self.knots[-1]
         ):
             warnings.warn(
-                f"Some x are outside the range of bs, {self.knots[0]:g} to {self.knots[-1]:g}. Its end pieces are "
-                "extended there, which soon becomes unreliable; ns goes on as a line.",
+                f"Some x are outside the range of bs, {self.knots[0]:g} to {self.knots[-1]:g}. Its "
+                "end pieces are extended there, which soon becomes unreliable; ns goes on as a "
+                "line.",
                 ExtrapolationWarning,
                 stacklevel=2,
             )
@@ -66,7 +67,7 @@ class ExtrapolationWarning(RuntimeWarning):
 
 
 def place_knots(name: str, arguments: dict[str, Any], rows: Bools | None, least_df: int) -> Floats:
-    """The boundaries and the inner knots, which `df` puts at quantiles of the x present, as R does."""
+    """The boundaries and the inner knots, which `df` puts at quantiles of x, as R does."""
     x = as_numbers(arguments["x"], f"The x of {name}")
     x = np.sort(x if rows is None else x[rows])
     x = x[: np.searchsorted(x, np.nan)]
@@ -95,7 +96,8 @@ def place_knots(name: str, arguments: dict[str, Any], rows: Bools | None, least_
             inner = x[below] + share / (count + 1) * (x[below + (share > 0)] - x[below])
         elif np.size(inner) != count:
             raise ValueError(
-                f"df={df} implies {count} knots, but {np.size(inner)} are given. Give one or the other."
+                f"df={df} implies {count} knots, but {np.size(inner)} are given. Give one or the "
+                "other."
             )
     elif inner is None:
         raise ValueError(f"{name} needs df= or knots=.")
@@ -117,13 +119,15 @@ def bs(
 ) -> Floats:
     """R's B-splines as a formula term, learnt at the fit and reused by `predict`.
 
-    Selections always use this one. In your own `smf.ols`, import it by this bare name to replace patsy's, which
-    fails on missing values and new x outside the range, and fits badly where x is top-coded.
+    Selections always use this one. In your own `smf.ols`, import it by this bare name to replace
+    patsy's, which fails on missing values and new x outside the range, and fits badly where x is
+    top-coded.
 
     Parameters
     ----------
     x : array_like
-        Numbers. A missing value gives a missing row; one outside the bounds is extrapolated, with a warning.
+        Numbers. A missing value gives a missing row; one outside the bounds is extrapolated, with a
+        warning.
     df : int, optional
         The number of columns, up to 1,000. The inner knots are then at quantiles of x.
     knots : array_like, optional

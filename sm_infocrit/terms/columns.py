@@ -7,7 +7,7 @@ import pandas as pd
 
 
 class Columns(np.ndarray):
-    """An array that meets a variable row by row. NumPy alone would make x - lags(x, 1) an n by n table."""
+    """An array that meets a variable row by row. NumPy would make x - lags(x, 1) n by n."""
 
     __pandas_priority__ = 5000  # a Series leaves the operation to this class
 

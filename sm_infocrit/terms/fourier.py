@@ -22,7 +22,8 @@ _ROUNDING = 1e-12
 class Harmonics(Basis):
     period: float
     pairs: int
-    is_discrete: bool  # t is whole, so the sine at half the period is zero and higher harmonics repeat lower ones
+    # Whether t is whole. The sine at half the period is then zero, and higher harmonics repeat.
+    is_discrete: bool
 
     name, size, nests, row_arguments = "fourier", "order", True, ("t",)
 
@@ -41,7 +42,8 @@ class Harmonics(Basis):
         is_discrete = not (t % 1 > 0).any()
         if is_discrete and 2 * pairs > float(period):
             raise ValueError(
-                f"A period of {period} has at most {int(float(period) / 2)} pairs on whole t. Lower the order."
+                f"A period of {period} has at most {int(float(period) / 2)} pairs on whole t. "
+                "Lower the order."
             )
         return cls(float(period), pairs, is_discrete)
 
@@ -79,7 +81,8 @@ def _counted(t: Any) -> Floats:
         return np.where(column.isna(), np.nan, column.array.asi8 // column.array.freq.n)
     if column.dtype.kind == "M":
         raise ValueError(
-            "The t of fourier needs a unit for its period. Write, say, date.dt.to_period('M') or 'D'."
+            "The t of fourier needs a unit for its period. Write, say, date.dt.to_period('M') or "
+            "'D'."
         )
     return as_numbers(column, "The t of fourier")
 
@@ -93,8 +96,8 @@ def fourier(t: Any, order: int, period: float) -> Floats:
     t : array_like
         Numbers, or periods, which count in their own frequency.
     order : int
-        The number of pairs, from 0. For whole t it is at most half the period, and the sine that is then zero is
-        left out.
+        The number of pairs, from 0. For whole t it is at most half the period, and the sine that is
+        then zero is left out.
     period : float
         In the units of `t`.
 

@@ -123,7 +123,8 @@ def _companion(values: Any, x: Any, name: str) -> pd.Series:
     column = as_column(values, f"{name}= of lags")
     if len(column) != length:
         raise ValueError(
-            f"{name}= of lags has length {len(column):,}, but x has {length:,}. Give one value a row."
+            f"{name}= of lags has length {len(column):,}, but x has {length:,}. Give one value a "
+            "row."
         )
     if (
         isinstance(values, pd.Series)
@@ -155,7 +156,8 @@ def lags(
         gives a missing value. In a selection it is by default that of the rows: `time=`, or an
         index of dates. With None, rows must be in time order.
     start : int, default 1
-        The first lag, where `order` is a number. With 0 the columns start at x[t], so order 0 drops x itself.
+        The first lag, where `order` is a number. With 0 the columns start at x[t], so order 0 drops
+        x itself.
 
     Returns
     -------

@@ -23,7 +23,8 @@ class NaturalSplines(Basis):
         has_size = arguments.get("df") is not None or arguments.get("knots") is not None
         knots = place_knots("ns", arguments if has_size else arguments | {"df": 1}, rows, 1)
         distinct = np.unique(knots)
-        # As in R 4.3 and later, a knot that ties put on a boundary moves an eighth of the way to the next.
+        # As in R 4.3 and later, a knot that ties put on a boundary moves an eighth of the way to
+        # the next.
         inner = np.where(
             knots[1:-1] == distinct[0], distinct[0] + (distinct[1] - distinct[0]) / 8, knots[1:-1]
         )
@@ -45,7 +46,8 @@ class NaturalSplines(Basis):
         splines, slopes = b_splines(self.knots, 3, inside), self.spline.derivatives(1)
         splines[:2] += np.outer(slopes[:2, 0], np.minimum(x - inside, 0))
         splines[-2:] += np.outer(slopes[-2:, 1], np.maximum(x - inside, 0))
-        # R's basis: the two Householder reflections that isolate the curvature at the ends, applied to the rest.
+        # R's basis: the two Householder reflections that isolate the curvature at the ends, applied
+        # to the rest.
         packed, factors = np.linalg.qr(self.spline.derivatives(2)[1:], "raw")
         splines = splines[1:]
         for j, (row, factor) in enumerate(zip(packed, factors, strict=True)):

@@ -40,7 +40,7 @@ class Polynomials(Basis):
 
     @classmethod
     def bind(cls, positional: Sequence[Any], keywords: Mapping[str, Any]) -> dict[str, Any]:
-        """As in R, the last of several arguments is the degree unless that is named; `raw` may follow it."""
+        """As in R, the last argument but `raw` is the degree, unless that is named."""
         rest, named = list(positional), dict(keywords)
         last = rest[-1] if rest else None
         if len(rest) > 2 and isinstance(
@@ -65,7 +65,8 @@ class Polynomials(Basis):
         )
         if raw and (times := [axis.kind for axis in axes if axis.kind != "numbers"]):
             raise ValueError(
-                f"raw=True needs numbers, not {times[0]}. Leave it out and call raw_coefficients on the fit."
+                f"raw=True needs numbers, not {times[0]}. Leave it out and call raw_coefficients "
+                "on the fit."
             )
         basis = cls(tuple(map(astuple, axes)), cls.cover([arguments["degree"]]), raw)
         if basis.width > MAX_COLUMNS:
@@ -106,8 +107,8 @@ class Polynomials(Basis):
                 else "Use a variable that varies."
             )
             raise ValueError(
-                f"{code} needs {size + 1} distinct values for degree {size}, but the rows fitted have "
-                f"{self.degree + 1}. {remedy}"
+                f"{code} needs {size + 1} distinct values for degree {size}, but the rows fitted "
+                f"have {self.degree + 1}. {remedy}"
             )
         return (
             range(size)
@@ -183,7 +184,7 @@ class Polynomials(Basis):
         )
 
     def _powers_of_one(self, variable: int, center: Any) -> Floats:
-        """Column j holds the polynomial of degree j in rising powers of x - `center`; dates count in days."""
+        """Column j holds degree j in rising powers of x - `center`; dates count in days."""
         axis = Axis("numbers", 0) if self.raw else Axis(*self.axes[variable])
         if axis.kind.startswith(("dates", "periods")) and isinstance(center, Real):
             raise ValueError(
@@ -252,7 +253,7 @@ class PolynomialBasis:
         return int(self._basis.degree)
 
     def __call__(self, x: Any) -> Floats:
-        """Evaluate the basis: a row for each value of `x`, NaN where it is missing, and `degree` columns."""
+        """Evaluate the basis: `degree` columns, and a row for each `x`, NaN where missing."""
         return np.asarray(self._basis({"x": x}))
 
     def __repr__(self) -> str:
@@ -284,17 +285,19 @@ def stored_polynomials(state: dict[str, Any]) -> Polynomials:
 def poly(x: Any, *others: Any, degree: int | None = None, raw: bool = False) -> Floats:
     """R's orthonormal polynomials as a formula term, learnt at the fit and reused by `predict`.
 
-    Import it by this bare name. patsy keeps no state for a dotted call such as ``ic.poly(x, 2)``, nor outside
-    a formula, so both raise; use `PolynomialBasis` there.
+    Import it by this bare name. patsy keeps no state for a dotted call such as ``ic.poly(x, 2)``,
+    nor outside a formula, so both raise; use `PolynomialBasis` there.
 
     Parameters
     ----------
     x : array_like
         Numbers, dates, durations or periods. A missing value gives a missing row.
     *others : array_like
-        More variables, which give all the products up to the total degree: ``poly(a, b, degree=2)``.
+        More variables, which give all the products up to the total degree: ``poly(a, b,
+        degree=2)``.
     degree : int
-        From 0 (no columns) to 100, and below the number of distinct values. As the last argument it needs no name.
+        From 0 (no columns) to 100, and below the number of distinct values. As the last argument it
+        needs no name.
     raw : bool, default False
         Plain powers of x, which statsmodels fits badly when x is far from zero.
 
