@@ -25,6 +25,7 @@ from .predictor import Predictor
 _N_FOLDS = 5  # of a search too wide to have a reference
 _MOST_SCALE_ROWS = 5000  # which tell a scale of ten coefficients to about 3%
 _MOST_LEVELS = 12  # of a factor whose levels may each have their own scale
+_FEW_PARAMETERS = 20  # the knots of a scale cannot tell more levels apart by their means
 _FEWEST_ERRORS = 3
 _MEAN = ("mean",)  # names of covariates that no factor can have
 _WEIGHT = ("weight",)
@@ -82,17 +83,20 @@ class NewResponse:
         linear = predictor.linear(regressors)
 
         # A unit's own mean may have no robust error; the model's is near enough for a new row.
-        if np.isnan(std_errors).any():
+        is_withheld = np.isnan(std_errors)
+        if is_withheld.any():
             leverages = np.square(regressors.matrix @ solution.root).sum(axis=1)
-            plain = np.sqrt(predictor.dispersion * (leverages + regressors.leverages))
-            std_errors = np.where(np.isnan(std_errors), plain, std_errors)
+            std_errors = np.where(
+                is_withheld, np.sqrt(predictor.dispersion * leverages), std_errors
+            )
+        effect_leverages = np.where(is_withheld, regressors.leverages, 0)
 
         if self.noise is None:
             lower, upper = _family_limits(predictor, on, linear, std_errors, alpha)
         else:
             means = predictor.likelihood.mean(linear)
             deviations = std_errors * np.abs(_slopes(predictor, means))
-            lower, upper = self.noise.limits(on, means, deviations, alpha)
+            lower, upper = self.noise.limits(on, means, deviations, effect_leverages, alpha)
         lower = np.where(mean_lower < lower, mean_lower, lower)
         upper = np.where(mean_upper > upper, mean_upper, upper)
         return lower, upper
@@ -139,9 +143,18 @@ class Noise:
         return cls(predictor, weight_power, 1 / np.mean(1 / weights), scale, shape)
 
     def limits(
-        self, on: Encoding, means: Floats, deviations: Floats, alpha: float
+        self,
+        on: Encoding,
+        means: Floats,
+        deviations: Floats,
+        effect_leverages: Floats,
+        alpha: float,
     ) -> tuple[Floats, Floats]:
-        """`deviations` are the standard errors of the means, on the scale of the errors."""
+        """`deviations` are the standard errors of the means, on the scale of the errors.
+
+        They lack the error of any absorbed effects whose leverages are given. That is taken to
+        come from noise like the row's own.
+        """
         weights = _new_weights(on, self.typical_weight)
         covariates = _covariates(self.predictor, on, means, weights)
         scales = self.scale.at(covariates, on.nobs)
@@ -151,7 +164,8 @@ class Noise:
         log_variances = self.scale.log_variances(covariates, on.nobs)
         widening = 1 + log_variances * (1 + stats.norm.isf(alpha / 2) ** 2) / 2
         low, median, high = self.shape.limits(alpha)
-        of_mean = stats.t.isf(alpha / 2, self.shape.df) * deviations
+        of_effects = scales * self.shape.deviation * np.sqrt(effect_leverages * weights)
+        of_mean = stats.t.isf(alpha / 2, self.shape.df) * np.hypot(deviations, of_effects)
         lower = scales * median - np.hypot(scales * widening * (median - low), of_mean)
         upper = scales * median + np.hypot(scales * widening * (high - median), of_mean)
         if _is_positive(self.predictor):
@@ -160,14 +174,18 @@ class Noise:
 
 
 def _errors_left_out(reference: Predictor) -> tuple[Floats, Floats]:
-    """Each row's noise, from leaving out the row or its group, and its fitted mean.
+    """Each row's noise, from leaving out the row or its group, and its predicted mean.
 
     A held-out error also holds the error of the estimates, which the limits add for each new row.
-    Its geometric mean with the residual has the variance of the noise alone. The mean is not the
-    held-out one, which within a level moves in step with the row's error and would betray it.
+    Its geometric mean with the residual has the variance of the noise alone.
+
+    The scale is fitted to the mean, which must not betray the row's own error. With many
+    parameters the fitted mean does, as an outlier lifts its own unit. With few the held-out mean
+    does, as it moves in step with the error about one of a few values.
     """
     solution = reference.solution
-    means = reference.means(reference.encoding)
+    linear = reference.linear(reference.regressors(reference.encoding))
+    means = reference.likelihood.mean(linear)
     residuals = _errors(reference, means)
     triangle = solution.triangle
     groups = _groups_left_out(reference)
@@ -177,6 +195,8 @@ def _errors_left_out(reference: Predictor) -> tuple[Floats, Floats]:
     held_errors = residuals + shifts * _slopes(reference, means)
     errors = np.sign(held_errors) * np.sqrt(np.abs(held_errors * residuals))
     errors[held_out == 0] = np.nan  # the effects fit the row alone
+    if solution.n_params > _FEW_PARAMETERS:
+        means = reference.likelihood.mean(np.clip(linear - shifts, linear.min(), linear.max()))
     return errors, means
 
 

@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 from scipy import signal, stats
 
 import sm_infocrit as ic
+from sm_infocrit.inference.new_response import NewResponse
 
 X = np.linspace(-1, 1, 300)
 
@@ -131,6 +132,17 @@ def test_a_unit_of_three_rows_counts_the_error_of_its_effect(groups):
     assert 0.935 < chances.mean() < 0.965
 
 
+@pytest.mark.filterwarnings("ignore:.*NaN")
+def test_an_outlier_in_a_small_unit_is_not_taken_for_noise_that_grows_with_the_mean():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"unit": np.repeat(np.arange(600), 3), "x": rng.normal(size=1800)})
+    law = stats.lognorm(0.8, 0.3 * data.x)
+    data["y"] = law.rvs(random_state=rng)
+    band = ic.compare(["y ~ x"], data, absorb="unit").intervals()
+    is_low = band["mean"] < band["mean"].quantile(0.25)
+    assert law.sf(band.obs_ci_upper)[is_low].mean() < 0.08
+
+
 def test_ar1_errors_have_their_whole_variance():
     innovations = np.random.default_rng(0).normal(size=3000)
     data = {"t": np.arange(3000), "y": signal.lfilter([0.6], [1, -0.8], innovations)}
@@ -153,11 +165,15 @@ def test_a_search_too_wide_for_a_reference_is_counted():
         rng = np.random.default_rng(seed)
         data = pd.DataFrame(rng.normal(size=(60, 70))).add_prefix("x")
         data["y"] = rng.normal(data.x0)
-        new = pd.DataFrame(rng.normal(size=(200, 70))).add_prefix("x")
         selection = ic.select_terms("y ~ .", data, method="forward", criterion="aic", max_terms=15)
-        band = selection.intervals(new)
-        law = stats.norm(new.x0)
-        chances.append(law.cdf(band.obs_ci_upper) - law.cdf(band.obs_ci_lower))
+        new = pd.DataFrame(rng.normal(size=(200, 70))).add_prefix("x")
+        # Without the band for the mean, whose draws are slow and whose width would hide a fault.
+        chosen = selection._predictor
+        new_response = NewResponse.of(selection._outcome, chosen, None)
+        absent = np.full(200, np.nan)
+        on = selection._encoded(new, chosen)
+        lower, upper = new_response.limits(on, absent, absent, absent, 0.05)
+        chances.append(stats.norm.cdf(upper - new.x0) - stats.norm.cdf(lower - new.x0))
     assert np.mean(chances) > 0.92
 
 
