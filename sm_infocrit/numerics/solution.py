@@ -115,12 +115,13 @@ class Solution:
         sizes = np.zeros(len(self.columns))
         gaps = np.zeros(self.null.shape[1])
         farthest = 0.0
+        explained = self.column_effects()[:, :-1]
         for rows in self.triangle.rows.slices():
             block = design.matrix(self.columns, rows).T
             sizes = np.maximum(sizes, np.abs(block).max(axis=0))
             if design.effects:
                 factors = [factor.take(rows) for factor in design.effects.factors]
-                block = block - design.effects.dummies_of(factors) @ self.column_effects()[:, :-1]
+                block = block - design.effects.dummies_of(factors) @ explained
             gaps = np.maximum(gaps, np.abs(block @ self.null).max(axis=0))
             farthest = max(farthest, np.linalg.norm(block @ root, axis=1).max())
         tolerance = self.triangle.tolerance

@@ -109,7 +109,7 @@ class AbsorbedModel(WLS):
             state["aliasing"] = Aliasing(stored["blocks"], stored["explained"], row_space)
         if "pinv_wexog" in state:  # its name in format 2
             state["within_pinv"] = state.pop("pinv_wexog")
-        vars(self).update(state)
+        self.__dict__.update(state)
 
 
 class AbsorbedResults(RegressionResults):
@@ -280,7 +280,7 @@ class AbsorbedResults(RegressionResults):
         forget_computed(shown)
         if self.cov_type != "nonrobust":
             set_robust_f_test(shown)
-        return shown  # type: ignore[no-any-return]
+        return shown
 
     def _summary_notes(self) -> list[str]:
         notes = ["Effects are absorbed. The condition number is that of the regressors less them."]

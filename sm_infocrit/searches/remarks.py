@@ -9,6 +9,7 @@ from ..formulas.designs import columned
 from ..formulas.rare_levels import RareLevels
 from ..formulas.syntax import Model, Term
 from ..likelihoods.base import Measure, largest
+from ..likelihoods.glm import GLM
 from ..numerics.criteria import QUANTITIES
 from .base import Task
 from .note import Kind, Note
@@ -34,6 +35,11 @@ def why_undefined(
 
     obstacles = {m.validated[criterion].obstacle for m in measures if m.n_params < encoding.nobs}
     rows = sorted(row for row in obstacles if row >= 0)
+    if not rows and isinstance(task.likelihood, GLM) and largest(measures).n_params < encoding.nobs:
+        return (
+            f"Under the {task.likelihood.family.link_name} link, a fit without some rows does not "
+            "converge or gives them no valid mean. Use another link, or choose by cp."
+        )
     if not rows:
         return (
             "It needs more rows than parameters, and rows that are independent but for their "

@@ -91,7 +91,7 @@ def bases(task: Task, models: Sequence[Columned]) -> tuple[Columns, Columns]:
     not among them: where high powers of an outlying x fit its row alone, that is overfitting.
     """
     encoding = task.encoding
-    interacting = set()
+    interacting: set[str] = set()
     for model in models:
         for term in model.by_term:
             if len(term) > 1:
@@ -257,11 +257,11 @@ def _refuse_forfeit(
     rare = measured.rarities[criterion]
     is_scored = ~np.isnan(measured.table[criterion])
     judged: set[Any] = set()
-    for j in np.flatnonzero(is_scored):
+    for j in np.flatnonzero(is_scored).tolist():
         judged |= _variables(task.encoding, models[j])
 
     barred = []
-    for j in np.flatnonzero(~is_scored):
+    for j in np.flatnonzero(~is_scored).tolist():
         measure = measured.measures[j]
         if measure.failure or measure.n_params >= task.encoding.nobs:
             continue

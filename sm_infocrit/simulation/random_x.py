@@ -51,7 +51,8 @@ def simulate_random_x(
     formula : str
         As in `select_degree`.
     draw : callable
-        ``draw(rng, nobs)`` returns a DataFrame of `nobs` rows. It must take its randomness from `rng`.
+        ``draw(rng, nobs)`` returns a DataFrame of `nobs` rows. It must take its randomness from
+        `rng`.
     nobs : int
         Rows in each set.
     degrees : iterable of int, or dict of them, optional
@@ -67,7 +68,8 @@ def simulate_random_x(
     Returns
     -------
     DataFrame
-        By degree, the means of `train_error`, `test_error`, `optimism` (their difference), `cp`, `rcp` and
+        By degree, the means of `train_error`, `test_error`, `optimism` (their difference), `cp`,
+        `rcp` and
         `loocv`, and the Monte Carlo `std_error` of `test_error`.
 
     Examples
