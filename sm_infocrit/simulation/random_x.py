@@ -69,8 +69,7 @@ def simulate_random_x(
     -------
     DataFrame
         By degree, the means of `train_error`, `test_error`, `optimism` (their difference), `cp`,
-        `rcp` and
-        `loocv`, and the Monte Carlo `std_error` of `test_error`.
+        `rcp` and `loocv`, and the Monte Carlo `std_error` of `test_error`.
 
     Examples
     --------
