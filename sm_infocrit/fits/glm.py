@@ -78,7 +78,8 @@ class GLMFit:
     def require_data(self) -> None:
         if self.model.exog is None:
             raise UnsupportedFitError(
-                "remove_data() has deleted what this needs. Ask before calling it, or fit the model again."
+                "remove_data() has deleted what this needs. Ask before calling it, or fit the "
+                "model again."
             )
 
     def arrays(self) -> tuple[Floats, Floats]:
@@ -87,7 +88,7 @@ class GLMFit:
         )
 
     def measure(self, likelihood: glm.GLM, validations: list[str]) -> tuple[int, Measure]:
-        """The number of observations, and the figures of a fit that is checked to be the maximum."""
+        """The number of rows, and the figures of a fit that is checked to be the maximum."""
         response, regressors = self.arrays()
         design = replace(
             Design.of_arrays(dict(enumerate(regressors.T)), response, self.weights),
@@ -98,7 +99,8 @@ class GLMFit:
         if (counts := self.frequencies) is not None:
             if (counts % 1).any() or counts.sum() > _MOST_REPEATED:
                 raise UnsupportedFitError(
-                    f"freq_weights must be whole numbers that sum to at most {_MOST_REPEATED:,}. Use var_weights."
+                    f"freq_weights must be whole numbers that sum to at most {_MOST_REPEATED:,}. "
+                    "Use var_weights."
                 )
             rows = np.repeat(np.arange(len(counts)), counts.astype(int))
             design, means = design.take(rows), means[rows]
@@ -108,7 +110,8 @@ class GLMFit:
         if measure.failure:
             names = ", ".join(str(self.model.exog_names[column]) for column in measure.diverging)
             raise UnsupportedFitError(
-                f"This model {measure.failure}, so it has no criteria. Look at {names or 'its link'}."
+                f"This model {measure.failure}, so it has no criteria. Look at "
+                f"{names or 'its link'}."
             )
         if not np.isclose(
             own := likelihood.losses(design, means).sum(),
@@ -117,8 +120,9 @@ class GLMFit:
             1e-5 * design.nobs * self.family.has_fixed_scale,
         ):
             raise UnsupportedFitError(
-                f"This fit did not reach the maximum: its deviance is {own:.8g}, where {measure.deviance:.8g} is "
-                "possible. Raise maxiter, rescale the regressors, or leave out any penalty."
+                f"This fit did not reach the maximum: its deviance is {own:.8g}, where "
+                f"{measure.deviance:.8g} is possible. Raise maxiter, rescale the regressors, or "
+                "leave out any penalty."
             )
         return design.nobs, measure
 
@@ -135,8 +139,10 @@ class GLMFit:
 
 def read_fit(fit: Any) -> LeastSquaresFit | GLMFit:
     results = unwrapped(fit)
-    model = getattr(results, "model", None)
-    family = model.family if type(model) is GLM else _DISCRETE.get(type(model))  # type: ignore[union-attr]
+    model: Any = getattr(results, "model", None)
+    family = _DISCRETE.get(type(model))
+    if type(model) is GLM:
+        family = model.family
     if type(family) not in KINDS or type(results).__name__.startswith(("L1", "Regularized")):
         return LeastSquaresFit.of(fit)
     return GLMFit(results, model, Family.of(family))

@@ -106,7 +106,8 @@ def refuse_unsound(outcome: Outcome, method: str) -> None:
         raise ValueError(f"{method} weights are for least squares. Use 'aic', 'aicc' or 'bic'.")
     if method == "mallows" and "groups" in outcome.encoding.dataset.roles:
         raise ValueError(
-            "Mallows weights take the rows for independent. With groups use 'jackknife', which leaves out each."
+            "Mallows weights take the rows for independent. With groups use 'jackknife', which "
+            "leaves out each."
         )
 
 
@@ -117,8 +118,8 @@ def listed_in_full(outcome: Outcome) -> Outcome:
     models = list(map(search.terms.model, islice(space.keys(), MAX_LISTED + 1)))
     if len(models) > MAX_LISTED:
         raise ValueError(
-            f"Here each subset must be fitted, and there are more than {MAX_LISTED:,}, which is the limit. Lower "
-            "max_terms, or hold some terms with keep=."
+            f"Here each subset must be fitted, and there are more than {MAX_LISTED:,}, which is "
+            "the limit. Lower max_terms, or hold some terms with keep=."
         )
     listed = Listed(models, pd.Index([model.formula for model in models], name="formula"))
     options = replace(outcome.request.options, criterion="aic", rule="min")
@@ -189,8 +190,8 @@ def mallows_variance(outcome: Outcome, scores: Scores) -> float:
     )
     if not variance > 0:
         raise ValueError(
-            "Mallows weights need the noise variance, and the largest model leaves none. Pass sigma2=, or use "
-            "'jackknife'."
+            "Mallows weights need the noise variance, and the largest model leaves none. Pass "
+            "sigma2=, or use 'jackknife'."
         )
     return float(variance)
 

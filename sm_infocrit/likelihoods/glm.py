@@ -106,17 +106,20 @@ class GLM(Likelihood):
             )
 
     def known(self, encoding: Encoding) -> Floats:
-        offset, exposure = (encoding.dataset.numbers(role) for role in ("offset", "exposure"))
-        with np.errstate(divide="ignore", invalid="ignore"):
-            total = (0 if offset is None else offset) + (
-                0 if exposure is None else np.log(exposure)
-            )
-        return np.broadcast_to(total, len(encoding.rows))[encoding.rows].astype(float)
+        total = np.zeros(len(encoding.rows))
+        offset = encoding.dataset.numbers("offset")
+        if offset is not None:
+            total += offset
+        exposure = encoding.dataset.numbers("exposure")
+        if exposure is not None:
+            with np.errstate(divide="ignore", invalid="ignore"):
+                total += np.log(exposure)
+        return total[encoding.rows]
 
     def outcomes(self, design: Design) -> list[Bools]:
-        return [
-            design.response != bound for bound in self.family.bounds if np.isfinite(bound)
-        ] * self.family.has_fixed_scale
+        if not self.family.has_fixed_scale:
+            return []
+        return [design.response != bound for bound in self.family.bounds if np.isfinite(bound)]
 
     def validates(self, design: Design, criterion: str, is_needed: bool) -> bool:
         if criterion != "group_cv" or design.groups is None:
@@ -353,14 +356,12 @@ class GLM(Likelihood):
         return draw_responses(self.family, design, means, variance, rng) - means
 
     def written(self, design: Design, response: Floats) -> list[Floats]:
-        response = np.clip(
-            np.round(response, 12) if self.family.has_fixed_scale else response, *self.family.bounds
-        )
-        return (
-            [response]
-            if design.trials is None
-            else [response * design.trials, (1 - response) * design.trials]
-        )
+        if is_counts(self.family, design):  # a mean plus its noise is whole only to rounding
+            response = np.round(response, 12)
+        response = np.clip(response, *self.family.bounds)
+        if design.trials is None:
+            return [response]
+        return [response * design.trials, (1 - response) * design.trials]
 
     def limits(self, linear: Floats, half: Floats) -> tuple[Floats, Floats]:
         """Where the link has no mean for an end, the limit is that of the range."""
@@ -369,7 +370,7 @@ class GLM(Likelihood):
         sign = np.sign(self.family.working(np.nan_to_num(means, nan=0.5))[0])
         lower = self.mean(linear - sign * half)
         upper = self.mean(linear + sign * half)
-        # Wald's limit is infinite without events. The score test's is z² over the level's exposure.
+        # Without events Wald's limit is infinite. The score test's is z² over the exposure.
         with np.errstate(over="ignore"):
             upper = np.where(self._has_no_events(linear, half), _ONE_STEP * means * half**2, upper)
         lower = np.where(lower <= means, lower, low)

@@ -23,7 +23,7 @@ _SEPARATED_DEVIANCE = 1e-6  # for each row; a binary response leaves about 1 oth
 
 @dataclass(frozen=True)
 class Fitter:
-    """Ranks come from the unweighted triangle, and each model is fitted in an orthonormal basis from it."""
+    """The unweighted triangle gives each model its rank, and an orthonormal basis to fit in."""
 
     design: Design
     newton: Newton
@@ -118,7 +118,10 @@ class Fitter:
         return held
 
     def _one_step(self, basis: Floats, linear: Floats, base: Floats) -> tuple[Floats, int]:
-        """Each row's linear predictor after one Newton step without it; infinite where the base fits it alone."""
+        """Each row's linear predictor after one Newton step without it.
+
+        It is infinite where the base fits the row alone.
+        """
         family = self.newton.family
         slopes, information = family.working(means := family.mean(linear))
         information = information * self.design.precisions

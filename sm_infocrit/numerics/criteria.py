@@ -14,13 +14,16 @@ _TIE = 1e-12
 
 
 def likelihood_constant(nobs: int, log_det: Any) -> Any:
-    """-2 llf - n log(mse), where `log_det` is log|Sigma|: minus the summed log weights under WLS."""
+    """-2 llf - n log(mse). `log_det` is log|Sigma|: minus the summed log weights under WLS."""
     return nobs * (1 + np.log(2 * np.pi)) + log_det
 
 
 @dataclass(frozen=True)
 class Statistics:
-    """What the criteria need to know of some fits. Arrays broadcast, so one call serves many models and draws."""
+    """What the criteria need to know of some fits.
+
+    Arrays broadcast, so one call serves many models and draws.
+    """
 
     nobs: int
     n_params: Any = None
@@ -169,7 +172,8 @@ QUANTITIES = {
         lambda s: 1 - s.deviance / s.df_resid / _positive(s.total_variance),
         "fraction",
         "adjusted R-squared",
-        needs="more rows than parameters, a response that varies, and an intercept in all models or in none",
+        needs="more rows than parameters, a response that varies, and an intercept in all models "
+        "or in none",
         maximised=True,
     ),
     "mallows_cp": Quantity(
@@ -193,7 +197,10 @@ CRITERIA = [name for name, quantity in QUANTITIES.items() if quantity.is_criteri
 
 
 def least(losses: Floats, n_params: Ints) -> Ints:
-    """For each column of `losses` the row that wins: ties go to the smaller model, then the earlier; -1 if none."""
+    """For each column of `losses`, the row that wins, or -1 if none has a value.
+
+    Ties go to the smaller model, and then to the earlier.
+    """
     order = np.argsort(n_params, kind="stable")
     losses = losses[order]
     best = np.fmin.reduce(losses, axis=0)
@@ -204,10 +211,10 @@ def least(losses: Floats, n_params: Ints) -> Ints:
 def linear_cost(
     criterion: str, like: Statistics, most_params: int, typical_rss: float
 ) -> tuple[Floats, Floats, Floats]:
-    """Slopes and intercepts by p, and factors by the number of terms, that rank models as the criterion does.
+    """Slopes and intercepts by p, and factors by term count, that rank as the criterion does.
 
-    The cost is (slope * RSS + intercept) * factor. Slopes and intercepts are at least zero and rise with p, and the
-    slope is infinite where the criterion is undefined.
+    The cost is (slope * RSS + intercept) * factor. Slopes and intercepts are at least zero and rise
+    with p, and the slope is infinite where the criterion is undefined.
     """
     n_params, sizes = np.arange(most_params + 1), np.arange(like.n_searched + 1)
     at_zero, at_typical = (

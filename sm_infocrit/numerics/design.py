@@ -1,4 +1,4 @@
-"""What a likelihood sees of the data: named columns that are built block by block, a response, weights and groups."""
+"""What a likelihood sees of the data: columns built block by block, and a response with weights."""
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -119,6 +119,7 @@ def union(models: Iterable[Iterable[Column]]) -> Columns:
 def refuse_too_wide(count: int, what: str = "The models have") -> None:
     if count > MAX_COLUMNS:
         raise ValueError(
-            f"{what} {count:,} columns; the limit is {MAX_COLUMNS:,}. Look for a factor with very many levels, such "
-            "as an identifier, and pass it as absorb=, merge its levels or leave it out."
+            f"{what} {count:,} columns; the limit is {MAX_COLUMNS:,}. Look for a factor with very "
+            "many levels, such as an identifier, and pass it as absorb=, merge its levels or "
+            "leave it out."
         )

@@ -49,7 +49,7 @@ class Family:
 
     @cached_property
     def edges(self) -> tuple[float, ...]:
-        """The ends of the range that a response can be at and that the link can carry a mean past."""
+        """The ends of the range that a response can reach and the link can carry a mean past."""
         if not self.has_fixed_scale or self.fits_as_format_2:
             return ()
         low, high = self.bounds
@@ -110,7 +110,7 @@ class Family:
         )
 
     def working(self, means: Floats) -> tuple[Floats, Floats]:
-        """The slope of the mean in the linear predictor, and the information that a row of weight 1 has on that."""
+        """The mean's slope in the linear predictor, and the information in a row of weight 1."""
         variances = self.variance(means)
         if (self.kind, type(self.source.link)) in _CANONICAL:
             return variances, variances
@@ -132,7 +132,7 @@ class Family:
         return np.asarray(1 + (response - means) * (from_variance + from_link))
 
     def curvature(self, response: Floats, means: Floats) -> Floats | float:
-        """The observed information over the expected, kept positive. It steers the steps, so it may be rough."""
+        """A rough and positive `exact_curvatures` for many models, to steer Newton's steps."""
         if (self.kind, type(self.source.link)) in _CANONICAL:
             return 1.0
         step = 1e-6 * np.minimum(np.abs(means), self.bounds[1] - means)
@@ -162,7 +162,10 @@ class Family:
         return (y - means) ** 2 / (1 if self.kind == "Gaussian" else y * means**2)
 
     def natural(self, means: Floats) -> Floats:
-        """Up to a constant, from the deviance being linear in the response but for a term without the mean."""
+        """The natural parameter at each mean, up to a constant.
+
+        The deviance is linear in the response, but for a term without the mean.
+        """
         first, second = np.full(1, 0.25), np.full(1, 0.75)
         return self.deviances(first, means) - self.deviances(second, means)
 
@@ -214,7 +217,7 @@ class Family:
     def quantiles_of_share(
         self, means: Floats, variances: Floats, trials: int, tails: Floats
     ) -> Floats:
-        """Of the share of successes, by tail and row. SciPy's beta-binomial searches for each row in turn."""
+        """By tail and row. Sums are quicker than SciPy's search for each row in turn."""
         if trials > _MOST_SUMMED_TRIALS:
             return np.asarray(
                 np.round(trials * self.continuous(means, variances).ppf(tails[:, None])) / trials

@@ -1,4 +1,4 @@
-"""Maximum likelihood for several generalized linear models at once, by Newton steps that are halved until they help."""
+"""Maximum likelihood for several GLMs at once, by Newton steps that are halved until they help."""
 
 from dataclasses import dataclass, fields, replace
 
@@ -57,7 +57,8 @@ class Newton:
     ) -> Fits:
         """`columns` is by model, column and row; each model's are orthonormal or zero.
 
-        Models may share their columns or their `weights`. `start` is any linear predictor, such as a neighbour's.
+        Models may share their columns or their `weights`. `start` is any linear predictor, such
+        as a neighbour's.
         """
         count = max(len(columns), len(weights))
         columns = np.broadcast_to(columns, (count, *columns.shape[1:]))
@@ -161,7 +162,10 @@ class Newton:
     def _first(
         self, columns: Floats, weights: Floats, start: Floats
     ) -> tuple[Floats, Floats, Floats, Floats]:
-        """The step from `start`, or the projection of the neutral predictor where that is better; and its deviance."""
+        """The first linear predictors, their means and deviances, and a constant's deviance.
+
+        Each is the step from `start`, or the neutral predictor's projection where that is better.
+        """
         neutral = self.neutral(weights[0])
         means = self.family.mean(start)[None]
         linear = (
@@ -186,7 +190,7 @@ class Newton:
     def _step(
         self, columns: Floats, weights: Floats, means: Floats, start: Floats | None = None
     ) -> tuple[Floats, Floats]:
-        """Newton's step, or Fisher's coefficients from a `start`; and the fall in deviance that a step predicts."""
+        """Newton's step, or Fisher's coefficients from a `start`; and the gain predicted."""
         slopes, information = self.family.working(means)
         information = information * weights
         working = (self.response - means) / slopes + (0 if start is None else start)

@@ -1,6 +1,7 @@
 """A search among statsmodels results.
 
-Each term of a fit becomes a matrix in the data, so from there on the fits are models like any others.
+Each term of a fit becomes a matrix in the data, so from there on the fits are models like any
+others.
 """
 
 from dataclasses import dataclass, replace
@@ -83,7 +84,7 @@ class Fitted(Listed):
         )
 
     def _across_scales(self, task: Task, firsts: dict[tuple[str, ...], int]) -> Measured:
-        """The fits differ in their family, or in the function of one variable that is their response."""
+        """The fits differ in their family, or their responses are functions of one variable."""
         likelihoods = {
             responses: self.likelihood_of(self.models[p], task.likelihood)
             for responses, p in firsts.items()
@@ -200,7 +201,8 @@ class Fitted(Listed):
         frame = pd.DataFrame(data)
         if not set(names) <= set(frame.columns) and frame.shape[1] != len(names):
             raise ValueError(
-                f"Model {self.labels[position]!r} has no formula, so the data must be its columns: {names}."
+                f"Model {self.labels[position]!r} has no formula, so the data must be its columns: "
+                f"{names}."
             )
         if set(names) <= set(frame.columns):
             frame = frame[names]

@@ -40,18 +40,19 @@ class Options:
         rule = one_of(rule, "rule", ["min", "one_se"])
         if rule == "one_se" and criterion and not QUANTITIES[criterion].cross_validated:
             raise ValueError(
-                f"rule='one_se' needs a standard error, which {criterion} lacks. Use loocv or group_cv."
+                f"rule='one_se' needs a standard error, which {criterion} lacks. Use loocv or "
+                "group_cv."
             )
         errors = None if errors is None else one_of(errors, "errors", ["iid", "ar1"])
         if errors == "ar1" and family is not None:
             raise ValueError(
-                "errors='ar1' is for least squares. With family=, add lags of the response, or pass time= and "
-                "cov_type='HAC'."
+                "errors='ar1' is for least squares. With family=, add lags of the response, or "
+                "pass time= and cov_type='HAC'."
             )
         if errors == "ar1" and (sigma2 is not None or rule != "min"):
             raise ValueError(
-                "errors='ar1' estimates its own variance and chooses by an information criterion, so it takes neither "
-                "sigma2 nor rule='one_se'. Leave them out."
+                "errors='ar1' estimates its own variance and chooses by an information criterion, "
+                "so it takes neither sigma2 nor rule='one_se'. Leave them out."
             )
         return cls(
             criterion,

@@ -91,7 +91,7 @@ class SubsetSpace(Space):
 
     @property
     def is_wide(self) -> bool:
-        """Whether chance alone would pass off many terms as real under a criterion that ignores their number."""
+        """Whether a criterion that ignores the number of terms would take many by chance."""
         spare = self.n_spare
         return len(self.terms) > 3 and len(self.columns) - len(self.base) > max(
             spare / 4, min(10, spare / 2)
@@ -183,12 +183,13 @@ class Subsets(Search):
         )
         if criterion == "ebic" and task.options.criterion is None:
             said.append(
-                f"With {len(space.columns):,} columns for {design.nobs:,} rows, ebic chose: the other criteria would "
-                "take many terms that are only lucky."
+                f"With {len(space.columns):,} columns for {design.nobs:,} rows, ebic chose: the "
+                "other criteria would take many terms that are only lucky."
             )
             if self.max_terms is None and len(subsets[scores.winner]) == most < len(terms):
                 said.append(
-                    f"So few rows allow {most} terms by default, and all were used. max_terms= allows more."
+                    f"So few rows allow {most} terms by default, and all were used. max_terms= "
+                    "allows more."
                 )
         return replace(scores, remarks=[*said, *scores.remarks])
 
@@ -223,8 +224,8 @@ class Subsets(Search):
             and triangle.n_params(triangle.chains([scorer.terms.whole]))[0] >= nobs
         ):
             raise ValueError(
-                f"The {self.method} search starts from the whole formula, which has at least as many columns as the "
-                f"{nobs:,} rows. Use method='forward'."
+                f"The {self.method} search starts from the whole formula, which has at least as "
+                f"many columns as the {nobs:,} rows. Use method='forward'."
             )
         if self.is_greedy:
             path = greedy_path(scorer, self.method)
@@ -237,7 +238,8 @@ class Subsets(Search):
             " (the extra `fast`, numba, may speed this up)" if progress and not _has_numba() else ""
         )
         with progress_bar(progress, f"exact search{hint}", "nodes") as bar:
-            # If no model has a value, the smallest stands in, and the error says what the criterion needs.
+            # If no model has a value, the smallest stands in, and the error says what the
+            # criterion needs.
             return best_subsets(scorer, self.n_best, bar.update) or [()]
 
     def _on_unscored(

@@ -120,7 +120,7 @@ class Average(Report):
         )
 
     def plot(self, ax: Any = None) -> Any:
-        """Draw the terms' importance after a search over terms, else the weights, and return the Figure."""
+        """Draw the importance after a search over terms, else the weights; return the Figure."""
         if not self._is_of_terms:
             return plot_winners(self.weights, self._chosen, "weight", ax)
         shown, chosen = (
