@@ -1,106 +1,151 @@
-"""A model with one term more or one less, by updating one orthonormal basis."""
+"""The models with one term more or one fewer, by updating one orthonormal basis.
+
+A *move* drops or adds one term, which is given as a list of columns of the span's matrix. Results
+come in one order: the model as it is, then each drop, then each addition. The formulas are those of
+stepwise regression (Miller, Subset Selection in Regression, 2002).
+"""
+
+from collections.abc import Iterator
 
 import numpy as np
 
 from .arrays import Floats, Ints, squared_norms
-from .leave_group_out import group_batches, inflate
+from .leave_group_out import LEAST_TRUSTED_PIVOT, group_batches, inflate
 from .leave_one_out import FRAGILE_SLACK
 from .span import Span
 from .triangle import Triangle
+
+# An update that divides by less than this loses too many digits, and the move gets its own fit.
+_LEAST_UPDATE_PIVOT = 1e-4
 
 
 def after_moves(
     span: Span, response: Floats, drops: list[list[int]], adds: list[list[int]]
 ) -> tuple[Ints, Floats]:
-    """Rank and RSS of the model as it is, without each of `drops`, and with each of `adds`."""
-    coordinates, residual = response @ span.basis, span.residual(response)
+    """The rank and RSS of the model as it is, without each of `drops`, and with each of `adds`."""
+    residual = span.residual(response)
     rss = float(residual @ residual)
-    results = [(span.rank, rss)]
+    results = [
+        (span.rank, rss),
+        *_after_drops(span, response, rss, drops),
+        *_after_adds(span, response, residual, adds),
+    ]
+    ranks, sums_of_squares = zip(*results, strict=True)
+    return np.array(ranks), np.array(sums_of_squares)
 
-    def updated(other: Span) -> tuple[int, float]:
-        return other.rank, float(np.square(other.residual(response)).sum())
 
-    rows = {column: row for row, column in enumerate(span.kept)}
-    gains = (span.inverse @ coordinates) ** 2 / squared_norms(span.inverse.T)
+def _rank_and_rss(span: Span, response: Floats) -> tuple[int, float]:
+    return span.rank, float(np.square(span.residual(response)).sum())
+
+
+def _directions_lost(span: Span, columns: list[int]) -> Floats:
+    """Orthonormal columns, in the span's coordinates, for what only these kept columns supply."""
+    positions = [span.kept.index(column) for column in columns]
+    return np.linalg.qr(span.inverse[positions].T)[0]
+
+
+def _after_drops(
+    span: Span, response: Floats, rss: float, drops: list[list[int]]
+) -> Iterator[tuple[int, float]]:
+    """Dropping column j, with coefficient b[j], adds b[j]^2 / (X'X)^-1[j, j] to the RSS."""
+    coordinates = response @ span.basis
+    increases = (span.inverse @ coordinates) ** 2 / squared_norms(span.inverse.T)
+    position_of = {column: position for position, column in enumerate(span.kept)}
     for columns in drops:
         if span.aliased or not columns:
-            results.append(updated(span.minus(columns)))
+            # An aliased column may take the place of one that leaves.
+            yield _rank_and_rss(span.minus(columns), response)
         elif len(columns) == 1:
-            results.append((span.rank - 1, rss + gains[rows[columns[0]]]))
+            yield span.rank - 1, rss + increases[position_of[columns[0]]]
         else:
-            own_directions = np.linalg.qr(span.inverse[[rows[column] for column in columns]].T)[0]
-            results.append(
-                (span.rank - len(columns), rss + np.square(coordinates @ own_directions).sum())
-            )
+            increase = np.square(coordinates @ _directions_lost(span, columns)).sum()
+            yield span.rank - len(columns), rss + increase
 
+
+def _after_adds(
+    span: Span, response: Floats, residual: Floats, adds: list[list[int]]
+) -> Iterator[tuple[int, float]]:
+    """Terms of one column are done together: the residual is regressed on what is new in each."""
     singles = span.matrix[:, [columns[0] for columns in adds if len(columns) == 1]]
-    rests = span.residual(span.residual(singles))
-    lengths = squared_norms(rests)
-    independent = np.sqrt(lengths) > span.tolerance * (
-        1 + np.abs(span.coefficients(singles)).sum(axis=0)
-    )
-    slopes = residual @ rests / np.where(independent, lengths, np.inf)
-    single_results = zip(
-        span.rank + independent, squared_norms(residual[:, None] - rests * slopes), strict=True
-    )
-    results += [
-        next(single_results) if len(columns) == 1 else updated(span.plus(columns))
-        for columns in adds
-    ]
-    ranks, sums = zip(*results, strict=True)
-    return np.array(ranks), np.array(sums)
+    new_parts = span.residual(span.residual(singles))  # twice, as in `Span.plus`
+    squared_lengths = squared_norms(new_parts)
+    rounding_errors = span.tolerance * (1 + np.abs(span.coefficients(singles)).sum(axis=0))
+    adds_rank = np.sqrt(squared_lengths) > rounding_errors
+    slopes = residual @ new_parts / np.where(adds_rank, squared_lengths, np.inf)
+    rss_with_single = squared_norms(residual[:, None] - new_parts * slopes)
+    single_results = zip(span.rank + adds_rank, rss_with_single, strict=True)
+    for columns in adds:
+        if len(columns) == 1:
+            yield next(single_results)
+        else:
+            yield _rank_and_rss(span.plus(columns), response)
 
 
 def validated_after_moves(
     triangle: Triangle, span: Span, groups: Ints, drops: list[list[int]], adds: list[list[int]]
 ) -> Floats:
-    """The sum of squared held-out residuals of the same models; NaN where one needs a fit of its own."""
-    to_basis, rows = (
-        triangle.orthonormalizer(span),
-        {column: row for row, column in enumerate(span.kept)},
-    )
-    coordinates, changes = (
-        triangle.response @ span.basis,
-        [],
-    )  # each a sign, directions and the response along them
+    """The sums of squared held-out residuals of the same models as `after_moves`.
+
+    A sum is NaN where updating cannot be trusted, so that the model needs a fit of its own.
+    """
+    to_basis = triangle.orthonormalizer(span)
+    coordinates = triangle.response @ span.basis
+    # For each move: the matrix that takes a block to the orthonormal directions that it drops or
+    # adds, and the response's coordinates on them.
+    to_directions = []
+    move_coordinates = []
     for columns in drops:
-        own = np.linalg.qr(
-            span.inverse[[] if span.aliased else [rows[column] for column in columns]].T
-        )[0]
-        changes.append((-1, own.T @ to_basis, coordinates @ own))
-    for wider in map(span.plus, adds):
-        along = triangle.response @ wider.basis[:, span.rank :]
-        changes.append((1, triangle.orthonormalizer(wider)[span.rank :], along))
-    widths, sums = np.array([len(along) for *_, along in changes]), np.zeros(len(changes) + 1)
-    signs, starts = np.array([sign for sign, *_ in changes]), np.cumsum(widths) - widths
-    combinations = np.vstack(
-        [to_basis, *(own for _, own, _ in changes), triangle.residualizer(span)]
-    )
+        if span.aliased:
+            columns = []  # the move is marked as untrusted below
+        lost = _directions_lost(span, columns)
+        to_directions.append(lost.T @ to_basis)
+        move_coordinates.append(coordinates @ lost)
+    for columns in adds:
+        wider = span.plus(columns)
+        to_directions.append(triangle.orthonormalizer(wider)[span.rank :])
+        move_coordinates.append(triangle.response @ wider.basis[:, span.rank :])
+    signs = np.repeat([-1, 1], [len(drops), len(adds)])
+    widths = np.array([len(matrix) for matrix in to_directions], dtype=int)
+    starts = np.cumsum(widths) - widths
+    combinations = np.vstack([to_basis, *to_directions, triangle.residualizer(span)])
+
+    sums = np.zeros(1 + len(widths))
     for batch in group_batches(triangle, groups, len(combinations)):
-        first, later = np.split(batch.columns(combinations), [len(batch.further) + span.rank])
-        inflated, alone, lost = inflate(first, later, 1e-10, FRAGILE_SLACK)
-        sums[0] += (
-            np.nan if lost.any() else np.square(batch.restored(inflated[-1:], alone)[0]).sum()
-        )
+        basis, later = np.split(batch.columns(combinations), [len(batch.further) + span.rank])
+        inflated, alone, is_inexact = inflate(basis, later, LEAST_TRUSTED_PIVOT, FRAGILE_SLACK)
+        residuals, _ = batch.restored(inflated[-1:], alone)
+        sums[0] += np.square(residuals).sum()
+        if is_inexact.any() or not np.isfinite(sums[0]):
+            return np.full(len(sums), np.nan)
         for width in np.unique(widths):
             moves = np.flatnonzero(widths == width)
-            places = np.column_stack(
-                [starts[moves, None] + np.arange(width), np.full(len(moves), -1)]
-            )
-            own, sign, along = (
-                inflated[places],
-                signs[moves, None],
-                np.array([changes[m][2] for m in moves.tolist()]),
-            )
-            for j in range(width):
-                overlaps = (
-                    np.einsum("mkgs,mgs->mkg", own[:, j:], later[places[:, j]]) * sign[:, :, None]
-                )
-                pivots, steps = 1 - overlaps[:, :1], sign * along[:, j, None]
-                overlaps[:, -1] -= steps
-                own[:, j + 1 :] += (overlaps[:, 1:] / np.where(pivots > 1e-4, pivots, np.nan))[
-                    ..., None
-                ] * own[:, j, None]
-            sums[1 + moves] += np.square(batch.restored(own[:, -1], alone)[0]).sum(axis=(1, 2))
-    sums[1 : 1 + len(drops) * bool(span.aliased)] = np.nan
-    return sums + 0 * sums[0]
+            places = starts[moves, None] + np.arange(width)
+            along = np.array([move_coordinates[move] for move in moves.tolist()])
+            residuals = _updated_residuals(later, inflated, places, signs[moves], along)
+            residuals, _ = batch.restored(residuals, alone)
+            sums[1 + moves] += np.square(residuals).sum(axis=(1, 2))
+    if span.aliased:
+        sums[1 : 1 + len(drops)] = np.nan
+    return sums
+
+
+def _updated_residuals(
+    directions: Floats, inflated: Floats, places: Ints, signs: Ints, coordinates: Floats
+) -> Floats:
+    """The held-out residuals after each of some moves of one width, by move, group and row.
+
+    `inflated` is M = (I - H)^-1 times `directions`, the last of which is the residuals e. `places`
+    says which directions are each move's, and `coordinates` are the response's on them. Adding
+    (s = 1) or dropping (s = -1) a direction q with coordinate c turns e into e - scq. By the
+    Sherman-Morrison formula, it turns M into M + s (Mq)(Mq)' / (1 - s q'Mq).
+    """
+    n_moves, width = places.shape
+    vectors = inflated[np.column_stack([places, np.full(n_moves, -1)])]
+    for j in range(width):
+        products = np.einsum("mkgs,mgs->mkg", vectors[:, j:], directions[places[:, j]])
+        products *= signs[:, None, None]
+        pivots = 1 - products[:, :1]
+        products[:, -1] -= (signs * coordinates[:, j])[:, None]
+        multiples = products[:, 1:] / np.where(pivots > _LEAST_UPDATE_PIVOT, pivots, np.nan)
+        vectors[:, j + 1 :] += multiples[..., None] * vectors[:, j, None]
+    return vectors[:, -1]
