@@ -315,7 +315,7 @@ def test_floors_of_cross_validation_never_cut_a_better_model(
         table_of_all(data, terms, [], max_terms, **options),
         "y ~ " + " + ".join(terms),
     )
-    with mock.patch("sm_infocrit.numerics.group_sweeps._ENTRIES", entries):
+    with mock.patch("sm_infocrit.numerics.group_sweeps._STACK_ENTRIES", entries):
         best = ic.select_terms(
             formula, data, max_terms=max_terms, criterion=criterion, n_best=5, **options
         )
