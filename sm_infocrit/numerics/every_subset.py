@@ -1,162 +1,216 @@
 """The residuals of every allowed subset of some terms, and any weighted mean of their coefficients.
 
-Each term in turn is projected out of the later columns, or passed over, which doubles a stack of small matrices. That
-costs a few vector operations for each subset. Coefficients are averaged by substituting back up the same tree.
+The subsets are the leaves of a binary tree. At each level, one term is either passed over or
+projected out of the later columns and the response, by modified Gram-Schmidt. That costs a few
+vector operations for each subset, as in the all-subsets regression of Furnival (1971). The nodes of
+a level are stacked, so that NumPy handles them together.
+
+Coefficients follow by back-substitution. That is linear, so it can be applied to weighted sums on
+the way back up the tree, and no subset's own coefficients are ever formed.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from .arrays import Floats, Ints, slices
+from .arrays import Floats, Ints
 from .best_subsets import alias_tolerance
+from .leave_one_out import ZERO_SLACK, effect_leverages
 from .subsets import Terms
 from .triangle import Triangle
 
-_ENTRIES = 2**18
+# A stack with more entries than this (2 MB) is halved, so that the work stays in cache.
+_MOST_STACK_ENTRIES = 2**18
 
 
 @dataclass(frozen=True)
 class Stack:
-    """Some subsets of the terms so far."""
+    """Some subsets of the terms so far. Every array has the subsets along its first axis.
 
-    vectors: Floats  # by subset: the later terms' columns and the response, with its own columns projected out
-    members: Any  # a bit for each term
+    Attributes
+    ----------
+    vectors : ndarray
+        The later terms' columns and the response, with the subset's own columns projected out.
+        Once the subsets are finished, this is a matrix of the response's residuals alone.
+    members : ndarray of uint64
+        Bit j says whether the subset has term j.
+    sizes, ranks : ndarray
+        The numbers of terms and of parameters.
+    slacks : ndarray
+        1 - leverage for each row, if the vectors are on the rows of the data. Otherwise empty.
+    """
+
+    vectors: Floats
+    members: Any
     sizes: Ints
     ranks: Ints
-    slacks: Floats  # 1 - leverage by row, where the vectors are rows of the data
+    slacks: Floats
 
     @classmethod
     def joined(cls, stacks: Sequence["Stack"]) -> "Stack":
-        fields: Any = zip(*(vars(stack).values() for stack in stacks), strict=True)
-        return cls(*(np.concatenate(parts) for parts in fields))
+        return cls(
+            vectors=np.concatenate([stack.vectors for stack in stacks]),
+            members=np.concatenate([stack.members for stack in stacks]),
+            sizes=np.concatenate([stack.sizes for stack in stacks]),
+            ranks=np.concatenate([stack.ranks for stack in stacks]),
+            slacks=np.concatenate([stack.slacks for stack in stacks]),
+        )
 
-    def take(self, rows: Any) -> "Stack":
-        return Stack(*(values[rows] for values in vars(self).values()))
+    def take(self, subsets: Any) -> "Stack":
+        """A copy of the subsets at some positions, or of those that a mask marks."""
+        return Stack(
+            vectors=self.vectors[subsets],
+            members=self.members[subsets],
+            sizes=self.sizes[subsets],
+            ranks=self.ranks[subsets],
+            slacks=self.slacks[subsets],
+        )
 
 
 @dataclass(frozen=True)
 class EverySubset:
+    """The tree of subsets. Its root is the base alone."""
+
     terms: Terms
     root: Stack
-    tolerance: float
-    wanted: Any = None  # the members of some subsets, if not all are
+    tolerance: float  # a column with no more than this left of it is aliased
 
     @classmethod
     def of(cls, triangle: Triangle, terms: Terms, on_rows: bool = False) -> "EverySubset":
-        """In the triangle's coordinates, or `on_rows` of the data."""
-        base, positions = triangle.span(terms.base), triangle.locate(terms.whole[len(terms.base) :])
-        vectors, slacks = (
-            base.residual(np.column_stack([triangle.matrix[:, positions], triangle.response])).T,
-            np.empty(0),
-        )
+        """With vectors in the triangle's coordinates, or else `on_rows` of the data."""
+        base = triangle.span(terms.base)
+        positions = triangle.locate(terms.free_columns)
         if on_rows:
-            rows, effects, to_basis = (
-                triangle.rows,
-                triangle.design.effects,
-                triangle.orthonormalizer(base),
-            )
-            picks = (
-                np.eye(rows.width)[[*positions, -1]]
-                / np.append(triangle.scales[positions], 1)[:, None]
-            )
-            basis, vectors = rows.times(to_basis), rows.times(picks)
+            rows = triangle.rows
+            scales = np.append(triangle.scales[positions], 1)
+            vectors = rows.times(np.eye(rows.width)[[*positions, -1]] / scales[:, None])
+            basis = rows.times(triangle.orthonormalizer(base))
             vectors -= (vectors @ basis.T) @ basis
-            slacks = (
-                1
-                - np.square(basis).sum(axis=0)
-                - (effects.leverages(effects.dummies(slice(None))) if effects else 0)
-            )
-            slacks[slacks < 1e-9] = np.inf  # the base fits the row alone
-        ranks = np.array([triangle.absorbed_rank + base.rank])
+            slacks = 1 - np.square(basis).sum(axis=0) - effect_leverages(rows.effects, slice(None))
+            slacks[slacks < ZERO_SLACK] = np.inf  # the base fits the row alone
+        else:
+            columns = np.column_stack([triangle.matrix[:, positions], triangle.response])
+            vectors = base.residual(columns).T
+            slacks = np.empty(0)
         root = Stack(
-            vectors[None], np.zeros(1, dtype=np.uint64), np.zeros(1, dtype=int), ranks, slacks[None]
+            vectors=vectors[None],
+            members=np.zeros(1, dtype=np.uint64),
+            sizes=np.zeros(1, dtype=int),
+            ranks=np.array([triangle.absorbed_rank + base.rank]),
+            slacks=slacks[None],
         )
         return cls(terms, root, max(alias_tolerance(triangle, terms), triangle.tolerance))
 
     def map(self, function: Callable[[Stack], Any]) -> Any:
-        """The function's values on the finished subsets, joined along their first axis, always in the same order."""
-        parts: list[Any] = []
-        self._descend(self.root, 0, lambda stack: parts.append(function(stack)))
-        return np.concatenate(parts)
+        """A function's values on stacks of finished subsets, joined in an order that is fixed."""
+        return np.concatenate([function(stack) for stack in self._leaves(self.root, 0)])
 
     def only(self, members: Any) -> Stack:
-        """Some subsets, finished."""
-        stacks: list[Stack] = []
-        replace(self, wanted=members)._descend(self.root, 0, stacks.append)
-        joined = Stack.joined(stacks)
-        return joined.take(np.isin(joined.members, members))
+        """The finished subsets that have these `members`."""
+        stack = Stack.joined(list(self._leaves(self.root, 0, wanted=members)))
+        return stack.take(np.isin(stack.members, members))
 
     def mean_coefficients(self, weights: Floats) -> Floats:
-        """Of the terms' columns as the triangle scales them. `weights` are in the order of `map`."""
-        done = 0
+        """The weighted sum over the subsets of the coefficients of the triangle's scaled columns.
 
-        def own_weights(stack: Stack) -> Floats:
-            nonlocal done
-            done += len(stack.sizes)
-            return weights[done - len(stack.sizes) : done]
-
-        sums = self._descend(self.root, 0, own_weights)
-        assert sums is not None
+        `weights` are in the order of `map`. A column that a subset lacks has coefficient zero.
+        """
+        sums, _ = self._weighted_sums(self.root, 0, weights)
         return -sums[0, :-1]
 
-    def _descend(
-        self, stack: Stack, term: int, finish: Callable[[Stack], Floats | None]
-    ) -> Floats | None:
-        """By subset, the weighted sum over those below it of minus the later coefficients, and last of the weights."""
-        if self.wanted is not None and term < len(self.terms):
-            stack = stack.take(np.isin(stack.members, self.wanted & np.uint64((1 << term) - 1)))
-        count, n_columns, length = stack.vectors.shape
-        if term == len(self.terms) or (stack.sizes >= self.terms.max_terms).all():
-            weights = finish(
-                Stack(stack.vectors[:, -1], stack.members, stack.sizes, stack.ranks, stack.slacks)
-            )
-            return (
-                None
-                if weights is None
-                else np.column_stack([np.zeros((count, n_columns - 1)), weights])
-            )
-        if count > 1 and count * n_columns * length > _ENTRIES:
-            order = np.argsort(
-                stack.sizes >= self.terms.max_terms, kind="stable"
-            )  # the full ones end together
-            halves = [
-                self._descend(stack.take(order[part]), term, finish)
-                for part in slices(count, (count + 1) // 2)
-            ]
-            return None if halves[0] is None else np.concatenate(halves)[np.argsort(order)]  # type: ignore[arg-type]
-        width, needed = (
-            len(self.terms.columns[term]),
-            np.uint64(sum(1 << margin for margin in self.terms.margins[term])),
-        )
-        takers = np.flatnonzero(
-            ((stack.members & needed) == needed) & (stack.sizes < self.terms.max_terms)
-        )
-        taken, slopes = stack.take(takers), []
-        vectors, ranks, slacks = taken.vectors, taken.ranks, taken.slacks
-        for _ in range(width):
-            pivot, vectors = vectors[:, 0], vectors[:, 1:]
-            squares = np.einsum("ij,ij->i", pivot, pivot)
-            inverses = 1 / np.where(squares > self.tolerance**2, squares, np.inf)
-            slopes.append(np.einsum("ikj,ij->ik", vectors, pivot) * inverses[:, None])
-            vectors -= slopes[-1][:, :, None] * pivot[:, None]
-            ranks = ranks + (inverses > 0)
-            slacks = slacks - pivot**2 * inverses[:, None] if slacks.shape[1] else slacks
-        with_term: Any = (
-            vectors,
-            taken.members | np.uint64(1 << term),
-            taken.sizes + 1,
-            ranks,
-            slacks,
-        )
-        without = stack.vectors[:, width:], stack.members, stack.sizes, stack.ranks, stack.slacks
-        below = self._descend(Stack.joined([Stack(*without), Stack(*with_term)]), term + 1, finish)
-        if below is None:
-            return None
-        sums, own = np.hstack([np.zeros((count, width)), below[:count]]), below[count:]
+    def _leaves(self, stack: Stack, term: int, wanted: Any = None) -> Iterator[Stack]:
+        """The finished subsets below a stack in which the terms before `term` are decided."""
+        while True:
+            if wanted is not None and term < len(self.terms):
+                decided_bits = np.uint64((1 << term) - 1)
+                stack = stack.take(np.isin(stack.members, wanted & decided_bits))
+            if self._is_finished(stack, term):
+                yield replace(stack, vectors=stack.vectors[:, -1])
+                return
+            if _is_too_large(stack):
+                for half in self._halves(stack):
+                    yield from self._leaves(stack.take(half), term, wanted)
+                return
+            stack, _, _ = self._branch(stack, term)
+            term += 1
+
+    def _weighted_sums(self, stack: Stack, term: int, weights: Floats) -> tuple[Floats, Floats]:
+        """For each subset, the weighted sum of (-b, 1) over the leaves below it.
+
+        Here b is a leaf's coefficients on the later columns. The leaves are visited as in
+        `_leaves`, and take their weights from the front of `weights`. The rest are returned too.
+        """
+        n_subsets, n_vectors, _ = stack.vectors.shape
+        sums = np.zeros((n_subsets, n_vectors))
+        if self._is_finished(stack, term):
+            sums[:, -1] = weights[:n_subsets]
+            return sums, weights[n_subsets:]
+        if _is_too_large(stack):
+            for half in self._halves(stack):
+                sums[half], weights = self._weighted_sums(stack.take(half), term, weights)
+            return sums, weights
+
+        children, takers, slopes = self._branch(stack, term)
+        below, weights = self._weighted_sums(children, term + 1, weights)
+        sums[:, len(slopes) :] = below[:n_subsets]
+        with_term = below[n_subsets:]
         for slope in reversed(slopes):
-            own = np.column_stack([-np.einsum("ik,ik->i", slope, own), own])
-        sums[takers] += own
-        return sums
+            substituted = -np.einsum("ik,ik->i", slope, with_term)
+            with_term = np.column_stack([substituted, with_term])
+        sums[takers] += with_term
+        return sums, weights
+
+    def _is_finished(self, stack: Stack, term: int) -> bool:
+        return term == len(self.terms) or bool((stack.sizes >= self.terms.max_terms).all())
+
+    def _halves(self, stack: Stack) -> list[Ints]:
+        """The positions in each half of a stack. Full subsets go together, to finish at once."""
+        order = np.argsort(stack.sizes >= self.terms.max_terms, kind="stable")
+        middle = (len(order) + 1) // 2
+        return [order[:middle], order[middle:]]
+
+    def _branch(self, stack: Stack, term: int) -> tuple[Stack, Ints, list[Floats]]:
+        """Decide one term.
+
+        Returns
+        -------
+        children : Stack
+            Every subset without the term, and then with it those that may take it.
+        takers : ndarray
+            The positions in `stack` of those that may take it.
+        slopes : list of ndarray
+            For each of the term's columns, the slopes on it of the later vectors, by taker.
+        """
+        width = len(self.terms.columns[term])
+        margin_bits = np.uint64(sum(1 << margin for margin in self.terms.margins[term]))
+        has_margins = (stack.members & margin_bits) == margin_bits
+        takers = np.flatnonzero(has_margins & (stack.sizes < self.terms.max_terms))
+
+        taken = stack.take(takers)
+        vectors = taken.vectors
+        ranks = taken.ranks
+        slacks = taken.slacks
+        slopes = []
+        for _ in range(width):
+            column = vectors[:, 0]
+            vectors = vectors[:, 1:]
+            squares = np.einsum("ij,ij->i", column, column)
+            adds_rank = squares > self.tolerance**2
+            reciprocals = 1 / np.where(adds_rank, squares, np.inf)[:, None]
+            slope = np.einsum("ikj,ij->ik", vectors, column) * reciprocals
+            vectors -= slope[:, :, None] * column[:, None]
+            slopes.append(slope)
+            ranks = ranks + adds_rank
+            if slacks.shape[1]:
+                slacks = slacks - column**2 * reciprocals
+
+        members = taken.members | np.uint64(1 << term)
+        with_term = Stack(vectors, members, taken.sizes + 1, ranks, slacks)
+        without_term = replace(stack, vectors=stack.vectors[:, width:])
+        return Stack.joined([without_term, with_term]), takers, slopes
+
+
+def _is_too_large(stack: Stack) -> bool:
+    return len(stack.vectors) > 1 and stack.vectors.size > _MOST_STACK_ENTRIES
