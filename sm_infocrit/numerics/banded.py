@@ -1,11 +1,19 @@
 """Least squares on a spline and some other columns, in time linear in the rows and the knots.
 
-On rows sorted by x a spline is a low polynomial between knots, so its Gram matrix is banded and comes from a few sums
-for each interval. That squares the condition number, so a fit that would lose digits is declined.
+Between two knots, only degree + 1 of the B-splines B are not zero, and each is a polynomial. So B'B
+is banded, and follows from the sums of powers of x in each interval (de Boor, 1978). With the rows
+sorted by x, the fit takes three passes:
+
+1. Sum B'B and B'[Z | y], where Z is the other columns, and solve the normal equations.
+2. Factor the residuals of [Z | y] on the spline. By the Frisch-Waugh-Lovell theorem, that gives the
+   RSS of the whole model.
+3. Add each row's leverages from the spline and from Z, for the leave-one-out errors.
+
+Normal equations square the condition number, so a fit that would lose digits is declined.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,139 +24,216 @@ from .arrays import EPS, Floats, Ints, slices, squared_norms
 from .rows import Rows, qr_factor
 from .splines import Spline, clamped
 
+# A block has about this many entries (512 kB), to stay in cache, but enough rows to hide overhead.
 _BLOCK_ENTRIES = 2**16
+_LEAST_BLOCK_ROWS = 1024
+# The largest relative error that the normal equations may leave in a result.
 _LARGEST_ERROR = 1e-9
+# A column with less than this share of its length left is nearly aliased, which QR must judge.
+_LEAST_SHARE_LEFT = 1e-5
+# A row's slack, 1 - leverage, must be this many times its error, so as to keep six digits. It must
+# also be well clear of the rounding in the subtraction.
+_LEAST_SLACK_IN_ERRORS = 1e6
+_LEAST_SLACK = 1e-7
 
 
 @dataclass(frozen=True)
 class BandedFit:
+    """What the table needs of one model."""
+
     rank: int
     rss: float
     loocv: float
-    std_error: float  # of that
+    std_error: float  # of loocv
 
 
 @dataclass(frozen=True)
-class _Block:
-    """Some sorted rows, and the intervals that they are in."""
+class _SortedBlock:
+    """Some rows in order of x, and the intervals between knots that they are in."""
 
-    values: Floats  # of the other columns and the response, weighted
-    intervals: Ints
-    counts: Ints
-    powers: Floats  # of x as scaled to (-1, 1) in its interval, up to the degree, weighted
+    values: Floats  # the other columns and the response, weighted
+    intervals: Ints  # those that have any of the rows
+    counts: Ints  # the rows in each of those
+    powers: Floats  # t^0 to t^degree, weighted, where t is x scaled to (-1, 1) in its interval
 
     def spread(self, by_interval: Floats) -> Floats:
+        """Give each row the value of its interval."""
         return np.repeat(by_interval[..., self.intervals], self.counts, axis=-1)
 
     def sums(self, by_row: Floats) -> Floats:
-        return np.add.reduceat(by_row, np.cumsum(self.counts) - self.counts, axis=-1)
+        """Sum over the rows of each interval."""
+        starts = np.cumsum(self.counts) - self.counts
+        return np.add.reduceat(by_row, starts, axis=-1)
+
+    def power_products(self) -> Iterator[Floats]:
+        """The weights times each power of t up to twice the degree."""
+        for power in range(2 * len(self.powers) - 1):
+            half = power // 2
+            yield self.powers[half] * self.powers[power - half]
 
     def residuals(self, polynomials: Floats) -> Floats:
-        """Of the values, about polynomials that are given by power, column and interval."""
+        """Subtract polynomials, given by power, column and interval, from the values in place."""
         for power, coefficients in zip(self.powers, polynomials, strict=True):
             self.values[:] -= self.spread(coefficients) * power
         return self.values
 
 
 def fit_banded(spline: Spline, x: Floats, rows: Rows) -> BandedFit | None:
-    """`x` and `rows` are sorted by x, and the spline spans the constant. None if a QR factor is needed."""
-    edges, order = np.unique(spline.knots), spline.degree + 1
+    """Fit the spline and the columns of `rows`, or return None if only QR would be accurate.
+
+    `x` and `rows` are sorted by x. The spline spans the constant, so `rows` does not have it.
+    In the subscripts, i is an interval, p a power, a one of its B-splines, and c a column.
+    """
+    edges = np.unique(spline.knots)
+    order = spline.degree + 1
     if x[0] < edges[0] or x[-1] > edges[-1]:
         return None
-    active, pieces = _pieces(spline, edges)
-    moments, products = (
-        np.zeros((2 * order - 1, len(active))),
-        np.zeros((order, rows.width, len(active))),
-    )
-    squares = np.zeros(rows.width)
-    for block in _blocks(x, rows, edges, order):
-        squares += squared_norms(block.values.T)
-        moments[:, block.intervals] += [block.sums(own) for own in _products(block.powers)]
-        products[:, :, block.intervals] += [
-            block.sums(block.values * power) for power in block.powers
-        ]
-    degrees, width = np.add.outer(range(order), range(order)), active.max() + 1
-    gram, right, masses = np.zeros((width, width)), np.zeros((width, rows.width)), np.zeros(width)
-    cells = active[:, :, None], active[:, None, :]
-    np.add.at(gram, cells, pieces.transpose(0, 2, 1) @ moments.T[:, degrees] @ pieces)
-    np.add.at(right, active, np.einsum("ipa,pci->iac", pieces, products))
-    np.add.at(masses, active, moments[0, :, None])
-    try:
-        factor = linalg.cholesky_banded(
-            [np.pad(gram.diagonal(j), (0, j)) for j in range(order)], lower=True
-        )
-    except ValueError:  # singular, or not finite
+    active, pieces = _polynomial_pieces(spline, edges)
+    n_splines = int(active.max()) + 1
+    active_pairs = (active[:, :, None], active[:, None, :])
+    power_of_product = np.add.outer(range(order), range(order))
+
+    # First pass: regress each column on the spline.
+    moments, products, squares = _interval_sums(x, rows, edges, order)
+    gram = np.zeros((n_splines, n_splines))
+    interval_grams = pieces.transpose(0, 2, 1) @ moments.T[:, power_of_product] @ pieces
+    np.add.at(gram, active_pairs, interval_grams)
+    right_sides = np.zeros((n_splines, rows.width))
+    np.add.at(right_sides, active, np.einsum("ipa,pci->iac", pieces, products))
+    inverse = _banded_inverse(gram, order)
+    if inverse is None:
         return None
-    inverse = linalg.cho_solve_banded((factor, True), np.eye(width), check_finite=False)
-    error = EPS * (masses * inverse.diagonal()).max()
+
+    # An entry of B'B has a rounding error of EPS times the weight of the rows under its B-spline.
+    weights_under = np.zeros(n_splines)
+    np.add.at(weights_under, active, moments[0, :, None])
+    error = EPS * (weights_under * inverse.diagonal()).max()
     if not error < _LARGEST_ERROR:
         return None
+    rank = n_splines + rows.width - 1
     if spline.is_natural:
-        ends = spline.derivatives(2)
-        ends = ends / np.linalg.norm(ends, axis=0)
-        inverse -= inverse @ ends @ np.linalg.solve(ends.T @ inverse @ ends, ends.T @ inverse)
-    polynomials = np.einsum("ipa,iac->pci", pieces, (inverse @ right)[active])
-    others = qr_factor(
-        (block.residuals(polynomials) for block in _blocks(x, rows, edges, order)), rows.width
-    )
-    if not (np.abs(others.diagonal()) > max(error / _LARGEST_ERROR, 1e-5) * np.sqrt(squares)).all():
+        inverse = _restricted_inverse(inverse, spline.derivatives(2))
+        rank -= 2
+    fitted = np.einsum("ipa,iac->pci", pieces, (inverse @ right_sides)[active])
+
+    # Second pass: factor the residuals.
+    blocks = _sorted_blocks(x, rows, edges, order)
+    factor = qr_factor((block.residuals(fitted) for block in blocks), rows.width)
+    least_share = max(error / _LARGEST_ERROR, _LEAST_SHARE_LEFT)
+    if not (np.abs(factor.diagonal()) > least_share * np.sqrt(squares)).all():
         return None
-    leverages, to_basis = np.zeros_like(moments), np.linalg.inv(others).T
-    np.add.at(
-        leverages, degrees, (pieces @ inverse[cells] @ pieces.transpose(0, 2, 1)).transpose(1, 2, 0)
-    )
-    sums, rss = np.zeros(2), float(others[-1, -1] ** 2)
-    for block in _blocks(x, rows, edges, order):
-        basis = to_basis @ block.residuals(polynomials)
-        slack = 1 - squared_norms(basis[:-1])
-        for own, coefficients in zip(_products(block.powers), leverages, strict=True):
-            slack -= own * block.spread(coefficients)
-        if not slack.min() > max(1e6 * error, 1e-7):
-            return None
-        losses = (basis[-1] / slack) ** 2
-        sums += losses.sum(), losses @ losses
-    mean, square = sums / len(x)
-    spread = np.sqrt(max(square - mean**2, 0) / (len(x) - 1))
-    return BandedFit(
-        int(width) - 2 * spline.is_natural + rows.width - 1, rss, rss * mean, rss * spread
-    )
+    rss = float(factor[-1, -1] ** 2)
+
+    # Third pass. The spline's leverage b'(B'B)^-1 b is a polynomial in each interval.
+    leverages = np.zeros_like(moments)
+    interval_forms = pieces @ inverse[active_pairs] @ pieces.transpose(0, 2, 1)
+    np.add.at(leverages, power_of_product, interval_forms.transpose(1, 2, 0))
+    least_slack = max(_LEAST_SLACK_IN_ERRORS * error, _LEAST_SLACK)
+    blocks = _sorted_blocks(x, rows, edges, order)
+    loss_sums = _loss_sums(blocks, fitted, factor, leverages, least_slack)
+    if loss_sums is None:
+        return None
+    mean, mean_square = loss_sums / len(x)
+    std_error = np.sqrt(max(mean_square - mean**2, 0) / (len(x) - 1))
+    return BandedFit(rank, rss, rss * mean, rss * std_error)
 
 
-def _pieces(spline: Spline, edges: Floats) -> tuple[Ints, Floats]:
-    """Each interval's B-splines; and their coefficients, by interval, power and B-spline."""
-    unit = 2 ** np.ceil(np.log2(np.ptp(edges)))  # exact, and keeps the derivatives in range
-    knots, edges, order = (
-        clamped(spline.knots, spline.degree) / unit,
-        edges / unit,
-        spline.degree + 1,
-    )
-    active = np.searchsorted(knots, edges[:-1], "right")[:, None] - order + np.arange(order)
-    # B-splines that are `order` apart never overlap, so one function holds them all.
-    combs = BSpline(knots, np.eye(order)[np.arange(len(knots) - order) % order], spline.degree)
-    middles, halves = (edges[1:] + edges[:-1]) / 2, np.diff(edges)[:, None] / 2
-    pieces = np.stack(
-        [combs(middles, power) * halves**power / math.factorial(power) for power in range(order)], 1
-    )
+def _polynomial_pieces(spline: Spline, edges: Floats) -> tuple[Ints, Floats]:
+    """The B-splines that are not zero in each interval, and their polynomials in t.
+
+    The coefficients are by interval, power and B-spline. They are Taylor's, about the middle.
+    """
+    order = spline.degree + 1
+    # Dividing by a power of 2 is exact, and keeps the derivatives in range.
+    unit = 2 ** np.ceil(np.log2(np.ptp(edges)))
+    knots = clamped(spline.knots, spline.degree) / unit
+    edges = edges / unit
+    first_active = np.searchsorted(knots, edges[:-1], "right") - order
+    active = first_active[:, None] + np.arange(order)
+
+    # B-splines that are `order` apart never overlap, so `order` sums of them hold them all.
+    n_splines = len(knots) - order
+    sums = BSpline(knots, np.eye(order)[np.arange(n_splines) % order], spline.degree)
+    middles = (edges[1:] + edges[:-1]) / 2
+    half_widths = np.diff(edges)[:, None] / 2
+    pieces = np.empty((len(middles), order, order))
+    for power in range(order):
+        pieces[:, power] = sums(middles, power) * half_widths**power / math.factorial(power)
     return active, np.take_along_axis(pieces, active[:, None, :] % order, axis=2)
 
 
-def _blocks(x: Floats, rows: Rows, edges: Floats, order: int) -> Iterator[_Block]:
-    middles, halves = (edges[1:] + edges[:-1]) / 2, np.diff(edges) / 2
-    for part in slices(len(x), max(_BLOCK_ENTRIES // (rows.width + order), 1024)):
-        own = x[part]
-        counts = np.diff(np.searchsorted(own, edges[1:-1]), prepend=0, append=len(own))
-        powers, scaled = (
-            np.empty((order, len(own))),
-            (own - middles.repeat(counts)) / halves.repeat(counts),
-        )
-        powers[0] = 1 if rows.root_weights is None else rows.root_weights[part]
+def _sorted_blocks(x: Floats, rows: Rows, edges: Floats, order: int) -> Iterator[_SortedBlock]:
+    middles = (edges[1:] + edges[:-1]) / 2
+    half_widths = np.diff(edges) / 2
+    n_rows = max(_BLOCK_ENTRIES // (rows.width + order), _LEAST_BLOCK_ROWS)
+    for part in slices(len(x), n_rows):
+        block_x = x[part]
+        counts = np.diff(np.searchsorted(block_x, edges[1:-1]), prepend=0, append=len(block_x))
+        t = (block_x - middles.repeat(counts)) / half_widths.repeat(counts)
+        powers = np.empty((order, len(t)))
+        if rows.root_weights is None:
+            powers[0] = 1
+        else:
+            powers[0] = rows.root_weights[part]
         for power in range(1, order):
-            np.multiply(powers[power - 1], scaled, out=powers[power])
-        yield _Block(rows.take(part), np.flatnonzero(counts), counts[counts > 0], powers)
+            np.multiply(powers[power - 1], t, out=powers[power])
+        yield _SortedBlock(rows.take(part), np.flatnonzero(counts), counts[counts > 0], powers)
 
 
-def _products(powers: Floats) -> Iterator[Floats]:
-    """The weights times each power up to twice the degree."""
-    return (
-        powers[degree // 2] * powers[(degree + 1) // 2] for degree in range(2 * len(powers) - 1)
-    )
+def _interval_sums(
+    x: Floats, rows: Rows, edges: Floats, order: int
+) -> tuple[Floats, Floats, Floats]:
+    """Weighted sums by interval of t^p and of t^p times each column; and the columns' squares."""
+    n_intervals = len(edges) - 1
+    moments = np.zeros((2 * order - 1, n_intervals))
+    products = np.zeros((order, rows.width, n_intervals))
+    squares = np.zeros(rows.width)
+    for block in _sorted_blocks(x, rows, edges, order):
+        intervals = block.intervals
+        moments[:, intervals] += [block.sums(power) for power in block.power_products()]
+        products[:, :, intervals] += [block.sums(block.values * power) for power in block.powers]
+        squares += squared_norms(block.values.T)
+    return moments, products, squares
+
+
+def _banded_inverse(gram: Floats, n_bands: int) -> Floats | None:
+    """The inverse by Cholesky's method, or None if the matrix is singular or not finite."""
+    bands = [np.pad(gram.diagonal(offset), (0, offset)) for offset in range(n_bands)]
+    try:
+        factor = linalg.cholesky_banded(bands, lower=True)
+    except ValueError:
+        return None
+    return linalg.cho_solve_banded((factor, True), np.eye(len(gram)), check_finite=False)
+
+
+def _restricted_inverse(inverse: Floats, constraints: Floats) -> Floats:
+    """What takes the place of V = (B'B)^-1 under constraints C'b = 0: V - VC (C'VC)^-1 C'V."""
+    constraints = constraints / np.linalg.norm(constraints, axis=0)
+    left = constraints.T @ inverse
+    return inverse - inverse @ constraints @ np.linalg.solve(left @ constraints, left)
+
+
+def _loss_sums(
+    blocks: Iterable[_SortedBlock],
+    fitted: Floats,
+    factor: Floats,
+    leverages: Floats,
+    least_slack: float,
+) -> Floats | None:
+    """The sums of the leave-one-out losses and of their squares, with the RSS as the unit.
+
+    None if any row's slack is not above `least_slack`.
+    """
+    to_basis = np.linalg.inv(factor).T
+    sums = np.zeros(2)
+    for block in blocks:
+        # An orthonormal basis for the other columns, and last the residuals scaled to length 1.
+        basis = to_basis @ block.residuals(fitted)
+        slack = 1 - squared_norms(basis[:-1])
+        for power, coefficients in zip(block.power_products(), leverages, strict=True):
+            slack -= power * block.spread(coefficients)
+        if not slack.min() > least_slack:
+            return None
+        losses = (basis[-1] / slack) ** 2
+        sums += [losses.sum(), losses @ losses]
+    return sums

@@ -1,4 +1,4 @@
-"""B-splines on knots that may repeat."""
+"""B-splines on knots that may repeat (de Boor, A Practical Guide to Splines, 1978)."""
 
 from dataclasses import dataclass
 
@@ -18,15 +18,15 @@ class Spline:
     is_natural: bool = False  # no curvature at the boundaries
 
     def derivatives(self, order: int) -> Floats:
-        """Of each B-spline, at the two boundaries. Only the first and last few have any."""
+        """The derivative of this order of each B-spline, with a column for each boundary."""
         knots = clamped(self.knots, self.degree)
         count = len(knots) - self.degree - 1
-        outer, derivatives = (
-            np.unique(np.arange(-order - 1, order + 1) % count),
-            np.zeros((count, 2)),
-        )
-        coefficients = np.equal.outer(np.arange(count), outer) * 1.0
-        derivatives[outer] = BSpline(knots, coefficients, self.degree)(self.knots[[0, -1]], order).T
+        # It is zero for all but the first and the last order + 1 B-splines.
+        outer = np.unique(np.arange(-order - 1, order + 1) % count)
+        coefficients = np.equal.outer(np.arange(count), outer).astype(float)
+        outer_splines = BSpline(knots, coefficients, self.degree)
+        derivatives = np.zeros((count, 2))
+        derivatives[outer] = outer_splines(self.knots[[0, -1]], order).T
         return derivatives
 
 
@@ -40,16 +40,25 @@ class SplineModel:
 
 
 def clamped(knots: Floats, degree: int) -> Floats:
-    """SciPy's knot vector. Inner knots on a boundary are left out, since their B-splines are zero."""
-    inner = knots[(knots[0] < knots) & (knots < knots[-1])]
-    return np.concatenate([[knots[0]] * (degree + 1), inner, [knots[-1]] * (degree + 1)])
+    """SciPy's knot vector, which has each boundary degree + 1 times.
+
+    Inner knots on a boundary are left out, since their B-splines are zero.
+    """
+    lower = knots[0]
+    upper = knots[-1]
+    inner = knots[(lower < knots) & (knots < upper)]
+    return np.concatenate([np.full(degree + 1, lower), inner, np.full(degree + 1, upper)])
 
 
 def b_splines(knots: Floats, degree: int, x: Floats) -> Floats:
-    """Every B-spline at `x`, one in each row. `knots` has each boundary once, and the end pieces go on past them."""
+    """Every B-spline at `x`, one in each row.
+
+    `knots` has each boundary once. Past the boundaries, the end polynomials continue.
+    """
     columns = np.zeros((len(knots) - 1 + degree, len(x)))
     if len(x):
-        active = BSpline.design_matrix(x, clamped(knots, degree), degree, extrapolate=True).T
+        nonzero = BSpline.design_matrix(x, clamped(knots, degree), degree, extrapolate=True).T
+        # Each inner knot on the lower boundary has a B-spline of zeros, and those come first.
         first = np.count_nonzero(knots == knots[0]) - 1
-        active.toarray(out=columns[first : first + active.shape[0]])
+        nonzero.toarray(out=columns[first : first + nonzero.shape[0]])
     return columns
