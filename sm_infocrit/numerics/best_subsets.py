@@ -1,61 +1,59 @@
-"""The exact search: what the kernel needs, set up once for any number of responses."""
+"""The exact search under least squares. This prepares the arrays for `subset_kernel`."""
 
 import numpy as np
 
 from ..progress import Advance
-from .arrays import Floats
+from .arrays import TINY, Floats
 from .span import Span
 from .subsets import Subset, Terms
 from .triangle import Triangle
 
-_MOST_INTERPRETED = 10
-_TIE = 1e-12  # relative cost of a term, so that among equal fits the one with fewer terms wins
+# With up to this many columns, one search in plain Python is over before numba could start.
+_MOST_INTERPRETED_COLUMNS = 10
+# The operations between returns to Python for progress and Ctrl-C: a fraction of a second's worth.
+_INTERPRETED_BUDGET = 3 * 10**5
+_COMPILED_BUDGET = 10**8
+# Each term raises the cost by this share, so that among equal fits the one with fewer terms wins.
+_TIE_BREAK = 1e-12
+# No pivot above this is taken for zero. It is the tolerance of R's `lm`.
+_LARGEST_ALIAS_TOLERANCE = 1e-7
 
 
 class BestSubsets:
-    """The `n_best` cheapest subsets, or with `n_best=None` the cheapest of each size."""
+    """Finds the `n_best` cheapest subsets, or with `n_best=None` the cheapest of each size.
+
+    It is set up once, and may be called for many responses. If it will be, `repeated` says so,
+    since compiling then pays even for a small search.
+    """
 
     def __init__(
         self, triangle: Triangle, terms: Terms, n_best: int | None, repeated: bool
     ) -> None:
-        from . import subset_kernel as kernel  # loads numba
+        from . import subset_kernel as kernel  # imported on use, because it loads numba
 
-        self._kernel, self._terms, self._n_best = kernel, terms, n_best
-        self._base = triangle.span(terms.base)
-        self._base_rank = triangle.absorbed_rank + self._base.rank
-        columns = triangle.locate(terms.whole[len(terms.base) :])
-        self._basis, self._triangle = np.linalg.qr(self._base.residual(triangle.matrix[:, columns]))
-        is_quick = (
-            len(columns) <= _MOST_INTERPRETED and not repeated
-        )  # over sooner than numba could start
-        self._search = (
-            kernel.search if is_quick or kernel.compiled_search is None else kernel.compiled_search
-        )
+        self._kernel = kernel
+        self._terms = terms
+        self._n_best = n_best
         self._tolerance = alias_tolerance(triangle, terms)
         self._widths = np.array([len(columns) for columns in terms.columns], dtype=np.int64)
         self._needs = np.zeros((len(terms), len(terms)), dtype=bool)
         for term, margins in enumerate(terms.margins):
             self._needs[term, list(margins)] = True
 
-        depth, shape = len(terms) + 1, (len(self._triangle) + 1, len(columns) + 1)
-        length = max(depth, shape[1]) + 1
-        self._scratch = kernel.Scratch(
-            np.zeros(shape),
-            np.zeros((shape[0], shape[0])),
-            np.zeros((4, length)),
-            np.zeros((4, length), dtype=np.int64),
-        )
-        self._stack = kernel.Stack(
-            triangles=np.zeros((depth, *shape)),
-            **{name: np.zeros((depth, depth), dtype=np.int64) for name in ("free", "ranks")},
-            **{name: np.zeros((depth, depth)) for name in ("gains", "shares")},
-            pairs=np.zeros((depth, depth, depth)),
-            **{
-                name: np.zeros(depth, dtype=np.int64)
-                for name in ("n_free", "fixed_rank", "n_fixed", "next_child", "path")
-            },
-            **{name: np.zeros(depth) for name in ("debt", "rss")},
-        )
+        # The QR decomposition of the free columns, with the base projected out.
+        self._base = triangle.span(terms.base)
+        self._base_rank = triangle.absorbed_rank + self._base.rank
+        free = triangle.matrix[:, triangle.locate(terms.free_columns)]
+        self._basis, self._factor = np.linalg.qr(self._base.residual(free))
+        n_rows, n_columns = self._factor.shape
+        self._stack, self._scratch = kernel.allocate(len(terms), n_rows + 1, n_columns + 1)
+
+        self._search = kernel.search
+        self._budget = _INTERPRETED_BUDGET
+        is_worth_compiling = repeated or n_columns > _MOST_INTERPRETED_COLUMNS
+        if is_worth_compiling and kernel.compiled_search is not None:
+            self._search = kernel.compiled_search
+            self._budget = _COMPILED_BUDGET
 
     def __call__(
         self,
@@ -64,50 +62,65 @@ class BestSubsets:
         rss_floor: float,
         advance: Advance,
     ) -> list[Subset]:
-        """Search for a response in the triangle's coordinates, by a `linear_cost`."""
-        kernel, stack, n_terms = self._kernel, self._stack, len(self._terms)
+        """The best subsets for a response in the triangle's coordinates, by a `linear_cost`."""
+        kernel = self._kernel
+        n_terms = len(self._terms)
+        slopes, intercepts, factors = cost
+        # The compiled kernel checks no indexes, so the costs reach any rank that it could find.
+        ranks = self._base_rank + np.arange(self._factor.shape[1] + 1)
+        ranks = np.minimum(ranks, len(slopes) - 1)
+        task = kernel.Task(
+            widths=self._widths,
+            needs=self._needs,
+            slopes=slopes[ranks],
+            intercepts=intercepts[ranks],
+            factors=kernel.size_factors(factors * (1 + _TIE_BREAK * np.arange(n_terms + 1))),
+            rss_floor=max(float(rss_floor), TINY),
+            tolerance=self._tolerance,
+            max_terms=self._terms.max_terms,
+            by_size=self._n_best is None,
+        )
+        n_models = self._n_best
+        if n_models is None:
+            n_models = self._terms.max_terms + 1
+        found = kernel.Found(np.full(n_models, np.inf), np.zeros((n_models, n_terms), dtype=bool))
+
+        self._set_root(response)
+        depth = 0
+        while depth >= 0:
+            depth, n_opened = self._search(
+                task, self._stack, found, self._scratch, depth, self._budget
+            )
+            advance(n_opened)
+        members = found.members[np.isfinite(found.costs)]
+        return [tuple(np.flatnonzero(has_term).tolist()) for has_term in members]
+
+    def _set_root(self, response: Floats) -> None:
+        """Put on the stack the node in which every term is free."""
         response = self._base.residual(response)
         coordinates = response @ self._basis
-        root = stack.triangles[0]
+        root = self._stack.triangles[0]
         root[:] = 0
-        root[:-1, :-1], root[:-1, -1] = self._triangle, coordinates
+        root[:-1, :-1] = self._factor
+        root[:-1, -1] = coordinates
         root[-1, -1] = np.linalg.norm(response - self._basis @ coordinates)
-        # The compiled kernel checks no indexes, so the costs reach the largest rank that it could find.
-        ranks = np.minimum(self._base_rank + np.arange(root.shape[1]), len(cost[0]) - 1)
-        slopes, intercepts = cost[0][ranks], cost[1][ranks]
-        factors = cost[2] * (1 + _TIE * np.arange(n_terms + 1))
-        task = kernel.Task(
-            self._widths,
-            self._needs,
-            slopes,
-            intercepts,
-            np.array([factors, np.minimum.accumulate(factors[::-1])[::-1]]),
-            max(float(rss_floor), 1e-300),
-            self._tolerance,
-            self._terms.max_terms,
-            self._n_best is None,
-        )
-        places = self._terms.max_terms + 1 if self._n_best is None else self._n_best
-        found = kernel.Found(np.full(places, np.inf), np.zeros((places, n_terms), dtype=bool))
-        stack.free[0, :n_terms] = range(n_terms)
-        stack.n_free[0] = stack.next_child[0] = n_terms
-        depth, budget = 0, 3 * 10**5 if self._search is kernel.search else 10**8
-        while depth >= 0:
-            depth, n_opened = self._search(task, stack, found, self._scratch, depth, budget)
-            advance(n_opened)
-        return [
-            tuple(np.flatnonzero(members).tolist())
-            for members in found.members[np.isfinite(found.costs)]
-        ]
+        n_terms = len(self._terms)
+        self._stack.free[0, :n_terms] = range(n_terms)
+        self._stack.n_free[0] = n_terms
+        self._stack.next_child[0] = n_terms
 
 
 def alias_tolerance(triangle: Triangle, terms: Terms) -> float:
-    """A pivot size between what rounding leaves of an aliased column and the least that a real column has."""
-    span = Span.of(
-        triangle.matrix, triangle.locate(terms.whole), triangle.tolerance
-    )  # a shared column counts twice
+    """One size of pivot that tells aliased columns from real ones, in any subset and order.
+
+    It is the geometric mean of the most that rounding leaves of an aliased column and the least
+    that a real column has.
+    """
+    # Unlike `triangle.span`, this counts a column that two terms share as aliased.
+    span = Span.of(triangle.matrix, triangle.locate(terms.whole), triangle.tolerance)
     if not span.aliased:
         return 0.0
     coefficients = span.coefficients(span.matrix[:, span.aliased])
-    noise = span.tolerance * (1 + np.abs(coefficients).sum(axis=0).max())
-    return float(min(1e-7, np.sqrt(noise / span.magnification[-1])))
+    most_of_aliased = span.tolerance * (1 + np.abs(coefficients).sum(axis=0).max())
+    least_of_real = 1 / span.magnification[-1]
+    return float(min(_LARGEST_ALIAS_TOLERANCE, np.sqrt(most_of_aliased * least_of_real)))
