@@ -190,7 +190,7 @@ def _linear_predictor(
 def _ahead(
     predictor: Predictor, chronology: Chronology, test: Ints, means: Floats, horizon: int
 ) -> Floats:
-    """From `means`, which rest on the latest responses, the forecasts made `horizon` steps before."""
+    """The forecasts made `horizon` steps before, from `means` that use the latest responses."""
     encoding = predictor.encoding
     ticks = chronology.ticks
     if horizon == 1 or not lagged_response(encoding, predictor.model):

@@ -76,7 +76,7 @@ def forecast(outcome: Outcome, steps: int, data: Any, alpha: float) -> pd.DataFr
     table.attrs["candidate"] = scores.labels.tolist()[position]
     table.attrs["formula"] = predictor.model.formula
     if choice:
-        names = search.names(scores.labels, scores.models, position)
+        names = search.names(scores.labels, scores.models, scores.winner)
         table.columns.name = f"{names[position]}, by rolling origin"
     return table
 

@@ -72,9 +72,11 @@ def choose_by_rolling_origin(outcome: Outcome, steps: int) -> Choice | None:
         alone = _alone(outcome, position)
         losses = origins.losses(alone.scores.chosen, alone.likelihood, least)
         if losses is not None:
-            least = np.nansum(losses)
+            least = float(np.nansum(losses))
             past = PastErrors(_expected_losses(losses, steps), origins.n_windows)
             best = Choice(position, alone, past)
+        if "mse" in outcome.scores.table and outcome.scores.table["mse"][position] == 0:
+            break  # larger curves could gain only rounding errors
     # The smallest stands where the series is too short to judge any.
     return best or Choice(positions[0], _alone(outcome, positions[0]), PastErrors.none(steps))
 

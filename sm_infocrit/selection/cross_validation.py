@@ -100,7 +100,10 @@ def cross_validate(
 ) -> CrossValidation:
     encoding = outcome.encoding
     scores = outcome.scores
-    if np.isnan(scores.table.get("deviance", scores.table.get("mse"))[scores.winner]):
+    column = "mse"
+    if "deviance" in scores.table:
+        column = "deviance"
+    if np.isnan(scores.table[column][scores.winner]):
         outcome.refuse_mixed_scales("cross_validate")
     plan = plan_folds(outcome, folds, repeats, horizon, rng)
     totals = run_folds(outcome, plan, n_jobs, progress)

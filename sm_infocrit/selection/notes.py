@@ -165,5 +165,6 @@ def _is_sorted_by_outcome(predictor: Predictor) -> bool:
 def _share_of_steps_back(values: Floats) -> float:
     """Of the changes from row to row, those in the rarer direction."""
     changes = np.diff(values)
-    n_back = min(np.count_nonzero(changes > 0), np.count_nonzero(changes < 0))
-    return float(n_back / max(np.count_nonzero(changes), 1))
+    n_up = int(np.count_nonzero(changes > 0))
+    n_down = int(np.count_nonzero(changes < 0))
+    return min(n_up, n_down) / max(n_up + n_down, 1)

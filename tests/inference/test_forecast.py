@@ -126,6 +126,13 @@ def test_a_true_curve_is_extrapolated_in_any_units_of_time():
     assert ahead.columns.name == "degree 2, by rolling origin"
 
 
+def test_an_exact_curve_is_not_traded_for_rounding_errors():
+    t = np.arange(80.0)
+    assert (
+        ic.select_degree("y ~ poly(t, d)", {"t": t, "y": t**2}).forecast(3).attrs["candidate"] == 2
+    )
+
+
 def test_a_curve_gets_the_errors_that_it_would_get_alone():
     data = trend(0, rho=0.2)
     selection = ic.select_degree("y ~ poly(t, d)", data, time="t")
