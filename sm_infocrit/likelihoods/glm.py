@@ -356,12 +356,13 @@ class GLM(Likelihood):
         return draw_responses(self.family, design, means, variance, rng) - means
 
     def written(self, design: Design, response: Floats) -> list[Floats]:
-        if is_counts(self.family, design):  # a mean plus its noise is whole only to rounding
-            response = np.round(response, 12)
         response = np.clip(response, *self.family.bounds)
-        if design.trials is None:
-            return [response]
-        return [response * design.trials, (1 - response) * design.trials]
+        columns = [response]
+        if design.trials is not None:
+            columns = [response * design.trials, (1 - response) * design.trials]
+        if is_counts(self.family, design):  # a mean plus its noise is whole only to rounding
+            return [np.round(column) for column in columns]
+        return columns
 
     def limits(self, linear: Floats, half: Floats) -> tuple[Floats, Floats]:
         """Where the link has no mean for an end, the limit is that of the range."""
