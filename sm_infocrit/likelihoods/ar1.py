@@ -78,13 +78,6 @@ class AR1(Likelihood):
     def noise_variance(self, solution: Solution) -> float:
         return self.dispersion(solution) / (1 - unbiased_rho(solution) ** 2)
 
-    def allowance(self, solution: Solution) -> tuple[float, float]:
-        """A smooth regressor's variance goes as 1 / (1 - rho)^2, and rho is only roughly known."""
-        rho, nobs = unbiased_rho(solution), solution.triangle.nobs
-        return ((1 - solution.triangle.design.rho) / (1 - rho)) ** 2, max(
-            nobs * (1 - rho) / (1 + rho) / 2, 3
-        )
-
 
 def unbiased_rho(solution: Solution) -> float:
     """Fitting a smooth mean takes about (1 + rho) / n off the estimate for each parameter."""

@@ -229,10 +229,6 @@ class Likelihood(ABC):
         """Of one response of weight 1 about its mean, in units of any variance function."""
         return self.dispersion(solution)
 
-    def allowance(self, solution: Solution) -> tuple[float, float]:
-        """For what the linearised problem takes as known: a factor for variances, and most degrees of freedom."""
-        return 1.0, np.inf
-
     def noise(
         self,
         design: Design,

@@ -1,7 +1,7 @@
 """The covariance of estimates under each `cov_type`, from the triangle and without a refit."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -58,9 +58,6 @@ class Covariance:
     @property
     def is_robust(self) -> bool:
         return self.kind not in ("nonrobust", "fixed scale")
-
-    def robust_unless_named(self) -> "Covariance":
-        return self if self.is_named or self.is_robust else replace(self, kind="HC3")
 
     def n_clusters(self, codes: Ints) -> int:
         if self.singletons is None:

@@ -156,6 +156,8 @@ class Selection(Report):
     def model_weights(self, criterion: str = "aic") -> pd.Series:
         """Akaike weights: exp(-criterion / 2), scaled to sum to 1.
 
+        With `family`, -2 llf is first divided by the dispersion where the family's own does not hold.
+
         Parameters
         ----------
         criterion : {"aic", "aicc", "bic", "hqic"}
@@ -243,6 +245,9 @@ class Selection(Report):
     def forecast(self, steps: int, data: Any = None, *, alpha: float = 0.05) -> pd.DataFrame:
         """Forecast the times after the last response, for each unit of a panel.
 
+        Where the candidates differ in a curve of time, it uses the one with the least rolling-origin
+        error over the steps asked, which may not be the one chosen.
+
         Parameters
         ----------
         steps : int
@@ -256,6 +261,7 @@ class Selection(Report):
         -------
         DataFrame
             By future time, `mean`, `obs_ci_lower` and `obs_ci_upper`, on the scale of the response as written.
+            `attrs` has the `candidate` used and its `formula`.
 
         Examples
         --------
@@ -440,14 +446,16 @@ class Selection(Report):
 
         Parameters
         ----------
-        folds : int, "loo", array_like or splitter, optional
-            A number of folds, each row or group in turn, one label a row, or an object with scikit-learn's `split`.
+        folds : int, "loo", array_like, splitter or iterable of pairs, optional
+            A number of folds, each row or group in turn, one label a row, an object with
+            scikit-learn's `split`, or pairs of training and test positions.
             By default ten random folds, of whole groups under `groups`. A time series gets a rolling origin over its
             second half, and a number is then how often the model is chosen anew.
         repeats : int, default 1
             How often to draw random folds.
         horizon : int, optional
-            For a rolling origin, how many steps ahead to forecast; 1 by default. It gives a panel a rolling origin.
+            For a rolling origin, how many steps ahead to forecast; 1 by default. It gives a rolling origin
+            to a panel, and to rows that only evenly spaced integers put in order.
         rng : int or numpy.random.Generator, optional
             A seed or a generator, as in SciPy.
         n_jobs : int, optional
