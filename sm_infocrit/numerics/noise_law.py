@@ -76,7 +76,7 @@ class Hats:
         later = np.bincount(self.segments, values * self.fractions, self.width)
         totals = np.bincount(self.segments, values, self.width) - later
         totals[1:] += later[:-1]
-        return totals
+        return np.asarray(totals, dtype=float)
 
     def gram(self) -> Floats:
         """From each segment's products of its two columns, since a row's entries sum to 1."""
