@@ -100,7 +100,7 @@ def serial_covariances(solution: Solution, chronology: Chronology) -> tuple[Floa
     nobs = solution.triangle.nobs
     longest = int(np.clip(solution.df_resid // ROWS_PER_ORDER, 1, MAX_ORDER))
     products = _lagged_products(series.residuals, longest)
-    if not products[0] > 0:
+    if not products[0] > 0 or not solution.span.rank:
         return np.zeros((solution.span.rank, solution.span.rank)), []
 
     # Later lags are judged against what an AR(1) would leave there, which is well below zero.
