@@ -297,6 +297,7 @@ def inflate(
     else:
         gram = _transposed(columns) @ columns
 
+    inflated: Floats
     if largest_trace < _LARGEST_SERIES_TRACE:
         n_terms = int(np.log(_SERIES_ERROR) / np.log(largest_trace + EPS))
         if is_narrow:
@@ -308,6 +309,7 @@ def inflate(
 
     leverages, eigenvectors = np.linalg.eigh(gram)
     slacks = 1 - leverages
+    directions: Floats
     if is_narrow:
         directions = _transposed(eigenvectors) @ columns  # their squared lengths are the leverages
         weights = 1 / np.maximum(slacks, least)

@@ -239,7 +239,8 @@ def _fragile_slacks(triangle: Triangle, chain: Chain, basis: Floats, positions: 
         hat[inside, positions[inside] - rows.start] = 0
         return np.einsum("ij,ij->i", hat, hat)
 
-    squares = triangle.rows.reduce(off_diagonal_squares, np.add, np.zeros(len(positions)))
+    zeros: Floats = np.zeros(len(positions))
+    squares = triangle.rows.reduce(off_diagonal_squares, np.add, zeros)
     # The small root of slack (1 - slack) = s is s + s^2 + ..., and s^3 is negligible here.
     slack_of_largest = squares * (1 + squares)
     parts = np.vstack([basis**2, slack_of_largest])

@@ -92,8 +92,8 @@ def validated_after_moves(
     coordinates = triangle.response @ span.basis
     # For each move: the matrix that takes a block to the orthonormal directions that it drops or
     # adds, and the response's coordinates on them.
-    to_directions = []
-    move_coordinates = []
+    to_directions: list[Floats] = []
+    move_coordinates: list[Floats] = []
     for columns in drops:
         if span.aliased:
             columns = []  # the move is marked as untrusted below

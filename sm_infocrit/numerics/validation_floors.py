@@ -49,7 +49,7 @@ def floors_by_row(triangle: Triangle, span: Span, base_rank: int) -> Floats:
     free_leverages = np.cumsum(np.vstack([np.zeros_like(base_slack), free**2]), axis=0)
     slacks = base_slack - free_leverages
     denominators = np.maximum(slacks**2 @ v**2, _LEAST_DENOMINATOR * (v @ v)) + TINY
-    n_scored = max(np.count_nonzero(base_slack > _LEAST_SCORED_SLACK), 1)
+    n_scored = max(int(np.count_nonzero(base_slack > _LEAST_SCORED_SLACK)), 1)
     return np.asarray((v @ residuals / np.sqrt(denominators)) ** 2 / n_scored)
 
 
@@ -89,7 +89,7 @@ def _basis_and_residuals(triangle: Triangle, span: Span) -> tuple[Floats, Floats
 
 def _eigenvalue_bounds(basis: Floats, groups: Ints) -> Floats:
     """By group, an upper bound on the eigenvalues of its block of the basis's hat matrix."""
-    bounds = np.bincount(groups, squared_norms(basis))  # the traces
+    bounds = np.bincount(groups, squared_norms(basis)).astype(float)  # the traces
     for group in np.flatnonzero(bounds > _SMALL_TRACE):
         inside = basis[:, groups == group]
         if len(inside) < inside.shape[1]:
