@@ -56,7 +56,7 @@ def relative_to(name):
 def intervals_trial(truth, rng):
     case = truth(rng)
     selection = select(case)
-    band = selection.intervals()
+    band = selection.intervals().round(12)  # a log link never quite reaches a mean of 0
     rows = pd.DataFrame(
         {
             "mean": covers(case.mean, band.mean_ci_lower, band.mean_ci_upper),
