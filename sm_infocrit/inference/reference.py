@@ -36,6 +36,7 @@ _DESCRIPTIONS = {
     JACKKNIFE: "by group (leave-one-group-out jackknife)",
     AUTOREGRESSIVE: "robust to unequal noise and autocorrelation",
     "HC2": "robust to unequal noise (HC2)",
+    "HC3": "robust to unequal noise (HC3)",
 }
 
 
@@ -139,6 +140,8 @@ def errors_for(outcome: Outcome) -> Covariance:
         chronology = timeline.chronology.take(encoding.rows)
         if (chronology.units >= 0).all() and chronology.repeated() is None:
             return Covariance(AUTOREGRESSIVE, chronology=chronology)
+    if not outcome.likelihood.is_gaussian:  # skewed residuals need the larger correction
+        return Covariance("HC3")
     return Covariance("HC2")
 
 
