@@ -3,29 +3,27 @@
 Importing the package gives least-squares and GLM results the properties `cp`, `optimism` and `rcp`.
 """
 
-from . import datasets
-from .fits.identity import IdentityCheck, check_identity
-from .fits.mixins import attach_properties as _attach_properties
-from .fits.mixins import cp, criteria, optimism, rcp
-from .fits.raw import raw_coefficients
-from .fits.reading import UnsupportedFitError
-from .reporting.summary import Summary
-from .selection.assessment import Assessment
-from .selection.average import Average
+from .criteria.identity import IdentityCheck, check_identity
+from .criteria.one_fit import attach_properties as _attach_properties
+from .criteria.one_fit import cp, criteria, optimism, rcp
+from .criteria.raw_coefficients import raw_coefficients
+from .criteria.reading import UnsupportedFitError
+from .formulas.terms.bs import bs
+from .formulas.terms.fourier import fourier
+from .formulas.terms.lags import lags
+from .formulas.terms.ns import ns
+from .formulas.terms.poly import PolynomialBasis, poly
+from .inference.assess import Assessment
+from .inference.average import Average
+from .inference.cross_validation import CrossValidation
+from .inference.effects import Effect
+from .report.summary import Summary
 from .selection.comparison import compare
-from .selection.cross_validation import CrossValidation
 from .selection.degree import select_degree
-from .selection.effect import Effect
 from .selection.selection import Selection
 from .selection.terms import select_terms
-from .simulation.covariance import OptimismEstimate, simulate_optimism
-from .simulation.decomposition import decompose_error
-from .simulation.random_x import simulate_random_x
-from .terms.bs import bs
-from .terms.fourier import fourier
-from .terms.lags import lags
-from .terms.ns import ns
-from .terms.poly import PolynomialBasis, poly
+from .simulation import OptimismEstimate, decompose_error, simulate_optimism, simulate_random_x
+from .storage.paths import register_paths as _register_paths
 
 __version__ = "0.2.0"
 __all__ = [
@@ -59,4 +57,11 @@ __all__ = [
     "simulate_random_x",
 ]
 
+
+def __dir__() -> list[str]:
+    """Tab completion shows the public names only."""
+    return __all__
+
+
 _attach_properties()
+_register_paths()

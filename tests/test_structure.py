@@ -8,31 +8,39 @@ import pytest
 import sm_infocrit
 
 PACKAGE = Path(sm_infocrit.__file__).parent
-ORDER = [
-    *(
-        "arguments",
-        "progress",
-        "parallel",
-        "draws",
-        "internals",
-        "numerics",
-        "data",
-        "terms",
-        "formulas",
-        "likelihoods",
-    ),
-    *(
-        "fits",
-        "searches",
-        "storage",
-        "inference",
-        "results",
-        "simulation",
-        "reporting",
-        "selection",
-        "datasets",
-    ),
+# A module imports only from its own layer and those before it. The longest match names its layer.
+LAYERS = [
+    "arguments",
+    "parallel",
+    "internals",
+    "linalg",
+    "criteria.table",
+    "data",
+    "formulas",
+    "storage.format_2",
+    "storage.values",
+    "storage.fits",
+    "likelihoods",
+    "criteria",
+    "search",
+    "likelihoods.predictor",
+    "likelihoods.results",
+    "likelihoods.absorbed",
+    "storage",
+    "report",
+    "simulation",
+    "inference",
+    "selection",
+    "datasets",
 ]
+MODULES = sorted(
+    path for path in PACKAGE.rglob("*.py") if path.parent != PACKAGE or path.stem != "__init__"
+)
+
+
+def layer_of(parts):
+    dotted = ".".join(parts) + "."
+    return max((layer for layer in LAYERS if dotted.startswith(layer + ".")), key=len)
 
 
 def imports(path):
@@ -45,12 +53,18 @@ def imports(path):
             yield from ([*start, *(node.module or alias.name).split(".")] for alias in node.names)
 
 
-@pytest.mark.parametrize("part", sorted({path.stem for path in PACKAGE.glob("[a-z]*")} - {"py"}))
-def test_folder_imports_only_those_before_it(part):
-    for path in [*PACKAGE.glob(f"{part}/*.py"), *PACKAGE.glob(f"{part}.py")]:
+def test_modules_import_only_from_earlier_layers():
+    for path in MODULES:
+        layer = layer_of(path.relative_to(PACKAGE).with_suffix("").parts)
         for name in imports(path):
-            assert name[0] != "sm_infocrit" or name[1] in ORDER[: ORDER.index(part) + 1], path
-            assert name[0] != "patsy" or part in ("internals", "terms", "formulas", "storage"), path
+            if name[0] == "sm_infocrit":
+                assert LAYERS.index(layer_of(name[1:])) <= LAYERS.index(layer), (path, name)
+            if name[0] == "patsy":
+                assert layer.startswith(("internals", "formulas", "storage")), path
+
+
+def test_tab_completion_shows_the_public_names_only():
+    assert dir(sm_infocrit) == sorted(sm_infocrit.__all__)
 
 
 def test_selecting_a_degree_loads_neither_matplotlib_nor_numba():

@@ -15,8 +15,8 @@ import pandas as pd
 from pandas import offsets
 
 from ..arguments import listing
-from ..numerics.arrays import Ints
-from ..numerics.chronology import Chronology
+from ..linalg.arrays import Ints
+from ..linalg.chronology import Chronology
 from .values import as_column, joint_codes
 
 MISSING = np.iinfo(np.int64).min

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..numerics.arrays import Bools, Ints
+from ..linalg.arrays import Bools, Ints
 from .values import clean, to_pandas
 
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from ..numerics.arrays import Bools, Floats
-from ..numerics.effects import Effects, LevelBasis, Probe
-from .designs import effect_terms, effects_of
+from ..linalg.arrays import Bools, Floats
+from ..linalg.effects import Effects, LevelBasis, Probe
+from .columns import effect_terms, effects_of
 from .encoding import Encoding
 from .syntax import Term
 

@@ -13,13 +13,12 @@ from ..arguments import listing
 from ..data.dataset import Dataset, describe_causes, refuse_unaligned
 from ..data.values import refuse_infinite
 from ..data.variables import Variables
-from ..numerics.arrays import Bools
-from ..numerics.effects import Effects
-from ..terms.basis import Basis
+from ..linalg.arrays import Bools
+from ..linalg.effects import Effects
 from .expression import Expression
-from .factor import Expansion, Factor, Given, Levels, learn_factor, read_response
-from .new_rows import read_new
+from .factor import Expansion, Factor, Given, Levels, learn_factor, read_new, read_response
 from .syntax import Model, Term
+from .terms.basis import Basis
 
 # Rows that are complete more rarely than this are a remnant, and no sample of the data.
 _LEAST_SHARE_COMPLETE = 0.1

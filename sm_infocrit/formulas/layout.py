@@ -17,16 +17,14 @@ import patsy
 
 from ..data.variables import Variables
 from ..internals import spline_of
-from ..numerics.arrays import Floats
-from ..terms.basis import Basis, Transform, expand
-from ..terms.bs import BSplines
-from .designs import Columned
+from ..linalg.arrays import Floats
+from .columns import Columned
 from .encoding import Encoding
-from .expression import Expression
-from .factor import Expansion, Factor, Levels, Numbers, object_index
-from .new_rows import new_variables, read_new
-from .patsy_transforms import adopted
+from .expression import Expression, adopted
+from .factor import Expansion, Factor, Levels, Numbers, new_variables, object_index, read_new
 from .syntax import Term
+from .terms.basis import Basis, Transform, expand
+from .terms.bs import BSplines
 
 # A block of columns: each factor's code, with its contrast matrix if it is categorical.
 Block = list[tuple[str, Floats | None]]

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from ..numerics.arrays import Floats, Ints
-from ..terms.basis import Basis
-from .coding import combinations
+from ..linalg.arrays import Floats, Ints
+from .columns import combinations
 from .factor import Expansion
 from .layout import Block, Layout, block_columns
+from .terms.basis import Basis
 
 
 def to_powers(

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from ..numerics.arrays import Bools, Ints, is_nested
+from ..linalg.arrays import Bools, Ints, is_nested
 from .columns import cells
 from .encoding import Encoding
 from .factor import Numbers

@@ -11,13 +11,13 @@ import numpy as np
 import pandas as pd
 import patsy.builtins
 
-from ..data.table import Table
+from ..data.dataset import Table
 from ..data.variables import Variables, private_copy
 from ..internals import require_patsy
-from ..terms import BASES
-from .code import read_code
 from .expression import Expression
 from .factor import different_index, learn_factor
+from .syntax import read_code
+from .terms import BASES
 
 DEFAULT_NAMES = {
     "np": np,

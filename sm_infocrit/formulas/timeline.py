@@ -13,10 +13,9 @@ from ..data.dataset import Dataset
 from ..data.timeline import INDEX, YEAR_CODES, LagOrder, Timeline, calendar_code, is_dated
 from ..data.values import as_column
 from ..data.variables import Variables
-from .code import called_name, read_code
 from .encoding import Encoding
 from .expression import SHIFTS, Expression
-from .syntax import Model, codes_of
+from .syntax import Model, called_name, codes_of, read_code
 
 LAG_TIMES = "the time of lags"
 # Methods that run down a column. Unlike shifts, they mean the same across a gap.

@@ -1,40 +1,115 @@
-"""The optimism of a whole selection: perturb the response, choose again, and see how the fit follows the noise.
+"""The error of a whole selection on new responses at the same regressors.
 
 Drawing about the chosen fit would inherit its overfitting. So the draws are about the data themselves, with a
 fraction of the noise, and the covariance found is scaled up (Ye's generalised degrees of freedom).
 """
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from ..arguments import noise_variance
-from ..data.dataset import on_rows
-from ..data.table import Table
+from ..criteria.table import QUANTITIES, least
+from ..data.dataset import Table, on_rows
 from ..data.values import as_numbers, refuse_infinite
-from ..formulas.code import read_code
+from ..formulas.syntax import Model, read_code
 from ..formulas.timeline import lagged_response, row_variables
 from ..likelihoods.glm import GLM
 from ..likelihoods.least_squares import LeastSquares
-from ..numerics.arrays import Floats, slices
-from ..numerics.criteria import QUANTITIES, least
-from ..numerics.design import MAX_COLUMNS
-from ..numerics.leave_one_out import basis_coordinates
-from ..numerics.triangle import Triangle
-from ..numerics.validation import validate
-from ..searches.base import Space
-from ..searches.run import Outcome
-from ..searches.scoring import rarities_for
-from .noise import noise_variance_of
-from .predictor import Predictor
-from .redrawing import SHARE_OF_NOISE, Batch, redrawn
+from ..likelihoods.predictor import Predictor, spread, training_error
+from ..linalg.arrays import Floats, slices
+from ..linalg.design import MAX_COLUMNS, Columns
+from ..linalg.leave_one_out import basis_coordinates
+from ..linalg.triangle import Triangle
+from ..linalg.validation import validate
+from ..parallel import checked_draws, progress_bar, standard_error
+from ..report.summary import Report, Summary, significant
+from ..report.winners import plot_winners, winners_table
+from ..search.base import Space
+from ..search.note import bearing_on_error
+from ..search.run import Outcome
+from ..search.scoring import rarities_for
+from ..search.subsets import SubsetSpace
+from ..simulation import OptimismEstimate
 
+SHARE_OF_NOISE = 0.6
+# The winners of some draws, and each draw's noise times its change in the fit, in units of the noise drawn.
+Batch = tuple[Counter[Model], Floats]
 _BATCH_ENTRIES = 2**20
 _MOST_ENUMERATED = 4096
+
+
+def noise_variance_of(space: Space, triangle: Triangle) -> float:
+    """That of a model that was not chosen for its fit; 0 if it leaves no residuals."""
+    (chain,) = triangle.chains([reference_model(space, triangle)])
+    return float(triangle.rss(chain)[0] / max(triangle.nobs - triangle.n_params([chain])[0], 1))
+
+
+def leaves_enough(triangle: Triangle, columns: Columns) -> bool:
+    """Whether a model leaves residuals enough to tell the noise from."""
+    return triangle.nobs - triangle.absorbed_rank - triangle.span(columns).rank >= min(
+        max(4, triangle.nobs / 20), 30
+    )
+
+
+def reference_model(space: Space, triangle: Triangle) -> Columns:
+    """Every column, or else the largest candidate; where those leave too few residuals, a cautious choice."""
+    for columns in (space.columns, space.largest):
+        if all(column in triangle.positions for column in columns) and leaves_enough(
+            triangle, columns
+        ):
+            return columns
+    if isinstance(space, SubsetSpace):
+        space = space.greedily()
+    criterion = "ebic" if isinstance(space, SubsetSpace) else "aicc"
+    return space.columns_of(
+        space.choose(triangle, triangle.response[:, None], LeastSquares(), criterion)[0]
+    )
+
+
+def redrawn(
+    outcome: Outcome, mean: Floats | None, variance: float, rng: np.random.Generator, n_draws: int
+) -> Iterator[Batch]:
+    """Gaussian noise is added to the data unless a `mean` is given; a family is drawn from about the chosen fit."""
+    encoding, likelihood, model = outcome.encoding, outcome.likelihood, outcome.scores.chosen
+    request = replace(
+        outcome.request, options=replace(outcome.request.options, errors=outcome.scores.errors)
+    )
+    chosen = Predictor.fit(encoding, model, likelihood)
+    design, fitted = chosen.design, chosen.means(encoding) if mean is None else mean
+    share, centre = (
+        (SHARE_OF_NOISE, design.response)
+        if mean is None and likelihood.is_gaussian
+        else (1, fitted)
+    )
+    for _ in range(n_draws):
+        noise = share * likelihood.noise(design, chosen.solution, fitted, variance, rng)
+        columns = likelihood.written(design, centre + noise)
+        drawn = replace(
+            encoding,
+            responses={
+                code: spread(own, encoding)[:, None]
+                for code, own in zip(model.responses, columns, strict=True)
+            },
+        )
+        try:
+            winner = request.run(drawn, outcome.timeline, is_brief=True).scores.chosen
+        except ValueError as error:
+            raise ValueError(
+                f"The selection fails on a drawn response. {error} cross_validate needs no draws."
+            ) from error
+        change = likelihood.natural(
+            Predictor.fit(drawn, winner, likelihood).means(drawn)
+        ) - likelihood.natural(fitted)
+        yield (
+            Counter([winner]),
+            np.array([(noise * design.precisions) @ change / (share**2 * variance)]),
+        )
 
 
 @dataclass(frozen=True)
@@ -242,4 +317,120 @@ def _repeats_response(outcome: Outcome) -> Any:
     used = {name for code in encoding.sources for name in row_variables(encoding, code)}
     return next(
         iter(lagged_response(encoding, model) or (own if used.issuperset(own) else [])), None
+    )
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Assessment(Report, OptimismEstimate):
+    """What `Selection.assess` returns.
+
+    Attributes
+    ----------
+    optimism, std_error, df : float
+        As in `OptimismEstimate`, for selecting and fitting together.
+    error : float
+        The chosen model's mse plus that optimism: its expected squared error on new y at the
+        same x.
+    frequencies : Series
+        How often each candidate won; sums to 1.
+    chosen : label
+        The candidate that won on the data.
+    n_params, cp : int, float
+        Its row of the table, which ignores the search.
+    criterion : str
+    n_draws : int
+    notes : tuple of str
+        Those of the selection that bear on the error.
+
+    Examples
+    --------
+    >>> import sm_infocrit as ic
+    >>> assessment = ic.select_degree("y ~ poly(x, d)", ic.datasets.load_curve()).assess(rng=0)
+    >>> assessment.error > assessment.cp, assessment.df > assessment.n_params
+    (True, True)
+    """
+
+    error: float
+    frequencies: pd.Series
+    chosen: Any
+    n_params: int
+    cp: float
+    criterion: str
+    n_draws: int
+    notes: tuple[str, ...] = ()
+
+    __eq__ = object.__eq__
+    __hash__ = object.__hash__
+
+    def summary(self) -> Summary:
+        """The figures beside those that ignore the search, and the most frequent winners."""
+        error = significant(self.error, 4)
+        optimism = significant(self.optimism, 4)
+        cp = significant(self.cp, 4)
+        spread = significant(self.std_error, 2)
+        facts = [
+            ("Selection", f"by {self.criterion}, repeated on {self.n_draws:,} simulated responses"),
+            ("Error", f"{error} (cp, which ignores the search, is {cp})"),
+            ("Optimism", f"{optimism} (Monte Carlo standard error {spread})"),
+            ("Effective df", f"{self.df:.2f} (the chosen model has {self.n_params} parameters)"),
+        ]
+        header, rows, legend, rest = winners_table(self.frequencies, self.chosen, "draws")
+        legend += [
+            ("Error", "expected error on new y at the same x: training error + optimism"),
+            ("Optimism", "how far the training error understates that, the search included"),
+        ]
+        return Summary("Error after selection", facts, header, rows, legend, [*rest, *self.notes])
+
+    def plot(self, ax: Any = None) -> Any:
+        """Draw how often each candidate wins, on `ax` or in a new figure; return the Figure."""
+        return plot_winners(self.frequencies, self.chosen, "draws", ax)
+
+
+def assess(
+    outcome: Outcome,
+    notes: Sequence[str],
+    n_draws: Any,
+    rng: np.random.Generator,
+    mean: Any,
+    sigma2: Any,
+    progress: bool,
+) -> Assessment:
+    n_draws = checked_draws(n_draws)
+    scores = outcome.scores
+    simulation = Simulation.checked(outcome, mean, sigma2, rng)
+    winners = Counter[Any]()
+    parts = []
+    with progress_bar(progress, "repeating the selection", "draws", n_draws) as bar:
+        for models, df in simulation.batches(n_draws):
+            winners.update(models)
+            parts.append(df)
+            bar.update(len(df))
+    dfs = np.concatenate(parts)
+    optimisms = dfs * (2 * simulation.variance / outcome.encoding.nobs)
+    training = training_error(outcome)
+    if "cp" in scores.table:
+        cp = float(scores.table["cp"][scores.winner])
+    else:
+        cp = training + _optimism_of_gls(outcome)
+    return Assessment(
+        optimism=float(optimisms.mean()),
+        std_error=standard_error(optimisms),
+        df=float(dfs.mean()),
+        error=training + float(optimisms.mean()),
+        frequencies=outcome.request.search.frequencies(scores, winners),
+        chosen=scores.labels.tolist()[scores.winner],
+        n_params=int(scores.table["n_params"][scores.winner]),
+        cp=cp,
+        criterion=scores.criterion,
+        n_draws=n_draws,
+        notes=bearing_on_error(notes),
+    )
+
+
+def _optimism_of_gls(outcome: Outcome) -> float:
+    """Twice the mean variance of the fitted values: what cp adds, where the table has none."""
+    chosen = Predictor.fit(outcome.encoding, outcome.scores.chosen, outcome.likelihood)
+    roots = chosen.regressors(outcome.encoding).matrix @ chosen.solution.root
+    return float(
+        2 * chosen.dispersion * np.mean(np.square(roots).sum(axis=1) * chosen.design.precisions)
     )

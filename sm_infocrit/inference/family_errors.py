@@ -5,16 +5,16 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from ..criteria.table import QUANTITIES
 from ..data.variables import Variables
 from ..formulas.encoding import Encoding
 from ..formulas.expression import Expression
 from ..formulas.factor import read_response
 from ..likelihoods.glm import GLM
-from ..likelihoods.glm_dispersion import Dispersion, is_counts
-from ..numerics.arrays import Floats
-from ..numerics.criteria import QUANTITIES
-from ..searches.run import Outcome
-from .predictor import Predictor
+from ..likelihoods.glm_noise import Dispersion, is_counts
+from ..likelihoods.predictor import Predictor
+from ..linalg.arrays import Floats
+from ..search.run import Outcome
 
 
 def with_family_errors(outcome: Outcome) -> Outcome:

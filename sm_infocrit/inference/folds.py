@@ -10,12 +10,11 @@ import numpy as np
 import pandas as pd
 
 from ..arguments import brief, counted, whole_number
-from ..data.dataset import on_rows
-from ..data.table import Table
+from ..data.dataset import Table, on_rows
 from ..formulas.encoding import Encoding
-from ..numerics.arrays import Bools, Ints
-from ..searches.run import Outcome
-from .unrolling import MAX_STEPS
+from ..linalg.arrays import Bools, Ints
+from ..search.run import Outcome
+from .future import MAX_STEPS
 
 MAX_RUNS = 20_000  # selections from the start, which take minutes at the least
 _DEFAULT_FOLDS = 10

@@ -13,18 +13,18 @@ import numpy as np
 from ..arguments import listing
 from ..formulas.columns import cells
 from ..formulas.syntax import Model
-from ..numerics.arrays import Floats, Ints, RowIndex, factorize
-from ..numerics.covariance import AUTOREGRESSIVE, JACKKNIFE, Covariance
-from ..numerics.design import MAX_COLUMNS, Column, Design, Fill
-from ..numerics.satterthwaite import SamplingErrors
-from ..numerics.solution import Solution
-from ..searches.base import preferred
-from ..searches.cov_type import covariance_of_fit, singleton_rows
-from ..searches.fitted import Fitted
-from ..searches.grid import Grid, points
-from ..searches.run import Outcome
-from ..searches.subsets import Subsets
-from .predictor import Predictor, fewest_absorbed
+from ..likelihoods.predictor import Predictor, fewest_absorbed
+from ..linalg.arrays import Floats, Ints, RowIndex, factorize
+from ..linalg.covariance import AUTOREGRESSIVE, JACKKNIFE, Covariance
+from ..linalg.design import MAX_COLUMNS, Column, Design, Fill
+from ..linalg.satterthwaite import SamplingErrors
+from ..linalg.solution import Solution
+from ..search.base import preferred
+from ..search.cov_type import covariance_of_fit, singleton_rows
+from ..search.fits import Fitted
+from ..search.run import Outcome
+from ..search.sizes import Grid, points
+from ..search.subsets import Subsets
 
 SPARE_COLUMNS = 4  # fewer leave the search's bias in, and more only widen the intervals
 SPARE_SHARE_OF_ROWS = 0.25  # robust errors fail when the leverages near 1

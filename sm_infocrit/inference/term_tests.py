@@ -9,11 +9,11 @@ from scipy import stats
 
 from ..formulas.syntax import Term
 from ..formulas.timeline import row_variables
-from ..numerics.arrays import Floats
-from ..numerics.design import Columns, union
-from ..numerics.solution import Solution
-from ..numerics.triangle import Triangle
-from .predictor import Predictor
+from ..likelihoods.predictor import Predictor
+from ..linalg.arrays import Floats
+from ..linalg.design import Columns, union
+from ..linalg.solution import Solution
+from ..linalg.triangle import Triangle
 from .reference import Reference, omitted_time_notes
 
 Test = tuple[int, float, float]  # the degrees of freedom, F and the p-value

@@ -6,19 +6,18 @@ from typing import Any
 
 import numpy as np
 
+from ..criteria.table import Statistics
 from ..data.timeline import Timeline
-from ..formulas.designs import Columned
+from ..formulas.columns import Columned
 from ..formulas.encoding import Encoding
 from ..formulas.syntax import Model
-from ..numerics.arrays import Floats
-from ..numerics.autoregression import Profile, Whitener, draw_errors
-from ..numerics.criteria import Statistics
-from ..numerics.design import Columns, Design, union
-from ..numerics.solution import Solution
-from ..numerics.subsets import Subset, Terms
-from ..numerics.triangle import batches
-from .base import Candidates, Likelihood, Measure
-from .refits import Maxima, RefitScorer
+from ..linalg.arrays import Floats
+from ..linalg.autoregression import Profile, Whitener, draw_errors
+from ..linalg.design import Columns, Design, union
+from ..linalg.solution import Solution
+from ..linalg.subsets import Subset, Terms
+from ..linalg.triangle import batches
+from .base import Candidates, Likelihood, Maxima, Measure, RefitScorer
 
 
 @dataclass(frozen=True)

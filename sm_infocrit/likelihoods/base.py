@@ -8,19 +8,19 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy import stats
 
-from ..formulas.designs import Columned, design_for
+from ..criteria.table import QUANTITIES, Statistics
+from ..formulas.columns import Columned, design_for
 from ..formulas.encoding import Encoding
 from ..formulas.syntax import Model, needs_one_response
-from ..numerics.arrays import Bools, Floats, Ints
-from ..numerics.criteria import QUANTITIES, Statistics
-from ..numerics.design import Columns, Design
-from ..numerics.effects import Effect, Effects
-from ..numerics.group_sweeps import GroupSweeps
-from ..numerics.solution import Solution
-from ..numerics.splines import SplineModel
-from ..numerics.subsets import Subset, Terms
-from ..numerics.triangle import Triangle
-from ..progress import Advance
+from ..linalg.arrays import Bools, Floats, Ints
+from ..linalg.design import Columns, Design
+from ..linalg.effects import Effect, Effects
+from ..linalg.lower_bounds import GroupSweeps
+from ..linalg.solution import Solution
+from ..linalg.splines import SplineModel
+from ..linalg.subsets import Subset, Terms
+from ..linalg.triangle import Triangle
+from ..parallel import Advance
 
 
 @dataclass(frozen=True)
@@ -274,3 +274,74 @@ class Likelihood(ABC):
 def largest(measures: Sequence[Measure]) -> Measure:
     """The model with most parameters, and among those the best fit."""
     return min(measures, key=lambda m: (np.isnan(m.deviance), -m.n_params, m.deviance))
+
+
+@dataclass(frozen=True)
+class Maxima:
+    """Of some models. A deviance is NaN where the fit failed."""
+
+    n_params: Ints
+    deviances: Floats
+    llf: Floats
+    validated: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class RefitScorer(SubsetScorer):
+    is_full_rank: bool
+
+    most_exact, most_small = 32, 200_000
+
+    @abstractmethod
+    def maxima(self, subsets: Sequence[Subset], as_bounds: bool) -> Maxima:
+        """If `as_bounds`, a deviance and a log-likelihood that no subset of each can better."""
+
+    def score(self, subsets: Sequence[Subset]) -> Moves:
+        found, sizes = self.maxima(subsets, False), np.array([len(subset) for subset in subsets])
+        figures = {
+            "n_params": found.n_params,
+            "deviance": found.deviances,
+            "given_llf": found.llf,
+            **found.validated,
+        }
+        return Moves(
+            found.n_params,
+            found.deviances,
+            self.statistics.losses(self.criterion, n_terms=sizes, **figures),
+        )
+
+    def floors(self, subsets: Sequence[Subset]) -> list[Floats]:
+        """A subset fits no better than its superset, and pays at least for the terms fixed."""
+        found, lengths = (
+            self.maxima(subsets, True),
+            np.array([len(subset) + 1 for subset in subsets]),
+        )
+        deviances, llf = np.repeat(found.deviances, lengths), np.repeat(found.llf, lengths)
+        if QUANTITIES[self.criterion].cross_validated:
+            floors = deviances / self.statistics.nobs
+        else:
+            counts = [
+                total - self._ranks_after(subset)
+                for total, subset in zip(found.n_params, subsets, strict=True)
+            ]
+            figures = {"n_params": np.concatenate(counts), "deviance": deviances, "given_llf": llf}
+            ends = (
+                np.concatenate([np.arange(length) for length in lengths]),
+                np.repeat(lengths - 1, lengths),
+            )
+            floors = np.minimum(
+                *(
+                    self.statistics.losses(self.criterion, n_terms=sizes, **figures)
+                    for sizes in ends
+                )
+            )
+        return [*np.split(floors, np.cumsum(lengths)[:-1])]
+
+    def _ranks_after(self, subset: Subset) -> Ints:
+        """Entry j: the rank that the terms from the jth on add."""
+        if self.is_full_rank:
+            ranks = np.cumsum([0, *(len(self.terms.columns[term]) for term in subset)])
+        else:
+            prefixes = [self.terms.model(subset[:length]) for length in range(len(subset) + 1)]
+            ranks = self.triangle.n_params(self.triangle.chains(prefixes))
+        return np.asarray(ranks[-1] - ranks)

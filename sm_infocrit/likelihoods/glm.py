@@ -9,24 +9,28 @@ import numpy as np
 from statsmodels.genmod.families import links
 
 from ..arguments import counted
-from ..formulas.designs import Columned, design_for
+from ..criteria.table import Statistics
+from ..formulas.columns import Columned, design_for
 from ..formulas.encoding import Encoding
 from ..formulas.syntax import Model, needs_one_response
-from ..numerics.arrays import Bools, Floats
-from ..numerics.criteria import Statistics
-from ..numerics.design import Columns, Design, union
-from ..numerics.effects import Effect, Effects
-from ..numerics.families import Family
-from ..numerics.newton import Fits, hessians
-from ..numerics.solution import Solution
-from ..numerics.span import Span
-from ..numerics.subsets import Terms
-from ..numerics.triangle import batches
+from ..linalg.arrays import Bools, Floats
+from ..linalg.design import Columns, Design, union
+from ..linalg.effects import Effect, Effects
+from ..linalg.glm import Family, Fits, hessians
+from ..linalg.solution import Solution
+from ..linalg.span import Span
+from ..linalg.subsets import Terms
+from ..linalg.triangle import batches
 from .base import Candidates, Likelihood, Measure, Validated, largest
-from .glm_dispersion import Dispersion, estimate_dispersion, is_binary, is_counts
-from .glm_fits import Fitter, with_directions
-from .glm_responses import draw_responses, response_quantiles
-from .glm_subsets import GLMScorer
+from .glm_fits import Fitter, GLMScorer, with_directions
+from .glm_noise import (
+    Dispersion,
+    draw_responses,
+    estimate_dispersion,
+    is_binary,
+    is_counts,
+    response_quantiles,
+)
 
 MAX_GROUP_ROWS = 2 * 10**8  # groups times rows, since group_cv refits
 _MOST_COLUMNS_FOR_DISPERSION = 0.8  # as a share of the rows; more leave too few residuals

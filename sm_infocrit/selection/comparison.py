@@ -8,13 +8,13 @@ from typing import Any
 import pandas as pd
 
 from ..arguments import brief
-from ..data.table import Table
+from ..data.dataset import Table
 from ..formulas.scope import caller_scope
 from ..formulas.syntax import parse
-from ..searches.listed import Listed
-from ..searches.options import MAX_CANDIDATES
-from ..searches.reading_fits import read_fits
-from ..searches.run import Request
+from ..search.fits import read_fits
+from ..search.lists import Listed
+from ..search.options import MAX_CANDIDATES
+from ..search.run import Request
 from .selection import Selection
 from .start import Arguments, select
 

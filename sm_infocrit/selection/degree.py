@@ -6,7 +6,7 @@ from functools import cache
 from typing import Any
 
 from ..formulas.scope import caller_scope
-from ..searches.grid import Grid
+from ..search.sizes import Grid
 from .selection import Selection
 from .start import Arguments, select
 

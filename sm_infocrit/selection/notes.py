@@ -5,16 +5,16 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from ..arguments import listing
+from ..criteria.table import CRITERIA
 from ..data.dataset import describe_causes
 from ..formulas.encoding import Encoding
 from ..formulas.factor import Levels
-from ..inference.predictor import Predictor
 from ..likelihoods.least_squares import LeastSquares
-from ..numerics.arrays import Floats
-from ..numerics.chronology import Chronology
-from ..numerics.criteria import CRITERIA
-from ..searches.note import Kind, Note, kind_of
-from ..searches.run import Outcome
+from ..likelihoods.predictor import Predictor
+from ..linalg.arrays import Floats
+from ..linalg.chronology import Chronology
+from ..search.note import Kind, Note, kind_of
+from ..search.run import Outcome
 
 _STRONG_AUTOCORRELATION = 0.3  # weaker ones hardly move the choice
 _SIGNIFICANT = 2.5  # standard errors, which independent rows pass once in 160 times

@@ -7,27 +7,26 @@ from typing import Any
 import pandas as pd
 
 from ..arguments import error_rate, one_of, whole_number
-from ..draws import generator
 from ..formulas.encoding import Encoding
-from ..inference.averaging import INFORMATION_CRITERIA
+from ..inference.assess import Assessment, assess
+from ..inference.average import INFORMATION_CRITERIA, Average, average, weights_of
 from ..inference.coefficient import coefficient_table
+from ..inference.cross_validation import CrossValidation, cross_validate
+from ..inference.effects import Effect, contrast, effects, slopes
 from ..inference.forecast import MAX_STEPS, forecast
 from ..inference.intervals import Band
-from ..inference.predictor import Predictor, candidate
 from ..inference.reference import Reference, require
 from ..inference.term_tests import term_tests
-from ..reporting.summary import Report, Summary
-from ..results.build import reference_result, result_of
-from ..searches.note import restore_notes, store_notes
-from ..searches.run import Outcome
+from ..likelihoods.predictor import Predictor, candidate
+from ..parallel import generator
+from ..report.summary import Report, Summary
+from ..search.note import restore_notes, store_notes
+from ..search.run import Outcome
 from ..storage.format_1 import read_record_1
 from ..storage.selections import Record, read_record, write_record
 from ..storage.values import format_of
-from .assessment import Assessment, assess
-from .average import Average, average, weights_of
-from .cross_validation import CrossValidation, cross_validate
-from .effect import Effect, contrast, effects, slopes
 from .fit_plot import plot_chosen
+from .results import reference_result, result_of
 from .views import view_of
 
 

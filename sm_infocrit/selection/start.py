@@ -9,19 +9,17 @@ import pandas as pd
 from statsmodels.genmod.families import links
 
 from ..arguments import listing
-from ..data.dataset import Dataset, column_name
-from ..data.table import Table
-from ..formulas.code import read_code
-from ..formulas.dot import code_for, expand_dot
+from ..data.dataset import Dataset, Table, column_name
 from ..formulas.scope import DEFAULT_NAMES, read_variables
-from ..formulas.syntax import checked_formula, codes_of, distinct, parse
+from ..formulas.shorthand import code_for, expand_dot
+from ..formulas.syntax import checked_formula, codes_of, distinct, parse, read_code
 from ..inference.family_errors import with_family_errors
 from ..likelihoods.glm import GLM
-from ..searches.base import Search
-from ..searches.cov_type import read_covariance
-from ..searches.options import Options
-from ..searches.run import Outcome, Request
-from ..searches.scales import log_slopes
+from ..search.base import Search
+from ..search.cov_type import read_covariance
+from ..search.options import Options
+from ..search.run import Outcome, Request
+from ..search.scales import log_slopes
 
 
 @dataclass(frozen=True)

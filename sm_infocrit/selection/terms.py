@@ -6,8 +6,8 @@ from typing import Any
 from ..arguments import one_of, whole_number
 from ..formulas.scope import caller_scope
 from ..formulas.syntax import parse
-from ..searches.options import MAX_CANDIDATES
-from ..searches.subsets import METHODS, Subsets
+from ..search.options import MAX_CANDIDATES
+from ..search.subsets import METHODS, Subsets
 from .selection import Selection
 from .start import Arguments, select
 

@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 
 from ..arguments import brief, listing, one_of, whole_number
+from ..criteria.table import CRITERIA, QUANTITIES
 from ..inference.reference import Reference, require
 from ..inference.term_tests import table_of_tests
-from ..numerics.criteria import CRITERIA, QUANTITIES
-from ..numerics.families import Family
-from ..reporting.criterion_plots import (
+from ..linalg.glm import Family
+from ..report.criterion_plots import (
     MOST_DOTS,
     plot_dots,
     plot_grid,
@@ -21,13 +21,12 @@ from ..reporting.criterion_plots import (
     plot_terms,
     ranking,
 )
-from ..reporting.summary import Summary
-from ..reporting.tables import formatted, label_texts, p_value, selection_summary
-from ..searches.base import Scores, preferred
-from ..searches.grid import Grid, points
-from ..searches.note import Kind, Note
-from ..searches.run import Outcome
-from ..searches.subsets import Subsets, difference
+from ..report.summary import Summary, formatted, label_texts, p_value, selection_summary
+from ..search.base import Scores, preferred
+from ..search.note import Kind, Note
+from ..search.run import Outcome
+from ..search.sizes import Grid, points
+from ..search.subsets import Subsets, difference
 from ..storage.selections import Record
 from .notes import write_notes
 

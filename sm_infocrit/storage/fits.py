@@ -17,7 +17,7 @@ from ..formulas.expression import Expression
 from ..formulas.factor import Expansion, Factor, Levels, Numbers
 from ..formulas.layout import Layout, patsy_factor
 from ..internals import DESIGN_ATTRIBUTE, design_of, unwrapped
-from ..numerics.effects import Effects, LevelBasis
+from ..linalg.effects import Effects, LevelBasis
 from .format_2 import read_order
 from .values import (
     FORMAT,

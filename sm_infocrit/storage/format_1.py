@@ -6,21 +6,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..data.dataset import Dataset
-from ..data.table import Table
+from ..data.dataset import Dataset, Table
 from ..data.variables import Variables
-from ..formulas.placeholders import Template
+from ..formulas.shorthand import Template
 from ..formulas.syntax import parse
-from ..numerics.chronology import Chronology
-from ..numerics.covariance import Covariance
-from ..searches.base import Scores, Search
-from ..searches.cov_type import ALIASES
-from ..searches.grid import Grid
-from ..searches.listed import Listed
-from ..searches.options import Options
-from ..searches.reading_fits import fitted_search, on_all_rows
-from ..searches.run import Request
-from ..searches.subsets import Subsets
+from ..linalg.chronology import Chronology
+from ..linalg.covariance import Covariance
+from ..search.base import Scores, Search
+from ..search.cov_type import ALIASES
+from ..search.fits import fitted_search, on_all_rows
+from ..search.lists import Listed
+from ..search.options import Options
+from ..search.run import Request
+from ..search.sizes import Grid
+from ..search.subsets import Subsets
 from .format_2 import with_old_timeline
 from .selections import Record
 from .values import unpack_all

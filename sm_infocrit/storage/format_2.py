@@ -25,7 +25,7 @@ from ..data.timeline import (
 )
 from ..data.values import as_column
 from ..formulas.timeline import LAG_TIMES, expressions_of, is_count, lag_calls
-from ..searches.run import Request
+from ..search.run import Request
 
 _FEWEST_DAYS_BETWEEN_MONTHS = 25
 _MOST_STEPS_BETWEEN_NEIGHBOURS = 3

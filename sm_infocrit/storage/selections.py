@@ -6,18 +6,18 @@ from typing import Any
 from ..data.dataset import Dataset
 from ..data.timeline import Timeline
 from ..data.variables import Variables
-from ..formulas.placeholders import Template
+from ..formulas.shorthand import Template
 from ..formulas.syntax import Model
-from ..numerics.chronology import Chronology
-from ..numerics.covariance import Covariance
-from ..searches.base import Scores, Search
-from ..searches.fitted import Fitted
-from ..searches.grid import Grid
-from ..searches.listed import Listed
-from ..searches.note import restore_notes, store_notes
-from ..searches.options import Options
-from ..searches.run import Outcome, Request
-from ..searches.subsets import Subsets
+from ..linalg.chronology import Chronology
+from ..linalg.covariance import Covariance
+from ..search.base import Scores, Search
+from ..search.fits import Fitted
+from ..search.lists import Listed
+from ..search.note import restore_notes, store_notes
+from ..search.options import Options
+from ..search.run import Outcome, Request
+from ..search.sizes import Grid
+from ..search.subsets import Subsets
 from .fits import portable_fit
 from .format_2 import with_old_timeline
 from .values import (

@@ -8,13 +8,13 @@ from typing import Any
 import patsy
 
 from ..data.timeline import Calendar, LagOrder
-from ..formulas.patsy_transforms import PassMissing
+from ..formulas.expression import PassMissing
 from ..formulas.scope import DEFAULT_NAMES
+from ..formulas.terms import BASES, basis_of
+from ..formulas.terms.basis import Basis
+from ..formulas.terms.lags import Lags
+from ..formulas.terms.poly import Polynomials, stored_polynomials
 from ..internals import transform_class
-from ..terms import BASES, basis_of
-from ..terms.basis import Basis
-from ..terms.lags import Lags
-from ..terms.poly import Polynomials, stored_polynomials
 from .format_2 import read_clock
 
 FORMAT = 3

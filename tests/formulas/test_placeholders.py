@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sm_infocrit.formulas.placeholders import Template
+from sm_infocrit.formulas.shorthand import Template
 
 # "@" marks where a placeholder stands; every "d" must survive.
 PIECES = [

@@ -8,7 +8,7 @@ from scipy import signal
 from statsmodels.tsa.ar_model import AutoReg
 
 import sm_infocrit as ic
-from sm_infocrit.inference.rolling_origin import Origins
+from sm_infocrit.inference.forecast import Origins
 from tests.reference import refit
 
 

@@ -14,7 +14,7 @@ from scipy import special
 
 import sm_infocrit as ic
 from sm_infocrit import poly  # noqa: F401  (formulas use it)
-from sm_infocrit.numerics.families import Family
+from sm_infocrit.linalg.glm import Family
 
 families, links = sm.families, sm.families.links
 pytestmark = pytest.mark.filterwarnings("ignore::statsmodels.tools.sm_exceptions.DomainWarning")

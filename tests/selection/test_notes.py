@@ -8,7 +8,7 @@ import pytest
 from scipy import signal
 
 import sm_infocrit as ic
-from sm_infocrit.searches.note import Kind, bearing_on_effect, bearing_on_error, restore_notes
+from sm_infocrit.search.note import Kind, bearing_on_effect, bearing_on_error, restore_notes
 
 
 def kinds(selection):

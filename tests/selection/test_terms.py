@@ -102,8 +102,8 @@ def test_without_numba_the_result_is_the_same_and_the_bar_names_the_extra(tmp_pa
     script = f"""
 import sys
 sys.modules["numba"] = None
-import pandas, sm_infocrit.progress
-sm_infocrit.progress.DELAY_SECONDS = 0
+import pandas, sm_infocrit.parallel
+sm_infocrit.parallel.DELAY_SECONDS = 0
 print(list(sm_infocrit.select_terms({formula!r}, pandas.read_pickle("data")).table.index))
 """
     done = subprocess.run(

@@ -1,0 +1,465 @@
+"""The statsmodels result of a model with absorbed effects.
+
+Each of its figures is that of the model with dummies. What statsmodels would work out from the
+remaining columns alone, and so get wrong, is corrected or refused here. Pickles name these classes.
+"""
+
+import copy
+import warnings
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+from statsmodels.regression.linear_model import WLS, RegressionResults
+from statsmodels.stats.outliers_influence import OLSInfluence
+
+from ..arguments import listing
+from ..data.dataset import Table
+from ..formulas.absorption import Absorption, Regressors
+from ..formulas.encoding import Encoding
+from ..formulas.factor import new_variables
+from ..formulas.layout import Block, Layout, blocks_matrix
+from ..formulas.syntax import read_code
+from ..internals import PredictionResults, design_of, forget_computed
+from ..linalg.arrays import Bools, Floats
+from ..linalg.covariance import Covariance
+from ..linalg.effects import Probe
+from ..linalg.solution import RowSpace, Solution
+from ..storage.fits import read_absorption, write_absorption
+from .predictor import Predictor, spread, warn_not_estimable
+from .results import formula_model, set_robust_f_test, solved_result
+
+_FITTED_ALONE = 1e-9  # a leverage this near 1 is 1 but for rounding
+_WITHOUT_SELECTION = ("HC0", "HC1", "HC2", "HC3", "FIXED SCALE", "FIXED_SCALE")
+
+
+class AbsorbedInfluence(OLSInfluence):
+    """The diagnostics of the model with dummies. Residuals are weighted, as in R.
+
+    A row of leverage 1 has no residual, so its diagnostics are NaN.
+
+    Notes
+    -----
+    No row is refitted. Without row i, of residual e and leverage h, the RSS falls by
+    e^2 / (1 - h), and the coefficients by (X'X)^-1 x e / (1 - h).
+
+    References
+    ----------
+    Belsley, Kuh and Welsch (1980), Regression Diagnostics, chapter 2.
+    """
+
+    def __init__(self, results: Any, leverages: Floats) -> None:
+        super().__init__(results)
+        self.k_vars = round(results.nobs - results.df_resid)
+        self.resid = np.where(leverages < 1, results.wresid, np.nan)
+        self._leverages = leverages
+
+    @property
+    def hat_matrix_diag(self) -> Floats:
+        return self._leverages
+
+    @property
+    def hat_diag_factor(self) -> Floats:
+        with np.errstate(divide="ignore"):
+            return self._leverages / (1 - self._leverages)
+
+    @property
+    def sigma2_not_obsi(self) -> Floats:
+        rss = self.results.ssr - self.resid * self.resid_press
+        return np.asarray(rss / (self.results.df_resid - 1))
+
+    @property
+    def params_not_obsi(self) -> Floats:
+        changes = self.results.model.within_pinv * self.resid_press
+        return np.asarray(self.results.params - changes.T)
+
+    @property
+    def cov_ratio(self) -> Floats:
+        ratios = self.sigma2_not_obsi / self.results.mse_resid
+        return np.asarray(ratios**self.k_vars / (1 - self._leverages))
+
+
+def _needs_dummies(what: str, remedy: str) -> str:
+    return (
+        f"{what} needs the dummies of the absorbed effects, which this fit does not hold. {remedy}"
+    )
+
+
+@dataclass(frozen=True)
+class Aliasing:
+    """The columns of a fit that lacks full rank, with those that its effects swallow."""
+
+    blocks: list[Block]
+    explained: Floats  # the effects' coefficients for each column, and last for the response
+    row_space: RowSpace
+
+    def is_estimable(self, absorption: Absorption, on: Encoding) -> Bools:
+        regressors = replace(absorption, explained=self.explained).regressors(
+            on, _columns(self.blocks, on)
+        )
+        return self.row_space.holds(regressors.matrix)
+
+
+class AbsorbedModel(WLS):
+    """`exog` and `wendog` have the effects taken out."""
+
+    is_transformed = True
+    absorption: Absorption
+    aliasing: Aliasing | None = None
+    within_pinv: Floats  # the rows of the pseudoinverse with dummies that belong to `params`
+
+    def fit(self, *args: Any, **kwargs: Any) -> Any:
+        raise ValueError(
+            "A model with absorbed effects is fitted by its selection. Pass cov_type= to that."
+        )
+
+    @property
+    def pinv_wexog(self) -> Floats:
+        """statsmodels takes leverages from this, which would lack the effects' part."""
+        raise AttributeError(
+            _needs_dummies(
+                "This diagnostic",
+                "For leverages and influence, call the fit's get_influence(). For robust errors, "
+                "pass cov_type= to the selection.",
+            )
+        )
+
+    @pinv_wexog.setter
+    def pinv_wexog(self, value: Floats) -> None:
+        self.within_pinv = value
+
+    def score_obs(self, params: Any) -> Floats:
+        """statsmodels' sandwiches start here, and would not count the effects."""
+        raise ValueError(_needs_dummies("This covariance", "Pass cov_type= to the selection."))
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = dict(vars(self))
+        state["absorption"] = write_absorption(self.absorption)
+        if self.absorption.probe:
+            state["probe"] = vars(self.absorption.probe)
+        if self.aliasing:
+            state["aliasing"] = vars(self.aliasing) | {"row_space": vars(self.aliasing.row_space)}
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        state = dict(state)
+        absorption = read_absorption(state["absorption"], state["data"].frame)
+        if "probe" in state:
+            absorption = replace(absorption, probe=Probe(**state.pop("probe")))
+        state["absorption"] = absorption
+        if "aliasing" in state:
+            stored = state["aliasing"]
+            row_space = RowSpace(**stored["row_space"])
+            state["aliasing"] = Aliasing(stored["blocks"], stored["explained"], row_space)
+        if "pinv_wexog" in state:  # its name in format 2
+            state["within_pinv"] = state.pop("pinv_wexog")
+        self.__dict__.update(state)
+
+
+class AbsorbedResults(RegressionResults):
+    """A least-squares result with the figures of the model with dummies, but not their `params`."""
+
+    @property
+    def resid(self) -> Floats:
+        return np.asarray(self.wresid / np.sqrt(self.model.weights))
+
+    @property
+    def fittedvalues(self) -> Floats:
+        return np.asarray(self.model.endog - self.resid)
+
+    @property
+    def uncentered_tss(self) -> float:
+        return float(self.model.weights @ self.model.endog**2)
+
+    @property
+    def rsquared_within(self) -> float:
+        """The share of what the effects leave that the regressors explain."""
+        return float(1 - self.ssr / (self.model.wendog @ self.model.wendog))
+
+    @property
+    def fixed_effects(self) -> dict[str, pd.Series]:
+        """By absorbed term, the coefficient of each level. The largest factor has the intercept."""
+        tables = self.model.absorption.tables(self.params)
+        return {":".join(map(_plain_name, term)): table for term, table in tables.items()}
+
+    @property
+    def loocv(self) -> float:
+        """The mean squared error of each row left out, over those that the effects do not fit."""
+        of_effects, leverages = self._leverages()
+        is_scored = of_effects < 1 - _FITTED_ALONE
+        return float(np.mean((self.wresid[is_scored] / (1 - leverages[is_scored])) ** 2))
+
+    # Predictions
+
+    def predict(self, exog: Any = None, transform: bool = True) -> Any:
+        """With the effects of each row's levels; NaN where the row is not estimable."""
+        if exog is None:
+            return self.fittedvalues
+        regressors, index = self._new_regressors(exog, transform)
+        return pd.Series(regressors.known + regressors.matrix @ self.params, index)
+
+    def get_prediction(
+        self, exog: Any = None, transform: bool = True, weights: Any = None, row_labels: Any = None
+    ) -> Any:
+        """Predictions with intervals that count the errors of the effects."""
+        if self.cov_type != "nonrobust":
+            raise ValueError(
+                _needs_dummies(
+                    f"get_prediction under cov_type={self.cov_type!r}",
+                    "Use predict, or the selection's intervals.",
+                )
+            )
+        if exog is None:
+            regressors = self._fitted_regressors()
+            index = self.model.data.row_labels
+            if weights is None:
+                weights = self.model.weights
+        else:
+            regressors, index = self._new_regressors(exog, transform)
+        means = regressors.known + regressors.matrix @ self.params
+        variances = np.einsum("ij,ij->i", regressors.matrix @ self.cov_params(), regressors.matrix)
+        variances += self.scale * regressors.leverages
+        variances[np.isnan(means)] = np.nan
+        noise = self.scale
+        if weights is not None:
+            noise = self.scale / np.asarray(weights)
+        if row_labels is None:
+            row_labels = index
+        distribution = "t" if self.use_t else "norm"
+        return PredictionResults(
+            means, variances, noise, df=self.df_resid, dist=distribution, row_labels=row_labels
+        )
+
+    # Other errors, and diagnostics
+
+    def get_robustcov_results(
+        self, cov_type: str = "HC1", use_t: bool | None = None, **kwargs: Any
+    ) -> Any:
+        """The fit with HC0 to HC3 errors. For the others, pass `cov_type` to the selection."""
+        if cov_type.upper() not in _WITHOUT_SELECTION:
+            remedy = f"Pass cov_type={cov_type!r} and cov_kwds= to the selection."
+            raise ValueError(_needs_dummies("This covariance", remedy))
+        return super().get_robustcov_results(cov_type, use_t, **kwargs)
+
+    @property
+    def cov_HC0(self) -> Floats:
+        return self._sandwich(self.wresid)
+
+    @property
+    def cov_HC1(self) -> Floats:
+        return np.asarray(self.cov_HC0 * self.nobs / self.df_resid)
+
+    @property
+    def cov_HC2(self) -> Floats:
+        # A row that the effects fit alone has no bearing on `params`.
+        return self._sandwich(np.nan_to_num(self.wresid / np.sqrt(self._residual_shares())))
+
+    @property
+    def cov_HC3(self) -> Floats:
+        return self._sandwich(np.nan_to_num(self.wresid / self._residual_shares()))
+
+    def get_influence(self) -> Any:
+        """Leverages, studentized residuals and influence, as statsmodels' `OLSInfluence`."""
+
+        return AbsorbedInfluence(self, 1 - np.nan_to_num(self._residual_shares()))
+
+    def outlier_test(self, *args: Any, **kwargs: Any) -> pd.DataFrame:
+        """Tests of the studentized residuals, with the arguments of `OLSResults.outlier_test`."""
+        from statsmodels.stats.outliers_influence import outlier_test
+
+        return outlier_test(self, *args, **kwargs)
+
+    def compare_lm_test(self, *args: Any, **kwargs: Any) -> Any:
+        remedy = "Use compare_f_test, or f_test on a fit with the cov_type that you want."
+        raise ValueError(_needs_dummies("The Lagrange multiplier test", remedy))
+
+    # Figures of the whole design. The summaries show those of the regressors, and say so.
+
+    @property
+    def fvalue(self) -> float:
+        if self.cov_type != "nonrobust":
+            raise AttributeError(
+                _needs_dummies(
+                    f"The F test of the whole model under cov_type={self.cov_type!r}",
+                    "To test the regressors, use f_test, or see summary().",
+                )
+            )
+        return float(self.mse_model / self.mse_resid)
+
+    @property
+    def f_pvalue(self) -> float:
+        return float(stats.f.sf(self.fvalue, self.df_model, self.df_resid))
+
+    @property
+    def eigenvals(self) -> Floats:
+        raise AttributeError(
+            _needs_dummies(
+                "The condition of the whole design, under any cov_type,",
+                "summary() shows that of the regressors less their effects.",
+            )
+        )
+
+    def summary(self, *args: Any, **kwargs: Any) -> Any:
+        """As for any regression, with a note on the effects."""
+        summary = RegressionResults.summary(self._for_summary(), *args, **kwargs)
+        summary.add_extra_txt([*filter(None, [summary.extra_txt]), *self._summary_notes()])
+        return summary
+
+    def summary2(self, *args: Any, **kwargs: Any) -> Any:
+        """As for any regression, with a note on the effects."""
+        summary = RegressionResults.summary2(self._for_summary(), *args, **kwargs)
+        for note in self._summary_notes():
+            summary.add_text(note)
+        return summary
+
+    def _for_summary(self) -> "_SummaryResults":
+        if len(self.params) == 0:
+            raise ValueError(
+                "This fit has only absorbed effects, so it has no coefficients to summarize. See "
+                "fixed_effects and rsquared."
+            )
+        shown: Any = copy.copy(self)
+        shown.__class__ = _SummaryResults
+        forget_computed(shown)
+        if self.cov_type != "nonrobust":
+            set_robust_f_test(shown)
+        return shown
+
+    def _summary_notes(self) -> list[str]:
+        notes = ["Effects are absorbed. The condition number is that of the regressors less them."]
+        if self.cov_type != "nonrobust":
+            notes.append("The F-statistic tests the regressors shown, and not the effects.")
+        return notes
+
+    def _sandwich(self, residuals: Floats) -> Floats:
+        scores = self.model.within_pinv * residuals
+        return np.asarray(scores @ scores.T)
+
+    def _leverages(self) -> tuple[Floats, Floats]:
+        """Of the rows fitted: under the effects alone, and under the whole model."""
+        of_effects = self._fitted_regressors().leverages * self.model.weights
+        of_columns = np.einsum("ij,ji->i", self.model.wexog, self.model.within_pinv)
+        return of_effects, of_effects + of_columns
+
+    def _residual_shares(self) -> Floats:
+        """One less each row's leverage; NaN for a row that is fitted alone."""
+        shares = 1 - self._leverages()[1]
+        return np.where(shares > _FITTED_ALONE, shares, np.nan)
+
+    def _fitted_regressors(self) -> Regressors:
+        on = self._encoded(self.model.data.frame)
+        is_fitted = np.ones(len(on.rows), dtype=bool)
+        is_fitted[self.model.data.missing_row_idx] = False
+        return self._regressors(on.at(is_fitted))
+
+    def _new_regressors(self, data: Any, transform: bool) -> tuple[Regressors, pd.Index]:
+        """For every row of the data, and its index."""
+        if not transform:
+            raise ValueError(
+                "The effects need each row's levels, so pass the data and not a design matrix."
+            )
+        on = self._encoded(data)
+        is_estimable = self.model.absorption.is_estimable(on)
+        if self.model.aliasing:
+            is_estimable &= self.model.aliasing.is_estimable(self.model.absorption, on)
+        warn_not_estimable(on, is_estimable, stacklevel=4)
+        complete = self._regressors(on).only(is_estimable)
+        regressors = Regressors(
+            spread(complete.matrix, on), spread(complete.known, on), spread(complete.leverages, on)
+        )
+        return regressors, on.dataset.variables.index
+
+    def _encoded(self, data: Any) -> Encoding:
+        encoding: Encoding = self.model.absorption.encoding
+        table = Table(data)
+        columns = {}
+        for source in encoding.sources.values():
+            for name in source.expression.column_names():
+                if name in table:
+                    columns[name] = table[name]
+        return encoding.on(new_variables(columns, list(columns), table.index))
+
+    def _regressors(self, on: Encoding) -> Regressors:
+        absorption: Absorption = self.model.absorption
+        blocks = Layout.of_design(design_of(self.model)).blocks
+        return absorption.regressors(on, _columns(blocks, on))
+
+
+class _SummaryResults(AbsorbedResults):
+    """A copy of a fit for its summary, with statsmodels' own figures for the regressors."""
+
+    fvalue = vars(RegressionResults)["fvalue"]
+    f_pvalue = vars(RegressionResults)["f_pvalue"]
+    eigenvals = vars(RegressionResults)["eigenvals"]
+
+
+def absorbed_result(predictor: Predictor, covariance: Covariance) -> Any:
+    """The fit of a predictor that has effects, without the terms that they swallow."""
+    design = predictor.design
+    aliasing = _aliasing(predictor)
+    predictor = _without_swallowed(predictor)
+    solution = predictor.solution
+    triangle = solution.triangle
+
+    wanted = [*triangle.locate(solution.columns), -1]
+    within = triangle.rows.times(np.eye(triangle.rows.width)[wanted])
+    weights = design.precisions.copy()
+    model = formula_model(
+        AbsorbedModel, predictor, within[:-1] / np.sqrt(weights), weights=weights, hasconst=False
+    )
+    model.wendog = within[-1]
+    model.k_constant = int(triangle.has_constant(solution.columns))
+    model.data.k_constant = model.k_constant
+    model.log_det = design.log_det
+    model.absorption = predictor.absorption().standalone()
+    model._data_attr.append("within_pinv")  # for remove_data
+    if aliasing:
+        model.aliasing = aliasing
+    return solved_result(model, solution, covariance, results_class=AbsorbedResults)
+
+
+def _aliasing(predictor: Predictor) -> Aliasing | None:
+    solution = predictor.solution
+    if solution.row_space is None:
+        return None
+    blocks = Layout.of_model(predictor.encoding, predictor.columned).blocks
+    return Aliasing(blocks, solution.column_effects(), solution.row_space)
+
+
+def _columns(blocks: list[Block], on: Encoding) -> Floats:
+    """On the complete rows of `on`, in which each factor is its own source."""
+    values = {code: on.values[code][on.rows] for code in on.sources}
+    return blocks_matrix(blocks, on.sources, values, on.nobs)
+
+
+def _without_swallowed(predictor: Predictor) -> Predictor:
+    model = predictor.columned
+    is_swallowed = predictor.solution.swallowed()
+    if not is_swallowed.any():
+        return predictor
+    names = np.array(model.names(predictor.encoding))[is_swallowed]
+    effects = listing(":".join(term) for term in model.effects)
+    warnings.warn(
+        f"The effects of {effects} swallow {listing(names)}, which has no estimate.",
+        RuntimeWarning,
+        stacklevel=6,
+    )
+    swallowed = {model.columns[j] for j in np.flatnonzero(is_swallowed)}
+    left = [term for term, columns in model.by_term.items() if not swallowed.issuperset(columns)]
+    model = replace(
+        model,
+        coding={term: model.coding[term] for term in left},
+        by_term={term: model.by_term[term] for term in left},
+    )
+    solution = Solution.of(predictor.solution.triangle, model.columns)
+    return replace(predictor, columned=model, solution=solution)
+
+
+def _plain_name(code: str) -> str:
+    """`state` for C(state)."""
+    syntax = read_code(code)
+    if code.startswith("C(") and len(syntax.variables) == 1 and set(syntax.functions) <= {"C", "Q"}:
+        return str(syntax.variables[0])
+    return code

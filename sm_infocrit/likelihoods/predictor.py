@@ -1,0 +1,275 @@
+"""One model's estimates, ready to predict.
+
+Fits, folds, bands, averages and forecasts all go through a `Predictor`, and so share its test of
+which rows can be predicted.
+"""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..arguments import counted, listing
+from ..criteria.reading import rescaling, same_rss
+from ..formulas.absorption import Absorption, Regressors
+from ..formulas.columns import WORTH_ABSORBING, Columned, columned, filler
+from ..formulas.encoding import Encoding
+from ..formulas.factor import Levels
+from ..formulas.syntax import Model
+from ..linalg.arrays import Bools, Floats
+from ..linalg.design import Columns, Design
+from ..linalg.solution import Solution
+from ..search.run import Outcome
+from .base import Likelihood
+from .least_squares import LeastSquares
+
+# A fit shows a factor's dummies up to this many levels; with many rows, only as many as fit in
+# memory, but never fewer than the least.
+MAX_DUMMIES = 1000
+_LEAST_DUMMIES = 100
+_MAX_DUMMY_ENTRIES = 10**8
+
+# How far a fit may differ from the table, where both come from iterations.
+_DEVIANCE_TOLERANCE = 1e-6
+_DEVIANCE_TOLERANCE_A_ROW = 1e-9  # for a deviance near zero
+_AR1_TOLERANCE = 1e-5
+
+_NEARLY_DEPENDENT = 1e6  # a magnification of rounding error that can explain a difference
+
+
+@dataclass(frozen=True)
+class Predictor:
+    """A model solved on the rows of `encoding`. Its methods take any rows, as `on`."""
+
+    encoding: Encoding
+    model: Model
+    columned: Columned
+    likelihood: Likelihood
+    design: Design
+    solution: Solution
+
+    @classmethod
+    def fit(
+        cls,
+        encoding: Encoding,
+        model: Model,
+        likelihood: Likelihood,
+        fewest: float = WORTH_ABSORBING,
+    ) -> "Predictor":
+        """Factors with at least `fewest` levels are absorbed, if the likelihood can."""
+        if not likelihood.absorbs:
+            fewest = np.inf
+        (columns,) = columned(encoding, [model], fewest)
+        design = likelihood.design(encoding, model, [columns])
+        solution = likelihood.solve(design, columns.columns)
+        return cls(encoding, model, columns, likelihood, design, solution)
+
+    @property
+    def dispersion(self) -> float:
+        return self.likelihood.dispersion(self.solution)
+
+    def absorption(self) -> Absorption:
+        effects = self.design.effects
+        assert effects
+        return Absorption(
+            self.encoding,
+            self.columned.effects,
+            effects,
+            self.solution.column_effects(),
+            self.solution.level,
+            effects.probe,
+        )
+
+    def regressors(self, on: Encoding) -> Regressors:
+        """For the rows of `on`, which has this predictor's sources.
+
+        The linear predictor is NaN for a row that is not estimable.
+        """
+        regressors = self.unchecked_regressors(on)
+        return regressors.only(self.is_estimable(on, regressors))
+
+    def unchecked_regressors(self, on: Encoding) -> Regressors:
+        """As `regressors`, but a row that is not estimable gets one of its possible values."""
+        matrix = Design(partial(filler, on), np.empty(on.nobs)).matrix(self.columned.columns).T
+        if self.design.effects:
+            return self.absorption().regressors(on, matrix)
+        known = self.solution.level + self.likelihood.known(on)
+        return Regressors(matrix, known, np.zeros(len(matrix)))
+
+    def is_estimable(
+        self,
+        on: Encoding,
+        regressors: Regressors | None = None,
+        models: Sequence[Columns] | None = None,
+    ) -> Bools:
+        """For each row of `on`, whether the rows fitted determine its mean.
+
+        Pass the rows' `regressors` if they are at hand. With `models`, which have some of this
+        predictor's columns, the question is asked of each of those instead.
+        """
+        is_estimable = np.ones(on.nobs, dtype=bool)
+        if on is self.encoding:
+            return is_estimable
+        if self.design.effects:
+            is_estimable &= self.absorption().is_estimable(on)
+        if self.solution.row_space is None:
+            return is_estimable
+
+        matrix = (regressors or self.unchecked_regressors(on)).matrix
+        in_whole = self.solution.is_estimable(matrix)
+        if models is None or in_whole.all():
+            return is_estimable & in_whole
+        doubtful = matrix[~in_whole]  # what is estimable in the whole is so in any part
+        positions = {column: j for j, column in enumerate(self.solution.columns)}
+        for columns in models:
+            solution = Solution.of(self.solution.triangle, columns)
+            own = doubtful[:, [positions[column] for column in columns]]
+            is_estimable[~in_whole] &= solution.is_estimable(own)
+        return is_estimable
+
+    def at_mean_effects(self, matrix: Floats) -> Regressors:
+        """For rows that have these columns, and the average of any effects or offset."""
+        if self.design.effects:
+            return self.absorption().at_mean(matrix)
+        known = self.solution.level
+        if self.design.offset is not None:
+            known += float(self.design.offset.mean())
+        return Regressors(matrix, np.full(len(matrix), known), np.zeros(len(matrix)))
+
+    def linear(self, regressors: Regressors) -> Floats:
+        return regressors.known + regressors.matrix @ self.solution.coefficients
+
+    def means(self, on: Encoding) -> Floats:
+        return self.likelihood.mean(self.linear(self.regressors(on)))
+
+    def predict(self, on: Encoding) -> pd.Series:
+        """For every row of the data of `on`; NaN where it is incomplete or not estimable."""
+        regressors = self.unchecked_regressors(on)
+        is_estimable = self.is_estimable(on, regressors)
+        warn_not_estimable(on, is_estimable, stacklevel=4)
+        means = self.likelihood.mean(self.linear(regressors.only(is_estimable)))
+        return pd.Series(spread(means, on), on.dataset.variables.index)
+
+
+def warn_not_estimable(on: Encoding, is_estimable: Bools, stacklevel: int = 3) -> None:
+    """One warning for the rows of new data that have a new level, or are not estimable.
+
+    `is_estimable` is for the complete rows of `on`. The default `stacklevel` suits a public method.
+    """
+    sentences = describe_new_levels(on)
+    if not is_estimable.all():
+        sentences.append(describe_not_estimable(on.index[~is_estimable]))
+    if sentences:
+        warnings.warn(" ".join(sentences), RuntimeWarning, stacklevel=stacklevel)
+
+
+def describe_not_estimable(labels: Any) -> str:
+    return (
+        f"The rows fitted do not determine the mean of {counted(len(labels), 'row')} "
+        f"({listing(labels, 3)}), so the prediction is NaN. Such a row is not estimable: it "
+        "combines levels or values in a way that no rows fitted do, as in an empty cell of an "
+        "interaction. Use a smaller model, or fit rows like it."
+    )
+
+
+def describe_new_levels(on: Encoding) -> list[str]:
+    """A sentence for each factor that has a level in new data which no row fitted has."""
+    sentences: list[str] = []
+    if on.responses:  # only the data of the fit has them
+        return sentences
+    for code, source in on.sources.items():
+        if isinstance(source, Levels) and source.missing(on.values[code]).any():
+            sentences += source.describe_new_levels(on.dataset.variables)
+    return sentences
+
+
+def spread(values: Floats, on: Encoding) -> Floats:
+    """From an encoding's rows to all those of its data."""
+    everywhere = np.full((len(on.rows), *values.shape[1:]), np.nan)
+    everywhere[on.rows] = values
+    return everywhere
+
+
+def fewest_absorbed(outcome: Outcome) -> float:
+    """The levels from which a factor has too many for dummies in a fit."""
+    most_dummies = outcome.request.options.most_dummies
+    if not most_dummies:
+        in_memory = _MAX_DUMMY_ENTRIES // outcome.encoding.nobs
+        most_dummies = int(np.clip(in_memory, _LEAST_DUMMIES, MAX_DUMMIES))
+    return most_dummies + 1
+
+
+def candidate(outcome: Outcome, position: int) -> Predictor:
+    """A candidate with the columns that users know, checked against the table."""
+    model = outcome.scores.models[position]
+    likelihood = outcome.request.search.likelihood_of(model, outcome.likelihood)
+    predictor = Predictor.fit(
+        outcome.encoding.reported([model]), model, likelihood, fewest_absorbed(outcome)
+    )
+    check_against_table(outcome, position, predictor)
+    return predictor
+
+
+def check_against_table(
+    outcome: Outcome, position: int, predictor: Predictor, ssr: Any = None
+) -> None:
+    """Refuse coefficients that do not give the table's fit. `ssr` is a statsmodels result's."""
+    table = outcome.scores.table
+    if "deviance" in table:
+        _check_deviance(predictor, table["deviance"][position])
+    if "mse" not in table or np.isnan(table["mse"][position]):
+        return
+
+    triangle = predictor.solution.triangle
+    expected = table["mse"][position] * predictor.design.nobs
+    found = predictor.solution.rss if ssr is None else float(ssr)
+    total = triangle.response_norm**2 + (triangle.rows.level * triangle.scales[0]) ** 2
+    if same_rss(found, expected, total):
+        return
+    if "rho" in table and np.isclose(found, expected, rtol=_AR1_TOLERANCE, atol=0):
+        return
+    raise ValueError(
+        f"The coefficients of {predictor.model.formula} leave an RSS of {found:.10g}, but the "
+        f"table has {expected:.10g}. {_why_rss_differs(predictor)}"
+    )
+
+
+def _check_deviance(predictor: Predictor, expected: float) -> None:
+    found = _training_losses(predictor).sum()
+    allowed = _DEVIANCE_TOLERANCE * found + _DEVIANCE_TOLERANCE_A_ROW * predictor.design.nobs
+    if abs(found - expected) > allowed:
+        raise ValueError(
+            f"The coefficients of {predictor.model.formula} leave a deviance of {found:.10g}, but "
+            f"the table has {expected:.10g}. Centre the variables, or use poly for powers."
+        )
+
+
+def _why_rss_differs(predictor: Predictor) -> str:
+    solution = predictor.solution
+    if not solution.span.aliased and solution.span.magnification[-1] <= _NEARLY_DEPENDENT:
+        return (
+            "Something that the formula calls has changed since the selection, so run that again."
+        )
+    matrix = predictor.design.matrix(solution.columns).T
+    advice = rescaling(matrix, predictor.columned.names(predictor.encoding))
+    return (
+        "The table is right: these columns are too nearly dependent for any coefficients to "
+        f"reproduce it. {advice}"
+    )
+
+
+def _training_losses(predictor: Predictor) -> Floats:
+    return predictor.likelihood.losses(predictor.design, predictor.means(predictor.encoding))
+
+
+def training_error(outcome: Outcome) -> float:
+    """The chosen model's mean loss on its own rows."""
+    scores = outcome.scores
+    if isinstance(outcome.likelihood, LeastSquares):
+        return float(scores.table["mse"][scores.winner])
+    chosen = Predictor.fit(outcome.encoding, scores.chosen, outcome.likelihood)
+    return float(_training_losses(chosen).mean())

@@ -1,0 +1,254 @@
+"""A model with a term or two more or less, by updating one orthonormal basis.
+
+A *move* drops or adds one term, which is given as a list of columns of the span's matrix. Results
+come in one order: the model as it is, then each drop, then each addition. The formulas are those of
+stepwise regression (Miller, Subset Selection in Regression, 2002).
+
+Let A and B be orthonormal bases for what each of two terms adds to the model, let C = A'B, and let
+u be the model's residual scaled to length 1. The pair removes this share of the RSS:
+
+    |A'u|^2 + r' (I - C'C)^-1 r,   where r = B'u - C'A'u.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from .arrays import EPS, Floats, Ints, squared_norms
+from .leave_group_out import LEAST_TRUSTED_PIVOT, group_batches, inflate
+from .leave_one_out import FRAGILE_SLACK
+from .span import Span
+from .triangle import Triangle
+
+# An update that divides by less than this loses too many digits, and the move gets its own fit.
+_LEAST_UPDATE_PIVOT = 1e-4
+# The error in a share is at most this multiple of the bases' errors, over det(I - C'C).
+_SHARE_ERROR_MARGIN = 8
+# With a larger error than this, the pair gets the trivial bounds.
+_LARGEST_SHARE_ERROR = 1e-3
+# I - C'C is not solved below this determinant, at which the error is too large anyway.
+_SINGULAR_DETERMINANT = 1e-12
+
+
+def after_moves(
+    span: Span, response: Floats, drops: list[list[int]], adds: list[list[int]]
+) -> tuple[Ints, Floats]:
+    """The rank and RSS of the model as it is, without each of `drops`, and with each of `adds`."""
+    residual = span.residual(response)
+    rss = float(residual @ residual)
+    results = [
+        (span.rank, rss),
+        *_after_drops(span, response, rss, drops),
+        *_after_adds(span, response, residual, adds),
+    ]
+    ranks, sums_of_squares = zip(*results, strict=True)
+    return np.array(ranks), np.array(sums_of_squares)
+
+
+def _rank_and_rss(span: Span, response: Floats) -> tuple[int, float]:
+    return span.rank, float(np.square(span.residual(response)).sum())
+
+
+def _directions_lost(span: Span, columns: list[int]) -> Floats:
+    """Orthonormal columns, in the span's coordinates, for what only these kept columns supply."""
+    positions = [span.kept.index(column) for column in columns]
+    return np.linalg.qr(span.inverse[positions].T)[0]
+
+
+def _after_drops(
+    span: Span, response: Floats, rss: float, drops: list[list[int]]
+) -> Iterator[tuple[int, float]]:
+    """Dropping column j, with coefficient b[j], adds b[j]^2 / (X'X)^-1[j, j] to the RSS."""
+    coordinates = response @ span.basis
+    increases = (span.inverse @ coordinates) ** 2 / squared_norms(span.inverse.T)
+    position_of = {column: position for position, column in enumerate(span.kept)}
+    for columns in drops:
+        if span.aliased or not columns:
+            # An aliased column may take the place of one that leaves.
+            yield _rank_and_rss(span.minus(columns), response)
+        elif len(columns) == 1:
+            yield span.rank - 1, rss + increases[position_of[columns[0]]]
+        else:
+            increase = np.square(coordinates @ _directions_lost(span, columns)).sum()
+            yield span.rank - len(columns), rss + increase
+
+
+def _after_adds(
+    span: Span, response: Floats, residual: Floats, adds: list[list[int]]
+) -> Iterator[tuple[int, float]]:
+    """Terms of one column are done together: the residual is regressed on what is new in each."""
+    singles = span.matrix[:, [columns[0] for columns in adds if len(columns) == 1]]
+    new_parts = span.residual(span.residual(singles))  # twice, as in `Span.plus`
+    squared_lengths = squared_norms(new_parts)
+    rounding_errors = span.tolerance * (1 + np.abs(span.coefficients(singles)).sum(axis=0))
+    adds_rank = np.sqrt(squared_lengths) > rounding_errors
+    slopes = residual @ new_parts / np.where(adds_rank, squared_lengths, np.inf)
+    rss_with_single = squared_norms(residual[:, None] - new_parts * slopes)
+    single_results = zip(span.rank + adds_rank, rss_with_single, strict=True)
+    for columns in adds:
+        if len(columns) == 1:
+            yield next(single_results)
+        else:
+            yield _rank_and_rss(span.plus(columns), response)
+
+
+def validated_after_moves(
+    triangle: Triangle, span: Span, groups: Ints, drops: list[list[int]], adds: list[list[int]]
+) -> Floats:
+    """The sums of squared held-out residuals of the same models as `after_moves`.
+
+    A sum is NaN where updating cannot be trusted, so that the model needs a fit of its own.
+    """
+    to_basis = triangle.orthonormalizer(span)
+    coordinates = triangle.response @ span.basis
+    # For each move: the matrix that takes a block to the orthonormal directions that it drops or
+    # adds, and the response's coordinates on them.
+    to_directions: list[Floats] = []
+    move_coordinates: list[Floats] = []
+    for columns in drops:
+        if span.aliased:
+            columns = []  # the move is marked as untrusted below
+        lost = _directions_lost(span, columns)
+        to_directions.append(lost.T @ to_basis)
+        move_coordinates.append(coordinates @ lost)
+    for columns in adds:
+        wider = span.plus(columns)
+        to_directions.append(triangle.orthonormalizer(wider)[span.rank :])
+        move_coordinates.append(triangle.response @ wider.basis[:, span.rank :])
+    signs = np.repeat([-1, 1], [len(drops), len(adds)])
+    widths = np.array([len(matrix) for matrix in to_directions], dtype=int)
+    starts = np.cumsum(widths) - widths
+    combinations = np.vstack([to_basis, *to_directions, triangle.residualizer(span)])
+
+    sums = np.zeros(1 + len(widths))
+    for batch in group_batches(triangle, groups, len(combinations)):
+        basis, later = np.split(batch.columns(combinations), [len(batch.further) + span.rank])
+        inflated, alone, is_inexact = inflate(basis, later, LEAST_TRUSTED_PIVOT, FRAGILE_SLACK)
+        residuals, _ = batch.restored(inflated[-1:], alone)
+        sums[0] += np.square(residuals).sum()
+        if is_inexact.any() or not np.isfinite(sums[0]):
+            return np.full(len(sums), np.nan)
+        for width in np.unique(widths):
+            moves = np.flatnonzero(widths == width)
+            places = starts[moves, None] + np.arange(width)
+            along = np.array([move_coordinates[move] for move in moves.tolist()])
+            residuals = _updated_residuals(later, inflated, places, signs[moves], along)
+            residuals, _ = batch.restored(residuals, alone)
+            sums[1 + moves] += np.square(residuals).sum(axis=(1, 2))
+    if span.aliased:
+        sums[1 : 1 + len(drops)] = np.nan
+    return sums
+
+
+def _updated_residuals(
+    directions: Floats, inflated: Floats, places: Ints, signs: Ints, coordinates: Floats
+) -> Floats:
+    """The held-out residuals after each of some moves of one width, by move, group and row.
+
+    `inflated` is M = (I - H)^-1 times `directions`, the last of which is the residuals e. `places`
+    says which directions are each move's, and `coordinates` are the response's on them. Adding
+    (s = 1) or dropping (s = -1) a direction q with coordinate c turns e into e - scq. By the
+    Sherman-Morrison formula, it turns M into M + s (Mq)(Mq)' / (1 - s q'Mq).
+    """
+    n_moves, width = places.shape
+    vectors = inflated[np.column_stack([places, np.full(n_moves, -1)])]
+    for j in range(width):
+        products = np.einsum("mkgs,mgs->mkg", vectors[:, j:], directions[places[:, j]])
+        products *= signs[:, None, None]
+        pivots = 1 - products[:, :1]
+        products[:, -1] -= (signs * coordinates[:, j])[:, None]
+        multiples = products[:, 1:] / np.where(pivots > _LEAST_UPDATE_PIVOT, pivots, np.nan)
+        vectors[:, j + 1 :] += multiples[..., None] * vectors[:, j, None]
+    return vectors[:, -1]
+
+
+@dataclass(frozen=True)
+class _Additions:
+    """What each of some terms of one width adds to a span."""
+
+    members: Ints  # the positions of the terms
+    bases: Floats  # by term, direction and coordinate: orthonormal or zero
+    ranks: Ints
+    errors: Floats  # the rounding error in each term's directions
+
+    @property
+    def width(self) -> int:
+        return self.bases.shape[1]
+
+
+def after_pairs(
+    span: Span, response: Floats, firsts: Sequence[list[int]], seconds: Sequence[list[int]]
+) -> tuple[Ints, Floats]:
+    """Lower bounds on the rank and the RSS, by first and second term.
+
+    They equal the true values but for rounding, unless the two terms are nearly aliased.
+    """
+    residual = span.residual(response)
+    unit_residual = residual / (np.linalg.norm(residual) or 1)
+    added_ranks = np.empty((len(firsts), len(seconds)), dtype=np.int64)
+    shares_left = np.empty((len(firsts), len(seconds)))
+    second_additions = list(_additions(span, seconds))
+    for first in _additions(span, firsts):
+        for second in second_additions:
+            # The system that is solved is as wide as the second argument, so that is the narrower.
+            if first.width >= second.width:
+                ranks, shares = _pair_bounds(first, second, unit_residual)
+            else:
+                ranks, shares = _pair_bounds(second, first, unit_residual)
+                ranks = ranks.T
+                shares = shares.T
+            cells = np.ix_(first.members, second.members)
+            added_ranks[cells] = ranks
+            shares_left[cells] = shares
+    return span.rank + added_ranks, shares_left * (residual @ residual)
+
+
+def _additions(span: Span, terms: Sequence[list[int]]) -> Iterator[_Additions]:
+    """What the terms add to the span, for each width of term in turn."""
+    widths = np.array([len(columns) for columns in terms])
+    for width in np.unique(widths):
+        members = np.flatnonzero(widths == width)
+        columns = [column for member in members.tolist() for column in terms[member]]
+        new_parts = span.residual(span.matrix[:, columns]).T
+        new_parts = new_parts.reshape(len(members), width, len(span.matrix))
+        if width == 1:
+            singular_values = np.linalg.norm(new_parts, axis=2)
+            bases = new_parts / np.maximum(singular_values, span.tolerance)[:, :, None]
+        else:
+            _, singular_values, bases = np.linalg.svd(new_parts, full_matrices=False)
+        is_new = singular_values > span.tolerance
+        smallest = np.where(is_new, singular_values, 1).min(axis=1, initial=1)
+        errors = span.tolerance * (1 + span.magnification[-1]) / smallest
+        yield _Additions(members, bases * is_new[:, :, None], is_new.sum(axis=1), errors)
+
+
+def _pair_bounds(wide: _Additions, narrow: _Additions, residual: Floats) -> tuple[Ints, Floats]:
+    """The rank added and the share of the RSS left, or zeros where rounding leaves them in doubt.
+
+    The subscripts are i and a for a wide term and its directions, and j and b for a narrow one.
+    """
+    length = len(residual)
+    cosines = wide.bases.reshape(-1, length) @ narrow.bases.reshape(-1, length).T
+    cosines = cosines.reshape(len(wide.members), wide.width, len(narrow.members), narrow.width)
+    along_wide = wide.bases @ residual
+    along_narrow = narrow.bases @ residual - np.einsum("iajb,ia->ijb", cosines, along_wide)
+
+    # No eigenvalue of I - C'C is above 1, so its determinant is at most the least of them.
+    if narrow.width == 1:
+        determinants = np.maximum(1 - np.einsum("iajb,iajb->ij", cosines, cosines), EPS)
+        share_of_narrow = along_narrow[:, :, 0] ** 2 / determinants
+    else:
+        identity = np.eye(narrow.width)
+        grams = identity - cosines.transpose(0, 2, 3, 1) @ cosines.transpose(0, 2, 1, 3)
+        determinants = np.maximum(np.linalg.det(grams), EPS)
+        grams[determinants < _SINGULAR_DETERMINANT] = identity
+        slopes = np.linalg.solve(grams, along_narrow[..., None])[..., 0]
+        share_of_narrow = np.einsum("ijb,ijb->ij", along_narrow, slopes)
+    share_of_wide = np.square(along_wide).sum(axis=1)[:, None]
+
+    errors = _SHARE_ERROR_MARGIN * (wide.errors[:, None] + narrow.errors) / determinants
+    is_trusted = errors < _LARGEST_SHARE_ERROR
+    shares_left = np.maximum(1 - share_of_wide - share_of_narrow - errors, 0)
+    ranks = wide.ranks[:, None] + narrow.ranks
+    return ranks * is_trusted, shares_left * is_trusted

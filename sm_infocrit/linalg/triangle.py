@@ -1,0 +1,461 @@
+"""The rows of [X | y] by blocks, their triangular factor, and the nested models read from it.
+
+A *block* is stored transposed, with a column of the design in each row, because that is the layout
+that LAPACK wants. A *factor* of some rows A is a short matrix R with R'R = A'A, so least squares
+gives the same answers on R as on A. Stacking two factors gives a factor of both sets of rows, which
+is the tall-skinny QR of Demmel, Grigori, Hoemmen and Langou (2012).
+
+If [X | y] = QR, then regressing the last column of R on some of its other columns gives the same
+coefficients and RSS as on the rows. So the rows are read once, and each model costs work that does
+not depend on their number (Golub and Van Loan, Matrix Computations, section 5.3).
+"""
+
+import functools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+import numpy as np
+from scipy.linalg import lapack
+
+from .arrays import EPS, TINY, Floats, Ints, RowIndex, rounding, slices, squared_norms
+from .design import CONSTANT, Column, Columns, Design, refuse_too_wide, union
+from .effects import Effects
+from .span import Span
+
+Summary = TypeVar("Summary")
+
+# A matrix of up to this many entries (4 MB) is built once and kept, instead of once for each pass.
+_KEPT_ENTRIES = 2**19
+# Projecting out effects makes a block dearer to build, so more is kept (256 MB).
+_KEPT_ENTRIES_WITH_EFFECTS = 2**25
+# Models are factored together while they have at most this many columns between them, or this
+# multiple of the widest one's. Past that, the square of the width costs more than sharing saves.
+_SHARED_WIDTH = 160
+_SHARED_WIDTH_RATIO = 1.5
+# A model that adds more columns than this is quicker at the head of its own chain.
+_LONGEST_LINK = 32
+# Between these lengths of the response, its square and the squares of its residuals are in range.
+_SHORTEST_RESPONSE = 1e-140
+_LONGEST_RESPONSE = 1e150
+# The tolerance for rank is this multiple of the rounding error that is expected.
+_TOLERANCE_MARGIN = 8
+# Crossed effects are projected out through normal equations, which leave more error than QR.
+_CROSSED_EFFECTS_TOLERANCE = 1e-11
+# The most that a fit's terms count for, in lengths of the response. Without a cap, the huge
+# coefficients of nearly aliased columns would make a noisy fit pass as exact.
+_MOST_CANCELLATION = 1e4
+# The relative error in the response as it was given, before its mean was taken out.
+_RESPONSE_ROUNDING = 4 * EPS
+
+
+def block_rows(width: int) -> int:
+    """The rows in a block: enough to hide Python's overhead, few enough to stay in cache."""
+    if width <= 32:
+        return 8192
+    return 4096
+
+
+def _panel_width(width: int) -> int:
+    """The number of columns that LAPACK reduces together. It affects only the speed."""
+    if width <= 24:
+        return min(width, 4)
+    if width <= 128:
+        return 8
+    return 32
+
+
+def _add_rows(upper: Floats, rows: Floats) -> Floats:
+    """The triangular factor of the triangle `upper` stacked on `rows`, which are overwritten."""
+    return lapack.dtpqrt(0, _panel_width(len(upper)), upper, rows, overwrite_b=True)[0]
+
+
+def qr_factor(blocks: Iterable[Floats], width: int) -> Floats:
+    """The R of the QR decomposition of the stacked blocks, which are overwritten."""
+    factor: Floats = np.zeros((width, width), order="F")
+    for block in blocks:
+        factor = _add_rows(factor, block.T)
+    return factor
+
+
+def merge_factors(factors: Sequence[Floats]) -> Floats:
+    """A factor of all the rows that some factors stand for."""
+    return np.asarray(np.linalg.qr(np.vstack(factors), "r"))
+
+
+def complements(factors: Sequence[Floats], rest: Floats) -> Iterator[Floats]:
+    """For each of `factors` in turn, all the others merged with `rest`.
+
+    Each half is merged once for the whole of the other half, so k factors take k log k work.
+    """
+    if len(factors) == 1:
+        yield rest
+    elif factors:
+        half = len(factors) // 2
+        yield from complements(factors[:half], merge_factors([rest, *factors[half:]]))
+        yield from complements(factors[half:], merge_factors([rest, *factors[:half]]))
+
+
+class Rows:
+    """The matrix [X | y], times the roots of the weights, with any effects projected out.
+
+    Attributes
+    ----------
+    nobs, width : int
+        Its shape. The response is the last column.
+    level : float
+        What was subtracted from y: its mean if every model has a constant, and otherwise zero.
+    effect_coefficients : ndarray
+        The coefficients of each column's regression on the effects.
+    absorbed_norms : ndarray
+        The length of the part of each column that the effects took.
+    """
+
+    def __init__(self, design: Design, columns: Sequence[Column]) -> None:
+        self.nobs = design.nobs
+        self.width = len(columns) + 1
+        self.effects = design.effects
+        self.level = 0.0
+        if design.centred:
+            self.level = float(np.average(design.response, weights=design.weights))
+        self.root_weights: Floats | None = None
+        if design.weights is not None:
+            self.root_weights = np.sqrt(design.weights)
+        self.effect_coefficients: Floats = np.empty((0, self.width))
+        self.absorbed_norms = np.zeros(self.width)
+        self._fill = design.filler(columns)
+        self._response = design.response
+
+        most_kept = _KEPT_ENTRIES
+        if self.effects:
+            most_kept = _KEPT_ENTRIES_WITH_EFFECTS
+        self._kept: Floats | None = None
+        if self.nobs * self.width <= most_kept:
+            self._kept = np.empty((self.width, self.nobs))
+            for rows in self.slices():
+                self._weighted(rows, out=self._kept[:, rows])
+        if self.effects:
+            self._absorb(self.effects)
+
+    def slices(self) -> Iterator[slice]:
+        """The rows of each block."""
+        return slices(self.nobs, block_rows(self.width))
+
+    def take(self, rows: RowIndex) -> Floats:
+        """The block of these rows, which the caller may overwrite."""
+        if self._kept is None:
+            block = self._weighted(rows)
+            if self.effects:
+                block -= (self.effects.dummies(rows) @ self.effect_coefficients).T
+            return block
+        if isinstance(rows, slice):
+            return self._kept[:, rows].copy()
+        return self._kept.take(rows, axis=1)
+
+    def reduce(
+        self,
+        function: Callable[[Floats, slice], Summary],
+        merge: Callable[[Summary, Summary], Summary],
+        start: Summary,
+    ) -> Summary:
+        """One pass over the rows: summarise each block, and merge the summaries.
+
+        Parameters
+        ----------
+        function : callable
+            ``function(block, rows)`` summarises a block, which it may overwrite. `rows` is the
+            slice of all the rows that the block holds.
+        merge : callable
+            ``merge(earlier, later)`` returns a summary of both, whose size does not grow with the
+            rows. `earlier` is `start` or a result of `merge`, and is left as it is. Merging is
+            associative, so runs of blocks may be reduced apart and their results merged.
+        start : object
+            The summary of no rows.
+        """
+        summaries = (function(self.take(rows), rows) for rows in self.slices())
+        return functools.reduce(merge, summaries, start)
+
+    def triangle(self, rows: Ints | None = None) -> Floats:
+        """A factor of all rows, or of those given. Rows that are few enough are their own."""
+        if rows is not None:
+            if len(rows) <= self.width:
+                return self.take(rows).T
+            parts = slices(len(rows), block_rows(self.width))
+            return qr_factor((self.take(rows[part]) for part in parts), self.width)
+        if self.nobs <= self.width:
+            return self.take(np.arange(self.nobs)).T
+        # A block is a factor of itself, and merging it as it is saves a decomposition.
+        no_rows: Floats = np.zeros((self.width, self.width), order="F")
+        return self.reduce(lambda block, _: block.T, _add_rows, no_rows)
+
+    def times(self, matrix: Floats) -> Floats:
+        """`matrix` @ [X | y]', which has a column for each row of the data."""
+        return np.concatenate([matrix @ self.take(rows) for rows in self.slices()], axis=-1)
+
+    def _weighted(self, rows: RowIndex, out: Floats | None = None) -> Floats:
+        """A block before the effects are projected out."""
+        response = self._response[rows]
+        if out is None:
+            out = np.empty((self.width, len(response)))
+        self._fill(rows, out)
+        np.subtract(response, self.level, out=out[-1])
+        if self.root_weights is not None:
+            out *= self.root_weights[rows]
+        return out
+
+    def _absorb(self, effects: Effects) -> None:
+        """Regress every column on the effects' dummies D, and keep the residuals."""
+        products = np.zeros((effects.width, self.width))  # D'[X | y]
+        # Each block adds a whole matrix of products, so it has at least as many rows as that.
+        for rows in slices(self.nobs, max(block_rows(self.width), effects.width)):
+            if self._kept is None:
+                block = self._weighted(rows)
+            else:
+                block = self._kept[:, rows]
+            products += effects.dummies(rows).T @ block.T
+        self.effect_coefficients = effects.coefficients(products)
+
+        # |Db|^2 = b'D'x. Dividing by the largest entry first keeps the squares in range.
+        peaks = np.maximum(np.abs(products).max(axis=0), TINY)
+        squares = np.einsum("ij,ij->j", products / peaks, self.effect_coefficients / peaks)
+        self.absorbed_norms = peaks * np.sqrt(np.abs(squares))
+
+        if self._kept is not None:
+            for rows in self.slices():
+                self._kept[:, rows] -= (effects.dummies(rows) @ self.effect_coefficients).T
+
+
+@dataclass(frozen=True)
+class Chain:
+    """Nested models. Model `members[i]` is spanned by the first `ranks[i]` vectors of `span`."""
+
+    members: list[int]
+    ranks: Ints
+    span: Span
+    base_rank: int  # the leading vectors that every candidate has, in any chain
+
+    def rss(self, responses: Floats) -> Floats:
+        """The RSS by model and response, for responses given as columns like the triangle's.
+
+        A model's RSS is that of the largest, plus the squared coordinates of the response on the
+        basis vectors that the model lacks. Nothing is subtracted, so no digits are lost.
+        """
+        coordinates = self.span.basis.T @ responses
+        rss_of_largest = squared_norms(responses - self.span.basis @ coordinates)
+        parts = np.vstack([coordinates**2, rss_of_largest])
+        rss_by_rank = np.cumsum(parts[::-1], axis=0)[::-1]
+        return rss_by_rank[self.ranks]
+
+
+@dataclass(frozen=True)
+class Triangle:
+    """A factor of [X | y]: a short matrix whose columns have the same inner products.
+
+    Attributes
+    ----------
+    positions : dict
+        The place of each of the design's columns in `matrix`. The constant is first.
+    matrix : ndarray
+        The factor's columns for X, each divided by its entry of `scales`.
+    response : ndarray
+        The factor's column for y.
+    scales, response_norm
+        The lengths of the columns and of the response, before any effects were projected out.
+    """
+
+    design: Design
+    rows: Rows
+    positions: dict[Column, int]
+    matrix: Floats
+    response: Floats
+    scales: Floats
+    nobs: int
+    response_norm: float
+
+    @classmethod
+    def of(cls, design: Design, columns: Sequence[Column]) -> "Triangle":
+        """Factor the constant and `columns` together."""
+        columns = union([[CONSTANT], columns])
+        refuse_too_wide(len(columns))
+        rows = Rows(design, columns)
+        return cls.of_factor(design, rows, columns, rows.triangle())
+
+    @classmethod
+    def of_factor(cls, design: Design, rows: Rows, columns: Columns, factor: Floats) -> "Triangle":
+        """Scale a factor of `rows` that is already at hand."""
+        norms = _column_norms(np.vstack([factor, rows.absorbed_norms]))
+        response_norm = float(norms[-1])
+        is_too_large = not np.isfinite(norms).all() or response_norm > _LONGEST_RESPONSE
+        if is_too_large or 0 < response_norm < _SHORTEST_RESPONSE:
+            raise ValueError(
+                "The data are too large or too small to square in floating point. "
+                "Change their units."
+            )
+        scales = np.where(norms > 0, norms, 1)[:-1]
+        return cls(
+            design=design,
+            rows=rows,
+            positions={column: position for position, column in enumerate(columns)},
+            matrix=factor[:, :-1] / scales,
+            response=factor[:, -1],
+            scales=scales,
+            nobs=rows.nobs,
+            response_norm=response_norm,
+        )
+
+    def of_part(self, factor: Floats, nobs: int) -> "Triangle":
+        """The triangle of some of the rows, from their factor. It cannot be cross-validated."""
+        return replace(self, matrix=factor[:, :-1] / self.scales, response=factor[:, -1], nobs=nobs)
+
+    @property
+    def absorbed_rank(self) -> int:
+        """The number of parameters in the effects."""
+        if self.design.effects:
+            return self.design.effects.rank
+        return 0
+
+    @property
+    def tolerance(self) -> float:
+        """The length below which what is left of a scaled column may be rounding error."""
+        tolerance = _TOLERANCE_MARGIN * rounding(self.nobs)
+        effects = self.design.effects
+        if effects and effects.further_rank:
+            return max(tolerance, _CROSSED_EFFECTS_TOLERANCE)
+        return tolerance
+
+    def locate(self, columns: Sequence[Column]) -> list[int]:
+        """The places of some columns in `matrix`."""
+        return [self.positions[column] for column in columns]
+
+    def span(self, columns: Sequence[Column]) -> Span:
+        """The span of some columns. One that is named twice counts once."""
+        return Span.of(self.matrix, self.locate(union([columns])), self.tolerance)
+
+    def chains(self, models: Sequence[Columns], base: Columns = ()) -> list[Chain]:
+        """Split the models, in order, into runs in which each holds the one before it.
+
+        The columns of `base` come first in every chain.
+        """
+        chains = []
+        members: list[int] = []
+        widths: list[int] = []
+        columns = dict.fromkeys(base)  # a set that keeps its order
+        base_width = len(columns)
+        for position, model in enumerate(models):
+            held = {*base, *model}
+            extends_chain = columns.keys() <= held and len(held) <= len(columns) + _LONGEST_LINK
+            if members and not extends_chain:
+                chains.append(self._chain(members, list(columns), widths, base_width))
+                members = []
+                widths = []
+                columns = dict.fromkeys(base)
+            columns.update(dict.fromkeys(model))
+            members.append(position)
+            widths.append(len(columns))
+        if members:
+            chains.append(self._chain(members, list(columns), widths, base_width))
+        return chains
+
+    def _chain(
+        self, members: list[int], columns: list[Column], widths: list[int], base_width: int
+    ) -> Chain:
+        """The chain in which model `members[i]` has the first `widths[i]` of `columns`."""
+        span = self.span(columns)
+        aliased = set(span.aliased)
+        adds_rank = [position not in aliased for position in self.locate(columns)]
+        rank_by_width = np.cumsum([0, *adds_rank])
+        return Chain(members, rank_by_width[widths], span, int(rank_by_width[base_width]))
+
+    def n_params(self, chains: Sequence[Chain]) -> Ints:
+        """Each model's rank, with that of the effects."""
+        return self.absorbed_rank + np.concatenate([chain.ranks for chain in chains])
+
+    def rss_floor(self, coefficient_size: Floats | float = 0.0) -> Floats:
+        """The RSS that rounding alone can leave.
+
+        `coefficient_size` is the sum of a fit's absolute coefficients on the scaled columns.
+        """
+        size_of_terms = np.minimum(coefficient_size, _MOST_CANCELLATION * self.response_norm)
+        from_fit = self.tolerance / _TOLERANCE_MARGIN * (self.response_norm + size_of_terms)
+        from_level = _RESPONSE_ROUNDING * abs(self.rows.level) * self.scales[0]
+        return (from_level + from_fit) ** 2
+
+    def rss(self, chain: Chain) -> Floats:
+        """Each model's RSS, or zero where rounding alone could have left it."""
+        rss = chain.rss(self.response[:, None])[:, 0]
+        if rss[-1] <= self.rss_floor(np.inf):
+            coordinates = self.response @ chain.span.basis
+            coefficients_by_rank = np.cumsum(chain.span.inverse * coordinates, axis=1)
+            size_by_rank = np.append(0, np.abs(coefficients_by_rank).sum(axis=0))
+            is_exact = rss <= self.rss_floor(size_by_rank[chain.ranks])
+            # A model that holds an exact one is exact too.
+            rss[np.logical_or.accumulate(is_exact)] = 0
+        return rss
+
+    def has_constant(self, model: Columns) -> bool:
+        """Whether the model spans the constant, as a full set of dummies does."""
+        if self.design.centred or CONSTANT in model:
+            return True
+        return self.span(model).holds(self.positions[CONSTANT])
+
+    def total_variance(self, about_mean: bool) -> float:
+        """The denominator of adjusted R-squared: y's mean square about its mean or about zero."""
+        design = self.design
+        total = self.response_norm**2
+        degrees_of_freedom = self.nobs
+        if about_mean:
+            degrees_of_freedom -= 1
+            is_part = self.nobs < self.rows.nobs
+            if design.effects and not design.centred:
+                mean = np.average(design.response, weights=design.weights)
+                total -= (mean * self.scales[0]) ** 2
+            elif is_part or not design.centred:
+                (constant_only,) = self.chains([(CONSTANT,)])
+                total = self.rss(constant_only)[0]
+        if total > self.rss_floor():
+            return total / max(degrees_of_freedom, 1)
+        return 0.0
+
+    def orthonormalizer(self, span: Span) -> Floats:
+        """The matrix that takes a block of the rows to the span's orthonormal basis on them."""
+        matrix = np.zeros((span.rank, self.rows.width))
+        matrix[:, span.kept] = span.inverse.T / self.scales[span.kept]
+        return matrix
+
+    def residualizer(self, span: Span) -> Floats:
+        """The vector that takes a block of the rows to their weighted residuals."""
+        coordinates = self.response @ span.basis
+        vector = -coordinates @ self.orthonormalizer(span)
+        vector[-1] = 1
+        return vector
+
+
+def _column_norms(matrix: Floats) -> Floats:
+    """The length of each column, without overflow or underflow in the squares."""
+    peaks = np.abs(matrix).max(axis=0)
+    peaks[peaks == 0] = 1
+    return peaks * np.sqrt(squared_norms(matrix / peaks))
+
+
+def batches(models: Sequence[Columns]) -> Iterator[Sequence[Columns]]:
+    """Runs of models to factor together, so that the columns they share are factored once."""
+    start = 0
+    widest = 0
+    columns: set[Column] = set()
+    for position, model in enumerate(models):
+        columns.update(model)
+        widest = max(widest, len(model))
+        if len(columns) > max(_SHARED_WIDTH, _SHARED_WIDTH_RATIO * widest):
+            yield models[start:position]
+            start = position
+            widest = len(model)
+            columns = set(model)
+    yield models[start:]
+
+
+def triangles(
+    design: Design, models: Sequence[Columns], base: Columns
+) -> Iterator[tuple[Triangle, Sequence[Columns]]]:
+    """Each batch of the models, after the triangle that holds its columns."""
+    for batch in batches(models):
+        yield Triangle.of(design, union([base, *batch])), batch

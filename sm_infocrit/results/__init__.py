@@ -1,1 +1,0 @@
-"""A chosen model as an ordinary statsmodels result."""

@@ -1,0 +1,418 @@
+"""From models to their table and its notes: the steps that every search shares."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..arguments import counted, listing
+from ..criteria.table import CRITERIA, QUANTITIES
+from ..formulas.columns import WORTH_ABSORBING, Columned, columned, spline_in
+from ..formulas.encoding import Encoding
+from ..formulas.rare_levels import RareLevels, rare_levels
+from ..formulas.syntax import Model, Term
+from ..likelihoods.base import Candidates, Measure, Validated, largest
+from ..likelihoods.glm import GLM
+from ..linalg.arrays import Bools, Ints
+from ..linalg.design import Columns, Design, union
+from .base import Scores, Search, Task, preferred
+from .note import Kind, Note
+
+_LEFT_OUT = {"loocv": "row", "group_cv": "group"}
+_MOST_NAMED = 3
+_REMEDY = "every candidate, with keep= or absorb=, or choose by another criterion, such as bic."
+Rarities = dict[str, RareLevels | None]  # by criterion that cross-validates
+
+
+def why_undefined(
+    task: Task, criterion: str, measures: Sequence[Measure], rare: RareLevels | None
+) -> str:
+    """Why some of the candidates have no value of a criterion."""
+    encoding = task.encoding
+    quantity = QUANTITIES[criterion]
+    if not quantity.cross_validated:
+        is_saturated = largest(measures).n_params >= encoding.nobs
+        if task.options.sigma2 == "largest" and criterion in ("cp", "rcp") and is_saturated:
+            return 'With sigma2="largest" it needs more rows than the largest model has parameters.'
+        return f"It needs {quantity.needs}."
+    if rare and rare.unscorable:
+        return unscorable(rare, criterion)
+
+    obstacles = {m.validated[criterion].obstacle for m in measures if m.n_params < encoding.nobs}
+    rows = sorted(row for row in obstacles if row >= 0)
+    if not rows and isinstance(task.likelihood, GLM) and largest(measures).n_params < encoding.nobs:
+        return (
+            f"Under the {task.likelihood.family.link_name} link, a fit without some rows does not "
+            "converge or gives them no valid mean. Use another link, or choose by cp."
+        )
+    if not rows:
+        return (
+            "It needs more rows than parameters, and rows that are independent but for their "
+            "groups."
+        )
+    if criterion == "loocv":
+        named = listing(encoding.index[rows], _MOST_NAMED)
+        return f"The leverage is 1, to rounding, in row {named}, so the others cannot predict it."
+    codes, labels = encoding.groups()
+    named = listing(labels[np.unique(codes[rows])], _MOST_NAMED)
+    return f"The model loses rank without the group {named}."
+
+
+def unscorable(rare: RareLevels, criterion: str) -> str:
+    return (
+        f"Most rows are in levels of {_term_names(rare.unscorable)} that occur in one "
+        f"{_LEFT_OUT[criterion]} only, so the others cannot predict them. Hold such a factor in "
+        f"{_REMEDY}"
+    )
+
+
+def on_forfeit(
+    task: Task,
+    criterion: str,
+    names: Sequence[str],
+    measures: Sequence[Measure],
+    rare: RareLevels | None,
+) -> str:
+    """`names` and `measures` are those of the candidates that have no score."""
+    reason = why_undefined(task, criterion, measures, rare)
+    if not (rare and rare.unscorable):
+        reason += f" Hold the term at fault in {_REMEDY}"
+    return (
+        f"{criterion} has no value for {listing(names, _MOST_NAMED)}, so another candidate would "
+        f"win unopposed. {reason}"
+    )
+
+
+def on_validation(
+    task: Task, criterion: str, chosen: Measure, rare: RareLevels | None
+) -> Iterator[str]:
+    """What cross-validation left out of its score."""
+    if rare and rare.terms:
+        yield (
+            f"{criterion} sets aside {counted(int(rare.rows.sum()), 'row')} for all candidates: "
+            f"their levels of {_term_names(rare.terms)} are too rare to be predicted from the "
+            f"other {_LEFT_OUT[criterion]}s. The fits use them."
+        )
+    if not chosen.validated[criterion].is_partialled:
+        return
+    if criterion == "loocv":
+        yield (
+            "Every candidate fits some rows alone, as with a level that occurs once. loocv is the "
+            "mean over the others."
+        )
+    else:
+        yield (
+            "What every candidate fits inside one group alone, such as fixed effects, is "
+            "partialled out, so group_cv measures the error within a new group."
+        )
+
+
+def on_precision(measures: Sequence[Measure], names: Sequence[str]) -> Note:
+    doubtful = [name for name, measure in zip(names, measures, strict=True) if measure.is_imprecise]
+    return Note(
+        f"The columns of {listing(doubtful, _MOST_NAMED)} are so nearly dependent that the figures "
+        "keep fewer than seven digits, and n_params may be too low. Centre the variables, use poly "
+        "for powers, or lower the degree.",
+        Kind.NEAR_DEPENDENCE,
+    )
+
+
+def on_failure(task: Task, model: Model, measure: Measure) -> str:
+    culprit = _diverging(task, model, measure) or "the link"
+    return (
+        f"{model.formula} {measure.failure}, so it cannot win. Look at {culprit}: leave it out, "
+        "merge its levels or lower its degree."
+    )
+
+
+def on_separation(task: Task, model: Model, measure: Measure) -> Note:
+    return Note(
+        f"Separation: {_diverging(task, model, measure)} predicts some rows perfectly. The chosen "
+        "model's deviance and predictions are sound, but those coefficients are infinite in truth; "
+        "do not report them. Merging levels helps.",
+        Kind.SEPARATION,
+    )
+
+
+def _diverging(task: Task, model: Model, measure: Measure) -> str:
+    """The terms whose coefficients do not settle; for a factor, the level if there is just one."""
+    (laid_out,) = columned(task.encoding, [model], np.inf)
+    names = dict(zip(laid_out.columns, laid_out.names(task.encoding), strict=True))
+    found = []
+    for term, columns in laid_out.by_term.items():
+        diverging = [names[column] for column in columns if column in measure.diverging]
+        if len(diverging) == 1 and task.encoding.levels(term):
+            found.append(diverging[0])
+        elif diverging:
+            found.append(":".join(term))
+    return listing(found)
+
+
+def _term_names(terms: Sequence[Term]) -> str:
+    return listing(":".join(term) for term in terms)
+
+
+@dataclass(frozen=True)
+class Measured:
+    """The table of some models, with what the notes need to explain it."""
+
+    criterion: str
+    table: dict[str, Any]
+    measures: list[Measure]
+    rarities: Rarities
+    why_not_losses: str | None = None  # if only the criteria from llf are defined
+
+
+def columned_for(task: Task, models: Sequence[Model], apart: bool = False) -> list[Columned]:
+    """The models' columns, with large factors absorbed if the likelihood can."""
+    fewest = WORTH_ABSORBING if task.likelihood.absorbs else np.inf
+    return columned(task.encoding, models, fewest, apart)
+
+
+def criterion_for(task: Task, design: Design, default: str | None = None) -> str:
+    """The criterion that was named, or else the search's `default`, or else the likelihood's."""
+    likelihood = task.likelihood
+    if task.options.rule == "one_se":
+        default = "loocv" if design.groups is None else "group_cv"
+    criterion = task.options.criterion or default or likelihood.default_criterion(design)
+    if criterion == "group_cv" and design.groups is None:
+        raise ValueError(
+            "The criterion group_cv needs groups. Pass groups=, a column name or one label a row."
+        )
+    if criterion not in likelihood.columns:
+        defined = ", ".join(name for name in CRITERIA if name in likelihood.columns)
+        raise ValueError(
+            f"{criterion} is not defined for {likelihood.name}. Choose one of {defined}."
+        )
+    return criterion
+
+
+def rarities_for(task: Task, design: Design, models: Sequence[Model], criterion: str) -> Rarities:
+    """The rare levels under each cross-validation that the table is to have."""
+
+    def is_wanted(name: str) -> bool:
+        if task.is_brief and name != criterion:
+            return False
+        return task.likelihood.validates(design, name, name == criterion)
+
+    rarities: Rarities = {}
+    if is_wanted("loocv"):
+        rarities["loocv"] = rare_levels(task.encoding, models, None)
+    if design.groups is not None and is_wanted("group_cv"):
+        outcomes = task.likelihood.outcomes(design)
+        rarities["group_cv"] = rare_levels(task.encoding, models, design.groups, outcomes)
+    return rarities
+
+
+def validated_rows(rarities: Rarities) -> dict[str, Bools | None]:
+    """By criterion, the rows that it scores; None for all."""
+    rows: dict[str, Bools | None] = dict.fromkeys(rarities)
+    for name, rare in rarities.items():
+        if rare and rare.terms:
+            rows[name] = ~rare.rows
+    return rows
+
+
+def bases(task: Task, models: Sequence[Columned]) -> tuple[Columns, Columns]:
+    """The columns that all the models share, and the smallest's others, which all may yet span.
+
+    Cross-validation partials out what these fit in one row or group alone. A plain polynomial is
+    not among them: where high powers of an outlying x fit its row alone, that is overfitting.
+    """
+    encoding = task.encoding
+    interacting: set[str] = set()
+    for model in models:
+        for term in model.by_term:
+            if len(term) > 1:
+                interacting.update(encoding.parts[code][0] for code in term)
+
+    def is_plain_polynomial(term: Term) -> bool:
+        if len(term) != 1 or not encoding.is_polynomial(term[0]):
+            return False
+        return encoding.parts[term[0]][0] not in interacting
+
+    smallest = min(models, key=lambda model: len(model.columns))
+    eligible = union(
+        columns for term, columns in smallest.by_term.items() if not is_plain_polynomial(term)
+    )
+    in_all = set(eligible).intersection(*(model.columns for model in models))
+    shared = tuple(column for column in eligible if column in in_all)
+    others = tuple(column for column in eligible if column not in in_all)
+    return shared, others
+
+
+def measure_models(task: Task, models: Sequence[Model]) -> Measured:
+    """The table of some models. Those with the same absorbed effects are measured together."""
+    likelihood = task.likelihood
+    laid_out = columned_for(task, models, apart=True)
+    batches: dict[tuple[Term, ...], list[int]] = {}
+    for position, own in enumerate(laid_out):
+        batches.setdefault(own.effects, []).append(position)
+    base, may_join_base = bases(task, laid_out)
+    if len(batches) > 1:
+        may_join_base = ()
+
+    found: dict[int, Measure] = {}
+    for positions in batches.values():
+        batch = [laid_out[position] for position in positions]
+        design = likelihood.design(task.encoding, models[positions[0]], batch)
+        if not found:  # these depend on the rows alone, so the first design serves
+            criterion = criterion_for(task, design)
+            rarities = rarities_for(task, design, models, criterion)
+        candidates = Candidates(
+            design,
+            [own.columns for own in batch],
+            base,
+            validated_rows(rarities),
+            may_join_base,
+            with_spread=task.options.rule == "one_se",
+            spline_in=partial(spline_in, task.encoding),
+        )
+        found.update(zip(positions, likelihood.measure(candidates), strict=True))
+    measures = [_unless_unscorable(found[j], model, rarities) for j, model in enumerate(models)]
+
+    n_terms, n_searched = term_counts(task, models)
+    statistics = likelihood.statistics(design.nobs, design.log_det, measures)
+    table = likelihood.table(replace(statistics, n_terms=n_terms, n_searched=n_searched), measures)
+    if criterion != "ebic":
+        table.pop("ebic", None)
+    return Measured(criterion, table, measures, rarities)
+
+
+def term_counts(task: Task, models: Sequence[Model]) -> tuple[Ints, int]:
+    """How many terms each model has beyond those of all, and how many such terms there are.
+
+    The sizes of one term count as one.
+    """
+    parts = task.encoding.parts
+    terms = []
+    for model in models:
+        terms.append({frozenset(parts[code][0] for code in term) for term in model.terms})
+    shared = set.intersection(*terms)
+    searched = set.union(*terms) - shared
+    return np.array([len(own - shared) for own in terms]), len(searched)
+
+
+def _is_unscorable(model: Model, rare: RareLevels | None) -> bool:
+    """Whether it holds a term whose levels cross-validation mostly cannot predict."""
+    if rare is None:
+        return False
+    return not set(map(frozenset, model.terms)).isdisjoint(map(frozenset, rare.unscorable))
+
+
+def _unless_unscorable(measure: Measure, model: Model, rarities: Rarities) -> Measure:
+    """An absorbed factor would be partialled out, which is fair only if all candidates hold it."""
+    for name, rare in rarities.items():
+        if _is_unscorable(model, rare):
+            undefined = Validated(np.nan, measure.validated[name].obstacle)
+            measure = replace(measure, validated=measure.validated | {name: undefined})
+    return measure
+
+
+def concluded(
+    search: Search,
+    task: Task,
+    labels: pd.Index,
+    models: Sequence[Model],
+    measured: Measured,
+    winner: int | None = None,
+) -> Scores:
+    """The table with its winner and remarks.
+
+    A search of terms passes the `winner` that it found. Otherwise the models are all the
+    candidates, and the criterion chooses among them.
+    """
+    table = measured.table
+    criterion = measured.criterion
+    measures = measured.measures
+    has_all_candidates = winner is None
+    if winner is None:
+        winner = preferred(table, criterion)
+    if task.options.rule == "one_se" and winner >= 0:
+        std_errors = np.array([measure.validated[criterion].std_error for measure in measures])
+        table = table | {"std_error": std_errors}
+        winner = _smallest_within_one_se(table, criterion)
+
+    undefined = {}
+    for name in CRITERIA:
+        if name in table and np.isnan(table[name]).any():
+            undefined[name] = _why_undefined(task, name, models, measured)
+    if winner < 0 or np.isnan(table[criterion][winner]):
+        raise ValueError(
+            f"No candidate has a value of {criterion} on these {task.encoding.nobs:,} rows. "
+            f"{undefined[criterion]} Use smaller models, more rows or another criterion."
+        )
+
+    said: list[str] = []
+    if QUANTITIES[criterion].cross_validated:
+        if has_all_candidates and not task.is_brief and criterion in undefined:
+            _refuse_forfeit(task, models, search.names(labels, models, winner), measured)
+        rare = measured.rarities[criterion]
+        said += on_validation(task, criterion, measures[winner], rare)
+    if measures[winner].diverging:
+        said.append(on_separation(task, models[winner], measures[winner]))
+    if any(measure.is_imprecise for measure in measures):
+        said.append(on_precision(measures, search.names(labels, models, winner)))
+    return Scores(labels, list(models), table, criterion, winner, undefined, said)
+
+
+def _smallest_within_one_se(table: dict[str, Any], criterion: str) -> int:
+    losses = table[criterion]
+    best = preferred(table, criterion)
+    within = np.flatnonzero(losses <= losses[best] + table["std_error"][best]).tolist()
+    return int(min(within, key=lambda j: (table["n_params"][j], losses[j]), default=best))
+
+
+def _why_undefined(task: Task, criterion: str, models: Sequence[Model], measured: Measured) -> str:
+    if measured.why_not_losses and QUANTITIES[criterion].scale != "likelihood":
+        return measured.why_not_losses
+    for model, measure in zip(models, measured.measures, strict=True):
+        if measure.failure:
+            return on_failure(task, model, measure)
+    rare = measured.rarities.get(criterion)
+    return why_undefined(task, criterion, measured.measures, rare)
+
+
+def _refuse_forfeit(
+    task: Task, models: Sequence[Model], names: Sequence[str], measured: Measured
+) -> None:
+    """Refuse to choose where cross-validation cannot judge what sets a candidate apart.
+
+    That is so for effects of the very groups left out, whether written as a factor or as columns.
+    A candidate that only bends further in the others' variables, until it cannot predict some row
+    or group, has overfitted and loses fairly.
+    """
+    criterion = measured.criterion
+    rare = measured.rarities[criterion]
+    is_scored = ~np.isnan(measured.table[criterion])
+    judged: set[Any] = set()
+    for j in np.flatnonzero(is_scored).tolist():
+        judged |= _variables(task.encoding, models[j])
+
+    barred = []
+    for j in np.flatnonzero(~is_scored).tolist():
+        measure = measured.measures[j]
+        if measure.failure or measure.n_params >= task.encoding.nobs:
+            continue
+        has_obstacle = measure.validated[criterion].obstacle >= 0
+        has_own_variables = not _variables(task.encoding, models[j]) <= judged
+        if _is_unscorable(models[j], rare) or (has_obstacle and has_own_variables):
+            barred.append(j)
+    if barred:
+        measures = [measured.measures[j] for j in barred]
+        unscored = [names[j] for j in barred]
+        raise ValueError(on_forfeit(task, criterion, unscored, measures, rare))
+
+
+def _variables(encoding: Encoding, model: Model) -> set[Any]:
+    """The columns of the data that a model's terms use."""
+    variables = set()
+    for code in model.regressors:
+        if code in encoding.dataset.given:
+            variables.add(code)
+        else:
+            variables.update(encoding.source(code).expression.column_names())
+    return variables

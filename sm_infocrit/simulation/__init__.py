@@ -1,1 +1,0 @@
-"""Optimism from first principles: exact decompositions and simulations."""
