@@ -3,6 +3,7 @@
 Importing the package gives least-squares and GLM results the properties `cp`, `optimism` and `rcp`.
 """
 
+from . import datasets
 from .criteria.identity import IdentityCheck, check_identity
 from .criteria.one_fit import attach_properties as _attach_properties
 from .criteria.one_fit import cp, criteria, optimism, rcp

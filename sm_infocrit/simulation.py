@@ -13,7 +13,7 @@ from .arguments import brief, listing, noise_variance, whole_number
 from .criteria.table import QUANTITIES, Statistics
 from .data.dataset import Dataset, Table, on_rows
 from .data.values import as_numbers
-from .formulas.columns import columned, design_for, filler
+from .formulas.columns import columns_of_models, design_for, filler
 from .formulas.encoding import Encoding
 from .formulas.expression import Expression
 from .formulas.factor import read_response
@@ -334,7 +334,7 @@ def _one_data_set(
         for _ in range(2)
     )
     encoding = Encoding.learn(models, Dataset(train))
-    laid_out = columned(encoding, models, np.inf)
+    laid_out = columns_of_models(encoding, models, np.inf)
     response = read_response(Expression.of(models[0].response, test), test)[0][:, 0]
     try:
         with warnings.catch_warnings():

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
 
 import sm_infocrit as ic
-from sm_infocrit import progress
+from sm_infocrit import parallel
 from tests.reference import cross_validate, refit
 
 
@@ -99,7 +99,7 @@ def test_dask_backend():
 def test_progress_bar(capsys, monkeypatch, curve):
     ic.simulate_optimism(np.sort, np.zeros(3), 1.0, n_draws=5)
     assert capsys.readouterr().err == ""
-    monkeypatch.setattr(progress, "DELAY_SECONDS", 0)
+    monkeypatch.setattr(parallel, "DELAY_SECONDS", 0)
     for run in (
         lambda show: ic.simulate_optimism(np.sort, np.zeros(3), 1.0, n_draws=5, progress=show),
         lambda show: ic.select_degree("y ~ poly(x, d)", curve).assess(progress=show),

@@ -12,7 +12,7 @@ from statsmodels.regression.linear_model import GLS, GLSAR, OLS, WLS, Regression
 
 from ..internals import cache_of, unwrapped
 from ..likelihoods import glm
-from ..likelihoods.base import Candidates, Measure
+from ..likelihoods.base import Candidates, FitStatistics
 from ..linalg.arrays import EPS, Bools, Floats
 from ..linalg.design import Design
 from ..linalg.glm import KINDS, Family
@@ -300,7 +300,7 @@ class GLMFit:
             float, order="F"
         )
 
-    def measure(self, likelihood: glm.GLM, validations: list[str]) -> tuple[int, Measure]:
+    def measure(self, likelihood: glm.GLM, validations: list[str]) -> tuple[int, FitStatistics]:
         """The number of rows, and the figures of a fit that is checked to be the maximum."""
         response, regressors = self.arrays()
         design = replace(

@@ -22,7 +22,7 @@ from ..linalg.design import (
     refuse_too_wide,
     union,
 )
-from ..linalg.effects import Effect, Effects
+from ..linalg.effects import AbsorbedFactor, Effects
 from ..linalg.splines import SplineModel
 from .encoding import Encoding
 from .factor import Expansion, Given, Levels
@@ -205,7 +205,7 @@ def filler(encoding: Encoding, columns: Sequence[Column]) -> Fill:
 
 
 @dataclass(frozen=True)
-class Columned:
+class ModelColumns:
     """One model, as the terms that have columns and those that are absorbed."""
 
     coding: dict[Term, list[Subterm]]
@@ -226,12 +226,12 @@ class Columned:
         return names
 
 
-def columned(
+def columns_of_models(
     encoding: Encoding,
     models: Sequence[Model],
     fewest: float = WORTH_ABSORBING,
     apart: bool = False,
-) -> list[Columned]:
+) -> list[ModelColumns]:
     """Each model's columns and effects.
 
     A term that all the models hold is absorbed if it has at least `fewest` levels. With `apart`,
@@ -261,7 +261,7 @@ def columned(
                 if subterm not in built:
                     built[subterm] = subterm_columns(encoding, subterm)
                 by_term[term] += built[subterm]
-        result.append(Columned(own_coding, by_term, (*shared, *own_effects)))
+        result.append(ModelColumns(own_coding, by_term, (*shared, *own_effects)))
     return result
 
 
@@ -320,7 +320,7 @@ def effect_terms(encoding: Encoding, terms: Iterable[Term]) -> dict[tuple[str, .
     return grouped
 
 
-def effects_of(encoding: Encoding, terms: Iterable[Term]) -> list[Effect]:
+def effects_of(encoding: Encoding, terms: Iterable[Term]) -> list[AbsorbedFactor]:
     """The levels and regressors of some absorbed terms, on the encoding's rows."""
     design = Design(partial(filler, encoding), np.empty(encoding.nobs))
     effects = []
@@ -329,12 +329,14 @@ def effects_of(encoding: Encoding, terms: Iterable[Term]) -> list[Effect]:
         for term in own_terms:
             numeric = tuple((code, None) for code in term if code not in codes)
             columns += subterm_columns(encoding, numeric)
-        effects.append(Effect(cells(encoding, codes), design.matrix(columns), CONSTANT in columns))
+        effects.append(
+            AbsorbedFactor(cells(encoding, codes), design.matrix(columns), CONSTANT in columns)
+        )
     return effects
 
 
 def design_for(
-    encoding: Encoding, responses: tuple[str, ...], models: Sequence[Columned]
+    encoding: Encoding, responses: tuple[str, ...], models: Sequence[ModelColumns]
 ) -> Design:
     """The design of some models that have the same effects."""
     weights = encoding.dataset.numbers("weights")

@@ -18,7 +18,7 @@ import patsy
 from ..data.variables import Variables
 from ..internals import spline_of
 from ..linalg.arrays import Floats
-from .columns import Columned
+from .columns import ModelColumns
 from .encoding import Encoding
 from .expression import Expression, adopted
 from .factor import Expansion, Factor, Levels, Numbers, new_variables, object_index, read_new
@@ -41,7 +41,7 @@ class Layout:
     fitted: Variables | None  # the data of the fit, where it is known
 
     @classmethod
-    def of_model(cls, encoding: Encoding, model: Columned) -> "Layout":
+    def of_model(cls, encoding: Encoding, model: ModelColumns) -> "Layout":
         factors = {code: encoding.factor(code) for term in model.coding for code in term}
         suffixes = {}
 

@@ -13,7 +13,7 @@ import pandas as pd
 
 from ..arguments import one_of
 from ..criteria.table import Statistics
-from ..formulas.columns import Columned, columned
+from ..formulas.columns import ModelColumns, columns_of_models
 from ..formulas.encoding import Encoding
 from ..formulas.syntax import Model, parse, spelt_alike
 from ..likelihoods.glm import GLM
@@ -77,7 +77,7 @@ class Mixture:
 
 def joint_layout(
     outcome: Outcome, models: Sequence[Model]
-) -> tuple[Predictor, list[Columned], list[str]]:
+) -> tuple[Predictor, list[ModelColumns], list[str]]:
     """A predictor on the columns of all the models, each model's columns, and the names of all.
 
     The predictor's coefficients are not used.
@@ -87,7 +87,7 @@ def joint_layout(
     fewest = np.inf
     if likelihood.absorbs:
         fewest = fewest_absorbed(outcome)
-    laid_out = columned(encoding, models, fewest)
+    laid_out = columns_of_models(encoding, models, fewest)
     by_size = sorted(laid_out, key=lambda own: -len(own.columns))
     columns = union(own.columns for own in by_size)
     names: dict[Any, str] = {}
@@ -254,7 +254,7 @@ def listed_mixture(outcome: Outcome, weights: Floats) -> tuple[Mixture, list[str
     )
     models = [outcome.scores.models[position] for position in held]
     layout, laid_out, names = joint_layout(outcome, models)
-    positions = {column: position for position, column in enumerate(layout.columned.columns)}
+    positions = {column: position for position, column in enumerate(layout.model_columns.columns)}
     batches = layout.likelihood.solve_each(
         layout.design, [laid_out[j].columns for j in np.searchsorted(held, used)]
     )
@@ -406,7 +406,7 @@ def subset_mixture(outcome: Outcome, weights: SubsetWeights) -> tuple[Mixture, l
     layout, (whole, smallest), names = joint_layout(outcome, models)
     triangle, positions = (
         layout.solution.triangle,
-        {column: j for j, column in enumerate(layout.columned.columns)},
+        {column: j for j, column in enumerate(layout.model_columns.columns)},
     )
     terms: Terms = replace(
         space.terms,

@@ -10,7 +10,13 @@ import numpy as np
 import pandas as pd
 
 from ..arguments import brief, listing, suggestion
-from ..formulas.columns import WORTH_ABSORBING, Columned, columned, subterm_columns, subterm_names
+from ..formulas.columns import (
+    WORTH_ABSORBING,
+    ModelColumns,
+    columns_of_models,
+    subterm_columns,
+    subterm_names,
+)
 from ..formulas.encoding import Encoding
 from ..formulas.layout import Layout
 from ..formulas.powers import read_at_zero
@@ -47,7 +53,7 @@ def regressors_named(outcome: Outcome, name: Any, models: Sequence[Model]) -> li
         raise TypeError(f"A regressor is named by a string such as 'x', not {brief(name)}.")
     # Naming the levels of a large factor takes time, so it waits until nothing else matches.
     for fewest in dict.fromkeys([WORTH_ABSORBING, fewest_absorbed(outcome)]):
-        laid_out = columned(outcome.encoding, models, fewest, apart=True)
+        laid_out = columns_of_models(outcome.encoding, models, fewest, apart=True)
         entries = _entries(outcome.encoding, models, laid_out)
         matches = _matches(outcome, name, entries)
         if matches:
@@ -63,7 +69,7 @@ def regressors_named(outcome: Outcome, name: Any, models: Sequence[Model]) -> li
 
 
 def _entries(
-    encoding: Encoding, models: Sequence[Model], laid_out: Sequence[Columned]
+    encoding: Encoding, models: Sequence[Model], laid_out: Sequence[ModelColumns]
 ) -> list[_Entry]:
     entries = []
     known = {}
@@ -114,7 +120,7 @@ def _merged(regressors: list[Regressor]) -> list[Regressor]:
 
 
 def _no_such_regressor(
-    name: str, entries: list[_Entry], laid_out: Sequence[Columned]
+    name: str, entries: list[_Entry], laid_out: Sequence[ModelColumns]
 ) -> ValueError:
     for term in laid_out[0].effects:
         if name_key(":".join(term)) in (name_key(name), name_key(f"C({name})")):
@@ -172,7 +178,7 @@ def estimates(
     )
     # Absorbing what a fit gives dummies saves time, unless the coefficient is one of theirs.
     for fewest in dict.fromkeys([WORTH_ABSORBING, most] if likelihood.absorbs else [np.inf]):
-        laid_out = columned(encoding, models, fewest, apart=True)
+        laid_out = columns_of_models(encoding, models, fewest, apart=True)
         contrasts = {
             p: _contrast(outcome, encoding, models[p], own, spellings[p])
             for p, own in enumerate(laid_out)
@@ -188,7 +194,7 @@ def estimates(
             position
         )
     are_absorbed = (
-        [bool(own.effects) for own in columned(encoding, models, most, apart=True)]
+        [bool(own.effects) for own in columns_of_models(encoding, models, most, apart=True)]
         if likelihood.absorbs
         else []
     )
@@ -224,7 +230,7 @@ def estimates(
 
 
 def _contrast(
-    outcome: Outcome, encoding: Encoding, model: Model, own: Columned, spellings: set[str]
+    outcome: Outcome, encoding: Encoding, model: Model, own: ModelColumns, spellings: set[str]
 ) -> Floats | None:
     column = next(
         (column for column, name in enumerate(own.names(encoding)) if name in spellings), None

@@ -29,7 +29,7 @@ from ..data.dataset import Table, aligned, refuse_unaligned
 from ..data.values import as_column, as_numbers
 from ..data.variables import Variables
 from ..formulas.absorption import Regressors
-from ..formulas.columns import columned, filler
+from ..formulas.columns import columns_of_models, filler
 from ..formulas.encoding import Encoding
 from ..formulas.factor import Expansion, Factor, Levels, read_new
 from ..formulas.layout import Block, Layout
@@ -124,7 +124,7 @@ def double_selection(outcome: Outcome, regressors: Sequence[Regressor]) -> Model
 
 
 def _term_and_column(outcome: Outcome, model: Model, name: str) -> tuple[Term, Column]:
-    (laid_out,) = columned(outcome.encoding, [model], np.inf)
+    (laid_out,) = columns_of_models(outcome.encoding, [model], np.inf)
     position = laid_out.names(outcome.encoding).index(name)
     terms = [term for term, columns in laid_out.by_term.items() for _ in columns]
     return terms[position], laid_out.columns[position]
@@ -182,7 +182,7 @@ def _searched(outcome: Outcome) -> list[Model]:
 def coefficients(outcome: Outcome, predictor: Predictor, names: list[Any]) -> Estimates:
     """Those of the regressors named. A term's name stands for all its columns."""
     models = [predictor.model, *_searched(outcome)]
-    column_names = predictor.columned.names(predictor.encoding)
+    column_names = predictor.model_columns.names(predictor.encoding)
     contrasts: dict[str, Floats] = {}
     remarks: list[str] = []
     for name in names:
@@ -195,14 +195,14 @@ def coefficients(outcome: Outcome, predictor: Predictor, names: list[Any]) -> Es
             if isinstance(outcome.request.search, Fitted):
                 contrast, said = _read_in_fits(outcome.request.search, predictor, regressor)
             else:
-                layout = Layout.of_model(predictor.encoding, predictor.columned)
+                layout = Layout.of_model(predictor.encoding, predictor.model_columns)
                 contrast, said = _read(layout, predictor, column_names.index(label), label)
             contrasts[label] = contrast
             remarks += said
 
     gradients = np.array(list(contrasts.values()))
     # Estimability is judged against the rows fitted, so each contrast gets the size of its column.
-    columns = [predictor.columned.columns[column_names.index(label)] for label in contrasts]
+    columns = [predictor.model_columns.columns[column_names.index(label)] for label in contrasts]
     sizes = np.abs(predictor.design.matrix(columns)).max(axis=1)
     is_estimable = predictor.solution.is_estimable(gradients * sizes[:, None]) & (sizes > 0)
     return Estimates(
@@ -241,7 +241,7 @@ def _read_in_fits(
     search: Fitted, predictor: Predictor, regressor: Regressor
 ) -> tuple[Floats, list[str]]:
     """The model joins the columns of the user's fits, and each fit says how to read its own."""
-    laid_out = predictor.columned
+    laid_out = predictor.model_columns
     names = laid_out.names(predictor.encoding)
     label = regressor[predictor.model]
     contrast = np.zeros(len(names))
@@ -304,8 +304,8 @@ def _variables_of(layout: Layout, block: Block) -> set[Any]:
 
 def _sides(predictor: Predictor, label: str) -> list[Bools]:
     """The rows that a coefficient compares: those of each value of a dummy, or else all."""
-    position = predictor.columned.names(predictor.encoding).index(label)
-    values = predictor.design.matrix([predictor.columned.columns[position]])[0]
+    position = predictor.model_columns.names(predictor.encoding).index(label)
+    values = predictor.design.matrix([predictor.model_columns.columns[position]])[0]
     sides = [values == values.min(), values == values.max()]
     if (sides[0] | sides[1]).all():
         return sides
@@ -434,7 +434,7 @@ class _Sample:
     @cached_property
     def absorbed(self) -> set[Any]:
         """The columns that the absorbed effects use."""
-        codes = (code for term in self.predictor.columned.effects for code in term)
+        codes = (code for term in self.predictor.model_columns.effects for code in term)
         return {name for code in codes for name in read_code(code).variables}
 
     def column(self, name: Any) -> pd.Series:
@@ -558,7 +558,7 @@ class _Sample:
         """The positions of the columns that any of the changes reach, and what each does."""
         predictor = self.predictor
         keys = self.sources_using([name for own in changes for name in own])
-        products: Sequence[Any] = predictor.columned.columns
+        products: Sequence[Any] = predictor.model_columns.columns
         reached = [j for j, atoms in enumerate(products) if any(atom[0] in keys for atom in atoms)]
         columns = [products[j] for j in reached]
         before = Design(partial(filler, predictor.encoding), self.linear).matrix(columns).T

@@ -36,15 +36,15 @@ def table_of_tests(reference: Reference) -> pd.DataFrame:
 
     tests: dict[Term, Test] = {}
     contrasts = {}
-    for term in filter(None, predictor.columned.by_term):
-        own = predictor.columned.by_term[term]
+    for term in filter(None, predictor.model_columns.by_term):
+        own = predictor.model_columns.by_term[term]
         others = _columns_beside(predictor, term)
         if is_separated:
             tests[term] = _score_test(reference, own, others)
         else:
             contrasts[":".join(term)] = _contrasts(solution, own, others)
             tests[term] = reference.test(contrasts[":".join(term)])
-    for term in predictor.columned.effects:
+    for term in predictor.model_columns.effects:
         if term in predictor.model.terms and term not in predictor.encoding.absorbed:
             tests[term] = _test_of_effects(reference, term)
 
@@ -68,7 +68,7 @@ def _holm(pvalues: pd.Series) -> pd.Series:
 def _columns_beside(predictor: Predictor, term: Term) -> Columns:
     """The columns of the other terms, less those of its interactions and of curves that span it."""
     encoding = predictor.encoding
-    by_term = predictor.columned.by_term
+    by_term = predictor.model_columns.by_term
     triangle = predictor.solution.triangle
 
     def sources(of: Term) -> set[str]:

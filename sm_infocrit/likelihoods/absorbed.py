@@ -424,7 +424,7 @@ def _aliasing(predictor: Predictor) -> Aliasing | None:
     solution = predictor.solution
     if solution.row_space is None:
         return None
-    blocks = Layout.of_model(predictor.encoding, predictor.columned).blocks
+    blocks = Layout.of_model(predictor.encoding, predictor.model_columns).blocks
     return Aliasing(blocks, solution.column_effects(), solution.row_space)
 
 
@@ -435,7 +435,7 @@ def _columns(blocks: list[Block], on: Encoding) -> Floats:
 
 
 def _without_swallowed(predictor: Predictor) -> Predictor:
-    model = predictor.columned
+    model = predictor.model_columns
     is_swallowed = predictor.solution.swallowed()
     if not is_swallowed.any():
         return predictor
@@ -454,7 +454,7 @@ def _without_swallowed(predictor: Predictor) -> Predictor:
         by_term={term: model.by_term[term] for term in left},
     )
     solution = Solution.of(predictor.solution.triangle, model.columns)
-    return replace(predictor, columned=model, solution=solution)
+    return replace(predictor, model_columns=model, solution=solution)
 
 
 def _plain_name(code: str) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..criteria.table import Statistics
 from ..data.timeline import Timeline
-from ..formulas.columns import Columned
+from ..formulas.columns import ModelColumns
 from ..formulas.encoding import Encoding
 from ..formulas.syntax import Model
 from ..linalg.arrays import Floats
@@ -17,7 +17,7 @@ from ..linalg.design import Columns, Design, union
 from ..linalg.solution import Solution
 from ..linalg.subsets import Subset, Terms
 from ..linalg.triangle import batches
-from .base import Candidates, Likelihood, Maxima, Measure, RefitScorer
+from .base import Candidates, FitStatistics, Likelihood, Maxima, RefitScorer
 
 
 @dataclass(frozen=True)
@@ -29,26 +29,28 @@ class AR1(Likelihood):
     name = "AR(1) errors"
     columns = ("n_params", "mse", "rho", "llf", "aic", "bic", "aicc", "hqic", "ebic")
 
-    def design(self, encoding: Encoding, model: Model, columned: Sequence[Columned]) -> Design:
+    def design(
+        self, encoding: Encoding, model: Model, model_columns: Sequence[ModelColumns]
+    ) -> Design:
         chronology = self.timeline.chronology.take(encoding.rows)
         if (chronology.units < 0).any():
             raise ValueError(
                 f"errors='ar1' needs a time for every row, and {self.timeline.source} lacks some. "
                 "Drop them."
             )
-        return replace(super().design(encoding, model, columned), chronology=chronology)
+        return replace(super().design(encoding, model, model_columns), chronology=chronology)
 
     def default_criterion(self, design: Design) -> str:
         return "bic"
 
-    def measure(self, candidates: Candidates) -> list[Measure]:
+    def measure(self, candidates: Candidates) -> list[FitStatistics]:
         profiles = (
             (Profile.of(candidates.design, union(batch)), batch)
             for batch in batches(candidates.models)
         )
         return [measure for profile, batch in profiles for measure in _measures(profile, batch)]
 
-    def statistics(self, nobs: int, log_det: Any, measures: Sequence[Measure]) -> Statistics:
+    def statistics(self, nobs: int, log_det: Any, measures: Sequence[FitStatistics]) -> Statistics:
         return Statistics(nobs, dk_params=self.dk_params)
 
     def scorer(self, design: Design, terms: Terms, criterion: str) -> "AR1Scorer":
@@ -85,11 +87,11 @@ def unbiased_rho(solution: Solution) -> float:
     return float(np.clip(rho + min(bias, (1 - rho) * 2 / 3), -1 + 1e-9, 1 - 1e-9))
 
 
-def _measures(profile: Profile, models: Sequence[Columns]) -> list[Measure]:
+def _measures(profile: Profile, models: Sequence[Columns]) -> list[FitStatistics]:
     (ranks, rhos, rss, log_dets), design = profile.maximise(models), profile.triangle.design
     llf = Statistics(design.nobs, ranks + 1, rss, log_det=log_dets + design.log_det).llf
     return [
-        Measure(int(rank) + 1, own, llf=value, rho=rho)
+        FitStatistics(int(rank) + 1, own, llf=value, rho=rho)
         for rank, own, value, rho in zip(ranks, rss, llf, rhos, strict=True)
     ]
 

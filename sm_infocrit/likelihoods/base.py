@@ -9,12 +9,12 @@ import numpy as np
 from scipy import stats
 
 from ..criteria.table import QUANTITIES, Statistics
-from ..formulas.columns import Columned, design_for
+from ..formulas.columns import ModelColumns, design_for
 from ..formulas.encoding import Encoding
 from ..formulas.syntax import Model, needs_one_response
 from ..linalg.arrays import Bools, Floats, Ints
 from ..linalg.design import Columns, Design
-from ..linalg.effects import Effect, Effects
+from ..linalg.effects import AbsorbedFactor, Effects
 from ..linalg.lower_bounds import GroupSweeps
 from ..linalg.solution import Solution
 from ..linalg.splines import SplineModel
@@ -40,7 +40,7 @@ class Candidates:
 
 
 @dataclass(frozen=True)
-class Validated:
+class HeldOutLoss:
     """One model's loss on the rows or groups left out."""
 
     loss: float
@@ -50,12 +50,12 @@ class Validated:
 
 
 @dataclass(frozen=True)
-class Measure:
+class FitStatistics:
     """What the criteria and the notes need to know of one model."""
 
     n_params: int
     deviance: float
-    validated: dict[str, Validated] = field(default_factory=dict)
+    validated: dict[str, HeldOutLoss] = field(default_factory=dict)
     llf: float | None = None  # None: the Gaussian one
     has_constant: bool = True
     total_variance: float = np.nan
@@ -94,14 +94,16 @@ class SubsetScorer(ABC):
     def score(self, subsets: Sequence[Subset]) -> Moves: ...
 
     @abstractmethod
-    def floors(self, subsets: Sequence[Subset]) -> list[Floats]:
+    def lower_bounds(self, subsets: Sequence[Subset]) -> list[Floats]:
         """Entry j of each: no subset of it that has its first j terms has a lower loss."""
 
     def tails(self) -> GroupSweeps | None:
         """Floors for all subsets of a model's last few terms at once, if the criterion has them."""
         return None
 
-    def pair_floors(self, subset: Subset, firsts: Sequence[int], seconds: Sequence[int]) -> Floats:
+    def pair_lower_bounds(
+        self, subset: Subset, firsts: Sequence[int], seconds: Sequence[int]
+    ) -> Floats:
         """By first and second term, a floor to the loss of the subset with those two."""
         return np.full((len(firsts), len(seconds)), -np.inf)
 
@@ -133,11 +135,13 @@ class Likelihood(ABC):
     absorbs: ClassVar[bool] = False
     is_gaussian: ClassVar[bool] = True  # so the mean is linear in the coefficients
 
-    def design(self, encoding: Encoding, model: Model, columned: Sequence[Columned]) -> Design:
+    def design(
+        self, encoding: Encoding, model: Model, model_columns: Sequence[ModelColumns]
+    ) -> Design:
         """For models that have the same effects, and the response of `model`."""
         if len(model.responses) > 1:
             raise needs_one_response(model.formula)
-        return design_for(encoding, model.responses, columned)
+        return design_for(encoding, model.responses, model_columns)
 
     def default_criterion(self, design: Design) -> str:
         return (
@@ -153,16 +157,16 @@ class Likelihood(ABC):
         return []
 
     @abstractmethod
-    def measure(self, candidates: Candidates) -> list[Measure]: ...
+    def measure(self, candidates: Candidates) -> list[FitStatistics]: ...
 
     @abstractmethod
-    def statistics(self, nobs: int, log_det: Any, measures: Sequence[Measure]) -> Statistics:
+    def statistics(self, nobs: int, log_det: Any, measures: Sequence[FitStatistics]) -> Statistics:
         """What some models' criteria share, such as the noise variance of the largest."""
 
     @abstractmethod
     def scorer(self, design: Design, terms: Terms, criterion: str) -> SubsetScorer: ...
 
-    def table(self, statistics: Statistics, measures: Sequence[Measure]) -> dict[str, Any]:
+    def table(self, statistics: Statistics, measures: Sequence[FitStatistics]) -> dict[str, Any]:
         losses: dict[str, Any] = {
             name: np.array([m.validated[name].loss for m in measures])
             for name in measures[0].validated
@@ -202,7 +206,9 @@ class Likelihood(ABC):
     def mean(self, linear: Floats) -> Floats:
         return linear
 
-    def with_own_effects(self, design: Design, linear: Floats, factors: Sequence[Effect]) -> Floats:
+    def with_own_effects(
+        self, design: Design, linear: Floats, factors: Sequence[AbsorbedFactor]
+    ) -> Floats:
         """The linear predictor of some new rows, plus effects that are estimated on those rows themselves."""
         roots = np.ones(design.nobs) if design.weights is None else np.sqrt(design.weights)
         return (
@@ -271,7 +277,7 @@ class Likelihood(ABC):
         )
 
 
-def largest(measures: Sequence[Measure]) -> Measure:
+def largest(measures: Sequence[FitStatistics]) -> FitStatistics:
     """The model with most parameters, and among those the best fit."""
     return min(measures, key=lambda m: (np.isnan(m.deviance), -m.n_params, m.deviance))
 
@@ -310,7 +316,7 @@ class RefitScorer(SubsetScorer):
             self.statistics.losses(self.criterion, n_terms=sizes, **figures),
         )
 
-    def floors(self, subsets: Sequence[Subset]) -> list[Floats]:
+    def lower_bounds(self, subsets: Sequence[Subset]) -> list[Floats]:
         """A subset fits no better than its superset, and pays at least for the terms fixed."""
         found, lengths = (
             self.maxima(subsets, True),

@@ -10,18 +10,18 @@ from statsmodels.genmod.families import links
 
 from ..arguments import counted
 from ..criteria.table import Statistics
-from ..formulas.columns import Columned, design_for
+from ..formulas.columns import ModelColumns, design_for
 from ..formulas.encoding import Encoding
 from ..formulas.syntax import Model, needs_one_response
 from ..linalg.arrays import Bools, Floats
 from ..linalg.design import Columns, Design, union
-from ..linalg.effects import Effect, Effects
+from ..linalg.effects import AbsorbedFactor, Effects
 from ..linalg.glm import Family, Fits, hessians
 from ..linalg.solution import Solution
 from ..linalg.span import Span
 from ..linalg.subsets import Terms
 from ..linalg.triangle import batches
-from .base import Candidates, Likelihood, Measure, Validated, largest
+from .base import Candidates, FitStatistics, HeldOutLoss, Likelihood, largest
 from .glm_fits import Fitter, GLMScorer, with_directions
 from .glm_noise import (
     Dispersion,
@@ -44,7 +44,7 @@ _MOST_VARIANCE = 1e300  # keeps a wild extrapolation finite
 
 
 @dataclass(frozen=True)
-class GLMMeasure(Measure):
+class GLMMeasure(FitStatistics):
     quasi_scale: float = 1.0
 
 
@@ -72,7 +72,9 @@ class GLM(Likelihood):
         "group_cv",
     )
 
-    def design(self, encoding: Encoding, model: Model, columned: Sequence[Columned]) -> Design:
+    def design(
+        self, encoding: Encoding, model: Model, model_columns: Sequence[ModelColumns]
+    ) -> Design:
         observed = self.observed(encoding, model)
         response = observed.response
         is_at_bound = self.family.has_fixed_scale and response[0] in self.family.bounds
@@ -81,7 +83,7 @@ class GLM(Likelihood):
                 f"{model.response} is {response[0]:g} in every row fitted, so there is nothing to "
                 "explain."
             )
-        design = design_for(encoding, model.responses, columned)
+        design = design_for(encoding, model.responses, model_columns)
         return replace(
             design, response=response, trials=observed.trials, offset=self.known(encoding)
         )
@@ -160,10 +162,10 @@ class GLM(Likelihood):
             pearson *= design.weights.mean() / np.average(design.weights, weights=design.weights)
         return self.estimate_dispersion(design, pearson, df_resid)
 
-    def measure(self, candidates: Candidates) -> list[Measure]:
+    def measure(self, candidates: Candidates) -> list[FitStatistics]:
         design = candidates.design
         saturated = self._saturated(design)
-        measures: list[Measure] = []
+        measures: list[FitStatistics] = []
         for batch in batches(candidates.models):
             fitter = Fitter.of(design, self.family, union([candidates.base, *batch]))
             validators = _validators(fitter, candidates)
@@ -204,20 +206,20 @@ class GLM(Likelihood):
 
     def _failed(
         self, fitter: Fitter, fits: Fits, span: Span, rank: int, candidates: Candidates
-    ) -> Measure:
+    ) -> FitStatistics:
         failure = f"does not converge under the {self.family.link_name} link"
         if fits.is_converged[0]:
             failure = "separates the response completely"
         return GLMMeasure(
             rank,
             np.nan,
-            dict.fromkeys(candidates.validations, Validated(np.nan)),
+            dict.fromkeys(candidates.validations, HeldOutLoss(np.nan)),
             np.nan,
             diverging=fitter.diverging(span, fits.steps[0]),
             failure=failure,
         )
 
-    def statistics(self, nobs: int, log_det: Any, measures: Sequence[Measure]) -> Statistics:
+    def statistics(self, nobs: int, log_det: Any, measures: Sequence[FitStatistics]) -> Statistics:
         usable = [measure for measure in measures if not np.isnan(measure.dispersion)]
         if not usable:
             return Statistics(nobs, sigma2=np.nan, dk_params=self.dk_params)
@@ -344,7 +346,9 @@ class GLM(Likelihood):
     def losses(self, observed: Design, means: Floats) -> Floats:
         return observed.precisions * self.family.deviances(observed.response, means)
 
-    def with_own_effects(self, design: Design, linear: Floats, factors: Sequence[Effect]) -> Floats:
+    def with_own_effects(
+        self, design: Design, linear: Floats, factors: Sequence[AbsorbedFactor]
+    ) -> Floats:
         dummies = Effects.of(factors, None).dummies(slice(None)).toarray()
         vectors, sizes, _ = np.linalg.svd(dummies, full_matrices=False)
         return with_directions(self.family, design, linear, vectors[:, sizes > 1e-8].T)
@@ -471,9 +475,9 @@ _RANGES = {
 }
 
 
-def _validated_anew(fitter: Fitter, criterion: str, model: Columns, base: Columns) -> Validated:
+def _validated_anew(fitter: Fitter, criterion: str, model: Columns, base: Columns) -> HeldOutLoss:
     basis = fitter.basis(fitter.triangle.span(model))
     fits = fitter.fit(basis[None])
     if fitter.fails(fits)[0]:
-        return Validated(np.nan)
+        return HeldOutLoss(np.nan)
     return fitter.validated(criterion, model, base, basis, fits.linear[0])

@@ -15,7 +15,7 @@ from ..linalg.span import Span
 from ..linalg.subsets import Subset
 from ..linalg.triangle import Triangle
 from ..linalg.validation import std_error_of_mean
-from .base import Maxima, Moves, RefitScorer, Validated, neighbours
+from .base import HeldOutLoss, Maxima, Moves, RefitScorer, neighbours
 from .glm_noise import is_binary
 
 BATCH_ENTRIES = 2**18
@@ -89,7 +89,7 @@ class Fitter:
 
     def validated(
         self, criterion: str, model: Columns, base: Columns, basis: Floats, linear: Floats
-    ) -> Validated:
+    ) -> HeldOutLoss:
         family = self.newton.family
         with np.errstate(all="ignore"):
             if criterion == "loocv":
@@ -104,11 +104,13 @@ class Fitter:
         is_partialled = bool(obstacle == _PARTIALLED or np.isinf(held).any())
         losses = losses[~np.isinf(held)]
         if obstacle >= 0 or not len(losses) or np.isnan(losses).any():
-            return Validated(np.nan, max(obstacle, -1))
+            return HeldOutLoss(np.nan, max(obstacle, -1))
         groups = None
         if criterion == "group_cv":
             groups = self.design.groups
-        return Validated(float(losses.mean()), -1, is_partialled, std_error_of_mean(losses, groups))
+        return HeldOutLoss(
+            float(losses.mean()), -1, is_partialled, std_error_of_mean(losses, groups)
+        )
 
     def _with_strays_refitted(self, basis: Floats, linear: Floats, held: Floats) -> Floats:
         """Exact refits for the rows that one step takes out of the link's range."""

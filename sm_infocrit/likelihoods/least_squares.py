@@ -9,8 +9,8 @@ import numpy as np
 from ..criteria.table import QUANTITIES, Statistics, linear_cost
 from ..linalg.arrays import Bools, Floats, Ints, slices
 from ..linalg.design import Columns, Design
-from ..linalg.lower_bounds import GroupSweeps, floors_by_group, floors_by_row
-from ..linalg.moves import after_moves, after_pairs, validated_after_moves
+from ..linalg.lower_bounds import GroupSweeps, group_cv_lower_bounds, loocv_lower_bounds
+from ..linalg.moves import held_out_rss_after_moves, pair_rss_bounds, rss_after_moves
 from ..linalg.solution import Solution
 from ..linalg.splines import fit_banded
 from ..linalg.subsets import BestSubsets, Subset, Terms
@@ -19,11 +19,11 @@ from ..linalg.validation import validate
 from ..parallel import Advance
 from .base import (
     Candidates,
+    FitStatistics,
+    HeldOutLoss,
     Likelihood,
-    Measure,
     Moves,
     SubsetScorer,
-    Validated,
     largest,
     neighbours,
 )
@@ -32,7 +32,7 @@ _WORTHWHILE = 300_000  # rows times squared columns
 _NEARLY_ALIASED = 1e9
 
 
-def banded_measures(candidates: Candidates) -> Iterator[tuple[int, Measure]]:
+def banded_measures(candidates: Candidates) -> Iterator[tuple[int, FitStatistics]]:
     """By position, for the candidates where that is both quicker and as accurate."""
     design, validations, last = candidates.design, candidates.validations, None
     if design.effects or any(
@@ -51,8 +51,8 @@ def banded_measures(candidates: Candidates) -> Iterator[tuple[int, Measure]]:
             )
             x, rows = term.x[order], Rows(design.take(order), term.others)
         if fit := fit_banded(term.spline, x, rows):
-            validated = dict.fromkeys(validations, Validated(fit.loocv, std_error=fit.std_error))
-            yield position, Measure(fit.rank, fit.rss, validated, total_variance=variance)
+            validated = dict.fromkeys(validations, HeldOutLoss(fit.loocv, std_error=fit.std_error))
+            yield position, FitStatistics(fit.rank, fit.rss, validated, total_variance=variance)
 
 
 @dataclass(frozen=True)
@@ -99,13 +99,13 @@ class LeastSquaresScorer(SubsetScorer):
         coming = [
             [c for c in triangle.locate(terms.columns[term]) if not holders[c]] for term in adds
         ]
-        ranks, rss = after_moves(span, triangle.response, leaving, coming)
+        ranks, rss = rss_after_moves(span, triangle.response, leaving, coming)
         sizes = len(subset) + np.repeat([0, -1, 1], [1, len(drops), len(adds)])
         errors = []
         if self._cross_validates:
             groups = triangle.design.groups if self.criterion == "group_cv" else None
             units = np.arange(triangle.nobs) if groups is None else groups
-            sums = validated_after_moves(triangle, span, units, leaving, coming)
+            sums = held_out_rss_after_moves(triangle, span, units, leaving, coming)
             losses = self.score([subset]).losses * sums / (sums[0] or np.nan)
             if len(unsure := np.flatnonzero(np.isnan(losses)).tolist()):
                 reached = neighbours(subset, drops, adds)
@@ -126,16 +126,16 @@ class LeastSquaresScorer(SubsetScorer):
         search = BestSubsets(triangle, self.terms, n_best, self.is_repeated)
         return search(triangle.response, cost, self._rss_floor, advance)
 
-    def floors(self, subsets: Sequence[Subset]) -> list[Floats]:
+    def lower_bounds(self, subsets: Sequence[Subset]) -> list[Floats]:
         """For the criteria that cross-validate."""
         triangle, terms, groups, floors = self.triangle, self.terms, self.triangle.design.groups, []
         for subset in subsets:
             (chain,) = triangle.chains([terms.model(subset)], terms.base)
             span, columns = chain.span, triangle.locate(terms.model(subset))
             if self.criterion == "group_cv" and groups is not None:
-                by_rank = floors_by_group(triangle, span, chain.base_rank, groups)
+                by_rank = group_cv_lower_bounds(triangle, span, chain.base_rank, groups)
             else:
-                by_rank = floors_by_row(triangle, span, chain.base_rank)
+                by_rank = loocv_lower_bounds(triangle, span, chain.base_rank)
             widths = np.cumsum([len(terms.base), *(len(terms.columns[term]) for term in subset)])
             ranks = np.searchsorted([columns.index(column) for column in span.kept], widths)
             floors.append(by_rank[ranks - chain.base_rank] * (triangle.rss(chain)[0] > 0))
@@ -145,12 +145,16 @@ class LeastSquaresScorer(SubsetScorer):
         groups = self.triangle.design.groups if self.criterion == "group_cv" else None
         return None if groups is None else GroupSweeps.of(self.triangle, self.terms, groups)
 
-    def pair_floors(self, subset: Subset, firsts: Sequence[int], seconds: Sequence[int]) -> Floats:
+    def pair_lower_bounds(
+        self, subset: Subset, firsts: Sequence[int], seconds: Sequence[int]
+    ) -> Floats:
         triangle, terms = self.triangle, self.terms
         columns = (
             [triangle.locate(terms.columns[term]) for term in side] for side in (firsts, seconds)
         )
-        ranks, rss = after_pairs(triangle.span(terms.model(subset)), triangle.response, *columns)
+        ranks, rss = pair_rss_bounds(
+            triangle.span(terms.model(subset)), triangle.response, *columns
+        )
         rss *= rss > triangle.rss_floor(np.inf)
         if self._cross_validates:
             return rss / triangle.nobs
@@ -192,7 +196,7 @@ class LeastSquares(Likelihood):
         *("rsquared_adj", "mallows_cp", "group_cv"),
     )
 
-    def measure(self, candidates: Candidates) -> list[Measure]:
+    def measure(self, candidates: Candidates) -> list[FitStatistics]:
         found = dict(banded_measures(candidates))
         if rest := {
             position: model
@@ -207,7 +211,7 @@ class LeastSquares(Likelihood):
             found.update(zip(rest, self._from_triangles(others), strict=True))
         return [found[position] for position in range(len(found))]
 
-    def _from_triangles(self, candidates: Candidates) -> list[Measure]:
+    def _from_triangles(self, candidates: Candidates) -> list[FitStatistics]:
         design, models, base = candidates.design, candidates.models, candidates.base
         batches = (
             [(candidates.triangle, models)]
@@ -241,7 +245,7 @@ class LeastSquares(Likelihood):
                 }
                 is_imprecise = magnifications[j] > _NEARLY_ALIASED
                 measures.append(
-                    Measure(
+                    FitStatistics(
                         n_params,
                         rss[j],
                         losses,
@@ -253,7 +257,7 @@ class LeastSquares(Likelihood):
                 )
         return measures
 
-    def statistics(self, nobs: int, log_det: Any, measures: Sequence[Measure]) -> Statistics:
+    def statistics(self, nobs: int, log_det: Any, measures: Sequence[FitStatistics]) -> Statistics:
         # R-squared about the mean and about zero are on different scales.
         is_alike = len({measure.has_constant for measure in measures}) == 1
         common = Statistics(
@@ -299,7 +303,7 @@ def _validated(
     chains: list[Chain],
     criterion: str,
     rows: Bools | None,
-) -> list[Validated]:
+) -> list[HeldOutLoss]:
     models, base, kept = (
         candidates.models,
         candidates.base,
@@ -335,6 +339,6 @@ def _validated(
         result.errors[:, 0].tolist(), obstacles.tolist(), result.std_errors.tolist(), strict=True
     )
     return [
-        Validated(loss, obstacle, result.is_partialled, spread)
+        HeldOutLoss(loss, obstacle, result.is_partialled, spread)
         for loss, obstacle, spread in rows_of_table
     ]

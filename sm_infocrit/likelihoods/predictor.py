@@ -16,7 +16,7 @@ import pandas as pd
 from ..arguments import counted, listing
 from ..criteria.reading import rescaling, same_rss
 from ..formulas.absorption import Absorption, Regressors
-from ..formulas.columns import WORTH_ABSORBING, Columned, columned, filler
+from ..formulas.columns import WORTH_ABSORBING, ModelColumns, columns_of_models, filler
 from ..formulas.encoding import Encoding
 from ..formulas.factor import Levels
 from ..formulas.syntax import Model
@@ -47,7 +47,7 @@ class Predictor:
 
     encoding: Encoding
     model: Model
-    columned: Columned
+    model_columns: ModelColumns
     likelihood: Likelihood
     design: Design
     solution: Solution
@@ -63,7 +63,7 @@ class Predictor:
         """Factors with at least `fewest` levels are absorbed, if the likelihood can."""
         if not likelihood.absorbs:
             fewest = np.inf
-        (columns,) = columned(encoding, [model], fewest)
+        (columns,) = columns_of_models(encoding, [model], fewest)
         design = likelihood.design(encoding, model, [columns])
         solution = likelihood.solve(design, columns.columns)
         return cls(encoding, model, columns, likelihood, design, solution)
@@ -77,7 +77,7 @@ class Predictor:
         assert effects
         return Absorption(
             self.encoding,
-            self.columned.effects,
+            self.model_columns.effects,
             effects,
             self.solution.column_effects(),
             self.solution.level,
@@ -94,7 +94,7 @@ class Predictor:
 
     def unchecked_regressors(self, on: Encoding) -> Regressors:
         """As `regressors`, but a row that is not estimable gets one of its possible values."""
-        matrix = Design(partial(filler, on), np.empty(on.nobs)).matrix(self.columned.columns).T
+        matrix = Design(partial(filler, on), np.empty(on.nobs)).matrix(self.model_columns.columns).T
         if self.design.effects:
             return self.absorption().regressors(on, matrix)
         known = self.solution.level + self.likelihood.known(on)
@@ -255,7 +255,7 @@ def _why_rss_differs(predictor: Predictor) -> str:
             "Something that the formula calls has changed since the selection, so run that again."
         )
     matrix = predictor.design.matrix(solution.columns).T
-    advice = rescaling(matrix, predictor.columned.names(predictor.encoding))
+    advice = rescaling(matrix, predictor.model_columns.names(predictor.encoding))
     return (
         "The table is right: these columns are too nearly dependent for any coefficients to "
         f"reproduce it. {advice}"

@@ -83,11 +83,11 @@ def formula_model(
     encoding = predictor.encoding
     formula = predictor.model.formula
     if matrix is None:
-        matrix = predictor.design.matrix(predictor.columned.columns)
+        matrix = predictor.design.matrix(predictor.model_columns.columns)
     if endog is None:
         endog = pd.DataFrame({predictor.model.response: predictor.design.response}, encoding.index)
 
-    layout = Layout.of_model(encoding, predictor.columned)
+    layout = Layout.of_model(encoding, predictor.model_columns)
     design_info = layout.design_info()
     exog = pd.DataFrame(matrix.T, encoding.index, layout.column_names, copy=False)
     exog.design_info = design_info

@@ -33,14 +33,14 @@ _PROBE_MARGIN = 10  # over the most that rounding leaves in a row fitted
 
 
 @dataclass(frozen=True)
-class Effect:
+class AbsorbedFactor:
     """One absorbed factor on some rows. It has a coefficient for each level and regressor."""
 
     levels: Ints  # of each row; any integers, negative if unknown
     regressors: Floats  # one in each row of this
     has_constant: bool
 
-    def take(self, rows: RowIndex) -> "Effect":
+    def take(self, rows: RowIndex) -> "AbsorbedFactor":
         return replace(self, levels=self.levels[rows], regressors=self.regressors[:, rows])
 
 
@@ -52,7 +52,7 @@ class LevelBasis:
     combinations: Floats  # by level, combination and regressor
 
     @classmethod
-    def learn(cls, effect: Effect, root_weights: Floats | None) -> "LevelBasis":
+    def learn(cls, effect: AbsorbedFactor, root_weights: Floats | None) -> "LevelBasis":
         """By Gram-Schmidt applied twice, in all the levels at once."""
         codes, levels = factorize(effect.levels)
         vectors = effect.regressors.copy()
@@ -81,7 +81,7 @@ class LevelBasis:
     def rank(self) -> int:
         return int(self.combinations.any(axis=2).sum())
 
-    def codes(self, effect: Effect) -> Ints:
+    def codes(self, effect: AbsorbedFactor) -> Ints:
         """Each row's position among the levels fitted, or -1."""
         levels = effect.levels
         highest = levels.max(initial=0)
@@ -90,7 +90,7 @@ class LevelBasis:
             return np.asarray(table[levels])
         return np.asarray(self.levels.get_indexer(levels))
 
-    def entries(self, effect: Effect) -> tuple[Ints, Floats]:
+    def entries(self, effect: AbsorbedFactor) -> tuple[Ints, Floats]:
         """The positions and values of each row's dummies; zero for a level that was not fitted."""
         codes = self.codes(effect)
         count = self.combinations.shape[1]
@@ -114,7 +114,7 @@ class Probe:
     coefficients: Floats  # of the dummies, for each probe
     rounding: float  # the largest error in a row fitted
 
-    def passes(self, factors: Sequence[Effect], dummies: Any) -> Bools:
+    def passes(self, factors: Sequence[AbsorbedFactor], dummies: Any) -> Bools:
         sums = _arbitrary_sums(factors, self.sizes)
         errors = np.abs(sums - dummies @ self.coefficients).max(axis=1)
         allowed = _PROBE_MARGIN * self.rounding + _PROBE_ROUNDING * (1 + np.abs(sums).max(axis=1))
@@ -129,7 +129,7 @@ class Effects:
     add to the first.
     """
 
-    factors: tuple[Effect, ...]  # as given
+    factors: tuple[AbsorbedFactor, ...]  # as given
     used: tuple[int, ...]  # the largest first, without those that another contains
     bases: tuple[LevelBasis, ...]  # of those used
     positions: Ints  # of each row's dummies
@@ -139,7 +139,7 @@ class Effects:
     root_weights: Floats | None = None
 
     @classmethod
-    def of(cls, factors: Sequence[Effect], root_weights: Floats | None) -> "Effects":
+    def of(cls, factors: Sequence[AbsorbedFactor], root_weights: Floats | None) -> "Effects":
         all_bases = [LevelBasis.learn(factor, root_weights) for factor in factors]
         used = _needed_factors(factors, all_bases)
         bases = tuple(all_bases[j] for j in used)
@@ -203,7 +203,7 @@ class Effects:
             errors = sums - dummies @ coefficients
         return Probe(sizes, coefficients, float(np.abs(errors).max()))
 
-    def has_levels(self, factors: Sequence[Effect]) -> Bools:
+    def has_levels(self, factors: Sequence[AbsorbedFactor]) -> Bools:
         """For any rows, whether all their levels were fitted."""
         codes = [basis.codes(factors[j]) for j, basis in zip(self.used, self.bases, strict=True)]
         return np.asarray(np.min(codes, axis=0) >= 0)
@@ -212,7 +212,7 @@ class Effects:
         """Of some of the rows fitted, with weights."""
         return _sparse(rows_of(self.positions, rows), rows_of(self.values, rows), self.width)
 
-    def dummies_of(self, factors: Sequence[Effect]) -> Any:
+    def dummies_of(self, factors: Sequence[AbsorbedFactor]) -> Any:
         """Of any rows, without weights."""
         positions, values = _entries(self.bases, [factors[j] for j in self.used])
         return _sparse(positions, values, self.width)
@@ -263,7 +263,9 @@ class Effects:
         return of_first + self.further_basis(left) @ self.further_basis(right).T
 
 
-def _needed_factors(factors: Sequence[Effect], bases: Sequence[LevelBasis]) -> tuple[int, ...]:
+def _needed_factors(
+    factors: Sequence[AbsorbedFactor], bases: Sequence[LevelBasis]
+) -> tuple[int, ...]:
     """Their positions, the widest first. Regions add nothing to the states within them."""
     needed: list[int] = []
     for j in sorted(range(len(factors)), key=lambda j: -bases[j].width):
@@ -275,7 +277,7 @@ def _needed_factors(factors: Sequence[Effect], bases: Sequence[LevelBasis]) -> t
     return tuple(needed)
 
 
-def _arbitrary_sums(factors: Sequence[Effect], sizes: Sequence[Floats]) -> Floats:
+def _arbitrary_sums(factors: Sequence[AbsorbedFactor], sizes: Sequence[Floats]) -> Floats:
     """By row and probe, the sum of effects between 0 and 1 that depend only on the level."""
     sums = np.zeros((len(factors[0].levels), _N_PROBES))
     stream = 0
@@ -289,7 +291,7 @@ def _arbitrary_sums(factors: Sequence[Effect], sizes: Sequence[Floats]) -> Float
     return sums
 
 
-def _entries(bases: Sequence[LevelBasis], factors: Sequence[Effect]) -> tuple[Ints, Floats]:
+def _entries(bases: Sequence[LevelBasis], factors: Sequence[AbsorbedFactor]) -> tuple[Ints, Floats]:
     """The positions and values of each row's dummies, with the factors side by side."""
     all_positions = []
     all_values = []

@@ -58,7 +58,7 @@ _TRAINING = 0
 _HELD_OUT = 1
 
 
-def floors_by_row(triangle: Triangle, span: Span, base_rank: int) -> Floats:
+def loocv_lower_bounds(triangle: Triangle, span: Span, base_rank: int) -> Floats:
     """Lower bounds on loocv, by the number of the span's vectors kept, from `base_rank` on."""
     basis, residuals = _basis_and_residuals(triangle, span)
     free = basis[base_rank:]
@@ -82,7 +82,7 @@ def floors_by_row(triangle: Triangle, span: Span, base_rank: int) -> Floats:
     return np.asarray((v @ residuals / np.sqrt(denominators)) ** 2 / n_scored)
 
 
-def floors_by_group(triangle: Triangle, span: Span, base_rank: int, groups: Ints) -> Floats:
+def group_cv_lower_bounds(triangle: Triangle, span: Span, base_rank: int, groups: Ints) -> Floats:
     """Lower bounds on group_cv, by the number of the span's vectors kept, from `base_rank` on.
 
     Here v is the largest model's residuals, so v'e is its RSS. If no eigenvalue of a group's H is
@@ -195,14 +195,14 @@ class GroupSweeps:
         return cls(grams, columns, margin, lengths[-1] ** 2 / triangle.design.nobs)
 
     @property
-    def n_tail(self) -> int:
+    def max_tail_terms(self) -> int:
         """The most terms whose subsets fit in one stack."""
         n_groups = self.grams.shape[-1]
         mean_width = (len(self.grams) - 1) / len(self.columns)
         n_subsets = _STACK_ENTRIES / n_groups / max(mean_width, 1)
         return int(np.log2(max(n_subsets, 1)))
 
-    def floors(self, head: Sequence[int], tail: Sequence[int]) -> Floats:
+    def lower_bounds(self, head: Sequence[int], tail: Sequence[int]) -> Floats:
         """Lower bounds on the group_cv of the terms in `head` with each subset of those in `tail`.
 
         Bit j of a bound's position says whether its subset has `tail[j]`.

@@ -31,7 +31,7 @@ _LARGEST_SHARE_ERROR = 1e-3
 _SINGULAR_DETERMINANT = 1e-12
 
 
-def after_moves(
+def rss_after_moves(
     span: Span, response: Floats, drops: list[list[int]], adds: list[list[int]]
 ) -> tuple[Ints, Floats]:
     """The rank and RSS of the model as it is, without each of `drops`, and with each of `adds`."""
@@ -93,10 +93,10 @@ def _after_adds(
             yield _rank_and_rss(span.plus(columns), response)
 
 
-def validated_after_moves(
+def held_out_rss_after_moves(
     triangle: Triangle, span: Span, groups: Ints, drops: list[list[int]], adds: list[list[int]]
 ) -> Floats:
-    """The sums of squared held-out residuals of the same models as `after_moves`.
+    """The sums of squared held-out residuals of the same models as `rss_after_moves`.
 
     A sum is NaN where updating cannot be trusted, so that the model needs a fit of its own.
     """
@@ -177,7 +177,7 @@ class _Additions:
         return self.bases.shape[1]
 
 
-def after_pairs(
+def pair_rss_bounds(
     span: Span, response: Floats, firsts: Sequence[list[int]], seconds: Sequence[list[int]]
 ) -> tuple[Ints, Floats]:
     """Lower bounds on the rank and the RSS, by first and second term.

@@ -187,7 +187,9 @@ def _small_subsets(scorer: SubsetScorer, leaders: _Leaders, advance: Advance) ->
         needs = np.array([min(lacking[term], default=-1) for term in later], dtype=int)
         for part in slices(len(later) - 1, 2 * _BATCH):
             firsts, seconds, needed = later[part], later[part.start + 1 :], needs[part.start + 1 :]
-            floors = np.fmax(scorer.pair_floors(stem, firsts.tolist(), seconds.tolist()), -np.inf)
+            floors = np.fmax(
+                scorer.pair_lower_bounds(stem, firsts.tolist(), seconds.tolist()), -np.inf
+            )
             i, j = np.nonzero(floors <= leaders.to_beat[len(stem) + 2])
             is_allowed = (
                 (firsts[i] < seconds[j])
@@ -226,10 +228,10 @@ def _branch_and_bound(scorer: SubsetScorer, leaders: _Leaders, advance: Advance)
             for floor, s, n_fixed in nodes
             if floor <= to_beat[n_fixed : len(s) + 1].max()
         ]
-        floors = scorer.floors([subset for _, subset, _ in nodes]) if nodes else []
+        floors = scorer.lower_bounds([subset for _, subset, _ in nodes]) if nodes else []
         promising = list[Subset]()
         for (_, subset, n_fixed), own in zip(nodes, floors, strict=True):
-            n_head = max(n_fixed, len(subset) - (tails.n_tail if tails else 0))
+            n_head = max(n_fixed, len(subset) - (tails.max_tail_terms if tails else 0))
             if (
                 n_head <= terms.max_terms
                 and not own[n_head] > to_beat[n_head : len(subset) + 1].max()
@@ -257,7 +259,7 @@ def _promising(
     tails: GroupSweeps, terms: Terms, head: Subset, tail: Subset, to_beat: Floats
 ) -> list[Subset]:
     """`head` with those allowed subsets of `tail` that might be leaders."""
-    floors = tails.floors(head, tail)
+    floors = tails.lower_bounds(head, tail)
     codes = np.flatnonzero(floors <= to_beat[len(head) : len(head) + len(tail) + 1].max())
     holds = (codes[:, None] >> np.arange(len(tail))) & 1 > 0
     needs = np.array(

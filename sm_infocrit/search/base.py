@@ -12,7 +12,7 @@ import pandas as pd
 from ..criteria.table import QUANTITIES, least
 from ..data.dataset import Dataset, Table
 from ..data.variables import Variables
-from ..formulas.columns import columned
+from ..formulas.columns import columns_of_models
 from ..formulas.encoding import Encoding
 from ..formulas.expression import Expression
 from ..formulas.factor import new_variables
@@ -136,7 +136,8 @@ class Search(ABC):
         """A model that holds all of some candidates."""
         every = models[0].with_terms(term for model in models for term in model.terms)
         columns = {
-            term: set(own) for term, own in columned(task.encoding, [every])[0].by_term.items()
+            term: set(own)
+            for term, own in columns_of_models(task.encoding, [every])[0].by_term.items()
         }
         inside = [
             term for term, own in columns.items() if any(own < other for other in columns.values())

@@ -22,7 +22,7 @@ from ..formulas.layout import Layout, variables_of
 from ..formulas.scope import DEFAULT_NAMES
 from ..formulas.syntax import Model, Term, read_code
 from ..internals import design_of
-from ..likelihoods.base import Likelihood, Validated
+from ..likelihoods.base import HeldOutLoss, Likelihood
 from ..likelihoods.glm import GLM
 from ..linalg.arrays import Bools, Floats
 from .base import Scores, Task, with_offsets
@@ -67,7 +67,7 @@ class Fitted(Listed):
                     has_constant=bool(one.model.k_constant),
                     total_variance=one.total_variance,
                 )
-            undefined = dict.fromkeys(measure.validated, Validated(np.nan))
+            undefined = dict.fromkeys(measure.validated, HeldOutLoss(np.nan))
             measures.append(
                 replace(measure, n_params=measure.n_params + one.n_hidden, validated=undefined)
             )

@@ -15,7 +15,7 @@ from ..linalg.design import Column, Columns, union
 from ..linalg.triangle import Triangle
 from .base import Scores, Search, Space, Task
 from .scales import log_slopes, measure_across_scales
-from .scoring import bases, columned_for, concluded, measure_models, term_counts
+from .scoring import bases, concluded, measure_models, scored_columns, term_counts
 
 
 @dataclass(frozen=True)
@@ -115,7 +115,7 @@ class Listed(Search):
     def space(self, task: Task, scores: Scores) -> ListSpace:
         """Of the candidates on the scale of the chosen one."""
         models = scores.peers
-        laid_out = columned_for(task, models)
+        laid_out = scored_columns(task, models)
         design, columns = (
             task.likelihood.design(task.encoding, scores.chosen, laid_out),
             [m.columns for m in laid_out],

@@ -10,11 +10,11 @@ import pandas as pd
 
 from ..arguments import counted, listing
 from ..criteria.table import CRITERIA, QUANTITIES
-from ..formulas.columns import WORTH_ABSORBING, Columned, columned, spline_in
+from ..formulas.columns import WORTH_ABSORBING, ModelColumns, columns_of_models, spline_in
 from ..formulas.encoding import Encoding
 from ..formulas.rare_levels import RareLevels, rare_levels
 from ..formulas.syntax import Model, Term
-from ..likelihoods.base import Candidates, Measure, Validated, largest
+from ..likelihoods.base import Candidates, FitStatistics, HeldOutLoss, largest
 from ..likelihoods.glm import GLM
 from ..linalg.arrays import Bools, Ints
 from ..linalg.design import Columns, Design, union
@@ -28,7 +28,7 @@ Rarities = dict[str, RareLevels | None]  # by criterion that cross-validates
 
 
 def why_undefined(
-    task: Task, criterion: str, measures: Sequence[Measure], rare: RareLevels | None
+    task: Task, criterion: str, measures: Sequence[FitStatistics], rare: RareLevels | None
 ) -> str:
     """Why some of the candidates have no value of a criterion."""
     encoding = task.encoding
@@ -73,7 +73,7 @@ def on_forfeit(
     task: Task,
     criterion: str,
     names: Sequence[str],
-    measures: Sequence[Measure],
+    measures: Sequence[FitStatistics],
     rare: RareLevels | None,
 ) -> str:
     """`names` and `measures` are those of the candidates that have no score."""
@@ -87,7 +87,7 @@ def on_forfeit(
 
 
 def on_validation(
-    task: Task, criterion: str, chosen: Measure, rare: RareLevels | None
+    task: Task, criterion: str, chosen: FitStatistics, rare: RareLevels | None
 ) -> Iterator[str]:
     """What cross-validation left out of its score."""
     if rare and rare.terms:
@@ -110,7 +110,7 @@ def on_validation(
         )
 
 
-def on_precision(measures: Sequence[Measure], names: Sequence[str]) -> Note:
+def on_precision(measures: Sequence[FitStatistics], names: Sequence[str]) -> Note:
     doubtful = [name for name, measure in zip(names, measures, strict=True) if measure.is_imprecise]
     return Note(
         f"The columns of {listing(doubtful, _MOST_NAMED)} are so nearly dependent that the figures "
@@ -120,7 +120,7 @@ def on_precision(measures: Sequence[Measure], names: Sequence[str]) -> Note:
     )
 
 
-def on_failure(task: Task, model: Model, measure: Measure) -> str:
+def on_failure(task: Task, model: Model, measure: FitStatistics) -> str:
     culprit = _diverging(task, model, measure) or "the link"
     return (
         f"{model.formula} {measure.failure}, so it cannot win. Look at {culprit}: leave it out, "
@@ -128,7 +128,7 @@ def on_failure(task: Task, model: Model, measure: Measure) -> str:
     )
 
 
-def on_separation(task: Task, model: Model, measure: Measure) -> Note:
+def on_separation(task: Task, model: Model, measure: FitStatistics) -> Note:
     return Note(
         f"Separation: {_diverging(task, model, measure)} predicts some rows perfectly. The chosen "
         "model's deviance and predictions are sound, but those coefficients are infinite in truth; "
@@ -137,9 +137,9 @@ def on_separation(task: Task, model: Model, measure: Measure) -> Note:
     )
 
 
-def _diverging(task: Task, model: Model, measure: Measure) -> str:
+def _diverging(task: Task, model: Model, measure: FitStatistics) -> str:
     """The terms whose coefficients do not settle; for a factor, the level if there is just one."""
-    (laid_out,) = columned(task.encoding, [model], np.inf)
+    (laid_out,) = columns_of_models(task.encoding, [model], np.inf)
     names = dict(zip(laid_out.columns, laid_out.names(task.encoding), strict=True))
     found = []
     for term, columns in laid_out.by_term.items():
@@ -161,15 +161,15 @@ class Measured:
 
     criterion: str
     table: dict[str, Any]
-    measures: list[Measure]
+    measures: list[FitStatistics]
     rarities: Rarities
     why_not_losses: str | None = None  # if only the criteria from llf are defined
 
 
-def columned_for(task: Task, models: Sequence[Model], apart: bool = False) -> list[Columned]:
+def scored_columns(task: Task, models: Sequence[Model], apart: bool = False) -> list[ModelColumns]:
     """The models' columns, with large factors absorbed if the likelihood can."""
     fewest = WORTH_ABSORBING if task.likelihood.absorbs else np.inf
-    return columned(task.encoding, models, fewest, apart)
+    return columns_of_models(task.encoding, models, fewest, apart)
 
 
 def criterion_for(task: Task, design: Design, default: str | None = None) -> str:
@@ -216,7 +216,7 @@ def validated_rows(rarities: Rarities) -> dict[str, Bools | None]:
     return rows
 
 
-def bases(task: Task, models: Sequence[Columned]) -> tuple[Columns, Columns]:
+def bases(task: Task, models: Sequence[ModelColumns]) -> tuple[Columns, Columns]:
     """The columns that all the models share, and the smallest's others, which all may yet span.
 
     Cross-validation partials out what these fit in one row or group alone. A plain polynomial is
@@ -247,7 +247,7 @@ def bases(task: Task, models: Sequence[Columned]) -> tuple[Columns, Columns]:
 def measure_models(task: Task, models: Sequence[Model]) -> Measured:
     """The table of some models. Those with the same absorbed effects are measured together."""
     likelihood = task.likelihood
-    laid_out = columned_for(task, models, apart=True)
+    laid_out = scored_columns(task, models, apart=True)
     batches: dict[tuple[Term, ...], list[int]] = {}
     for position, own in enumerate(laid_out):
         batches.setdefault(own.effects, []).append(position)
@@ -255,7 +255,7 @@ def measure_models(task: Task, models: Sequence[Model]) -> Measured:
     if len(batches) > 1:
         may_join_base = ()
 
-    found: dict[int, Measure] = {}
+    found: dict[int, FitStatistics] = {}
     for positions in batches.values():
         batch = [laid_out[position] for position in positions]
         design = likelihood.design(task.encoding, models[positions[0]], batch)
@@ -303,11 +303,11 @@ def _is_unscorable(model: Model, rare: RareLevels | None) -> bool:
     return not set(map(frozenset, model.terms)).isdisjoint(map(frozenset, rare.unscorable))
 
 
-def _unless_unscorable(measure: Measure, model: Model, rarities: Rarities) -> Measure:
+def _unless_unscorable(measure: FitStatistics, model: Model, rarities: Rarities) -> FitStatistics:
     """An absorbed factor would be partialled out, which is fair only if all candidates hold it."""
     for name, rare in rarities.items():
         if _is_unscorable(model, rare):
-            undefined = Validated(np.nan, measure.validated[name].obstacle)
+            undefined = HeldOutLoss(np.nan, measure.validated[name].obstacle)
             measure = replace(measure, validated=measure.validated | {name: undefined})
     return measure
 

@@ -17,7 +17,7 @@ from ..formulas.terms.bs import MAX_DF
 from .base import Scores, Space, Task
 from .lists import Listed
 from .options import MAX_CANDIDATES
-from .scoring import columned_for
+from .scoring import scored_columns
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ class Grid(Listed):
             raise _needs_degrees()
         possible = [self.models[0], *itertools.takewhile(encoding.allows, self.models[1:])]
         effects = (
-            columned_for(task, [possible[0], possible[-1]])[0].effects
+            scored_columns(task, [possible[0], possible[-1]])[0].effects
             if encoding.levels(tuple(encoding.parts))
             else ()
         )
@@ -86,7 +86,7 @@ class Grid(Listed):
         )
         for count in range(len(possible), 0, -1):
             model = possible[count - 1]
-            own, varying = columned_for(task, [possible[0], model])[1], set(self.varying(model))
+            own, varying = scored_columns(task, [possible[0], model])[1], set(self.varying(model))
             if (
                 sum(
                     len(c) * (2 if varying.intersection(term) else 1)

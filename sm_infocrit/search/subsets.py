@@ -26,7 +26,14 @@ from ..parallel import progress_bar
 from . import scoring as remarks
 from .algorithms import best_subsets, eliminations, greedy_path
 from .base import Scores, Search, Space, Task, preferred
-from .scoring import Measured, columned_for, concluded, criterion_for, rarities_for, validated_rows
+from .scoring import (
+    Measured,
+    concluded,
+    criterion_for,
+    rarities_for,
+    scored_columns,
+    validated_rows,
+)
 
 METHODS = ("exhaustive", "forward", "backward", "stepwise")
 
@@ -275,7 +282,7 @@ class Subsets(Search):
 
     def space(self, task: Task, scores: Scores | None = None) -> SubsetSpace:
         self.terms.refuse_recoding(task.encoding, self.models)
-        whole, smallest = columned_for(task, self.models[:2])
+        whole, smallest = scored_columns(task, self.models[:2])
         design, free = (
             task.likelihood.design(task.encoding, self.terms.whole, [whole, smallest]),
             self.terms.free,

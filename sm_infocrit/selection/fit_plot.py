@@ -178,7 +178,7 @@ def _sweeper(outcome: Outcome, predictor: Predictor, position: int) -> _Sweeper 
     """Among fitted results, for the one at `position`; None if that has no formula."""
     search = outcome.request.search
     if not isinstance(search, Fitted):
-        layout = Layout.of_model(predictor.encoding, predictor.columned)
+        layout = Layout.of_model(predictor.encoding, predictor.model_columns)
         return _Sweeper(predictor, layout, predictor.encoding.dataset.variables)
     own = search.layout(position)
     if own is None or own.fitted is None:
@@ -201,10 +201,10 @@ def regressors_along(outcome: Outcome, predictor: Predictor, curve: Curve) -> Re
         if sweeper := _sweeper(outcome, predictor, position):
             split = search.split(position, sweeper.matrix(curve.given), outcome.encoding.dataset)
             parts |= {(code,): columns for code, columns in split.items()}
-    if not parts.keys() >= predictor.columned.by_term.keys():
+    if not parts.keys() >= predictor.model_columns.by_term.keys():
         return None
     return predictor.at_mean_effects(
-        np.hstack([parts[term] for term in predictor.columned.by_term])
+        np.hstack([parts[term] for term in predictor.model_columns.by_term])
     )
 
 

@@ -111,10 +111,10 @@ def _on_winner(outcome: Outcome) -> Iterator[str]:
 
 def _on_aliases(predictor: Predictor) -> Iterator[str]:
     solution = predictor.solution
-    names = np.array(predictor.columned.names(predictor.encoding))
+    names = np.array(predictor.model_columns.names(predictor.encoding))
     is_swallowed = solution.swallowed()
     if is_swallowed.any():
-        effects = listing(":".join(term) for term in predictor.columned.effects)
+        effects = listing(":".join(term) for term in predictor.model_columns.effects)
         yield (
             f"The effects of {effects} swallow {listing(names[is_swallowed])}, so no coefficient "
             "is estimated for it."

@@ -25,13 +25,12 @@ from ..data.timeline import (
 )
 from ..data.values import as_column
 from ..formulas.timeline import LAG_TIMES, expressions_of, is_count, lag_calls
-from ..search.run import Request
 
 _FEWEST_DAYS_BETWEEN_MONTHS = 25
 _MOST_STEPS_BETWEEN_NEIGHBOURS = 3
 
 
-def with_old_timeline(request: Request) -> Request:
+def with_old_timeline(request: Any) -> Any:
     return replace(request, dataset=replace(request.dataset, timeline=_old_timeline(request)))
 
 
@@ -64,7 +63,7 @@ def read_clock(unit: str, step: int, origin: int) -> Calendar:
     return Calendar(pd.Timestamp(0) + origin * offset, step, offset)
 
 
-def _old_timeline(request: Request) -> Timeline | None:
+def _old_timeline(request: Any) -> Timeline | None:
     dataset = request.dataset
     variables = dataset.variables
     expressions = expressions_of(request.search.models, dataset)

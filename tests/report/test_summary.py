@@ -54,7 +54,7 @@ def summaries(panel):
             "y ~ poly(x, d)", panel, degrees=[1, 2], groups="unit", time="year", errors="ar1"
         ),
         ic.select_terms("I(y > 7) ~ x * g + z", panel, family="binomial", by_size=True),
-        kept.effect("z"),
+        kept.slopes("z"),
         *(
             one
             for s in (kept, selections[3])

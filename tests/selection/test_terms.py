@@ -135,7 +135,7 @@ except KeyboardInterrupt:
 def test_search_runs_where_numba_cannot_write_its_cache(tmp_path):
     ignored = shutil.ignore_patterns("__pycache__")
     package = shutil.copytree(Path(ic.__file__).parent, tmp_path / "sm_infocrit", ignore=ignored)
-    blocker = package / "numerics" / "__pycache__"
+    blocker = package / "linalg" / "__pycache__"
     blocker.touch()
     nowhere = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"], str(blocker / "folder"))
     script = (
