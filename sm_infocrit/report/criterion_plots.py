@@ -11,8 +11,7 @@ import pandas as pd
 
 from ..criteria.table import QUANTITIES
 from ..linalg.arrays import Bools, Floats
-from .plots import CHOSEN, OTHER, height_for, make_axes, wrapped
-from .summary import plot_text
+from .plots import CHOSEN, OTHER, height_for, make_axes, plot_text, wrapped
 
 MOST_DOTS = 30
 _SCALE_LABELS = {"error": "mean squared error", "likelihood": "information criterion"}

@@ -1,4 +1,4 @@
-"""Plots of curves, shares and effects. matplotlib is imported on use."""
+"""What all plots share, and the plots of shares and of estimates. matplotlib is imported on use."""
 
 import re
 from collections.abc import Sequence
@@ -8,146 +8,200 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..linalg.arrays import Floats
-from .summary import label_texts, lines_of, one_line, plot_text
+from ..linalg.arrays import Floats, Ints
+from .summary import label_texts, lines_of, one_line
 
-CHOSEN, OTHER = "#d55e00", "#0072b2"
-_LEVEL_COLOURS = [
-    OTHER,
-    CHOSEN,
-    "#009e73",
-    "#cc79a7",
-    "#e69f00",
-    "#56b4e9",
-    "#000000",
-    "#882255",
-    "#999933",
-    "#332288",
-]
+# Okabe and Ito's colours, then three of Tol's: colour-blind readers can tell them apart.
+CHOSEN = "#d55e00"
+OTHER = "#0072b2"
+LEVEL_COLOURS = [OTHER, CHOSEN, "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000"]
+LEVEL_COLOURS += ["#882255", "#999933", "#332288", "#888888", "#661100"]
+
+SIZE = (7.0, 4.4)  # of a figure with one panel, in inches
+_PANEL_SIZE = (3.0, 2.5)  # of each of many
+_MOST_PANELS_ACROSS = 4
+_TALLEST_FIGURE = 40.0  # inches
+_LONGEST_TITLE = 200  # characters, or three lines
+
+MOST_POINTS = 5000  # more hide each other, and the curve
+_MOST_BINS = 50
 # With fewer points than this, a band between them would suggest a curve that was not computed.
 _FEWEST_FOR_A_BAND = 8
 _NUMBERED_LEVEL = re.compile(r"(.*)\[(?:T\.)?(-?\d+(?:\.\d+)?)\](.*)")
 
 
+# Axes and text
+
+
 def make_axes(
-    ax: Any, count: int = 1, size: tuple[float, float] = (7.0, 4.4), side: str = "right"
+    ax: Any, count: int = 1, size: tuple[float, float] = SIZE, side: str = "right"
 ) -> list[Any]:
-    """`count` axes in a row or a column: in a new figure, or sharing the space of `ax`."""
+    """`count` axes in a row, or in a column if `side` is "bottom".
+
+    They fill a new figure of `size` inches, or share the space of `ax`, which becomes the first.
+    """
+    if side == "right":
+        return _axes_in_grid(ax, count, count, size)
+    return _axes_in_grid(ax, count, 1, size)
+
+
+def make_panels(ax: Any, count: int) -> list[Any]:
+    """As `make_axes`, but in as many rows as keep each panel readable."""
+    if count == 1:
+        return make_axes(ax)
+    n_across = count
+    if count > 3:
+        n_across = min(int(np.ceil(np.sqrt(count))), _MOST_PANELS_ACROSS)
+    n_down = int(np.ceil(count / n_across))
+    width, height = _PANEL_SIZE
+    size = (max(width * n_across, SIZE[0]) + 0.6, height * n_down + 1.2)  # with room for the text
+    return _axes_in_grid(ax, count, n_across, size)
+
+
+def _axes_in_grid(ax: Any, count: int, n_across: int, size: tuple[float, float]) -> list[Any]:
     try:
         import matplotlib.pyplot as plt
-        from mpl_toolkits.axes_grid1 import make_axes_locatable
     except ImportError as error:
         raise ImportError(
             'Plots need matplotlib. Install the extra: pip install ".[plot]" in the checkout.'
         ) from error
+    shape = (int(np.ceil(count / n_across)), n_across)
     if ax is None:
-        shape = (1, count) if side == "right" else (count, 1)
-        return list(
-            plt.subplots(*shape, figsize=size, layout="constrained", squeeze=False)[1].ravel()
-        )
+        figure = plt.figure(figsize=size, layout="constrained")
+        grid = figure.add_gridspec(*shape)
+        return [figure.add_subplot(grid[position]) for position in range(count)]
     if count == 1:
         return [ax]
-    divider = make_axes_locatable(ax)
-    return [ax, *(divider.append_axes(side, "100%", pad=0.5) for _ in range(count - 1))]
+
+    gaps = {}
+    if ax.figure.get_layout_engine() is None:  # nothing else will make room for the labels
+        gaps = {"wspace": 0.3, "hspace": 0.5}
+    if ax.get_subplotspec() is None:  # it was placed by hand
+        box = ax.get_position()
+        edges = {"left": box.x0, "right": box.x1, "bottom": box.y0, "top": box.y1}
+        grid = ax.figure.add_gridspec(*shape, **edges, **gaps)
+    else:
+        grid = ax.get_subplotspec().subgridspec(*shape, **gaps)
+    ax.set_subplotspec(grid[0])
+    return [ax, *(ax.figure.add_subplot(grid[position]) for position in range(1, count))]
+
+
+def plot_text(text: object) -> str:
+    """Text that matplotlib draws as it is, and not as mathematics."""
+    return one_line(text).replace("$", r"\$")
 
 
 def wrapped(text: object, width: int = 40) -> str:
-    """Whole, on as many lines as it takes."""
+    """`plot_text`, on as many lines as it takes."""
     return "\n".join(map(plot_text, lines_of(one_line(text), width)))
+
+
+def model_title(formula: str) -> str:
+    if len(formula) > _LONGEST_TITLE:
+        return "The chosen model"
+    return wrapped(formula, 70)
 
 
 def height_for(labels: Sequence[str]) -> float:
     """In inches, for evenly spaced rows with these labels."""
-    return min(len(labels) * (0.12 + 0.17 * max(label.count("\n") + 1 for label in labels)), 40.0)
+    n_lines = max(label.count("\n") + 1 for label in labels)
+    return min(len(labels) * (0.12 + 0.17 * n_lines), _TALLEST_FIGURE)
+
+
+def plottable(values: Any) -> Any:
+    """Numbers, dates or periods as an array that matplotlib can place."""
+    values = pd.Series(values)
+    if isinstance(values.dtype, pd.PeriodDtype):
+        return values.dt.to_timestamp().to_numpy()
+    if values.dtype.kind == "M":
+        return values.dt.tz_localize(None).to_numpy()
+    if values.dtype.kind == "m":
+        return (values / pd.Timedelta(days=1)).to_numpy(float)
+    return values.to_numpy(float)
+
+
+def label_x_axis(panel: Any, name: object, values: Any) -> None:
+    """Name the axis, and give it ticks that suit some `plottable` values."""
+    from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+
+    panel.set_xlabel(wrapped(name))
+    if values.dtype.kind == "M":
+        locator = AutoDateLocator(minticks=3, maxticks=7)
+        panel.xaxis.set_major_locator(locator)
+        panel.xaxis.set_major_formatter(ConciseDateFormatter(locator))
+    elif (values % 1 == 0).all():
+        panel.locator_params(axis="x", integer=True)
+
+
+# Points
+
+
+def draw_points(panel: Any, x: Any, y: Floats, colour: str, label: str | None = None) -> None:
+    """Smaller and fainter the more there are."""
+    size = np.interp(np.log10(max(len(y), 1)), [2, 3, 4], [20, 9, 4])
+    opacity = np.interp(np.log10(max(len(y), 1)), [2, 3, 4], [0.8, 0.35, 0.15])
+    panel.scatter(x, y, size, colour, alpha=opacity, lw=0, label=label)
+
+
+def is_binary(response: Floats) -> bool:
+    return bool(np.isin(response, (0, 1)).all())
+
+
+def needs_bins(response: Floats) -> bool:
+    """Whether single points would say little: they are all 0 or 1, or a great many."""
+    return len(response) > MOST_POINTS or is_binary(response)
 
 
 @dataclass(frozen=True)
-class Line:
-    """A curve with its band, and the points that belong to it."""
+class Bins:
+    """Rows in groups of about equal size along some variable. Equal values stay together."""
 
-    label: str
-    grid: pd.Series
-    mean: Floats
-    lower: Floats
-    upper: Floats
-    x: pd.Series
-    y: Floats
+    codes: Ints  # each row's bin, from 0
+    weights: Floats
+    middles: Ints  # the row with the median value in each bin
 
-
-def plot_curves(
-    lines: Sequence[Line], x: str, y: str, title: str, points: str, holds_others: bool, ax: Any
-) -> Any:
-    (panel,) = make_axes(ax)
-    n_points, is_alone = sum(len(line.y) for line in lines), len(lines) == 1
-    for number, line in enumerate(lines):
-        colour = CHOSEN if is_alone else _LEVEL_COLOURS[number % len(_LEVEL_COLOURS)]
-        label = plot_text(line.label) or (
-            "fit, other regressors at typical values" if holds_others else "fit"
+    @classmethod
+    def along(cls, x: Any, weights: Floats | None = None, count: int | None = None) -> "Bins":
+        """By default the bins grow in number and in size alike, from ten for 200 rows."""
+        if count is None:
+            count = int(np.clip(np.sqrt(len(x) / 2), 2, _MOST_BINS))
+        if weights is None:
+            weights = np.ones(len(x))
+        order = np.argsort(x, kind="stable")
+        n_below = np.empty(len(x), dtype=np.int64)
+        n_below[order] = np.searchsorted(x[order], x[order])
+        _, codes, sizes = np.unique(
+            n_below * count // len(x), return_inverse=True, return_counts=True
         )
-        is_last, grid = number == len(lines) - 1, _plottable(line.grid)
-        _points(
-            panel,
-            _plottable(line.x),
-            line.y,
-            n_points,
-            OTHER if is_alone else colour,
-            points if is_alone else None,
-        )
-        panel.plot(
-            grid, line.mean, color=colour, label=" " * label.startswith("_") + label, zorder=3
-        )
-        band = "95% band, with the search counted" if is_last else None
-        panel.fill_between(
-            grid, line.lower, line.upper, color=colour, alpha=0.25, lw=0, label=band, zorder=2
-        )
-    panel.set(xlabel=wrapped(x), ylabel=wrapped(y), title=_title(title))
-    panel.legend(
-        title=None if is_alone or points == "data" else f"points: {points}", fontsize="small"
-    )
-    _tidy_dates(panel, lines[0].grid)
-    return panel.figure
+        return cls(codes, weights, order[np.cumsum(sizes) - sizes // 2 - 1])
+
+    @classmethod
+    def of_single_rows(cls, n_rows: int) -> "Bins":
+        return cls(np.arange(n_rows), np.ones(n_rows), np.arange(n_rows))
+
+    def means(self, values: Any) -> Any:
+        """The weighted mean of numbers or dates in each bin."""
+        if values.dtype.kind == "M":
+            steps = (values - values[0]).astype(np.int64)
+            return values[0] + self.means(steps).astype(np.int64)
+        totals = np.bincount(self.codes, self.weights * values)
+        return totals / np.bincount(self.codes, self.weights)
 
 
-def plot_observed_against_fitted(
-    y: Floats, fitted: Floats, response: str, title: str, points: str, ax: Any
-) -> Any:
-    (panel,) = make_axes(ax)
-    _points(panel, fitted, y, len(y), OTHER, points)
-    if np.isin(y, (0, 1)).all():
-        tenths = np.array_split(np.argsort(fitted), min(10, len(y)))
-        means = np.array([(fitted[rows].mean(), y[rows].mean()) for rows in tenths])
-        panel.plot(*means.T, "o", color="black", label="means by tenth of the fitted values")
-    panel.plot(
-        [fitted.min(), fitted.max()],
-        [fitted.min(), fitted.max()],
-        color=CHOSEN,
-        label="observed = fitted",
-    )
-    panel.set(xlabel="fitted value", ylabel=wrapped(response), title=_title(title))
-    panel.legend()
-    return panel.figure
+def draw_observed_against_fitted(
+    panel: Any, observed: Floats, fitted: Floats, weights: Floats | None = None
+) -> None:
+    """With the diagonal. For a binary response this is a calibration plot."""
+    ends = [fitted.min(), fitted.max()]
+    if needs_bins(observed):
+        bins = Bins.along(fitted, weights)
+        draw_points(panel, bins.means(fitted), bins.means(observed), OTHER, "binned means")
+    else:
+        draw_points(panel, fitted, observed, OTHER, "data")
+    panel.plot(ends, ends, color=CHOSEN, label="observed = fitted")
 
 
-def _title(formula: str) -> str:
-    return wrapped(formula, 70) if len(formula) <= 200 else "The chosen model"
-
-
-def _plottable(values: pd.Series) -> Any:
-    if isinstance(values.dtype, pd.PeriodDtype):
-        values = values.dt.to_timestamp()
-    return (values.dt.tz_localize(None) if values.dtype.kind == "M" else values).to_numpy()
-
-
-def _tidy_dates(panel: Any, values: pd.Series) -> None:
-    from matplotlib.dates import ConciseDateFormatter
-
-    if _plottable(values).dtype.kind == "M":
-        panel.xaxis.set_major_formatter(ConciseDateFormatter(panel.xaxis.get_major_locator()))
-
-
-def _points(panel: Any, x: Any, y: Floats, count: int, colour: str, label: str | None) -> None:
-    size, alpha = (20, 0.8) if count <= 500 else (7, 0.3) if count <= 5000 else (4, 0.15)
-    panel.scatter(x, y, size, colour, alpha=alpha, lw=0, label=label)
+# Shares
 
 
 def plot_shares(
@@ -159,103 +213,109 @@ def plot_shares(
     positions: Sequence[int] | None,
     ax: Any,
 ) -> Any:
-    """Upright at `positions` if there are any, else one below the other."""
-    texts, colours = (
-        [wrapped(label, 46) for label in labels],
-        [CHOSEN if flag else OTHER for flag in is_chosen],
-    )
-    (panel,) = make_axes(ax, size=(7.0, 4.4) if positions else (8.0, 1.4 + height_for(texts)))
+    """Bars: upright at `positions` if there are any, else one below the other."""
+    colours = np.where(is_chosen, CHOSEN, OTHER).tolist()
     if positions:
+        (panel,) = make_axes(ax)
         bars = panel.bar(positions, shares, color=colours)
         panel.set(xlabel=wrapped(heading), ylabel=quantity)
-        panel.xaxis.get_major_locator().set_params(integer=True, min_n_ticks=1)
+        panel.locator_params(axis="x", integer=True, min_n_ticks=1)
     else:
+        texts = [wrapped(label, 46) for label in labels]
+        (panel,) = make_axes(ax, size=(8.0, 1.4 + height_for(texts)))
         bars = panel.barh(range(len(labels)), shares, color=colours)
         panel.set_yticks(range(len(labels)), texts)
         panel.set(xlabel=quantity, ylim=(len(labels) - 0.4, -0.6))
-    panel.set_title(f"{quantity.capitalize()} by {'candidate' if heading != 'term' else heading}")
+
+    unit = "candidate"
+    if heading in ("term", "variable"):
+        unit = heading
+    panel.set_title(f"{quantity.capitalize()} by {unit}")
     if np.any(is_chosen):
         panel.legend([bars[list(is_chosen).index(True)]], ["chosen on the data"])
     return panel.figure
 
 
-def plot_estimates(table: pd.DataFrame, quantity: str, ax: Any) -> Any:
-    """`table` has coef, ci_lower and ci_upper, and `quantity` says what they are."""
-    index = table.index
-    last = index.get_level_values(-1)
-    if isinstance(last, pd.PeriodIndex):
-        last = last.to_timestamp()
-    periods = _periods(index)
-    if last.dtype.kind in "iufM":
-        (ax,) = make_axes(ax)
-        _plot_along(table, last, ax)
+# Estimates
+
+
+def plot_estimates(table: pd.DataFrame, quantity: str, ax: Any, null: float = 0) -> Any:
+    """Estimates with their intervals, along their labels if those are numbers or dates.
+
+    `table` has coef, ci_lower and ci_upper, and `quantity` says what they are. A line marks
+    `null`, the value of no effect.
+    """
+    last = table.index.get_level_values(-1)
+    periods = _numbered_levels(table.index)
+    if last.dtype.kind in "iufM" or isinstance(last, pd.PeriodIndex):
+        (panel,) = make_axes(ax)
+        _draw_along(panel, table, plottable(last))
+        label_x_axis(panel, last.name, plottable(last))
     elif periods is not None:
-        (ax,) = make_axes(ax)
-        _plot_points(table, periods, ax, color=OTHER)
-        ax.set_xlabel(wrapped(periods.name, 70))
+        (panel,) = make_axes(ax)
+        _draw_error_bars(panel, table, periods.to_numpy(), OTHER)
+        label_x_axis(panel, periods.name, periods.to_numpy())
     else:
-        return _plot_list(table, quantity, ax)
-    ax.axhline(0, color="grey", linewidth=0.8, zorder=0)
-    ax.set_ylabel(wrapped(quantity, 50))
-    return ax.figure
+        return _plot_listed(table, quantity, ax, null)
+    panel.axhline(null, color="grey", linewidth=0.8, zorder=0)
+    panel.set_ylabel(wrapped(quantity, 50))
+    return panel.figure
 
 
-def _periods(index: pd.Index) -> pd.Index | None:
-    """The levels, if the estimates are those of one term and the levels are numbers."""
-    parts = []
+def _numbered_levels(index: pd.Index) -> pd.Index | None:
+    """The levels, if the estimates are those of one term and its levels are numbers."""
+    terms = set()
+    levels = []
     for label in label_texts(index):
         match = _NUMBERED_LEVEL.fullmatch(label)
         if match is None:
             return None
-        parts.append(match.groups())
-    terms = {before + after for before, _, after in parts}
-    if len(terms) > 1 or len(parts) == 1:
+        before, level, after = match.groups()
+        terms.add(before + after)
+        levels.append(float(level))
+    if len(terms) > 1 or len(levels) == 1:
         return None
-    return pd.Index([float(level) for _, level, _ in parts], name=terms.pop())
+    return pd.Index(levels, name=terms.pop())
 
 
-def _plot_along(table: pd.DataFrame, positions: pd.Index, ax: Any) -> None:
+def _draw_along(panel: Any, table: pd.DataFrame, positions: Any) -> None:
     """A curve for each value of the index's earlier levels."""
     curves = np.full(len(table), "")
     if table.index.nlevels > 1:
         curves = np.array(label_texts(table.index.droplevel(-1)))
     handles = {}
-    for curve in dict.fromkeys(curves):
+    for number, curve in enumerate(dict.fromkeys(curves)):
+        colour = LEVEL_COLOURS[number % len(LEVEL_COLOURS)]
         rows = np.flatnonzero(curves == curve)
         rows = rows[positions[rows].argsort()]
         own = table.iloc[rows]
+        x = positions[rows]
         if len(rows) < _FEWEST_FOR_A_BAND:
-            handles[curve] = _plot_points(own, positions[rows], ax)
+            handles[curve] = _draw_error_bars(panel, own, x, colour)
         else:
-            (line,) = ax.plot(positions[rows], own.coef)
-            color = line.get_color()
-            ax.fill_between(
-                positions[rows], own.ci_lower, own.ci_upper, color=color, alpha=0.2, lw=0
-            )
-            handles[curve] = line
+            (handles[curve],) = panel.plot(x, own.coef, color=colour)
+            panel.fill_between(x, own.ci_lower, own.ci_upper, color=colour, alpha=0.2, lw=0)
     if len(handles) > 1:
-        title = ", ".join(map(str, table.index.names[:-1]))
-        ax.legend(list(handles.values()), list(map(plot_text, handles)), title=plot_text(title))
-    ax.set_xlabel(plot_text(positions.name))
+        title = plot_text(", ".join(map(str, table.index.names[:-1])))
+        panel.legend(list(handles.values()), list(map(plot_text, handles)), title=title)
 
 
-def _plot_points(table: pd.DataFrame, positions: pd.Index, ax: Any, **style: Any) -> Any:
-    if positions.dtype.kind != "M" and (positions % 1 == 0).all():
-        ax.locator_params(axis="x", integer=True)
-    return ax.errorbar(positions, table.coef, yerr=_half_widths(table), fmt="o", capsize=3, **style)
+def _draw_error_bars(panel: Any, table: pd.DataFrame, positions: Any, colour: str) -> Any:
+    return panel.errorbar(positions, table.coef, _arms(table), fmt="o", capsize=3, color=colour)
 
 
-def _plot_list(table: pd.DataFrame, quantity: str, ax: Any) -> Any:
+def _plot_listed(table: pd.DataFrame, quantity: str, ax: Any, null: float) -> Any:
     labels = [wrapped(label) for label in label_texts(table.index)]
-    (ax,) = make_axes(ax, size=(7.0, 1.2 + height_for(labels)))
+    (panel,) = make_axes(ax, size=(7.0, 1.2 + height_for(labels)))
     rows = np.arange(len(table))
-    ax.errorbar(table.coef, rows, xerr=_half_widths(table), fmt="o", capsize=3, color=OTHER)
-    ax.axvline(0, color="grey", linewidth=0.8, zorder=0)
-    ax.set_yticks(rows, labels)
-    ax.set_ylim(len(table) - 0.5, -0.5)
-    ax.set_xlabel(wrapped(quantity, 70))
-    return ax.figure
+    panel.errorbar(table.coef, rows, xerr=_arms(table), fmt="o", capsize=3, color=OTHER)
+    panel.axvline(null, color="grey", linewidth=0.8, zorder=0)
+    panel.set_yticks(rows, labels)
+    panel.set_ylim(len(table) - 0.5, -0.5)
+    panel.set_xlabel(wrapped(quantity, 70))
+    return panel.figure
 
 
-def _half_widths(table: pd.DataFrame) -> Any:
-    return (table.ci_upper - table.coef).to_numpy()
+def _arms(table: pd.DataFrame) -> Floats:
+    """The distances from each estimate down and up to its limits, which differ for a ratio."""
+    return np.array([table.coef - table.ci_lower, table.ci_upper - table.coef])

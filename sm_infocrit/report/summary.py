@@ -6,7 +6,6 @@ import textwrap
 import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
 
 import numpy as np
 import pandas as pd
@@ -14,69 +13,24 @@ import pandas as pd
 from ..criteria.table import QUANTITIES
 from ..linalg.arrays import Floats
 
-_LATEX = {
-    **{character: "\\" + character for character in "&%$#_{}"},
-    **{character: "{" + character + "}" for character in "[]*"},  # each has a meaning after \\
-    "\\": r"\textbackslash{}",
-    "~": r"$\sim$",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    '"': r"\texttt{\char34}",
-    "`": r"\textasciigrave{}",
-    "\u2264": r"$\leq$",
-    "\u2265": r"$\geq$",
-    "\u2212": "$-$",
-}
-_SMALL_GREEK = (
-    "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma "
-    "tau upsilon phi chi psi omega"
-)
-_CAPITAL_GREEK = "Gamma Delta Theta Lambda Xi Pi Sigma Upsilon Phi Psi Omega"
+Cells = list[list[str]]  # a table by rows, with the header first and a label first in each row
+
+MARK = "*"  # ends a cell that is singled out
+MOST_ROWS = 40  # of a table, so that it fits a page
 WIDTH = 80
 LABEL_WIDTH = 26  # the least that long labels are wrapped to
-MARK = "*"
-_LATEX_WIDTH = 76
-_LATEX_LINES = 44
-MOST_ROWS = 40
+_WIDEST_GAP = 4  # between columns of text
+_LATEX_WIDTH = 76  # in characters of \footnotesize, across an article's page
+_LATEX_LINES = 44  # down that page
 _LEADING = ("n_params", "mse", "deviance", "rho")
 _USUAL_CRITERIA = ("cp", "aic", "bic", "loocv", "group_cv", "rcp")  # the last give way first
-
-_LATEX |= {
-    unicodedata.lookup(
-        f"GREEK {case} LETTER {name.upper().replace('LAMBDA', 'LAMDA')}"
-    ): f"$\\{name}$"
-    for case, names in (("SMALL", _SMALL_GREEK), ("CAPITAL", _CAPITAL_GREEK))
-    for name in names.split()
-}
-_TRANSLATION = str.maketrans(_LATEX)
-
-
-def one_line(text: object) -> str:
-    return " ".join("".join(c if c.isprintable() else " " for c in str(text)).split())
-
-
-def lines_of(text: str, width: int) -> list[str]:
-    """Wrapped, with the sign of a term kept beside it."""
-    joined = re.sub(r"(^| )([+-]) ", "\\1\\2\N{NO-BREAK SPACE}", text)
-    return [
-        line.replace("\N{NO-BREAK SPACE}", " ")
-        for line in textwrap.wrap(joined, width, break_on_hyphens=False)
-    ] or [""]
-
-
-def latex(text: str) -> str:
-    return one_line(text).translate(_TRANSLATION).replace("--", "-{}-")
-
-
-def plot_text(text: object) -> str:
-    return one_line(text).replace("$", r"\$")
 
 
 @dataclass(frozen=True, repr=False)
 class Summary:
-    """A report with the methods of a statsmodels summary. Printing it, or ending a notebook cell with it, shows it.
+    """A report with the methods of a statsmodels summary.
+
+    Printing it shows it, and so does ending a notebook cell with it.
 
     Examples
     --------
@@ -86,157 +40,78 @@ class Summary:
     '\\\\begin{center}'
     """
 
+    # Pickles hold these fields by name, so a new one needs a default.
     title: str
     facts: list[tuple[str, str]]
     header: list[str]
-    rows: list[list[str]]  # a label, then numbers, which may end in MARK
-    legend: list[tuple[str, str]]
+    rows: list[list[str]]  # a label, then figures, which may end in MARK
+    legend: list[tuple[str, str]]  # what a sign or a heading means
     notes: list[str]
-    further: Sequence[list[list[str]]] = ()  # more tables, each with its header first
+    further: Sequence[Cells] = ()  # more tables
 
     def as_text(self) -> str:
         """Plain text, 80 columns wide."""
-        parts = [line.center(WIDTH).rstrip() for line in lines_of(one_line(self.title), WIDTH)]
-        parts += ["=" * WIDTH, *_aligned([(f"{name}:", text) for name, text in self.facts])]
-        for table, label_width in self._tables():
-            cells = [
-                [cell if cell.endswith(MARK) else cell + " " for cell in row[1:]] for row in table
-            ]
-            widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-            gap = " " * max(1, min(4, (WIDTH - label_width - sum(widths)) // len(widths)))
-            for number, (row, numbers) in enumerate(zip(table, cells, strict=True)):
-                first, *rest = (
-                    [row[0]] if len(row[0]) <= label_width else lines_of(row[0], label_width - 2)
-                )
-                parts += ["=" * WIDTH] if number == 0 else ["-" * WIDTH] if number == 1 else []
-                parts.append(
-                    gap.join([first.ljust(label_width), *map(str.rjust, numbers, widths)]).rstrip()
-                )
-                parts += [f"  {line}" for line in rest]
-        parts.append("=" * WIDTH)
-        for block in (
-            _aligned(self.legend),
-            _aligned([("-", note) for note in self.notes], "Notes:"),
-        ):
-            parts += [*block, ""] if block else []
-        return "\n".join(parts).rstrip()
+        rule = "=" * WIDTH
+        lines = [line.center(WIDTH).rstrip() for line in lines_of(one_line(self.title), WIDTH)]
+        lines.append(rule)
+        lines += _text_pairs([(f"{name}:", text) for name, text in self.facts])
+        for table in self._tables():
+            for part, label_width in _split_to_fit(table, WIDTH):
+                lines.append(rule)
+                lines += _text_table(part, label_width)
+        lines.append(rule)
+        if self.legend:
+            lines += [*_text_pairs(self.legend), ""]
+        if self.notes:
+            lines += ["Notes:", *_text_pairs([("-", note) for note in self.notes])]
+        return "\n".join(lines).rstrip()
 
     def as_html(self) -> str:
         """An HTML fragment."""
-
-        def row(cells: list[str], tag: str = "td") -> str:
-            numbers = (
-                f"<b>{html.escape(c)}</b>" if c.endswith(MARK) else f"{html.escape(c)}&ensp;"
-                for c in cells[1:]
-            )
-            rest = "".join(
-                f'<{tag} style="text-align:right;white-space:nowrap;padding-left:.8em">{cell}</{tag}>'
-                for cell in numbers
-            )
-            return f'<tr><th style="text-align:left">{html.escape(cells[0])}</th>{rest}</tr>'
-
-        def pairs(items: list[tuple[str, str]]) -> str:
-            left = 'style="text-align:left;vertical-align:top;padding-right:.8em"'
-            return "".join(
-                f"<tr><th {left}>{html.escape(k)}</th><td {left}>{html.escape(v)}</td></tr>"
-                for k, v in items
-            )
-
-        parts = [
-            '<div class="tex2jax_ignore mathjax_ignore">',
-            f'<table class="simpletable"><caption>{html.escape(self.title)}</caption>{pairs(self.facts)}</table>',
-            *(
-                f'<table class="simpletable"><thead>{row(header, "th")}</thead>'
-                f"<tbody>{''.join(map(row, rows))}</tbody></table>"
-                for header, *rows in ([self.header, *self.rows], *self.further)
-            ),
-            f'<table class="simpletable">{pairs(self.legend)}</table>',
-            f"<ul>{''.join(f'<li>{html.escape(note)}</li>' for note in self.notes)}</ul>"
-            if self.notes
-            else "",
-            "</div>",
-        ]
-        return "\n".join(part for part in parts if part)
-
-    def as_latex(self) -> str:
-        """A LaTeX fragment that needs no packages."""
-
-        def row(cells: list[str], width: int) -> str:
-            numbers = [
-                latex(cell.rstrip(MARK)) + (r"\rlap{*}" if cell.endswith(MARK) else "")
-                for cell in cells[1:]
-            ]
-            first, *rest = [cells[0]] if len(cells[0]) <= width else lines_of(cells[0], width - 2)
-            signed = [
-                f"$-${text[1:]}" if text.startswith("-") else text
-                for text in (latex(first), *numbers)
-            ]
-            return (
-                " & ".join(signed).replace(" - ", " $-$ ")
-                + r" \\"
-                + "".join(rf" \quad {latex(line)} \\" for line in rest)
-            )
-
-        def lines(items: list[tuple[str, str]]) -> list[str]:
-            return [
-                rf"\noindent\hangindent=1em\textbf{{{latex(name)}}}\quad {latex(text)}\par"
-                for name, text in items
-            ]
-
-        parts = [
-            r"\begin{center}",
-            rf"\textbf{{{latex(self.title)}}}",
-            r"\end{center}",
-            r"\begingroup\small\raggedright",
-        ]
-        parts += lines(self.facts)
-        for (header, *rows), width in self._tables(_LATEX_WIDTH):
-            for page in _pages([row(cells, width) for cells in rows]):
-                parts += [
-                    r"\begin{center}\footnotesize",
-                    r"\setlength{\tabcolsep}{4pt}\renewcommand{\arraystretch}{1.15}",
-                ]
-                parts += [
-                    rf"\begin{{tabular}}{{l{'r' * (len(header) - 1)}}}",
-                    r"\hline",
-                    row(header, width),
-                    r"\hline",
-                ]
-                parts += [*page, r"\hline", r"\end{tabular}", r"\end{center}"]
-        parts += [
-            r"\footnotesize",
-            *lines(self.legend + [("Note", note) for note in self.notes]),
-            r"\endgroup",
-        ]
+        caption = f"<caption>{html.escape(self.title)}</caption>"
+        parts = ['<div class="tex2jax_ignore mathjax_ignore">']  # a $ in a name is not mathematics
+        parts.append(_html_table(caption + _html_pairs(self.facts)))
+        for header, *rows in self._tables():
+            head = _html_row(header, "th")
+            body = "".join(_html_row(row, "td") for row in rows)
+            parts.append(_html_table(f"<thead>{head}</thead><tbody>{body}</tbody>"))
+        parts.append(_html_table(_html_pairs(self.legend)))
+        if self.notes:
+            items = "".join(f"<li>{html.escape(note)}</li>" for note in self.notes)
+            parts.append(f"<ul>{items}</ul>")
+        parts.append("</div>")
         return "\n".join(parts)
 
-    def _tables(self, room: int = WIDTH) -> Iterator[tuple[list[list[str]], int]]:
-        """Each table in as many parts as the page needs, with the width of their labels."""
-        for table in ([self.header, *self.rows], *self.further):
-            labels, *columns = zip(*([one_line(row[0]), *row[1:]] for row in table), strict=True)
-            longest = max(map(len, labels))
-            while columns:
-                ends = list(accumulate(map(column_width, columns)))
-                count = max(
-                    1, sum(end + min(longest, LABEL_WIDTH - WIDTH + room) <= room for end in ends)
-                )
-                yield (
-                    list(map(list, zip(labels, *columns[:count], strict=True))),
-                    min(longest, room - ends[count - 1]),
-                )
-                columns = columns[count:]
+    def as_latex(self) -> str:
+        """A LaTeX fragment that needs no packages.
 
-    def __str__(self) -> str:
+        It leaves out the glossary of headings. It does explain signs, since the reader of a paper
+        would take a star for significance.
+        """
+        lines = [r"\begin{center}", rf"\textbf{{{latex(self.title)}}}", r"\end{center}"]
+        lines.append(r"\begingroup\small\raggedright")
+        lines += _latex_pairs(self.facts)
+        for table in self._tables():
+            for part, label_width in _split_to_fit(table, _LATEX_WIDTH):
+                lines += _latex_table(part, label_width)
+        signs = [(name, text) for name, text in self.legend if not re.search(r"\w", name)]
+        lines.append(r"\footnotesize")
+        lines += _latex_pairs(signs + [("Note", note) for note in self.notes])
+        lines.append(r"\endgroup")
+        return "\n".join(lines)
+
+    def _tables(self) -> list[Cells]:
+        return [[self.header, *self.rows], *self.further]
+
+    def __repr__(self) -> str:
         return self.as_text()
-
-    __repr__ = __str__
 
     def _repr_html_(self) -> str:
         return self.as_html()
 
 
 class Report:
-    """Shows its summary when it is printed or ends a notebook cell."""
+    """A result that shows its summary when it is printed or ends a notebook cell."""
 
     def summary(self) -> Summary:
         raise NotImplementedError
@@ -248,38 +123,250 @@ class Report:
         return self.summary().as_html()
 
 
-def _pages(rows: list[str]) -> Iterator[list[str]]:
-    """A tabular cannot break across pages."""
-    numbers = [
-        (count - 1) // _LATEX_LINES for count in accumulate(row.count(r" \\") for row in rows)
-    ]
-    return (
-        [row for row, own in zip(rows, numbers, strict=True) if own == page]
-        for page in sorted(set(numbers))
-    )
+# Figures and labels
 
-
-def column_width(cells: Sequence[str]) -> int:
-    """Of a column of numbers in text, with its gap and its mark."""
-    return 2 + max(len(cell.rstrip(MARK)) for cell in cells)
-
-
-def _aligned(items: list[tuple[str, str]], heading: str | None = None) -> list[str]:
-    indent = 1 + max((len(name) for name, _ in items), default=0)
-    lines = [heading] if heading and items else []
-    for name, text in items:
-        lines += textwrap.TextWrapper(
-            WIDTH, name.ljust(indent), " " * indent, break_on_hyphens=False
-        ).wrap(one_line(text))
-    return lines
-
-
-def label_texts(index: pd.Index) -> list[str]:
-    return [", ".join(map(str, label)) if index.nlevels > 1 else str(label) for label in index]
+_LARGEST_FIXED_EXPONENT = 7  # from a hundred million on, digits are hard to count
+_SMALLEST_P_VALUE = 0.001
 
 
 def significant(value: float, digits: int) -> str:
-    return formatted(np.array([value]), digits)[0]
+    """A number with some significant figures, and an exponent only if that is easier to read."""
+    if np.isnan(value):
+        return "n/a"
+    if np.isinf(value) or value == 0:
+        return f"{value:g}"
+    mantissa, power = f"{value:.{digits - 1}e}".split("e")
+    exponent = int(power)
+    if not -4 <= exponent <= _LARGEST_FIXED_EXPONENT:  # Python's own "g" format also stops at -4
+        return f"{mantissa}e{exponent}"
+    rounded = float(f"{mantissa}e{power}")
+    return f"{rounded:.{max(digits - 1 - exponent, 0)}f}"
+
+
+def formatted(values: Floats, digits: int = 5, alike: bool = True) -> list[str]:
+    """Numbers with some significant figures; if `alike`, with the decimals of the smallest."""
+    is_ordinary = np.isfinite(values) & (values != 0)
+    if not alike or not is_ordinary.any():
+        return [significant(value, digits) for value in values]
+    exponent = int(np.floor(np.log10(np.abs(values[is_ordinary]).min())))
+    decimals = max(digits - 1 - exponent, 0)
+    longest = digits + len("0.00")
+    texts = []
+    for value, ordinary in zip(values, is_ordinary, strict=True):
+        fixed = f"{value:.{decimals}f}"
+        if not ordinary:
+            texts.append(significant(value, digits))
+        elif len(fixed) <= longest and exponent <= _LARGEST_FIXED_EXPONENT:
+            texts.append(fixed)
+        else:
+            mantissa, power = f"{value:.{digits - 1}e}".split("e")
+            texts.append(f"{mantissa}e{int(power)}")
+    return texts
+
+
+def p_value(value: float) -> str:
+    if np.isnan(value):
+        return "n/a"
+    if value < _SMALLEST_P_VALUE:
+        return f"<{_SMALLEST_P_VALUE}"
+    return f"{value:.3f}"
+
+
+def label_texts(index: pd.Index) -> list[str]:
+    if index.nlevels > 1:
+        return [", ".join(map(str, label)) for label in index]
+    return [str(label) for label in index]
+
+
+def one_line(text: object) -> str:
+    """With single spaces in place of line breaks and other characters that do not print."""
+    characters = list(str(text))
+    for position, character in enumerate(characters):
+        if not character.isprintable():
+            characters[position] = " "
+    return " ".join("".join(characters).split())
+
+
+def lines_of(text: str, width: int) -> list[str]:
+    """Wrapped, with the sign of a term kept beside it."""
+    joined = re.sub(r"(^| )([+-]) ", "\\1\\2\N{NO-BREAK SPACE}", text)
+    lines = textwrap.wrap(joined, width, break_on_hyphens=False) or [""]
+    return [line.replace("\N{NO-BREAK SPACE}", " ") for line in lines]
+
+
+# Fitting a table to the page
+
+
+def column_width(cells: Sequence[str]) -> int:
+    """The characters that a column of figures takes, with a gap before it and a mark after."""
+    return 2 + max(len(cell.rstrip(MARK)) for cell in cells)
+
+
+def _split_to_fit(table: Cells, page_width: int) -> Iterator[tuple[Cells, int]]:
+    """Parts of a table that each repeat its labels, with the width left for those."""
+    labels = [one_line(row[0]) for row in table]
+    columns = list(zip(*(row[1:] for row in table), strict=True))
+    longest = max(map(len, labels))
+    reserved = min(longest, LABEL_WIDTH - (WIDTH - page_width))
+    while columns:
+        taken = [columns.pop(0)]
+        room = page_width - column_width(taken[0])
+        while columns and room - column_width(columns[0]) >= reserved:
+            room -= column_width(columns[0])
+            taken.append(columns.pop(0))
+        part = [list(row) for row in zip(labels, *taken, strict=True)]
+        yield part, min(longest, max(room, reserved))
+
+
+def _label_lines(label: str, width: int) -> list[str]:
+    if len(label) <= width:
+        return [label]
+    return lines_of(label, width - 2)  # the later lines are indented
+
+
+# Text
+
+
+def _text_table(table: Cells, label_width: int) -> list[str]:
+    columns = list(zip(*table, strict=True))[1:]
+    widths = [column_width(column) - 1 for column in columns]  # without the gap
+    spare = WIDTH - label_width - sum(widths)
+    gap = " " * int(np.clip(spare // len(widths), 1, _WIDEST_GAP))
+    lines = []
+    for number, (label, *cells) in enumerate(table):
+        first, *rest = _label_lines(label, label_width)
+        line = first.ljust(label_width)
+        for cell, width in zip(cells, widths, strict=True):
+            if not cell.endswith(MARK):
+                cell += " "  # so that the digits line up with those of a marked cell
+            line += gap + cell.rjust(width)
+        lines.append(line.rstrip())
+        lines += [f"  {more}" for more in rest]
+        if number == 0:
+            lines.append("-" * WIDTH)
+    return lines
+
+
+def _text_pairs(pairs: list[tuple[str, str]]) -> list[str]:
+    indent = 1 + max((len(name) for name, _ in pairs), default=0)
+    lines = []
+    for name, text in pairs:
+        lines += textwrap.wrap(
+            one_line(text),
+            WIDTH,
+            initial_indent=name.ljust(indent),
+            subsequent_indent=" " * indent,
+            break_on_hyphens=False,
+        )
+    return lines
+
+
+# HTML
+
+
+def _html_table(content: str) -> str:
+    return f'<table class="simpletable">{content}</table>'
+
+
+def _html_row(row: list[str], tag: str) -> str:
+    style = 'style="text-align:right;white-space:nowrap;padding-left:.8em"'
+    parts = [f'<th style="text-align:left">{html.escape(row[0])}</th>']
+    for cell in row[1:]:
+        content = f"{html.escape(cell)}&ensp;"
+        if cell.endswith(MARK):
+            content = f"<b>{html.escape(cell)}</b>"
+        parts.append(f"<{tag} {style}>{content}</{tag}>")
+    return f"<tr>{''.join(parts)}</tr>"
+
+
+def _html_pairs(pairs: list[tuple[str, str]]) -> str:
+    style = 'style="text-align:left;vertical-align:top;padding-right:.8em"'
+    return "".join(
+        f"<tr><th {style}>{html.escape(name)}</th><td {style}>{html.escape(text)}</td></tr>"
+        for name, text in pairs
+    )
+
+
+# LaTeX
+
+
+def _latex_escapes() -> dict[int, str]:
+    escapes = {
+        "\\": r"\textbackslash{}",
+        "~": r"$\sim$",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        '"': r"\texttt{\char34}",
+        "`": r"\textasciigrave{}",
+        "\N{LESS-THAN OR EQUAL TO}": r"$\leq$",
+        "\N{GREATER-THAN OR EQUAL TO}": r"$\geq$",
+        "\N{MINUS SIGN}": "$-$",
+    }
+    for character in "&%$#_{}":
+        escapes[character] = "\\" + character
+    for character in "[]*":  # each has a meaning after \\
+        escapes[character] = "{" + character + "}"
+    greek = {
+        "SMALL": "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho "
+        "sigma tau upsilon phi chi psi omega",
+        "CAPITAL": "Gamma Delta Theta Lambda Xi Pi Sigma Upsilon Phi Psi Omega",
+    }
+    for case, names in greek.items():
+        for name in names.split():
+            in_unicode = name.upper().replace("LAMBDA", "LAMDA")
+            escapes[unicodedata.lookup(f"GREEK {case} LETTER {in_unicode}")] = f"$\\{name}$"
+    return {ord(character): escape for character, escape in escapes.items()}
+
+
+_LATEX_ESCAPES = _latex_escapes()
+
+
+def latex(text: str) -> str:
+    """Text that LaTeX prints as it is."""
+    return one_line(text).translate(_LATEX_ESCAPES).replace("--", "-{}-")
+
+
+def _latex_table(table: Cells, label_width: int) -> list[str]:
+    """A tabular for each page, since one cannot break across pages."""
+    header, *rows = (_latex_row(row, label_width) for row in table)
+    pages: list[list[str]] = [[]]
+    for row in rows:
+        if pages[-1] and len(pages[-1]) + len(row) > _LATEX_LINES:
+            pages.append([])
+        pages[-1] += row
+    alignment = "l" + "r" * (len(table[0]) - 1)
+    lines = []
+    for page in pages:
+        lines.append(r"\begin{center}\footnotesize")
+        lines.append(r"\setlength{\tabcolsep}{4pt}\renewcommand{\arraystretch}{1.15}")
+        lines.append(rf"\begin{{tabular}}{{{alignment}}}")
+        lines += [r"\hline", *header, r"\hline", *page, r"\hline"]
+        lines += [r"\end{tabular}", r"\end{center}"]
+    return lines
+
+
+def _latex_row(row: list[str], label_width: int) -> list[str]:
+    first, *rest = _label_lines(row[0], label_width)
+    cells = [_with_minus_signs(first)]
+    for cell in row[1:]:
+        cells.append(_with_minus_signs(cell.rstrip(MARK)))
+        if cell.endswith(MARK):
+            cells[-1] += r"\rlap{*}"
+    lines = [" & ".join(cells), *(rf"\quad {_with_minus_signs(more)}" for more in rest)]
+    return [rf"{line} \\" for line in lines]
+
+
+def _with_minus_signs(text: str) -> str:
+    return re.sub(r"^-|(?<= )-(?= )", "$-$", latex(text))
+
+
+def _latex_pairs(pairs: list[tuple[str, str]]) -> list[str]:
+    return [
+        rf"\noindent\hangindent=1em\textbf{{{latex(name)}}}\quad {latex(text)}\par"
+        for name, text in pairs
+    ]
 
 
 def meaning(name: str, table: pd.DataFrame) -> str:
@@ -287,31 +374,6 @@ def meaning(name: str, table: pd.DataFrame) -> str:
     if "deviance" in table:
         return text.replace("squared error", "deviance").replace("mse", "the mean deviance")
     return "mean squared innovation" if name == "mse" and "rho" in table else text
-
-
-def p_value(value: float) -> str:
-    return "n/a" if np.isnan(value) else "<0.001" if value < 0.001 else f"{value:.3f}"
-
-
-def formatted(values: Floats, digits: int = 5, alike: bool = True) -> list[str]:
-    """Numbers with `digits` significant figures; if `alike`, with the decimals that the smallest needs."""
-    sizes = np.abs(values[np.isfinite(values) & (values != 0)])
-
-    def text(value: float) -> str:
-        if not np.isfinite(value) or value == 0:
-            return "n/a" if np.isnan(value) else f"{value:g}"
-        mantissa, power = f"{value:.{digits - 1}e}".split("e")
-        exponent = int(np.floor(np.log10(sizes.min()))) if alike else int(power)
-        fixed = (
-            f"{value if alike else float(f'{mantissa}e{power}'):.{max(digits - 1 - exponent, 0)}f}"
-        )
-        return (
-            fixed
-            if -4 + alike <= exponent <= 7 and len(fixed) <= digits + 6 - 2 * alike
-            else f"{mantissa}e{int(power)}"
-        )
-
-    return [text(value) for value in values]
 
 
 def _column(name: str, values: Floats, digits: int | None) -> list[str]:
