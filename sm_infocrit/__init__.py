@@ -26,7 +26,7 @@ from .selection.terms import select_terms
 from .simulation import OptimismEstimate, decompose_error, simulate_optimism, simulate_random_x
 from .storage.paths import register_paths as _register_paths
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "Assessment",
     "Average",

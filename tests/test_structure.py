@@ -30,6 +30,7 @@ LAYERS = [
     "report",
     "simulation",
     "inference",
+    "storage.average_2",
     "selection",
     "datasets",
 ]

@@ -1,8 +1,8 @@
-"""What every search does, and what it finds."""
+"""What a selection is asked (`Request`), how it looks (`Search`), and what it finds (`Scores`)."""
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
@@ -15,32 +15,122 @@ from ..data.variables import Variables
 from ..formulas.columns import columns_of_models
 from ..formulas.encoding import Encoding
 from ..formulas.expression import Expression
-from ..formulas.factor import new_variables
-from ..formulas.syntax import Model
-from ..likelihoods.base import Likelihood
+from ..formulas.factor import Factor, new_variables, read_new
+from ..formulas.layout import Layout
+from ..formulas.rare_levels import RareLevels
+from ..formulas.syntax import Model, Term
+from ..formulas.timeline import LAG_TIMES, lagged_response
+from ..likelihoods.base import FitStatistics, Likelihood
 from ..likelihoods.least_squares import LeastSquares
-from ..linalg.arrays import Floats
+from ..linalg.arrays import Bools, Floats
 from ..linalg.design import Column, Columns, Design
+from ..linalg.glm import Family
 from ..linalg.triangle import Triangle
 from .options import Options
+
+NO_WINNER = -1
+
+
+@dataclass(eq=False)
+class Request:
+    """All that a search runs on: the candidates, a copy of the data, and the options.
+
+    A copy made by `dataclasses.replace` shares the encoding, so a request for other rows or other
+    factors must set `learnt` too.
+    """
+
+    search: "Search"
+    dataset: Dataset
+    options: Options
+    likelihood: Likelihood = field(default_factory=LeastSquares)  # `run` sets it by the options
+    learnt: Encoding | None = None  # None: not yet, as after unpickling
+    progress: bool = False
+    is_brief: bool = True  # only the winner is wanted, and no other criteria or remarks
+
+    @property
+    def encoding(self) -> Encoding:
+        """The factors as learnt from the data, and the rows fitted."""
+        if self.learnt is None:
+            self.learnt = self.encode()
+        return self.learnt
+
+    def encode(self, rows: Bools | None = None, refuses_remnant: bool = False) -> Encoding:
+        """Learn the factors afresh, from all the rows or from some."""
+        family = self.options.family
+        return Encoding.learn(
+            self.search.models,
+            self.dataset,
+            self.options.absorbed,
+            rows,
+            takes_labels=family is not None and Family.of(family).kind == "binomial",
+            refuses_remnant=refuses_remnant,
+        )
+
+    def trend(self) -> Any:
+        """The name of the variable whose degree is chosen, if there is just one."""
+        variables = self.dataset.variables
+        names: set[Any] = set()
+        for code in self.search.varying(self.search.models[-1]):
+            expression = Expression.of(code, variables)
+            if not expression.looks_back():
+                names.update(filter(variables.has_rows, expression.syntax.variables))
+        if len(names) != 1:
+            return None
+        return names.pop()
+
+    def may_switch_to_ar1(self, *_: Any) -> bool:
+        """Whether AR(1) errors may be taken unasked: for one dated series, under default options.
+
+        On rows that are not a time series, a rough curve would pass for autocorrelation.
+        """
+        timeline = self.dataset.timeline
+        models = self.search.models
+        if replace(self.options, dk_params=0) != Options() or "groups" in self.dataset.roles:
+            return False
+        if not timeline or not self.search.is_quick_to_refit:
+            return False
+        if len({model.responses for model in models}) > 1:
+            return False
+        is_dated = timeline.calendar is not None and timeline.source != LAG_TIMES
+        if not is_dated or timeline.is_panel or timeline.has_repeats:
+            return False
+        if lagged_response(self.encoding, models[0]):
+            return False
+        return bool((timeline.chronology.units[self.encoding.rows] >= 0).all())
+
+    def run(self, encoding: Encoding, timeline: Any, is_brief: bool = True) -> Any:  # TRANSITION
+        from .run import run
+
+        return run(replace(self, learnt=encoding, is_brief=is_brief))
+
+
+Task = Request  # TRANSITION
 
 
 @dataclass(frozen=True)
 class Scores:
+    """The table of some models and, once `conclude` has chosen, the winner with remarks on it."""
+
     labels: pd.Index
     models: list[Model]
-    table: dict[str, Any]
+    table: dict[str, Any]  # by quantity, an array with a value for each model
     criterion: str
-    winner: int
-    undefined: dict[str, str] = field(
-        default_factory=dict
-    )  # why a criterion has no value somewhere
+    winner: int = NO_WINNER  # a position in the table
+    undefined: dict[str, str] = field(default_factory=dict)  # why a criterion lacks some value
     remarks: list[str] = field(default_factory=list)
     errors: str = "iid"
+
+    # These explain the table to `conclude`, and pickles leave them out.
+    measures: Sequence[FitStatistics] = ()
+    rarities: dict[str, RareLevels | None] = field(default_factory=dict)  # by criterion
 
     @property
     def chosen(self) -> Model:
         return self.models[self.winner]
+
+    @property
+    def chosen_label(self) -> Any:
+        return self.labels.tolist()[self.winner]
 
     @property
     def peers(self) -> list[Model]:
@@ -49,45 +139,166 @@ class Scores:
 
 
 def preferred(table: dict[str, Any], criterion: str) -> int:
-    """The position of the candidate that a criterion prefers; -1 if none has a value."""
-    return int(least(QUANTITIES[criterion].loss(table[criterion])[:, None], table["n_params"])[0])
+    """The position of the candidate that a criterion prefers; `NO_WINNER` if none has a value."""
+    losses = QUANTITIES[criterion].loss(table[criterion])
+    return int(least(losses[:, None], table["n_params"])[0])
 
 
 @dataclass(frozen=True)
-class Task:
-    """What a search runs on."""
+class Search(ABC):
+    """A set of candidates, and the way to find the best. Nothing else tells the kinds apart."""
 
-    encoding: Encoding
-    likelihood: Likelihood
-    options: Options
-    progress: bool = False
-    is_brief: bool = False  # only the winner is wanted, as in a fold
+    models: list[Model]  # those whose factors must be learnt
+
+    lists_all: ClassVar[bool] = False  # whether the table has every candidate
+
+    @abstractmethod
+    def run(self, request: Request) -> Scores:
+        """Score the candidates and choose one."""
+
+    @abstractmethod
+    def space(self, request: Request, scores: Scores) -> "Space":
+        """The candidates as columns of one design."""
+
+    @abstractmethod
+    def names(self, labels: pd.Index, models: Sequence[Model], winner: int) -> list[str]:
+        """Each candidate as a sentence names it."""
+
+    # The candidates
+
+    @property
+    def is_greedy(self) -> bool:
+        """Whether it may miss the candidate with the least criterion."""
+        return False
+
+    @property
+    def is_quick_to_refit(self) -> bool:
+        """Whether it may take, unasked, a likelihood that is fitted for each model."""
+        return True
+
+    def searched(self, scores: Scores) -> list[Model]:
+        """Models that between them hold every term searched. By default the first holds all."""
+        return self.models[:1]
+
+    def held_terms(self) -> list[Term]:
+        """The terms that every candidate holds."""
+        first, *others = self.models
+        return [term for term in first.terms if all(term in model.terms for model in others)]
+
+    def varying(self, model: Model) -> list[str]:
+        """The codes of a model's factors whose size is chosen."""
+        return []
+
+    def joined(self, request: Request, scores: Scores, models: Sequence[Model]) -> Model:
+        """A model that holds all of some candidates."""
+        whole = models[0].with_terms(term for model in models for term in model.terms)
+        (laid_out,) = columns_of_models(request.encoding, [whole])
+        columns = {term: set(own) for term, own in laid_out.by_term.items()}
+        redundant = set()
+        for term, own in columns.items():
+            if any(own < other for other in columns.values()):
+                redundant.add(term)
+        joined = whole.with_terms(term for term in whole.terms if term not in redundant)
+        for model in models:
+            if set(model.terms) == set(joined.terms):
+                return model
+        return joined
+
+    def reference_models(self, request: Request, scores: Scores) -> Iterable[Model]:
+        """Models with enough room that the search cannot have biased them, the best first."""
+        return self.searched(scores)
+
+    def is_same_with(self, request: Request, scores: Scores, space: "Space", nobs: int) -> bool:
+        """Whether it would have these candidates and this criterion on only `nobs` of the rows."""
+        return True
+
+    def frequencies(self, scores: Scores, wins: Counter[Model]) -> pd.Series:
+        """Each candidate's share of some wins. A repeated model's go to its first row."""
+        positions: dict[Model, int] = {}
+        for position, model in enumerate(scores.models):
+            positions.setdefault(model, position)
+        counts = np.zeros(len(scores.labels))
+        for model, count in wins.items():
+            counts[positions[model]] += count
+        return pd.Series(counts / counts.sum(), scores.labels, name="frequency")
+
+    def spellings(self, name: Any, scores: Scores, position: int) -> set[str]:
+        """What a coefficient may be called in one candidate."""
+        return {name}
+
+    # From data to columns. These defaults are for formulas; `Fitted` has its own for results.
+
+    def own_fit(self, position: int) -> Any:
+        """The statsmodels result that the user passed for a candidate; None for a formula."""
+        return None
+
+    def layout(self, position: int) -> Layout | None:
+        """How the formula of a user's own fit makes its columns; None if there is no such fit."""
+        return None
+
+    def likelihood_of(self, model: Model, default: Likelihood) -> Likelihood:
+        """The likelihood that one candidate is fitted by."""
+        return default
+
+    def variables(self, encoding: Encoding) -> Variables:
+        """The columns of the data that the formulas read."""
+        return encoding.dataset.variables
+
+    def factors(self, encoding: Encoding, scores: Scores) -> list[Factor]:
+        """The factors that read `variables` to make the columns of an encoding."""
+        return list(encoding.sources.values())
+
+    def with_changes(
+        self, encoding: Encoding, changes: dict[Any, Any], sources: Iterable[str]
+    ) -> Encoding:
+        """An encoding with some of `variables` changed, for the `sources` that use them.
+
+        The other sources stay as they are, so a change of the time does not disorder lags.
+        """
+        fitted = encoding.dataset.variables
+        changed = replace(fitted, columns=fitted.columns | changes)
+        values = dict(encoding.values)
+        for key in sources:
+            values[key] = read_new(encoding.sources[key], fitted, changed)
+        dataset = replace(encoding.dataset, variables=changed)
+        return replace(encoding, dataset=dataset, values=values)
+
+    def read_new(self, encoding: Encoding, data: Any) -> Variables:
+        """What the encoding's factors, and the options, need of new data."""
+        names = []
+        for source in encoding.sources.values():
+            names += source.expression.column_names()
+        if len(self.models[0].responses) > 1:  # successes and failures tell a new row's trials
+            for code in self.models[0].responses:
+                names += Expression.of(code, encoding.dataset.variables).column_names()
+        names += encoding.dataset.roles.values()
+        return with_offsets(read_columns(data, names), encoding.dataset)
 
 
 @dataclass(frozen=True)
 class Space(ABC):
-    """All that a search can choose, as columns of one design, to choose again at little cost."""
+    """All that a search can choose, as columns of one design, to choose again at little cost.
+
+    A key stands for one candidate: a position in a list, or a subset of terms.
+    """
 
     design: Design
     columns: Columns
-    base: Columns
+    base: Columns  # those of every candidate
     largest: Columns  # the candidate with most columns
 
-    draws_at_once: ClassVar[int] = 8
+    draws_at_once: ClassVar[int] = 8  # responses for one call of `choose`, between progress reports
+    cautious_criterion: ClassVar[str] = "ebic"  # one that does not overfit when rows are few
 
     @abstractmethod
     def choose(
         self, triangle: Triangle, responses: Floats, likelihood: LeastSquares, criterion: str
     ) -> list[Hashable]:
-        """The winner on all rows for each column of `responses`, in the triangle's coordinates."""
-
-    @abstractmethod
-    def without(self, column: Column) -> "Space":
-        """The same choice among models that lack a column which all of these have."""
+        """The winner's key for each column of `responses`, in the triangle's coordinates."""
 
     @abstractmethod
     def keys(self) -> Any:
-        """Of every model, lazily."""
+        """The key of every candidate, lazily."""
 
     @abstractmethod
     def columns_of(self, key: Any) -> Columns: ...
@@ -98,96 +309,49 @@ class Space(ABC):
     @abstractmethod
     def key_of(self, model: Model) -> Hashable: ...
 
-
-@dataclass(frozen=True)
-class Search(ABC):
-    models: list[Model]  # those whose factors must be learnt
-
     @abstractmethod
-    def run(self, task: Task) -> Scores: ...
+    def without(self, column: Column) -> "Space":
+        """The same choice among models that lack a column which all of these have."""
 
-    @abstractmethod
-    def space(self, task: Task, scores: Scores) -> Space: ...
+    def up_to(self, max_terms: int) -> "Space":
+        """With at most so many optional terms. A list has none, and stays as it is."""
+        return self
 
-    @abstractmethod
-    def names(self, labels: pd.Index, models: Sequence[Model], winner: int) -> list[str]:
-        """Each candidate as a sentence names it."""
+    def greedily(self) -> "Space":
+        """With a forward search in place of an exact one. A list stays as it is."""
+        return self
 
-    def frequencies(self, scores: Scores, wins: Counter[Model]) -> pd.Series:
-        """The share of some wins that each candidate has."""
-        positions = {
-            model: position for position, model in reversed(list(enumerate(scores.models)))
-        }
-        counts = np.bincount(
-            [positions[model] for model in wins], list(wins.values()), len(scores.labels)
-        )
-        return pd.Series(counts / counts.sum(), scores.labels, name="frequency")
+    def cut_down(self, scores: Scores) -> "Space":
+        """A version that is quick enough to choose in hundreds of times."""
+        return self.greedily()
 
-    @property
-    def is_quick_to_refit(self) -> bool:
-        """Whether it may take, unasked, a likelihood that is fitted for each model."""
-        return True
 
-    def is_same_with(self, task: Task, scores: Scores, space: Space, nobs: int) -> bool:
-        """Whether it would have these candidates and this criterion on only `nobs` of the rows."""
-        return True
-
-    def joined(self, task: Task, scores: Scores, models: Sequence[Model]) -> Model:
-        """A model that holds all of some candidates."""
-        every = models[0].with_terms(term for model in models for term in model.terms)
-        columns = {
-            term: set(own)
-            for term, own in columns_of_models(task.encoding, [every])[0].by_term.items()
-        }
-        inside = [
-            term for term, own in columns.items() if any(own < other for other in columns.values())
-        ]
-        joined = every.with_terms(term for term in every.terms if term not in inside)
-        return next((model for model in models if set(model.terms) == set(joined.terms)), joined)
-
-    def spellings(self, name: Any, scores: Scores, position: int) -> set[str]:
-        """What a coefficient may be called in one candidate."""
-        return {name}
-
-    def likelihood_of(self, model: Model, default: Likelihood) -> Likelihood:
-        return default
-
-    def varying(self, model: Model) -> list[str]:
-        """The codes of a model's factors whose size is chosen."""
-        return []
-
-    def read_new(self, encoding: Encoding, data: Any) -> Variables:
-        """What the encoding's factors, and the options, need of new data."""
-        names = [
-            name
-            for source in encoding.sources.values()
-            for name in source.expression.column_names()
-        ]
-        if len(self.models[0].responses) > 1:  # successes and failures tell a new row's trials
-            for code in self.models[0].responses:
-                names += Expression.of(code, encoding.dataset.variables).column_names()
-        table = Table(data)
-        # With no column to use, as for a constant, any one tells the number of rows.
-        used = [
-            name for name in (*names, *encoding.dataset.roles.values()) if name in table
-        ] or table.names[:1]
-        return with_offsets(
-            new_variables({name: table[name] for name in used}, used, table.index), encoding.dataset
-        )
+def read_columns(data: Any, names: Iterable[Any]) -> Variables:
+    """Those of some columns that new data has."""
+    table = Table(data)
+    used = [name for name in names if name in table]
+    if not used:  # as for a constant; any column tells the number of rows
+        used = table.names[:1]
+    return new_variables({name: table[name] for name in used}, used, table.index)
 
 
 def with_offsets(new: Variables, dataset: Dataset) -> Variables:
     """New rows must bring their own offset and exposure, unless they are the selection's rows."""
-    fitted, columns = dataset.variables, dict(new.columns)
-    for role in dataset.roles.keys() & {"offset", "exposure"}:
-        if (name := dataset.roles[role]) not in columns:
-            shared = [key for key in columns if key in fitted]
-            if not new.index.equals(fitted.index) or not all(
-                pd.DataFrame(fitted[key]).equals(pd.DataFrame(new[key])) for key in shared
-            ):
-                raise ValueError(
-                    f"The model has an {role}, so the data needs it too, "
-                    f"as a column named {name!r}."
-                )
-            columns[name] = fitted[name]
+    columns = dict(new.columns)
+    for role in ("offset", "exposure"):
+        name = dataset.roles.get(role)
+        if name is None or name in columns:
+            continue
+        if not _is_same_data(new, dataset.variables):
+            raise ValueError(
+                f"The model has an {role}, so the data needs it too, as a column named {name!r}."
+            )
+        columns[name] = dataset.variables[name]
     return replace(new, columns=columns)
+
+
+def _is_same_data(new: Variables, fitted: Variables) -> bool:
+    if not new.index.equals(fitted.index):
+        return False
+    shared = [name for name in new.columns if name in fitted]
+    return all(pd.DataFrame(fitted[name]).equals(pd.DataFrame(new[name])) for name in shared)

@@ -5,7 +5,7 @@ others.
 """
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -17,7 +17,7 @@ from ..data.dataset import Dataset, Table, on_rows
 from ..data.variables import Variables
 from ..formulas.encoding import Encoding
 from ..formulas.expression import Expression
-from ..formulas.factor import new_variables, read_new, read_response
+from ..formulas.factor import Factor, new_variables, read_new, read_response
 from ..formulas.layout import Layout, variables_of
 from ..formulas.scope import DEFAULT_NAMES
 from ..formulas.syntax import Model, Term, read_code
@@ -25,10 +25,10 @@ from ..internals import design_of
 from ..likelihoods.base import HeldOutLoss, Likelihood
 from ..likelihoods.glm import GLM
 from ..linalg.arrays import Bools, Floats
-from .base import Scores, Task, with_offsets
+from .base import Request, Scores, with_offsets
 from .lists import Listed
-from .scales import log_slopes, measure_across_scales
-from .scoring import Measured, concluded, measure_models, term_counts
+from .scales import Responses, log_slopes, score_each, score_transformed, score_unlike
+from .scoring import score_models, table_of
 
 AnyFit = LeastSquaresFit | GLMFit
 
@@ -42,68 +42,91 @@ class Fitted(Listed):
     def is_quick_to_refit(self) -> bool:
         return False
 
-    def run(self, task: Task) -> Scores:
-        firsts = {
-            model.responses: position for position, model in reversed(list(enumerate(self.models)))
-        }
-        if len(firsts) > 1:
-            return concluded(
-                self, task, self.labels, self.models, self._across_scales(task, firsts)
-            )
-        solved = [one for one in map(read_fit, self.fits) if isinstance(one, LeastSquaresFit)]
-        if not solved:
-            return Listed.run(self, replace(task, likelihood=self._with_any_scale(task.likelihood)))
-        if not any(one.is_whitened or one.n_hidden for one in solved):
-            return Listed.run(self, task)
-        measured = measure_models(
-            replace(task, options=replace(task.options, criterion=task.options.criterion or "cp")),
-            self.models,
-        )
+    def score(self, request: Request) -> Scores:
+        scales: dict[Responses, int] = {}  # the first fit of each response or family
+        for position, model in enumerate(self.models):
+            scales.setdefault(model.responses, position)
+        fits = [read_fit(fit) for fit in self.fits]
+        least_squares = [fit for fit in fits if isinstance(fit, LeastSquaresFit)]
+        if not least_squares:
+            return self._score_families(request, scales)
+        if len(scales) > 1:
+            codes = [self.fits[position].model.endog_names for position in scales.values()]
+            slopes = log_slopes(codes, variables_with_numpy(self.frame))
+            return score_transformed(request, self.models, dict(zip(scales, slopes, strict=True)))
+        if any(fit.is_whitened or fit.n_hidden for fit in least_squares):
+            return self._score_whitened(request, least_squares)
+        return score_models(request, self.models)
+
+    def _score_families(self, request: Request, scales: dict[Responses, int]) -> Scores:
+        """The table of generalized linear models."""
+        default = request.likelihood
+        if len(scales) == 1:
+            # The table has one dispersion, so one quasi-likelihood fit frees it for all.
+            quasi = [
+                model
+                for model, fit in zip(self.models, self.fits, strict=True)
+                if _glm_fit(fit).scale is not None
+            ]
+            likelihood = self.likelihood_of((quasi or self.models)[0], default)
+            return score_models(replace(request, likelihood=likelihood), self.models)
+
+        likelihoods = {}
+        distributions = set()
+        for responses, position in scales.items():
+            likelihoods[responses] = self.likelihood_of(self.models[position], default)
+            family = _glm_fit(self.fits[position]).family
+            distributions.add((family.kind, getattr(family.source, "alpha", 0)))
+        if len(distributions) == 1:  # only the links differ, so the deviances compare
+            return score_each(request, self.models, likelihoods)
+        return score_unlike(request, self.models, likelihoods)
+
+    def _score_whitened(self, request: Request, fits: Sequence[LeastSquaresFit]) -> Scores:
+        """The table of fits whose rows were mixed, by GLS or by absorbing effects.
+
+        No row can then be left out, and only the fits know what the mixing took away.
+        """
+        options = replace(request.options, criterion=request.options.criterion or "cp")
+        scores = score_models(replace(request, options=options), self.models)
         measures = []
-        for measure, one in zip(measured.measures, solved, strict=True):
-            if one.is_whitened:
+        for measure, fit in zip(scores.measures, fits, strict=True):
+            if fit.is_whitened:
+                has_constant = bool(fit.model.k_constant)
                 measure = replace(
-                    measure,
-                    has_constant=bool(one.model.k_constant),
-                    total_variance=one.total_variance,
+                    measure, has_constant=has_constant, total_variance=fit.total_variance
                 )
             undefined = dict.fromkeys(measure.validated, HeldOutLoss(np.nan))
-            measures.append(
-                replace(measure, n_params=measure.n_params + one.n_hidden, validated=undefined)
-            )
-        statistics = task.likelihood.statistics(
-            task.encoding.nobs, np.array([one.log_det for one in solved]), measures
-        )
-        n_terms, n_searched = term_counts(task, self.models)
-        table = task.likelihood.table(
-            replace(statistics, n_terms=n_terms, n_searched=n_searched), measures
-        )
-        table = {name: table[name] for name in measured.table}
-        return concluded(
-            self, task, self.labels, self.models, replace(measured, table=table, measures=measures)
-        )
+            n_params = measure.n_params + fit.n_hidden
+            measures.append(replace(measure, n_params=n_params, validated=undefined))
+        log_dets = np.array([fit.log_det for fit in fits])
+        table = table_of(request, self.models, measures, scores.criterion, log_dets)
+        return replace(scores, table=table, measures=measures)
 
-    def _across_scales(self, task: Task, firsts: dict[tuple[str, ...], int]) -> Measured:
-        """The fits differ in their family, or their responses are functions of one variable."""
-        likelihoods = {
-            responses: self.likelihood_of(self.models[p], task.likelihood)
-            for responses, p in firsts.items()
-        }
-        families = [own.family for own in likelihoods.values() if isinstance(own, GLM)]
-        if families:
-            is_alike = (
-                len({(family.kind, getattr(family.source, "alpha", 0)) for family in families}) == 1
-            )
-            return measure_across_scales(task, self.models, likelihoods, {}, is_alike)
-        codes = [self.fits[position].model.endog_names for position in firsts.values()]
-        slopes = log_slopes(codes, variables_with_numpy(self.frame))
-        return measure_across_scales(
-            task,
-            self.models,
-            likelihoods,
-            dict(zip(firsts, map(slopes.__getitem__, codes), strict=True)),
-            False,
-        )
+    def own_fit(self, position: int) -> Any:
+        return self.fits[position]
+
+    def variables(self, encoding: Encoding) -> Variables:
+        return Variables(dict(self.frame.items()), {}, self.frame.index)
+
+    def factors(self, encoding: Encoding, scores: Scores) -> list[Factor]:
+        factors: list[Factor] = []
+        for model in scores.peers:
+            layout = self.layout(self.models.index(model))
+            if layout is None:
+                raise ValueError(
+                    "A fit without a formula does not say how its columns depend on each other. "
+                    "Compare formulas, or use effect for a coefficient."
+                )
+            factors += layout.factors.values()
+        return factors
+
+    def with_changes(
+        self, encoding: Encoding, changes: dict[Any, Any], sources: Iterable[str]
+    ) -> Encoding:
+        """A matrix does not say what it was made from, so all are made again."""
+        dataset = encoding.dataset
+        roles = {name: dataset.variables[name] for name in dataset.roles.values()}
+        return encoding.on(self.read_new(encoding, roles | dict(self.frame.items()) | changes))
 
     def family_of(self, position: int) -> Any:
         fit = read_fit(self.fits[position])
@@ -118,18 +141,8 @@ class Fitted(Listed):
         positions = [j for j, own in enumerate(self.models) if own is model]
         if not positions:  # a model joined from several
             positions = [j for j, own in enumerate(self.models) if own.responses == model.responses]
-        fit = read_fit(self.fits[positions[0]])
-        assert isinstance(fit, GLMFit)
-        family = replace(fit.family, fits_as_format_2=default.family.fits_as_format_2)
-        return replace(default, family=family, scale=fit.scale)
-
-    def _with_any_scale(self, default: Likelihood) -> Likelihood:
-        """The table has one dispersion, so one quasi-likelihood fit frees it for all."""
-        for model in self.models:
-            likelihood = self.likelihood_of(model, default)
-            if isinstance(likelihood, GLM) and likelihood.scale is not None:
-                return likelihood
-        return default
+        fit = _glm_fit(self.fits[positions[0]])
+        return replace(default, family=default.family.of(fit.family.source), scale=fit.scale)
 
     def layout(self, position: int) -> Layout | None:
         design = design_of(self.fits[position].model)
@@ -207,6 +220,12 @@ class Fitted(Listed):
         if set(names) <= set(frame.columns):
             frame = frame[names]
         return frame.to_numpy(float), frame.index
+
+
+def _glm_fit(fit: Any) -> GLMFit:
+    read = read_fit(fit)
+    assert isinstance(read, GLMFit)
+    return read
 
 
 def variables_with_numpy(frame: pd.DataFrame) -> Variables:

@@ -1,43 +1,98 @@
 """A search among models that are listed in full."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ..criteria.table import Statistics, least
+from ..criteria.table import QUANTITIES, Statistics, least
 from ..formulas.syntax import Model
 from ..likelihoods.least_squares import LeastSquares
 from ..linalg.arrays import Floats, Ints
-from ..linalg.design import Column, Columns, union
+from ..linalg.design import MAX_COLUMNS, Column, Columns, union
 from ..linalg.triangle import Triangle
-from .base import Scores, Search, Space, Task
-from .scales import log_slopes, measure_across_scales
-from .scoring import bases, concluded, measure_models, scored_columns, term_counts
+from .base import Request, Scores, Search, Space
+from .scales import log_slopes, score_transformed
+from .scoring import bases, conclude, score_models, scored_columns, term_counts
+
+_MOST_QUICK_COLUMNS = MAX_COLUMNS / 4  # a triangle's cost grows with the square of its columns
+
+
+@dataclass(frozen=True)
+class Listed(Search):
+    """Every one of `models` is scored."""
+
+    labels: pd.Index
+
+    lists_all = True
+
+    def run(self, request: Request) -> Scores:
+        return conclude(request, replace(self.score(request), labels=self.labels))
+
+    def score(self, request: Request) -> Scores:
+        """The table, without a winner."""
+        responses = list(dict.fromkeys(model.responses for model in self.models))
+        if len(responses) == 1:
+            return score_models(request, self.models)
+        slopes = log_slopes([code for (code,) in responses], request.dataset.variables)
+        return score_transformed(request, self.models, dict(zip(responses, slopes, strict=True)))
+
+    def space(self, request: Request, scores: Scores) -> "ListSpace":
+        """The candidates that are on the scale of the chosen one."""
+        models = scores.peers
+        laid_out = scored_columns(request, models)
+        model_columns = [own.columns for own in laid_out]
+        base, _ = bases(request, laid_out)
+        n_terms, n_searched = term_counts(request, models)
+        return ListSpace(
+            design=request.likelihood.design(request.encoding, scores.chosen, laid_out),
+            columns=union(model_columns),
+            base=base,
+            largest=max(model_columns, key=len),
+            models=models,
+            model_columns=model_columns,
+            n_terms=n_terms,
+            n_searched=n_searched,
+        )
+
+    def names(self, labels: pd.Index, models: Sequence[Model], winner: int) -> list[str]:
+        names = []
+        for label in labels.tolist():
+            if isinstance(label, str):
+                names.append(repr(label))
+            else:
+                names.append(f"model {label}")
+        return names
+
+    def searched(self, scores: Scores) -> list[Model]:
+        return scores.peers
+
+    def reference_models(self, request: Request, scores: Scores) -> Iterable[Model]:
+        return [self.joined(request, scores, scores.peers)]
 
 
 @dataclass(frozen=True)
 class ListSpace(Space):
-    """Its keys are positions in the table."""
+    """Its keys are positions in `models`."""
 
     models: list[Model]
     model_columns: list[Columns]
-    n_terms: Ints
+    n_terms: Ints  # these two are what ebic counts; see `term_counts`
     n_searched: int
 
     draws_at_once = 1000
+    cautious_criterion = "aicc"
 
     def choose(
         self, triangle: Triangle, responses: Floats, likelihood: LeastSquares, criterion: str
     ) -> list[Hashable]:
         chains = triangle.chains(self.model_columns)
+        n_params = triangle.n_params(chains)
         rss = np.vstack([chain.rss(responses) for chain in chains])
-        losses = self.losses(
-            triangle, triangle.nobs, triangle.n_params(chains), rss, likelihood, criterion
-        )
-        return list(least(losses, triangle.n_params(chains)).tolist())
+        losses = self.losses(triangle, triangle.nobs, n_params, rss, likelihood, criterion)
+        return list(least(losses, n_params).tolist())
 
     def losses(
         self,
@@ -48,33 +103,18 @@ class ListSpace(Space):
         likelihood: LeastSquares,
         criterion: str,
     ) -> Floats:
-        """From an RSS with a row for each model and a column for each response."""
-        common = Statistics(
+        """The criterion, from an RSS with a row for each model and a column for each response."""
+        statistics = Statistics(
             nobs, dk_params=likelihood.dk_params, total_variance=1.0, n_searched=self.n_searched
         )
-        common = likelihood.with_noise(
-            common, n_params.max(), rss[n_params == n_params.max()].min(axis=0)
-        )
-        rss = rss * (rss > triangle.rss_floor(triangle.response_norm))
-        return common.losses(
-            criterion, n_params=n_params[:, None], deviance=rss, n_terms=self.n_terms[:, None]
-        )
-
-    def without(self, column: Column) -> "ListSpace":
-        return replace(
-            self, model_columns=[tuple(c for c in own if c != column) for own in self.model_columns]
-        )
-
-    def among(self, keys: list[int]) -> "ListSpace":
-        columns = [self.model_columns[key] for key in keys]
-        models, largest = [self.models[key] for key in keys], max(columns, key=len)
-        return replace(
-            self,
-            columns=union(columns),
-            largest=largest,
-            models=models,
-            model_columns=columns,
-            n_terms=self.n_terms[keys],
+        rss_of_largest = rss[n_params == n_params.max()].min(axis=0)
+        statistics = likelihood.with_noise(statistics, n_params.max(), rss_of_largest)
+        is_inexact = rss > triangle.rss_floor(triangle.response_norm)
+        return statistics.losses(
+            criterion,
+            n_params=n_params[:, None],
+            deviance=rss * is_inexact,
+            n_terms=self.n_terms[:, None],
         )
 
     def keys(self) -> range:
@@ -89,48 +129,34 @@ class ListSpace(Space):
     def key_of(self, model: Model) -> int:
         return self.models.index(model)
 
+    def without(self, column: Column) -> "ListSpace":
+        model_columns = []
+        for columns in self.model_columns:
+            model_columns.append(tuple(other for other in columns if other != column))
+        return replace(self, model_columns=model_columns)
 
-@dataclass(frozen=True)
-class Listed(Search):
-    labels: pd.Index
+    def cut_down(self, scores: Scores) -> "ListSpace":
+        """The chosen model, and the next best for as long as their columns are few."""
+        losses = QUANTITIES[scores.criterion].loss(scores.table[scores.criterion])
+        losses = losses[[scores.models.index(model) for model in self.models]]
+        chosen = self.key_of(scores.chosen)
+        kept = [chosen]
+        columns = set(self.model_columns[chosen])
+        for key in np.argsort(losses)[: np.isfinite(losses).sum()].tolist():
+            joined = columns.union(self.model_columns[key])
+            if key != chosen and len(joined) < _MOST_QUICK_COLUMNS:
+                kept.append(key)
+                columns = joined
+        return self.among(sorted(kept))
 
-    def run(self, task: Task) -> Scores:
-        codes = list(dict.fromkeys(model.responses for model in self.models))
-        if len(codes) == 1:
-            return concluded(
-                self, task, self.labels, self.models, measure_models(task, self.models)
-            )
-        slopes = dict(
-            zip(
-                codes,
-                log_slopes([code for (code,) in codes], task.encoding.dataset.variables).values(),
-                strict=True,
-            )
+    def among(self, keys: list[int]) -> "ListSpace":
+        """The choice among some of the models."""
+        model_columns = [self.model_columns[key] for key in keys]
+        return replace(
+            self,
+            columns=union(model_columns),
+            largest=max(model_columns, key=len),
+            models=[self.models[key] for key in keys],
+            model_columns=model_columns,
+            n_terms=self.n_terms[keys],
         )
-        measured = measure_across_scales(
-            task, self.models, dict.fromkeys(codes, task.likelihood), slopes, False
-        )
-        return concluded(self, task, self.labels, self.models, measured)
-
-    def space(self, task: Task, scores: Scores) -> ListSpace:
-        """Of the candidates on the scale of the chosen one."""
-        models = scores.peers
-        laid_out = scored_columns(task, models)
-        design, columns = (
-            task.likelihood.design(task.encoding, scores.chosen, laid_out),
-            [m.columns for m in laid_out],
-        )
-        return ListSpace(
-            design,
-            union(columns),
-            bases(task, laid_out)[0],
-            max(columns, key=len),
-            models,
-            columns,
-            *term_counts(task, models),
-        )
-
-    def names(self, labels: pd.Index, models: Sequence[Model], winner: int) -> list[str]:
-        return [
-            repr(label) if isinstance(label, str) else f"model {label}" for label in labels.tolist()
-        ]

@@ -10,7 +10,7 @@ from statsmodels.genmod import families
 from ..arguments import brief, noise_variance, one_of, whole_number
 from ..criteria.table import CRITERIA, QUANTITIES
 from ..formulas.syntax import Term
-from ..linalg.glm import KINDS
+from ..linalg.glm import KINDS, Family
 
 MAX_CANDIDATES = 10_000
 
@@ -26,7 +26,7 @@ class Options:
     absorbed: tuple[Term, ...] = ()
     # In a fit, for one factor; None: as many as the rows make practical.
     most_dummies: int | None = None
-    fits_as_format_2: bool = False  # see `Family`
+    family_class: type[Family] = Family  # what fits `family`; an old pickle brings its own
 
     @classmethod
     def checked(

@@ -1,6 +1,10 @@
-"""Models whose responses are functions of one variable, such as y and log y, ranked by its likelihood."""
+"""Candidates whose errors are on different scales, such as models of y and of log y.
 
-from collections.abc import Sequence
+They are ranked by the likelihood of the same observations. For a response g(y), the log-likelihood
+of y is that of g(y) plus the sum of log |g'(y)| over the rows (Box and Cox, 1964).
+"""
+
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -8,109 +12,135 @@ import numpy as np
 import pandas as pd
 
 from ..arguments import counted
-from ..criteria.table import QUANTITIES
+from ..criteria.table import CRITERIA, QUANTITIES
 from ..data.values import as_numbers
 from ..data.variables import Variables
 from ..formulas.expression import Expression
 from ..formulas.syntax import Model
 from ..likelihoods.base import Likelihood
 from ..linalg.arrays import Floats
-from .base import Task
-from .scoring import Measured, measure_models
+from .base import Request, Scores
+from .scoring import score_models
 
 DIFFERENT_SCALES = (
     "The candidates' errors are on different scales, so only the criteria from llf compare them."
 )
+# Im g(y + ih) / h is g'(y) to full precision for any tiny h, so two steps that disagree show a
+# point where g has no slope.
+_STEP = 1e-100
+_SMALLER_STEP = 1e-150
+_SLOPE_TOLERANCE = 1e-6
+
+Responses = tuple[str, ...]  # `Model.responses`, which tells the scales apart
 
 
-def log_slopes(codes: Sequence[str], variables: Variables) -> dict[str, Floats]:
-    """For each response, by row, the log of its slope in the one variable that all are functions of."""
-    expressions = [Expression.of(code, variables) for code in codes]
-    names = {
-        name
-        for expression in expressions
-        for name in expression.syntax.variables
-        if variables.has_rows(name)
-    }
-    different = ValueError(
-        f"The responses {' and '.join(codes[:2])} are not smooth, one-to-one functions of the same variable, so their "
-        "errors cannot be compared. Give every model the same response, or one such as np.log(y) beside y."
+def score_transformed(
+    request: Request, models: Sequence[Model], slopes: Mapping[Responses, Floats]
+) -> Scores:
+    """The table of models whose responses are functions of one variable; see `log_slopes`."""
+    scores = score_unlike(request, models, dict.fromkeys(slopes, request.likelihood))
+    jacobians = {responses: own[request.encoding.rows].sum() for responses, own in slopes.items()}
+    by_model = np.array([jacobians[model.responses] for model in models])
+    table = dict(scores.table)
+    for name in table:
+        if name == "llf":
+            table[name] = table[name] + by_model
+        elif QUANTITIES[name].scale == "likelihood":
+            table[name] = table[name] - 2 * by_model
+    return replace(scores, table=table)
+
+
+def score_unlike(
+    request: Request, models: Sequence[Model], likelihoods: Mapping[Responses, Likelihood]
+) -> Scores:
+    """Like `score_each`, where losses do not compare: only the criteria from llf have values."""
+    options = replace(request.options, criterion=request.options.criterion or "aic")
+    scores = score_each(replace(request, options=options), models, likelihoods)
+    if QUANTITIES[scores.criterion].scale != "likelihood" or options.rule != "min":
+        raise ValueError(f"{DIFFERENT_SCALES} Use criterion='aic' or 'bic', and leave out rule=.")
+    table = dict(scores.table)
+    undefined = {}
+    for name in table:
+        if QUANTITIES[name].scale != "likelihood" and name not in ("n_params", "rho"):
+            table[name] = np.full(len(models), np.nan)
+            if name in CRITERIA:
+                undefined[name] = DIFFERENT_SCALES
+    return replace(scores, table=table, undefined=undefined)
+
+
+def score_each(
+    request: Request, models: Sequence[Model], likelihoods: Mapping[Responses, Likelihood]
+) -> Scores:
+    """One table of models that are scored apart, each by the likelihood of its response."""
+    parts = []
+    order = []
+    for responses, likelihood in likelihoods.items():
+        positions = [j for j, model in enumerate(models) if model.responses == responses]
+        peers = [models[j] for j in positions]
+        parts.append(score_models(replace(request, likelihood=likelihood), peers))
+        order += positions
+
+    as_listed = np.argsort(order)
+    table = {}
+    for name in parts[0].table:
+        table[name] = np.concatenate([part.table[name] for part in parts])[as_listed]
+    measures = [measure for part in parts for measure in part.measures]
+    return replace(
+        parts[0],
+        labels=pd.RangeIndex(len(models)),
+        models=list(models),
+        table=table,
+        measures=[measures[j] for j in as_listed],
     )
+
+
+def log_slopes(codes: Sequence[str], variables: Variables) -> list[Floats]:
+    """log |g'(y)| by row, for each response g of the one variable y that all are functions of."""
+    unrelated = ValueError(
+        f"The responses {' and '.join(codes[:2])} are not smooth, one-to-one functions of the same "
+        "variable, so their errors cannot be compared. Give every model the same response, or one "
+        "such as np.log(y) beside y."
+    )
+    expressions = [Expression.of(code, variables) for code in codes]
+    names: set[Any] = set()
+    for expression in expressions:
+        names.update(filter(variables.has_rows, expression.syntax.variables))
     if len(names) != 1 or not all(expression.is_transparent() for expression in expressions):
-        raise different
+        raise unrelated
+
     name = names.pop()
-    values, slopes = as_numbers(variables[name], name), {}
+    values = as_numbers(variables[name], name)
+    is_known = ~np.isnan(values)
+    logs = []
     for expression in expressions:
         try:
-            level, slope, check = (
-                _evaluated(expression, variables, name, values + step)
-                for step in (0, 1e-100j, 1e-150j)
-            )
-        except (TypeError, ValueError):
-            raise different from None
-        slope, known = slope.imag * 1e100, ~np.isnan(values)
-        is_singular = ~np.isfinite(level) | ~np.isclose(slope, check.imag * 1e150, 1e-6, 0)
-        if (wrong := known & is_singular).any():
+            slopes = _slopes(expression, variables, name, values)
+        except (TypeError, ValueError):  # the function takes no complex numbers
+            raise unrelated from None
+        is_singular = is_known & np.isnan(slopes)
+        if is_singular.any():
             raise ValueError(
-                f"{expression.code} has no value or no finite slope in {counted(int(wrong.sum()), 'row')}, as where "
-                f"{name} is {values[wrong][0]:g}, so it gives {name} no likelihood. Use np.log1p, or leave it out."
+                f"{expression.code} has no value or no finite slope in "
+                f"{counted(int(is_singular.sum()), 'row')}, as where {name} is "
+                f"{values[is_singular][0]:g}, so it gives {name} no likelihood. Use np.log1p, or "
+                "leave it out."
             )
-        if not ((slope[known] > 0).all() or (slope[known] < 0).all()):
-            raise different
-        slopes[expression.code] = np.log(np.abs(np.where(known, slope, 1)))
-    return slopes
+        if not ((slopes[is_known] > 0).all() or (slopes[is_known] < 0).all()):
+            raise unrelated
+        logs.append(np.log(np.abs(np.where(is_known, slopes, 1))))
+    return logs
 
 
-def _evaluated(expression: Expression, variables: Variables, name: Any, values: Any) -> Any:
-    """A tiny imaginary step gives the derivative to full precision."""
-    own = replace(variables, columns=variables.columns | {name: pd.Series(values, variables.index)})
-    with np.errstate(all="ignore"):
-        return np.asarray(expression.evaluation(own).value(expression.syntax.root))
+def _slopes(expression: Expression, variables: Variables, name: Any, values: Floats) -> Floats:
+    """The derivative in one variable, by a complex step; NaN where there is none."""
 
+    def evaluated(at: Any) -> Any:
+        column = pd.Series(at, variables.index)
+        moved = replace(variables, columns=variables.columns | {name: column})
+        with np.errstate(all="ignore"):
+            return np.asarray(expression.evaluation(moved).value(expression.syntax.root))
 
-def measure_across_scales(
-    task: Task,
-    models: Sequence[Model],
-    likelihoods: dict[Any, Likelihood],
-    slopes: dict[Any, Floats],
-    is_alike: bool,
-) -> Measured:
-    """Each response has its own likelihood and Jacobian. Only if `is_alike` do their losses compare."""
-    options = (
-        task.options
-        if is_alike
-        else replace(
-            task.options, criterion=task.options.criterion or "aic", rule=task.options.rule
-        )
-    )
-    parts, order = [], []
-    for responses, likelihood in likelihoods.items():
-        positions = [
-            position for position, model in enumerate(models) if model.responses == responses
-        ]
-        part = measure_models(
-            replace(task, likelihood=likelihood, options=options), [models[p] for p in positions]
-        )
-        jacobian = slopes[responses][task.encoding.rows].sum() if slopes else 0.0
-        for name, values in part.table.items():
-            if QUANTITIES[name].scale == "likelihood":
-                part.table[name] = values + (jacobian if name == "llf" else -2 * jacobian)
-            elif not is_alike and name not in ("n_params", "rho"):
-                part.table[name] = values * np.nan
-        parts.append(part)
-        order += positions
-    if not is_alike and (
-        QUANTITIES[parts[0].criterion].scale != "likelihood" or options.rule != "min"
-    ):
-        raise ValueError(f"{DIFFERENT_SCALES} Use criterion='aic' or 'bic', and leave out rule=.")
-    back, measures = np.argsort(order), [measure for part in parts for measure in part.measures]
-    table = {
-        name: np.concatenate([part.table[name] for part in parts])[back] for name in parts[0].table
-    }
-    return Measured(
-        parts[0].criterion,
-        table,
-        [measures[j] for j in back],
-        parts[0].rarities,
-        None if is_alike else DIFFERENT_SCALES,
-    )
+    slopes = evaluated(values + 1j * _STEP).imag / _STEP
+    check = evaluated(values + 1j * _SMALLER_STEP).imag / _SMALLER_STEP
+    is_regular = np.isfinite(evaluated(values)) & np.isclose(slopes, check, _SLOPE_TOLERANCE, 0)
+    return np.where(is_regular, slopes, np.nan)

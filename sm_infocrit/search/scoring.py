@@ -1,7 +1,7 @@
 """From models to their table and its notes: the steps that every search shares."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -18,7 +18,7 @@ from ..likelihoods.base import Candidates, FitStatistics, HeldOutLoss, largest
 from ..likelihoods.glm import GLM
 from ..linalg.arrays import Bools, Ints
 from ..linalg.design import Columns, Design, union
-from .base import Scores, Search, Task, preferred
+from .base import NO_WINNER, Request, Scores, Search, preferred
 from .note import Kind, Note
 
 _LEFT_OUT = {"loocv": "row", "group_cv": "group"}
@@ -28,14 +28,14 @@ Rarities = dict[str, RareLevels | None]  # by criterion that cross-validates
 
 
 def why_undefined(
-    task: Task, criterion: str, measures: Sequence[FitStatistics], rare: RareLevels | None
+    request: Request, criterion: str, measures: Sequence[FitStatistics], rare: RareLevels | None
 ) -> str:
     """Why some of the candidates have no value of a criterion."""
-    encoding = task.encoding
+    encoding = request.encoding
     quantity = QUANTITIES[criterion]
     if not quantity.cross_validated:
         is_saturated = largest(measures).n_params >= encoding.nobs
-        if task.options.sigma2 == "largest" and criterion in ("cp", "rcp") and is_saturated:
+        if request.options.sigma2 == "largest" and criterion in ("cp", "rcp") and is_saturated:
             return 'With sigma2="largest" it needs more rows than the largest model has parameters.'
         return f"It needs {quantity.needs}."
     if rare and rare.unscorable:
@@ -43,9 +43,13 @@ def why_undefined(
 
     obstacles = {m.validated[criterion].obstacle for m in measures if m.n_params < encoding.nobs}
     rows = sorted(row for row in obstacles if row >= 0)
-    if not rows and isinstance(task.likelihood, GLM) and largest(measures).n_params < encoding.nobs:
+    if (
+        not rows
+        and isinstance(request.likelihood, GLM)
+        and largest(measures).n_params < encoding.nobs
+    ):
         return (
-            f"Under the {task.likelihood.family.link_name} link, a fit without some rows does not "
+            f"Under the {request.likelihood.family.link_name} link, a fit without some rows does not "
             "converge or gives them no valid mean. Use another link, or choose by cp."
         )
     if not rows:
@@ -70,14 +74,14 @@ def unscorable(rare: RareLevels, criterion: str) -> str:
 
 
 def on_forfeit(
-    task: Task,
+    request: Request,
     criterion: str,
     names: Sequence[str],
     measures: Sequence[FitStatistics],
     rare: RareLevels | None,
 ) -> str:
     """`names` and `measures` are those of the candidates that have no score."""
-    reason = why_undefined(task, criterion, measures, rare)
+    reason = why_undefined(request, criterion, measures, rare)
     if not (rare and rare.unscorable):
         reason += f" Hold the term at fault in {_REMEDY}"
     return (
@@ -87,7 +91,7 @@ def on_forfeit(
 
 
 def on_validation(
-    task: Task, criterion: str, chosen: FitStatistics, rare: RareLevels | None
+    request: Request, criterion: str, chosen: FitStatistics, rare: RareLevels | None
 ) -> Iterator[str]:
     """What cross-validation left out of its score."""
     if rare and rare.terms:
@@ -120,31 +124,31 @@ def on_precision(measures: Sequence[FitStatistics], names: Sequence[str]) -> Not
     )
 
 
-def on_failure(task: Task, model: Model, measure: FitStatistics) -> str:
-    culprit = _diverging(task, model, measure) or "the link"
+def on_failure(request: Request, model: Model, measure: FitStatistics) -> str:
+    culprit = _diverging(request, model, measure) or "the link"
     return (
         f"{model.formula} {measure.failure}, so it cannot win. Look at {culprit}: leave it out, "
         "merge its levels or lower its degree."
     )
 
 
-def on_separation(task: Task, model: Model, measure: FitStatistics) -> Note:
+def on_separation(request: Request, model: Model, measure: FitStatistics) -> Note:
     return Note(
-        f"Separation: {_diverging(task, model, measure)} predicts some rows perfectly. The chosen "
+        f"Separation: {_diverging(request, model, measure)} predicts some rows perfectly. The chosen "
         "model's deviance and predictions are sound, but those coefficients are infinite in truth; "
         "do not report them. Merging levels helps.",
         Kind.SEPARATION,
     )
 
 
-def _diverging(task: Task, model: Model, measure: FitStatistics) -> str:
+def _diverging(request: Request, model: Model, measure: FitStatistics) -> str:
     """The terms whose coefficients do not settle; for a factor, the level if there is just one."""
-    (laid_out,) = columns_of_models(task.encoding, [model], np.inf)
-    names = dict(zip(laid_out.columns, laid_out.names(task.encoding), strict=True))
+    (laid_out,) = columns_of_models(request.encoding, [model], np.inf)
+    names = dict(zip(laid_out.columns, laid_out.names(request.encoding), strict=True))
     found = []
     for term, columns in laid_out.by_term.items():
         diverging = [names[column] for column in columns if column in measure.diverging]
-        if len(diverging) == 1 and task.encoding.levels(term):
+        if len(diverging) == 1 and request.encoding.levels(term):
             found.append(diverging[0])
         elif diverging:
             found.append(":".join(term))
@@ -155,29 +159,31 @@ def _term_names(terms: Sequence[Term]) -> str:
     return listing(":".join(term) for term in terms)
 
 
-@dataclass(frozen=True)
-class Measured:
-    """The table of some models, with what the notes need to explain it."""
-
-    criterion: str
-    table: dict[str, Any]
-    measures: list[FitStatistics]
-    rarities: Rarities
-    why_not_losses: str | None = None  # if only the criteria from llf are defined
+def Measured(criterion: str, table: Any, measures: Any, rarities: Any) -> Scores:  # TRANSITION
+    return Scores(pd.Index([]), [], table, criterion, measures=measures, rarities=rarities)
 
 
-def scored_columns(task: Task, models: Sequence[Model], apart: bool = False) -> list[ModelColumns]:
+def concluded(  # TRANSITION
+    search: Search, request: Request, labels: Any, models: Any, measured: Scores, winner: Any
+) -> Scores:
+    scores = replace(measured, labels=labels, models=list(models))
+    return conclude(replace(request, search=search), scores, winner)
+
+
+def scored_columns(
+    request: Request, models: Sequence[Model], apart: bool = False
+) -> list[ModelColumns]:
     """The models' columns, with large factors absorbed if the likelihood can."""
-    fewest = WORTH_ABSORBING if task.likelihood.absorbs else np.inf
-    return columns_of_models(task.encoding, models, fewest, apart)
+    fewest = WORTH_ABSORBING if request.likelihood.absorbs else np.inf
+    return columns_of_models(request.encoding, models, fewest, apart)
 
 
-def criterion_for(task: Task, design: Design, default: str | None = None) -> str:
+def criterion_for(request: Request, design: Design, default: str | None = None) -> str:
     """The criterion that was named, or else the search's `default`, or else the likelihood's."""
-    likelihood = task.likelihood
-    if task.options.rule == "one_se":
+    likelihood = request.likelihood
+    if request.options.rule == "one_se":
         default = "loocv" if design.groups is None else "group_cv"
-    criterion = task.options.criterion or default or likelihood.default_criterion(design)
+    criterion = request.options.criterion or default or likelihood.default_criterion(design)
     if criterion == "group_cv" and design.groups is None:
         raise ValueError(
             "The criterion group_cv needs groups. Pass groups=, a column name or one label a row."
@@ -190,20 +196,22 @@ def criterion_for(task: Task, design: Design, default: str | None = None) -> str
     return criterion
 
 
-def rarities_for(task: Task, design: Design, models: Sequence[Model], criterion: str) -> Rarities:
+def rarities_for(
+    request: Request, design: Design, models: Sequence[Model], criterion: str
+) -> Rarities:
     """The rare levels under each cross-validation that the table is to have."""
 
     def is_wanted(name: str) -> bool:
-        if task.is_brief and name != criterion:
+        if request.is_brief and name != criterion:
             return False
-        return task.likelihood.validates(design, name, name == criterion)
+        return request.likelihood.validates(design, name, name == criterion)
 
     rarities: Rarities = {}
     if is_wanted("loocv"):
-        rarities["loocv"] = rare_levels(task.encoding, models, None)
+        rarities["loocv"] = rare_levels(request.encoding, models, None)
     if design.groups is not None and is_wanted("group_cv"):
-        outcomes = task.likelihood.outcomes(design)
-        rarities["group_cv"] = rare_levels(task.encoding, models, design.groups, outcomes)
+        outcomes = request.likelihood.outcomes(design)
+        rarities["group_cv"] = rare_levels(request.encoding, models, design.groups, outcomes)
     return rarities
 
 
@@ -216,13 +224,13 @@ def validated_rows(rarities: Rarities) -> dict[str, Bools | None]:
     return rows
 
 
-def bases(task: Task, models: Sequence[ModelColumns]) -> tuple[Columns, Columns]:
+def bases(request: Request, models: Sequence[ModelColumns]) -> tuple[Columns, Columns]:
     """The columns that all the models share, and the smallest's others, which all may yet span.
 
     Cross-validation partials out what these fit in one row or group alone. A plain polynomial is
     not among them: where high powers of an outlying x fit its row alone, that is overfitting.
     """
-    encoding = task.encoding
+    encoding = request.encoding
     interacting: set[str] = set()
     for model in models:
         for term in model.by_term:
@@ -244,50 +252,64 @@ def bases(task: Task, models: Sequence[ModelColumns]) -> tuple[Columns, Columns]
     return shared, others
 
 
-def measure_models(task: Task, models: Sequence[Model]) -> Measured:
+def score_models(request: Request, models: Sequence[Model]) -> Scores:
     """The table of some models. Those with the same absorbed effects are measured together."""
-    likelihood = task.likelihood
-    laid_out = scored_columns(task, models, apart=True)
+    likelihood = request.likelihood
+    laid_out = scored_columns(request, models, apart=True)
     batches: dict[tuple[Term, ...], list[int]] = {}
     for position, own in enumerate(laid_out):
         batches.setdefault(own.effects, []).append(position)
-    base, may_join_base = bases(task, laid_out)
+    base, may_join_base = bases(request, laid_out)
     if len(batches) > 1:
         may_join_base = ()
 
     found: dict[int, FitStatistics] = {}
     for positions in batches.values():
         batch = [laid_out[position] for position in positions]
-        design = likelihood.design(task.encoding, models[positions[0]], batch)
+        design = likelihood.design(request.encoding, models[positions[0]], batch)
         if not found:  # these depend on the rows alone, so the first design serves
-            criterion = criterion_for(task, design)
-            rarities = rarities_for(task, design, models, criterion)
+            criterion = criterion_for(request, design)
+            rarities = rarities_for(request, design, models, criterion)
         candidates = Candidates(
             design,
             [own.columns for own in batch],
             base,
             validated_rows(rarities),
             may_join_base,
-            with_spread=task.options.rule == "one_se",
-            spline_in=partial(spline_in, task.encoding),
+            with_spread=request.options.rule == "one_se",
+            spline_in=partial(spline_in, request.encoding),
         )
         found.update(zip(positions, likelihood.measure(candidates), strict=True))
     measures = [_unless_unscorable(found[j], model, rarities) for j, model in enumerate(models)]
 
-    n_terms, n_searched = term_counts(task, models)
-    statistics = likelihood.statistics(design.nobs, design.log_det, measures)
+    table = table_of(request, models, measures, criterion, design.log_det)
+    labels = pd.RangeIndex(len(models))
+    return Scores(labels, list(models), table, criterion, measures=measures, rarities=rarities)
+
+
+def table_of(
+    request: Request,
+    models: Sequence[Model],
+    measures: Sequence[FitStatistics],
+    criterion: str,
+    log_det: Any,
+) -> dict[str, Any]:
+    """Every quantity that the likelihood defines, but ebic only if it chooses."""
+    likelihood = request.likelihood
+    n_terms, n_searched = term_counts(request, models)
+    statistics = likelihood.statistics(request.encoding.nobs, log_det, measures)
     table = likelihood.table(replace(statistics, n_terms=n_terms, n_searched=n_searched), measures)
     if criterion != "ebic":
         table.pop("ebic", None)
-    return Measured(criterion, table, measures, rarities)
+    return table
 
 
-def term_counts(task: Task, models: Sequence[Model]) -> tuple[Ints, int]:
+def term_counts(request: Request, models: Sequence[Model]) -> tuple[Ints, int]:
     """How many terms each model has beyond those of all, and how many such terms there are.
 
     The sizes of one term count as one.
     """
-    parts = task.encoding.parts
+    parts = request.encoding.parts
     terms = []
     for model in models:
         terms.append({frozenset(parts[code][0] for code in term) for term in model.terms})
@@ -312,51 +334,46 @@ def _unless_unscorable(measure: FitStatistics, model: Model, rarities: Rarities)
     return measure
 
 
-def concluded(
-    search: Search,
-    task: Task,
-    labels: pd.Index,
-    models: Sequence[Model],
-    measured: Measured,
-    winner: int | None = None,
-) -> Scores:
+def conclude(request: Request, scores: Scores, winner: int | None = None) -> Scores:
     """The table with its winner and remarks.
 
     A search of terms passes the `winner` that it found. Otherwise the models are all the
     candidates, and the criterion chooses among them.
     """
-    table = measured.table
-    criterion = measured.criterion
-    measures = measured.measures
+    labels = scores.labels
+    models = scores.models
+    table = scores.table
+    criterion = scores.criterion
+    measures = scores.measures
     has_all_candidates = winner is None
     if winner is None:
         winner = preferred(table, criterion)
-    if task.options.rule == "one_se" and winner >= 0:
+    if request.options.rule == "one_se" and winner != NO_WINNER:
         std_errors = np.array([measure.validated[criterion].std_error for measure in measures])
         table = table | {"std_error": std_errors}
         winner = _smallest_within_one_se(table, criterion)
 
-    undefined = {}
+    undefined = dict(scores.undefined)
     for name in CRITERIA:
-        if name in table and np.isnan(table[name]).any():
-            undefined[name] = _why_undefined(task, name, models, measured)
-    if winner < 0 or np.isnan(table[criterion][winner]):
+        if name in table and name not in undefined and np.isnan(table[name]).any():
+            undefined[name] = _why_undefined(request, name, scores)
+    if winner == NO_WINNER or np.isnan(table[criterion][winner]):
         raise ValueError(
-            f"No candidate has a value of {criterion} on these {task.encoding.nobs:,} rows. "
+            f"No candidate has a value of {criterion} on these {request.encoding.nobs:,} rows. "
             f"{undefined[criterion]} Use smaller models, more rows or another criterion."
         )
 
     said: list[str] = []
     if QUANTITIES[criterion].cross_validated:
-        if has_all_candidates and not task.is_brief and criterion in undefined:
-            _refuse_forfeit(task, models, search.names(labels, models, winner), measured)
-        rare = measured.rarities[criterion]
-        said += on_validation(task, criterion, measures[winner], rare)
+        if has_all_candidates and not request.is_brief and criterion in undefined:
+            _refuse_forfeit(request, models, request.search.names(labels, models, winner), scores)
+        rare = scores.rarities[criterion]
+        said += on_validation(request, criterion, measures[winner], rare)
     if measures[winner].diverging:
-        said.append(on_separation(task, models[winner], measures[winner]))
+        said.append(on_separation(request, models[winner], measures[winner]))
     if any(measure.is_imprecise for measure in measures):
-        said.append(on_precision(measures, search.names(labels, models, winner)))
-    return Scores(labels, list(models), table, criterion, winner, undefined, said)
+        said.append(on_precision(measures, request.search.names(labels, models, winner)))
+    return replace(scores, table=table, winner=winner, undefined=undefined, remarks=said)
 
 
 def _smallest_within_one_se(table: dict[str, Any], criterion: str) -> int:
@@ -366,18 +383,16 @@ def _smallest_within_one_se(table: dict[str, Any], criterion: str) -> int:
     return int(min(within, key=lambda j: (table["n_params"][j], losses[j]), default=best))
 
 
-def _why_undefined(task: Task, criterion: str, models: Sequence[Model], measured: Measured) -> str:
-    if measured.why_not_losses and QUANTITIES[criterion].scale != "likelihood":
-        return measured.why_not_losses
-    for model, measure in zip(models, measured.measures, strict=True):
+def _why_undefined(request: Request, criterion: str, scores: Scores) -> str:
+    for model, measure in zip(scores.models, scores.measures, strict=True):
         if measure.failure:
-            return on_failure(task, model, measure)
-    rare = measured.rarities.get(criterion)
-    return why_undefined(task, criterion, measured.measures, rare)
+            return on_failure(request, model, measure)
+    rare = scores.rarities.get(criterion)
+    return why_undefined(request, criterion, scores.measures, rare)
 
 
 def _refuse_forfeit(
-    task: Task, models: Sequence[Model], names: Sequence[str], measured: Measured
+    request: Request, models: Sequence[Model], names: Sequence[str], scores: Scores
 ) -> None:
     """Refuse to choose where cross-validation cannot judge what sets a candidate apart.
 
@@ -385,26 +400,26 @@ def _refuse_forfeit(
     A candidate that only bends further in the others' variables, until it cannot predict some row
     or group, has overfitted and loses fairly.
     """
-    criterion = measured.criterion
-    rare = measured.rarities[criterion]
-    is_scored = ~np.isnan(measured.table[criterion])
+    criterion = scores.criterion
+    rare = scores.rarities[criterion]
+    is_scored = ~np.isnan(scores.table[criterion])
     judged: set[Any] = set()
     for j in np.flatnonzero(is_scored).tolist():
-        judged |= _variables(task.encoding, models[j])
+        judged |= _variables(request.encoding, models[j])
 
     barred = []
     for j in np.flatnonzero(~is_scored).tolist():
-        measure = measured.measures[j]
-        if measure.failure or measure.n_params >= task.encoding.nobs:
+        measure = scores.measures[j]
+        if measure.failure or measure.n_params >= request.encoding.nobs:
             continue
         has_obstacle = measure.validated[criterion].obstacle >= 0
-        has_own_variables = not _variables(task.encoding, models[j]) <= judged
+        has_own_variables = not _variables(request.encoding, models[j]) <= judged
         if _is_unscorable(models[j], rare) or (has_obstacle and has_own_variables):
             barred.append(j)
     if barred:
-        measures = [measured.measures[j] for j in barred]
+        measures = [scores.measures[j] for j in barred]
         unscored = [names[j] for j in barred]
-        raise ValueError(on_forfeit(task, criterion, unscored, measures, rare))
+        raise ValueError(on_forfeit(request, criterion, unscored, measures, rare))
 
 
 def _variables(encoding: Encoding, model: Model) -> set[Any]:

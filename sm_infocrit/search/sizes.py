@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,36 +14,54 @@ from ..formulas.shorthand import Template
 from ..formulas.syntax import Model, parse, squeezed
 from ..formulas.terms import BASES
 from ..formulas.terms.bs import MAX_DF
-from .base import Scores, Space, Task
+from ..linalg.design import MAX_COLUMNS
+from .base import NO_WINNER, Request, Scores, Space, preferred
 from .lists import Listed
 from .options import MAX_CANDIDATES
 from .scoring import scored_columns
 
+# What a reference model has beyond the size chosen. Fewer leave the search's bias in, and more only
+# widen the intervals.
+SPARE_COLUMNS = 4
+_NEEDS_DEGREES = (
+    "Only the degree of poly has a default range. Pass the values to try, such as "
+    "degrees=range(3, 9)."
+)
+
+Point = dict[str, int]  # a value for each placeholder
+
 
 @dataclass(frozen=True)
 class Grid(Listed):
+    """A model for each combination of the placeholders' values, which are its `labels`."""
+
     template: Template
     placeholders: tuple[str, ...]
     is_default: bool  # the range is then cut to what the rows allow
 
     @classmethod
     def checked(cls, formula: str, degrees: Any, columns: Container[str]) -> "Grid":
-        ranges = {"d": []} if degrees is None else _ranges(degrees)
-        template = Template(
-            formula, frozenset(ranges), frozenset(name for name in ranges if name in columns)
-        )
-        ranges = {name: _checked_values(template, name, values) for name, values in ranges.items()}
+        """From the arguments of `select_degree`, and the names of the data's columns."""
+        ranges = _read_degrees(degrees)
+        shadowed = frozenset(name for name in ranges if name in columns)
+        template = Template(formula, frozenset(ranges), shadowed)
+        ranges = {name: _values_to_try(template, name, values) for name, values in ranges.items()}
+
+        labels: pd.Index
         if len(ranges) > 1:
             labels = pd.MultiIndex.from_product(list(ranges.values()), names=list(ranges))
+        elif isinstance(degrees, Mapping):
+            (name,) = ranges
+            labels = pd.Index(ranges[name], name=name)
         else:
-            ((name, values),) = ranges.items()
-            labels = pd.Index(values, name=name if isinstance(degrees, Mapping) else "degree")
-        grid = cls.of(template, tuple(ranges), labels, degrees is None)
+            labels = pd.Index(ranges["d"], name="degree")
+
+        grid = cls.of(template, tuple(ranges), labels, is_default=degrees is None)
         if len(grid.models) > 1 and len(set(grid.models)) == 1:
+            model = Model(grid.models[0].responses, grid.models[0].terms)
             raise ValueError(
-                "Every value gives the same model, "
-                f"{Model(grid.models[0].responses, grid.models[0].terms).formula}. "
-                "For powers write poly(x, d) or I(x**d)."
+                f"Every value gives the same model, {model.formula}. For powers write poly(x, d) "
+                "or I(x**d)."
             )
         return grid
 
@@ -51,105 +69,163 @@ class Grid(Listed):
     def of(
         cls, template: Template, placeholders: tuple[str, ...], labels: pd.Index, is_default: bool
     ) -> "Grid":
-        return cls(
-            template.models(points(placeholders, labels)),
-            labels,
-            template,
-            placeholders,
-            is_default,
-        )
+        models = template.models(points(placeholders, labels))
+        return cls(models, labels, template, placeholders, is_default)
 
-    def run(self, task: Task) -> Scores:
-        count = self.n_affordable(task, task.encoding.nobs)
-        return Listed.run(
-            replace(self, models=self.models[:count], labels=self.labels[:count]), task
-        )
+    def run(self, request: Request) -> Scores:
+        count = self._n_affordable(request, request.encoding.nobs)
+        affordable = replace(self, models=self.models[:count], labels=self.labels[:count])
+        return Listed.run(affordable, request)
 
-    def n_affordable(self, task: Task, nobs: int) -> int:
-        """The first models that x has values for, whose term takes at most half the spare rows."""
+    def is_same_with(self, request: Request, scores: Scores, space: Space, nobs: int) -> bool:
+        return self._n_affordable(request, nobs) == len(scores.models)
+
+    def _n_affordable(self, request: Request, nobs: int) -> int:
+        """How many of the models are tried on `nobs` rows.
+
+        A default range stops where x runs out of distinct values, or where the term would take
+        more than half of the rows that the other terms leave.
+        """
         if not self.is_default:
             return len(self.models)
-        encoding = task.encoding
-        sources = [encoding.source(code) for code in self.varying(self.models[0])]
-        if not all(
-            isinstance(source, Expansion) and source.basis.default_sizes for source in sources
-        ):
-            raise _needs_degrees()
-        possible = [self.models[0], *itertools.takewhile(encoding.allows, self.models[1:])]
-        effects = (
-            scored_columns(task, [possible[0], possible[-1]])[0].effects
-            if encoding.levels(tuple(encoding.parts))
-            else ()
-        )
-        spare = nobs - sum(
-            math.prod(len(s.levels) for s in encoding.levels(term).values()) - 1 for term in effects
-        )
+        encoding = request.encoding
+        smallest = self.models[0]
+        for code in self.varying(smallest):
+            source = encoding.source(code)
+            if not isinstance(source, Expansion) or not source.basis.default_sizes:
+                raise ValueError(_NEEDS_DEGREES)
+        possible = [smallest, *itertools.takewhile(encoding.allows, self.models[1:])]
+
+        n_effects = 0
+        if encoding.levels(tuple(encoding.parts)):  # there are factors, which may be absorbed
+            for term in scored_columns(request, [smallest, possible[-1]])[0].effects:
+                n_cells = math.prod(len(own.levels) for own in encoding.levels(term).values())
+                n_effects += n_cells - 1
+
         for count in range(len(possible), 0, -1):
             model = possible[count - 1]
-            own, varying = scored_columns(task, [possible[0], model])[1], set(self.varying(model))
-            if (
-                sum(
-                    len(c) * (2 if varying.intersection(term) else 1)
-                    for term, c in own.by_term.items()
-                    if term
-                )
-                <= spare
-            ):
+            _, laid_out = scored_columns(request, [smallest, model])
+            varying = set(self.varying(model))
+            rows_needed = n_effects
+            for term, columns in laid_out.by_term.items():
+                if varying.intersection(term):
+                    rows_needed += 2 * len(columns)
+                elif term:
+                    rows_needed += len(columns)
+            if rows_needed <= nobs:
                 return count
         raise ValueError(
             f"{nobs:,} rows are too few for {self.template.formula!r}: even degree 1 has "
-            f"{len(own.columns) + nobs - spare:,} columns. Use more rows or fewer controls, "
+            f"{len(laid_out.columns) + n_effects:,} columns. Use more rows or fewer controls, "
             "or pass degrees=."
         )
 
-    def is_same_with(self, task: Task, scores: Scores, space: Space, nobs: int) -> bool:
-        return self.n_affordable(task, nobs) == len(scores.models)
+    def names(self, labels: pd.Index, models: Sequence[Model], winner: int) -> list[str]:
+        if labels.names == ["degree"]:
+            return [f"degree {label}" for label in labels]
+        names = []
+        for point in points(self.placeholders, labels):
+            names.append(", ".join(f"{name}={value}" for name, value in point.items()))
+        return names
 
-    def joined(self, task: Task, scores: Scores, models: Sequence[Model]) -> Model:
-        """The candidate with the largest of each size."""
-        grid = points(self.placeholders, scores.labels)
-        own = [grid[scores.models.index(model)] for model in models]
-        return scores.models[
-            grid.index({name: max(point[name] for point in own) for name in self.placeholders})
-        ]
+    def varying(self, model: Model) -> list[str]:
+        fixed = set(self.models[0].regressors).intersection(self.models[-1].regressors)
+        if len(self.models) == 1:  # only the formula as written tells what was filled in
+            fixed = {code for code in fixed if code in self.template.formula}
+        return [code for code in model.regressors if code not in fixed and "(" in code]
 
     def spellings(self, name: Any, scores: Scores, position: int) -> set[str]:
-        if not isinstance(name, str) or not any(
-            placeholder in name for placeholder in self.placeholders
-        ):
+        """The name as it is, and with the candidate's values for the placeholders."""
+        if not isinstance(name, str):
             return {name}
-        point = points(self.placeholders, scores.labels[position : position + 1])[0]
+        if not any(placeholder in name for placeholder in self.placeholders):
+            return {name}
+        (point,) = points(self.placeholders, scores.labels[position : position + 1])
         filled = squeezed(name)
         for code in parse(self.template.formula, False).regressors:
             if "(" in code:
                 filled = filled.replace(squeezed(code), self.template.fill(point, code))
         return {name, filled, filled.replace(")[0]", ")")}  # a single column has no number
 
-    def varying(self, model: Model) -> list[str]:
-        is_alone = len(self.models) == 1
-        ends = set(self.models[0].regressors).intersection(self.models[-1].regressors)
-        fixed = {code for code in ends if code in self.template.formula} if is_alone else ends
-        return [code for code in model.regressors if code not in fixed and "(" in code]
+    def joined(self, request: Request, scores: Scores, models: Sequence[Model]) -> Model:
+        """The candidate with the largest of each size."""
+        candidates = points(self.placeholders, scores.labels)
+        given = [candidates[scores.models.index(model)] for model in models]
+        largest = {name: max(point[name] for point in given) for name in self.placeholders}
+        return scores.models[candidates.index(largest)]
 
-    def names(self, labels: pd.Index, models: Sequence[Model], winner: int) -> list[str]:
-        if labels.names == ["degree"]:
-            return [f"degree {label}" for label in labels]
-        return [
-            ", ".join(f"{name}={v}" for name, v in point.items())
-            for point in points(self.placeholders, labels)
-        ]
+    def reference_models(self, request: Request, scores: Scores) -> Iterator[Model]:
+        """Sizes above those chosen, and above those that cp would choose; with ever less room."""
+        candidates = points(self.placeholders, scores.labels)
+        tried = []
+        for sizes in _roomy_sizes(candidates, scores):
+            if sizes in tried:
+                continue
+            tried.append(sizes)
+            models = []
+            for point, model in zip(candidates, scores.models, strict=True):
+                if point | sizes == point:
+                    models.append(model)
+            if len(models) == 1:
+                yield models[0]
+            elif len(models) < MAX_COLUMNS:
+                yield models[0].with_terms(term for model in models for term in model.terms)
 
 
-def points(placeholders: tuple[str, ...], labels: pd.Index) -> list[dict[str, int]]:
-    return [
-        dict(zip(placeholders, label if labels.nlevels > 1 else [label], strict=True))
-        for label in labels.tolist()
-    ]
+def points(placeholders: tuple[str, ...], labels: pd.Index) -> list[Point]:
+    """The values of the placeholders for each label."""
+    if labels.nlevels == 1:
+        return [{placeholders[0]: label} for label in labels.tolist()]
+    return [dict(zip(placeholders, label, strict=True)) for label in labels.tolist()]
 
 
-def _ranges(degrees: Any) -> dict[str, list[int]]:
+def _roomy_sizes(candidates: list[Point], scores: Scores) -> Iterator[Point]:
+    """Values for the placeholders that are sizes, from the roomiest down to those chosen."""
+    chosen = candidates[scores.winner]
+    liberal = chosen
+    cp = "cp"
+    if "group_cv" in scores.table:  # its counterpart for rows in groups
+        cp = "group_cv"
+    if cp in scores.table and preferred(scores.table, cp) != NO_WINNER:
+        liberal = candidates[preferred(scores.table, cp)]
+
+    def widths_along(name: str, point: Point) -> dict[int, int]:
+        """The parameters for each value of one placeholder, with the others as in `point`."""
+        widths = {}
+        for other, width in zip(candidates, scores.table["n_params"], strict=True):
+            if other | {name: point[name]} == point:
+                widths[other[name]] = width
+        return widths
+
+    # A placeholder such as a break date is no size. Its values are like listed models.
+    start = {}
+    for name in chosen:
+        ends = list(widths_along(name, chosen).values())
+        if ends[0] < ends[-1]:
+            start[name] = max(chosen[name], liberal[name])
+
+    for spare in range(SPARE_COLUMNS, -1, -1):
+        roomy = {}
+        for name, size in start.items():
+            widths = widths_along(name, chosen | start)
+            enough = [value for value, width in widths.items() if width >= widths[size] + spare]
+            roomy[name] = max(size, min(enough, default=max(widths)))
+        yield roomy
+    yield {name: chosen[name] for name in start}
+
+
+def _read_degrees(degrees: Any) -> dict[str, list[int]]:
+    """The sorted values of each placeholder; none where the default is wanted."""
+    if degrees is None:
+        return {"d": []}
+    if not isinstance(degrees, Mapping):
+        degrees = {"d": degrees}
+    too_many = ValueError(
+        f"degrees gives more than {MAX_CANDIDATES:,} candidates, which is the limit. Try fewer or "
+        "coarser values."
+    )
     ranges = {}
-    for name, values in (degrees if isinstance(degrees, Mapping) else {"d": degrees}).items():
+    for name, values in degrees.items():
         if not isinstance(name, str) or not name.isidentifier():
             raise TypeError(
                 "The keys of degrees must be the names of placeholders, such as 'p'; "
@@ -160,46 +236,38 @@ def _ranges(degrees: Any) -> dict[str, list[int]]:
                 "degrees must list the integers to try, as range(1, 6) or [3] do; "
                 f"got {brief(values)}."
             )
-        taken = [
-            whole_number(value, "Each degree", None)
-            for value in itertools.islice(values, MAX_CANDIDATES + 1)
-        ]
-        ranges[name] = taken if len(taken) > MAX_CANDIDATES else sorted(set(taken))
-    count = math.prod(map(len, ranges.values())) if ranges else 0
-    if not 0 < count <= MAX_CANDIDATES:
-        raise ValueError(
-            f"degrees gives more than {MAX_CANDIDATES:,} candidates, which is the limit. "
-            "Try fewer or coarser values."
-            if count
-            else "degrees is empty. List at least one integer for each placeholder."
-        )
+        taken = list(itertools.islice(values, MAX_CANDIDATES + 1))  # they may be endless
+        ranges[name] = sorted({whole_number(value, "Each degree", None) for value in taken})
+        if len(taken) > MAX_CANDIDATES:
+            raise too_many
+    if not ranges or not all(ranges.values()):
+        raise ValueError("degrees is empty. List at least one integer for each placeholder.")
+    if math.prod(map(len, ranges.values())) > MAX_CANDIDATES:
+        raise too_many
     return ranges
 
 
-def _checked_values(template: Template, name: str, values: list[int]) -> list[int]:
-    """With no values, the default of the term whose size the placeholder is."""
+def _values_to_try(template: Template, name: str, values: list[int]) -> list[int]:
+    """The values given, or else the default of the term whose size the placeholder is."""
     roles = {slot.role for slot in template.slots if slot.name == name}
-    if not roles:
-        remedy = (
-            f"The data has a column {name}, so it is one only as a term's degree, order or df=; "
-            "choose another name "
-            "with degrees={'k': ...}."
-            if name in template.columns
-            else f"Write it where the degree goes, as in poly(x, {name}), "
-            f"or name yours: degrees={{'k': ...}}."
+    if not roles and name in template.columns:
+        raise ValueError(
+            f"The formula has no placeholder {name}. The data has a column {name}, so it is one "
+            "only as a term's degree, order or df=; choose another name with degrees={'k': ...}."
         )
-        raise ValueError(f"The formula has no placeholder {name}. {remedy}")
-    if "df" in roles and values and values[-1] > MAX_DF:
-        raise ValueError(f"degrees reaches {values[-1]:,}, but df= may be at most {MAX_DF:,}.")
-    defaults = {BASES[role].default_sizes if role in BASES else None for role in roles}
-    if not values and (len(defaults) > 1 or None in defaults):
-        template.models([{name: 2}])  # a fault in the formula itself says more
-        raise _needs_degrees()
-    return values or list(defaults.pop() or ())
+    if not roles:
+        raise ValueError(
+            f"The formula has no placeholder {name}. Write it where the degree goes, as in "
+            f"poly(x, {name}), or name yours: degrees={{'k': ...}}."
+        )
+    if values:
+        if "df" in roles and values[-1] > MAX_DF:
+            raise ValueError(f"degrees reaches {values[-1]:,}, but df= may be at most {MAX_DF:,}.")
+        return values
 
-
-def _needs_degrees() -> ValueError:
-    return ValueError(
-        "Only the degree of poly has a default range. Pass the values to try, "
-        "such as degrees=range(3, 9)."
-    )
+    if roles <= BASES.keys():
+        defaults = {BASES[role].default_sizes for role in roles}
+        if len(defaults) == 1 and None not in defaults:
+            return list(defaults.pop() or ())
+    template.models([{name: 2}])  # a fault in the formula itself says more
+    raise ValueError(_NEEDS_DEGREES)

@@ -14,7 +14,7 @@ from ..formulas.syntax import parse
 from ..search.fits import read_fits
 from ..search.lists import Listed
 from ..search.options import MAX_CANDIDATES
-from ..search.run import Request
+from ..search.run import new_request
 from .selection import Selection
 from .start import Arguments, select
 
@@ -87,7 +87,7 @@ def compare(
         )
     fitted, dataset = read_fits(listed, labels, arguments.table, arguments.roles)
     options = replace(arguments.options, family=fitted.family_of(0))
-    return Comparison(select(Request(fitted, dataset, options), arguments))
+    return Comparison(select(new_request(fitted, dataset, options), arguments))
 
 
 class Comparison(Selection):

@@ -92,7 +92,7 @@ class DegreeSelection(Selection):
 
     @property
     def degree(self) -> Any:
-        names = tuple(self._record.scores.labels.names)
+        names = tuple(self._outcome.scores.labels.names)
         return _grid_point(names, self._chosen) if len(names) > 1 else self._chosen
 
 

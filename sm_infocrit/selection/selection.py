@@ -23,7 +23,7 @@ from ..report.summary import Report, Summary
 from ..search.note import restore_notes, store_notes
 from ..search.run import Outcome
 from ..storage.format_1 import read_record_1
-from ..storage.selections import Record, read_record, write_record
+from ..storage.selections import read_record, write_record
 from ..storage.values import format_of
 from .fit_plot import plot_chosen
 from .results import reference_result, result_of
@@ -64,42 +64,38 @@ class Selection(Report):
     """
 
     def __init__(self, outcome: Outcome) -> None:
-        n_groups = len(labels) if (labels := outcome.encoding.groups()[1]) is not None else 0
-        self._record = Record(
-            outcome.request, outcome.scores, outcome.covariance, outcome.encoding.nobs, n_groups
-        )
         self._outcome = outcome
         self._fits: dict[int, Any] = {}
 
     @property
     def criterion(self) -> str:
-        return self._record.scores.criterion
+        return self._outcome.scores.criterion
 
     @property
     def nobs(self) -> int:
-        return self._record.nobs
+        return self._outcome.nobs
 
     @property
     def n_dropped(self) -> int:
-        return len(self._record.request.dataset) - self.nobs
+        return len(self._outcome.request.dataset) - self.nobs
 
     @cached_property
     def table(self) -> pd.DataFrame:
-        return view_of(self._record).table()
+        return view_of(self._outcome).table()
 
     @cached_property
     def winners(self) -> pd.Series:
-        positions = view_of(self._record).preferred()
-        labels = self._record.scores.labels.to_flat_index()[list(positions.values())]
+        positions = view_of(self._outcome).preferred()
+        labels = self._outcome.scores.labels.to_flat_index()[list(positions.values())]
         return pd.Series(labels, list(positions), name="winner")
 
     @cached_property
     def notes(self) -> list[str]:
-        return view_of(self._record).notes(self._outcome)
+        return view_of(self._outcome).notes(self._outcome)
 
     @property
     def best(self) -> Any:
-        return self._fit(self._record.scores.winner)
+        return self._fit(self._outcome.scores.winner)
 
     @cached_property
     def reference(self) -> Any:
@@ -123,7 +119,7 @@ class Selection(Report):
         >>> ic.select_degree("y ~ poly(x, d)", ic.datasets.load_curve()).fit(2).model.formula
         'y ~ poly(x, 2)'
         """
-        return self._fit(view_of(self._record).position(label))
+        return self._fit(view_of(self._outcome).position(label))
 
     def coefficient(self, name: str) -> pd.DataFrame:
         """How one estimate moves across the candidates.
@@ -429,7 +425,7 @@ class Selection(Report):
         >>> round(float(average.weights.sum()), 9)
         1.0
         """
-        return average(self._record, self._outcome, method, progress)
+        return average(self._outcome, self._outcome, method, progress)
 
     def cross_validate(
         self,
@@ -547,7 +543,7 @@ class Selection(Report):
         Chosen:  degree 6, by cp
         ...
         """
-        return view_of(self._record).summary(
+        return view_of(self._outcome).summary(
             lambda: self._reference, self.notes, columns, digits, title
         )
 
@@ -574,7 +570,7 @@ class Selection(Report):
         >>> figure.axes[0].get_xlabel()
         'degree'
         """
-        return view_of(self._record).plot(criteria, ax)
+        return view_of(self._outcome).plot(criteria, ax)
 
     def plot_fit(self, ax: Any = None, *, x: str | None = None, by: str | None = None) -> Any:
         """Draw the data with the chosen curve and its 95% band from `intervals`.
@@ -605,21 +601,16 @@ class Selection(Report):
         return plot_chosen(self._outcome, self._predictor, lambda: self._band, x, by, ax)
 
     def __getstate__(self) -> dict[str, Any]:
-        return write_record(self._record) | {"notes": store_notes(self.notes)}
+        return write_record(self._outcome) | {"notes": store_notes(self.notes)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self._record = read_record_1(state) if format_of(state) == 1 else read_record(state)
+        self._outcome = read_record_1(state) if format_of(state) == 1 else read_record(state)
         self._fits = {}
         self.notes = restore_notes(state["notes"])
 
     @cached_property
-    def _outcome(self) -> Outcome:
-        """Set when the selection runs; after unpickling, the encoding is learnt again."""
-        return self._record.outcome()
-
-    @cached_property
     def _predictor(self) -> Predictor:
-        return candidate(self._outcome, self._record.scores.winner)
+        return candidate(self._outcome, self._outcome.scores.winner)
 
     @cached_property
     def _reference(self) -> Reference | None:
@@ -632,17 +623,23 @@ class Selection(Report):
     def _encoded(self, data: Any, predictor: Predictor) -> Encoding:
         if data is None:
             return predictor.encoding
-        return predictor.encoding.on(self._record.request.search.read_new(predictor.encoding, data))
+        return predictor.encoding.on(
+            self._outcome.request.search.read_new(predictor.encoding, data)
+        )
 
     def _fit(self, position: int) -> Any:
         if (
             position not in self._fits or self._fits[position].model.exog is None
         ):  # as after remove_data()
-            is_chosen = position == self._record.scores.winner
+            is_chosen = position == self._outcome.scores.winner
             predictor = self._predictor if is_chosen else candidate(self._outcome, position)
             self._fits[position] = result_of(self._outcome, position, predictor)
         return self._fits[position]
 
     @property
+    def _record(self) -> Outcome:  # TRANSITION
+        return self._outcome
+
+    @property
     def _chosen(self) -> Any:
-        return self._record.scores.labels.tolist()[self._record.scores.winner]
+        return self._outcome.scores.labels.tolist()[self._outcome.scores.winner]

@@ -18,7 +18,7 @@ from ..likelihoods.glm import GLM
 from ..search.base import Search
 from ..search.cov_type import read_covariance
 from ..search.options import Options
-from ..search.run import Outcome, Request
+from ..search.run import Outcome, Request, new_request, run
 from ..search.scales import log_slopes
 
 
@@ -119,7 +119,7 @@ class Arguments:
             for entry in self.absorbed
             if entry in self.roles
         ]
-        return Request(
+        return new_request(
             search, dataset, replace(self.options, absorbed=distinct([*named, *written]))
         )
 
@@ -143,7 +143,7 @@ def _read_absorb(absorb: Any, table: Table) -> tuple[dict[str, Any], list[str]]:
 
 
 def select(request: Request, arguments: Arguments, progress: bool = False) -> Outcome:
-    encoding = request.encode()
+    encoding = request.encoding
     for term in encoding.absorbed:
         if not encoding.levels(term):
             raise ValueError(
@@ -158,5 +158,7 @@ def select(request: Request, arguments: Arguments, progress: bool = False) -> Ou
         arguments.table,
         request.search.models,
     )
-    outcome = replace(request.run(encoding, timeline, progress), covariance=covariance)
+    outcome = replace(
+        run(replace(request, progress=progress, is_brief=False)), covariance=covariance
+    )
     return with_family_errors(outcome) if isinstance(outcome.likelihood, GLM) else outcome

@@ -17,7 +17,7 @@ from ..search.cov_type import ALIASES
 from ..search.fits import fitted_search, on_all_rows
 from ..search.lists import Listed
 from ..search.options import Options
-from ..search.run import Request
+from ..search.run import Request, with_likelihood
 from ..search.sizes import Grid
 from ..search.subsets import Subsets
 from .format_2 import with_old_timeline
@@ -89,18 +89,17 @@ def read_record_1(state: dict[str, Any]) -> Record:
             errors="iid",
             most_dummies=_MOST_DUMMIES,
         ),
-        is_stored=True,
     )
     scores = Scores(labels, models, stored["columns"], options["criterion"], state["winner"])
     covariance = _read_covariance(
         options["cov_type"], dict(options["cov_kwds"] or {}), int(rows.sum())
     )
     return Record(
-        with_old_timeline(request),
+        with_likelihood(with_old_timeline(request), "iid"),
         scores,
-        covariance,
         int(rows.sum()),
         0 if group_labels is None else len(group_labels),
+        covariance,
     )
 
 

@@ -5,7 +5,8 @@ fixed steps, days, Monday-to-Friday weeks and months. A selection that is read g
 those rules, and so keeps its rows and its fit.
 """
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -25,9 +26,32 @@ from ..data.timeline import (
 )
 from ..data.values import as_column
 from ..formulas.timeline import LAG_TIMES, expressions_of, is_count, lag_calls
+from ..linalg.glm import Family
 
 _FEWEST_DAYS_BETWEEN_MONTHS = 25
 _MOST_STEPS_BETWEEN_NEIGHBOURS = 3
+
+
+@dataclass(frozen=True)
+class OldFamily(Family):
+    """A family as formats 1 and 2 fitted it, so that their selections open with the same fit."""
+
+    scales_pinned_rows = False
+
+    @classmethod
+    def of(cls, family: Any, *_: Any) -> Any:  # TRANSITION
+        made = super().of(family)
+        object.__setattr__(made, "fits_as_format_2", True)
+        return made
+
+    @cached_property
+    def edges(self) -> tuple[float, ...]:
+        """They did not search along the edge of a link."""
+        return ()
+
+    def exact_curvatures(self, response: Any, means: Any) -> None:
+        """They used the expected information throughout."""
+        return None
 
 
 def with_old_timeline(request: Any) -> Any:

@@ -24,7 +24,7 @@ PATHS = [
     ("results.absorbed", "AbsorbedResults", "likelihoods.absorbed"),
     ("results.ar1", "AR1Model", "likelihoods.results"),
     ("results.ar1", "AR1Results", "likelihoods.results"),
-    ("selection.average", "Average", "inference.average"),
+    ("selection.average", "Average", "storage.average_2"),
     ("selection.cross_validation", "CrossValidation", "inference.cross_validation"),
     ("selection.effect", "Effect", "inference.effects"),
     ("storage.fits", "PortableData", "storage.fits"),

@@ -1,6 +1,7 @@
 """A selection in the current format. Changing a key raises `FORMAT` and needs a reader."""
 
-from dataclasses import dataclass, replace
+import copyreg
+from dataclasses import replace
 from typing import Any
 
 from ..data.dataset import Dataset
@@ -15,11 +16,11 @@ from ..search.fits import Fitted
 from ..search.lists import Listed
 from ..search.note import restore_notes, store_notes
 from ..search.options import Options
-from ..search.run import Outcome, Request
+from ..search.run import Outcome, Request, with_likelihood
 from ..search.sizes import Grid
 from ..search.subsets import Subsets
 from .fits import portable_fit
-from .format_2 import with_old_timeline
+from .format_2 import OldFamily, with_old_timeline
 from .values import (
     FORMAT,
     pack_all,
@@ -30,27 +31,10 @@ from .values import (
     write_lag_orders,
 )
 
-
-@dataclass(frozen=True)
-class Record:
-    """All that a selection is. The encoding is learnt again when it is needed."""
-
-    request: Request
-    scores: Scores
-    covariance: Covariance
-    nobs: int
-    n_groups: int
-
-    def outcome(self) -> Outcome:
-        encoding = self.request.encode()
-        timeline = self.request.dataset.timeline
-        likelihood = self.request.search.likelihood_of(
-            self.scores.chosen, self.request.likelihood(self.scores.errors, timeline)
-        )
-        return Outcome(self.request, encoding, timeline, likelihood, self.scores, self.covariance)
+Record = Outcome  # TRANSITION
 
 
-def write_record(record: Record) -> dict[str, Any]:
+def write_record(record: Outcome) -> dict[str, Any]:
     scores, covariance, chronology = record.scores, record.covariance, record.covariance.chronology
     return {
         "format": FORMAT,
@@ -82,8 +66,8 @@ def write_record(record: Record) -> dict[str, Any]:
 
 def read_record(state: dict[str, Any]) -> Record:
     scores, covariance = state["scores"], state["covariance"]
-    return Record(
-        read_request(state["request"]),
+    return Outcome(
+        with_likelihood(read_request(state["request"]), scores["errors"]),
         Scores(
             labels=scores["labels"],
             models=[Model(*model) for model in scores["models"]],
@@ -94,6 +78,8 @@ def read_record(state: dict[str, Any]) -> Record:
             remarks=restore_notes(scores["remarks"]),
             errors=scores["errors"],
         ),
+        state["nobs"],
+        state["n_groups"],
         Covariance(
             kind=covariance["kind"],
             keywords=covariance["keywords"],
@@ -105,8 +91,6 @@ def read_record(state: dict[str, Any]) -> Record:
             singletons=covariance.get("singletons"),
             uses_observed_information=covariance.get("uses_observed_information", False),
         ),
-        state["nobs"],
-        state["n_groups"],
     )
 
 
@@ -129,7 +113,7 @@ def write_request(request: Request) -> dict[str, Any]:
         "errors": options.errors,
         "absorbed": options.absorbed,
         "most_dummies": options.most_dummies,
-        "fits_as_format_2": options.fits_as_format_2,
+        "fits_as_format_2": options.family_class is OldFamily,
     }
 
 
@@ -144,12 +128,13 @@ def read_request(state: dict[str, Any]) -> Request:
         errors=state["errors"],
         absorbed=state["absorbed"],
         most_dummies=state["most_dummies"],
-        fits_as_format_2=state.get("fits_as_format_2", state["family"] is not None),
     )
+    if state.get("fits_as_format_2", state["family"] is not None):
+        options = replace(options, family_class=OldFamily)
     dataset = Dataset(variables, state["roles"], state["excluded"], state["given"])
     if state.get("timeline"):
         dataset = replace(dataset, timeline=_read_timeline(state["timeline"]))
-    request = Request(_read_search(state["search"]), dataset, options, is_stored=True)
+    request = Request(_read_search(state["search"]), dataset, options)
     if "timeline" not in state:  # format 2
         return with_old_timeline(request)
     return request
@@ -236,3 +221,7 @@ def _read_search(state: dict[str, Any]) -> Search:
         if "fits" in state
         else Listed(models, labels)
     )
+
+
+copyreg.pickle(Outcome, lambda outcome: (read_record, (write_record(outcome),)))
+copyreg.pickle(Request, lambda request: (read_request, (write_request(request),)))
