@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from itertools import islice
 from typing import Any, TypeVar
 
 import numpy as np
@@ -10,10 +9,11 @@ from tqdm import tqdm
 
 from .arguments import brief, whole_number
 
-DELAY_SECONDS = 2.0
-Advance = Callable[[int], object]  # told of each piece of work done
+Advance = Callable[[int], object]  # called with the amount of work just done
 Result = TypeVar("Result")
-MAX_DRAWS = 10**8
+
+DELAY_SECONDS = 2.0  # quicker work needs no bar
+MAX_DRAWS = 10**8  # one number kept for each takes 800 MB
 
 
 def progress_bar(
@@ -23,6 +23,7 @@ def progress_bar(
     total: int | None = None,
     steps: Iterable[Any] | None = None,
 ) -> tqdm:
+    """A bar that appears once the work has proved slow, and clears itself at the end."""
     return tqdm(
         steps,
         description,
@@ -38,22 +39,29 @@ def progress_bar(
 def run_each(
     task: Callable[[Any], Result], inputs: Iterable[Any], n_jobs: int | None
 ) -> Iterator[Result]:
-    """The results in the order of `inputs`, as they come."""
-    from joblib import Parallel, delayed, wrap_non_picklable_objects
+    """Run a task on each input with joblib, and yield the results in the order of the inputs."""
+    from joblib import Parallel, delayed
 
     if n_jobs is not None and whole_number(n_jobs, "n_jobs", None) == 0:
         raise ValueError("n_jobs must not be 0. Use 1 for no workers, or -1 for one on each core.")
-    try:
-        streaming = Parallel(n_jobs, return_as="generator")
-    except (
-        ValueError
-    ):  # the multiprocessing backend returns whole lists, and has only the plain pickler
-        calls = map(delayed(wrap_non_picklable_objects(task)), inputs)
-        with Parallel(n_jobs) as parallel:
-            while batch := list(islice(calls, 64)):
-                yield from parallel(batch)
-    else:
-        yield from streaming(map(delayed(task), inputs))
+    yield from Parallel(n_jobs, return_as="generator")(map(delayed(task), inputs))
+
+
+def run_draws(
+    task: Callable[[np.random.Generator], Result],
+    n_draws: int,
+    rng: np.random.Generator,
+    n_jobs: int | None,
+    progress: bool,
+) -> Iterator[Result]:
+    """Run a random task many times. Each draw has its own seed, so the workers change nothing."""
+    entropy = rng.integers(2**63, size=2).tolist()
+    results = run_each(partial(_seeded, task, entropy), range(n_draws), n_jobs)
+    yield from progress_bar(progress, "simulating", "draws", n_draws, results)
+
+
+def _seeded(task: Callable[[np.random.Generator], Result], entropy: list[int], draw: int) -> Result:
+    return task(np.random.default_rng([*entropy, draw]))
 
 
 def checked_draws(n_draws: Any, least: int = 2) -> int:
@@ -61,6 +69,7 @@ def checked_draws(n_draws: Any, least: int = 2) -> int:
 
 
 def generator(rng: Any) -> np.random.Generator:
+    """The generator that an `rng` argument stands for, as in SciPy."""
     if isinstance(rng, np.random.RandomState):
         rng = rng.randint(2**31, size=4)
     try:
@@ -71,23 +80,6 @@ def generator(rng: Any) -> np.random.Generator:
         ) from None
 
 
-def run_draws(
-    task: Callable[[np.random.Generator], Result],
-    n_draws: int,
-    rng: np.random.Generator,
-    n_jobs: int | None,
-    progress: bool,
-) -> Iterator[Result]:
-    """The results in the order of their seeds."""
-    seeded = partial(_seeded, task, rng.integers(2**63, size=2).tolist())
-    yield from progress_bar(
-        progress, "simulating", "draws", n_draws, run_each(seeded, range(n_draws), n_jobs)
-    )
-
-
-def _seeded(task: Callable[[np.random.Generator], Result], entropy: list[int], draw: int) -> Result:
-    return task(np.random.default_rng([*entropy, draw]))
-
-
 def standard_error(values: np.ndarray) -> float:
+    """The Monte Carlo standard error of the mean of some independent draws."""
     return float(values.std(ddof=1) / np.sqrt(len(values)))

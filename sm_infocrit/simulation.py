@@ -1,4 +1,8 @@
-"""The optimism of any procedure by simulation, a known mean, and random X."""
+"""Errors under a known truth.
+
+`simulate_optimism` gives the optimism of any procedure at fixed X. `decompose_error` gives the
+exact errors of least squares at fixed X, and `simulate_random_x` its errors when X is drawn anew.
+"""
 
 import warnings
 from collections.abc import Callable, Mapping
@@ -13,6 +17,7 @@ from .arguments import brief, listing, noise_variance, whole_number
 from .criteria.table import QUANTITIES, Statistics
 from .data.dataset import Dataset, Table, on_rows
 from .data.values import as_numbers
+from .data.variables import Variables
 from .formulas.columns import columns_of_models, design_for, filler
 from .formulas.encoding import Encoding
 from .formulas.expression import Expression
@@ -24,16 +29,18 @@ from .formulas.terms.bs import ExtrapolationWarning
 from .likelihoods.predictor import describe_new_levels
 from .linalg.arrays import Floats
 from .linalg.design import Design
-from .linalg.triangle import triangles
+from .linalg.triangle import Chain, Triangle, triangles
 from .linalg.validation import validate
 from .parallel import checked_draws, generator, run_draws, standard_error
 from .search.options import Options
 from .search.run import Request
 from .search.sizes import Grid
-from .storage.values import pack_all, unpack_all
 
 Draw = Callable[[np.random.Generator, int], Any]
-_COLUMNS = ["train_error", "test_error", "cp", "rcp", "loocv"]
+
+_ESTIMATES = ["cp", "rcp", "loocv"]  # of the test error, from the training set alone
+_COLUMNS = ["train_error", "test_error", *_ESTIMATES]
+_FEWEST_DRAWS = 3  # the first only starts the means, and a standard error needs two more
 
 
 @dataclass(frozen=True)
@@ -47,7 +54,8 @@ class OptimismEstimate:
     std_error : float
         The Monte Carlo standard error of `optimism`.
     df : float
-        Effective degrees of freedom: the sum of those covariances, each divided by its noise variance.
+        Effective degrees of freedom: the sum of those covariances, each divided by its noise
+        variance.
 
     Examples
     --------
@@ -95,6 +103,14 @@ def simulate_optimism(
     -------
     OptimismEstimate
 
+    Notes
+    -----
+    The optimism is (2 / n) sum cov(y[i], fitted[i]). Each covariance is that of the draws.
+
+    References
+    ----------
+    Efron (2004), The estimation of prediction error: covariance penalties and cross-validation.
+
     Examples
     --------
     Halving every response spends half a degree of freedom on each.
@@ -108,32 +124,36 @@ def simulate_optimism(
         raise TypeError(
             f"procedure must be a function from y to fitted values, not {brief(procedure)}."
         )
-    n_draws, centre = checked_draws(n_draws, least=3), _checked_mean(mean)
-    deviation = np.sqrt(_checked_variances(sigma2, mean, len(centre)))
-    results = run_draws(
-        partial(_one_draw, procedure, centre, deviation), n_draws, generator(rng), n_jobs, progress
-    )
+    n_draws = checked_draws(n_draws, _FEWEST_DRAWS)
+    means = _checked_mean(mean)
+    variances = _checked_variances(sigma2, mean, len(means))
+    task = partial(_one_draw, procedure, means, np.sqrt(variances))
+    draws = run_draws(task, n_draws, generator(rng), n_jobs, progress)
 
-    # Welford's updates add up to the sample covariance and are uncorrelated, which gives the standard error.
-    mean_noise, mean_fitted = next(results)
-    covariances, df = np.empty(n_draws - 1), 0.0
-    for count, (noise, fitted) in enumerate(results, start=2):
-        noise, fitted = noise - mean_noise, fitted - mean_fitted
+    # Welford's updates add up to the sample covariance. They are uncorrelated, so their spread
+    # gives the standard error.
+    mean_noise, mean_fitted = next(draws)
+    covariances = np.empty(n_draws - 1)
+    dfs = np.empty(n_draws - 1)
+    for position, (noise, fitted) in enumerate(draws):
+        count = position + 2
+        noise = noise - mean_noise
+        fitted = fitted - mean_fitted
         products = noise * fitted * ((count - 1) / count)
-        covariances[count - 2] = products.sum()
-        df += (products / deviation**2).sum()
-        mean_noise, mean_fitted = mean_noise + noise / count, mean_fitted + fitted / count
-    optimisms = covariances * (2 / len(centre))
-    return OptimismEstimate(
-        float(optimisms.mean()), standard_error(optimisms), float(df / (n_draws - 1))
-    )
+        covariances[position] = products.sum()
+        dfs[position] = (products / variances).sum()
+        mean_noise = mean_noise + noise / count
+        mean_fitted = mean_fitted + fitted / count
+    optimisms = covariances * (2 / len(means))
+    return OptimismEstimate(float(optimisms.mean()), standard_error(optimisms), float(dfs.mean()))
 
 
 def _checked_mean(mean: Any) -> Floats:
     values = as_numbers(mean, "mean")
     if np.ndim(mean) == 0 or not len(values) or not np.isfinite(values).all():
         raise ValueError(
-            "mean must hold one finite value for each row. Drop the rows where it is missing or infinite."
+            "mean must hold one finite value for each row. Drop the rows where it is missing or "
+            "infinite."
         )
     return values.copy()
 
@@ -146,7 +166,8 @@ def _checked_variances(sigma2: Any, mean: Any, n_rows: int) -> Floats | float:
     variances = as_numbers(sigma2, "sigma2")
     if len(variances) != n_rows:
         raise ValueError(
-            f"sigma2 has length {len(variances):,}, but mean has {n_rows:,}. Give one number, or one a row."
+            f"sigma2 has length {len(variances):,}, but mean has {n_rows:,}. Give one number, or "
+            "one a row."
         )
     if not (np.isfinite(variances) & (variances > 0)).all():
         raise ValueError("sigma2 must be finite and above zero in every row.")
@@ -159,33 +180,25 @@ def _one_draw(
     deviation: Floats | float,
     rng: np.random.Generator,
 ) -> tuple[Floats, Floats]:
+    """The noise of one draw, and the procedure's fitted values."""
     noise = deviation * rng.standard_normal(len(mean))
-    returned = procedure(mean + noise)
-    if np.shape(returned) != mean.shape:
+    fitted = procedure(mean + noise)
+    if np.shape(fitted) != mean.shape:
         raise ValueError(
-            f"procedure returned {type(returned).__name__} of shape {np.shape(returned)}, but it must return one "
-            f"fitted value for each response, shape {mean.shape}. (lowess needs return_sorted=False.)"
+            f"procedure returned {type(fitted).__name__} of shape {np.shape(fitted)}, but it must "
+            f"return one fitted value for each response, shape {mean.shape}. (lowess needs "
+            "return_sorted=False.)"
         )
-    is_plain = isinstance(returned, np.ndarray) and returned.dtype.kind == "f"
-    fitted = np.array(
-        returned if is_plain else as_numbers(returned, "What procedure returns"), dtype=float
-    )
-    if not np.isfinite(fitted).all():
+    if not (isinstance(fitted, np.ndarray) and fitted.dtype.kind == "f"):
+        fitted = as_numbers(fitted, "What procedure returns")
+    fitted = np.array(fitted, dtype=float)  # a copy, since the procedure may reuse its array
+    n_invalid = np.count_nonzero(~np.isfinite(fitted))
+    if n_invalid:
         raise ValueError(
-            f"procedure returned {int((~np.isfinite(fitted)).sum()):,} non-finite values (NaN or infinite). It must "
-            "give a finite fitted value for every row."
+            f"procedure returned {n_invalid:,} non-finite values (NaN or infinite). It must give "
+            "a finite fitted value for every row."
         )
     return noise, fitted
-
-
-def degree_request(
-    formula: Any, degrees: Any, table: Table, scope: Mapping[str, Any], sigma2: float = 1.0
-) -> Request:
-    """With a known variance, every candidate has a value of cp."""
-    grid = Grid.checked(expand_dot(checked_formula(formula), table, ()), degrees, table)
-    return Request(
-        grid, Dataset(read_variables(codes_of(grid.models), table, scope)), Options("cp", sigma2)
-    )
 
 
 def decompose_error(
@@ -206,8 +219,18 @@ def decompose_error(
     Returns
     -------
     DataFrame
-        By degree: `n_params`, `bias2`, `variance` (sigma2 p / n), `noise`, `forecast_error` (the sum of those
-        three), `optimism` and `train_error` (the forecast error less the optimism).
+        By degree: `n_params`, `bias2`, `variance`, `noise`, `forecast_error`, `optimism` and
+        `train_error`.
+
+    Notes
+    -----
+    With p parameters and n rows, `bias2` is the mean squared residual of the fit to the true mean,
+    `variance` is sigma2 p / n, and `noise` is sigma2. Their sum is `forecast_error`, and
+    `train_error` is less by the optimism, 2 sigma2 p / n.
+
+    References
+    ----------
+    Hastie, Tibshirani and Friedman (2009), The Elements of Statistical Learning, chapter 7.
 
     Examples
     --------
@@ -220,13 +243,10 @@ def decompose_error(
     request = degree_request(formula, degrees, Table(data), caller_scope(), sigma2)
     encoding = request.encode()
     scores = request.run(encoding, None, is_brief=True).scores
-    statistics = Statistics(
-        encoding.nobs, scores.table["n_params"], scores.table["mse"] * encoding.nobs, sigma2
-    )
-    forecast_error, optimism = (
-        statistics.mse + statistics.variance + sigma2,
-        QUANTITIES["optimism"].formula(statistics),
-    )
+    rss = scores.table["mse"] * encoding.nobs
+    statistics = Statistics(encoding.nobs, scores.table["n_params"], rss, sigma2)
+    forecast_error = statistics.mse + statistics.variance + sigma2
+    optimism = QUANTITIES["optimism"].formula(statistics)
     columns = {
         "n_params": statistics.n_params,
         "bias2": statistics.mse,
@@ -277,6 +297,10 @@ def simulate_random_x(
         By degree, the means of `train_error`, `test_error`, `optimism` (their difference), `cp`,
         `rcp` and `loocv`, and the Monte Carlo `std_error` of `test_error`.
 
+    References
+    ----------
+    Rosset and Tibshirani (2020), From fixed-X to random-X regression.
+
     Examples
     --------
     >>> import pandas as pd
@@ -292,27 +316,46 @@ def simulate_random_x(
         raise TypeError(
             f"draw must be a function draw(rng, nobs) that returns a DataFrame, not {brief(draw)}."
         )
-    nobs, n_draws, rng = whole_number(nobs, "nobs", 1), checked_draws(n_draws), generator(rng)
+    nobs = whole_number(nobs, "nobs", 1)
+    n_draws = checked_draws(n_draws)
+    rng = generator(rng)
+
+    # A first data set settles which degrees there are.
     request = degree_request(formula, degrees, _drawn(draw, rng, nobs), caller_scope())
     pilot = request.run(request.encode(), None, is_brief=True).scores
-    task = partial(
-        _one_data_set, pilot.models, pack_all(request.dataset.variables.names), draw, nobs
-    )
-    means, squares = np.zeros((len(_COLUMNS), len(pilot.labels))), np.zeros(len(pilot.labels))
+    task = partial(_one_data_set, pilot.models, request.dataset.variables.names, draw, nobs)
+
+    # Welford's running means and sums of squared deviations, by degree and column.
+    means = np.zeros((len(pilot.labels), len(_COLUMNS)))
+    squares = np.zeros_like(means)
     for count, values in enumerate(run_draws(task, n_draws, rng, n_jobs, progress), start=1):
-        steps = values - means
-        means += steps / count
-        squares += steps[1] ** 2 * (count - 1) / count
-    table = pd.DataFrame(means.T, pilot.labels, _COLUMNS)
-    for name in _COLUMNS[2:]:
+        deviations = values - means
+        means += deviations / count
+        squares += deviations**2 * (count - 1) / count
+
+    table = pd.DataFrame(means, pilot.labels, _COLUMNS)
+    for name in _ESTIMATES:
         if table[name].hasnans:
             where = listing(table.index[table[name].isna()])
-            message = (
-                f"{name} is undefined in some draws for {where}: it needs {QUANTITIES[name].needs}."
+            warnings.warn(
+                f"{name} is undefined in some draws for {where}: it needs "
+                f"{QUANTITIES[name].needs}.",
+                RuntimeWarning,
+                stacklevel=2,
             )
-            warnings.warn(message, RuntimeWarning, stacklevel=2)
     table.insert(2, "optimism", table.test_error - table.train_error)
-    return table.assign(std_error=np.sqrt(squares / (n_draws - 1) / n_draws))
+    variances = squares[:, _COLUMNS.index("test_error")] / (n_draws - 1)
+    return table.assign(std_error=np.sqrt(variances / n_draws))
+
+
+def degree_request(
+    formula: Any, degrees: Any, table: Table, scope: Mapping[str, Any], sigma2: float = 1.0
+) -> Request:
+    """A search of degrees with a known variance, so that every candidate has a value of cp."""
+    formula = expand_dot(checked_formula(formula), table, ())
+    grid = Grid.checked(formula, degrees, table)
+    dataset = Dataset(read_variables(codes_of(grid.models), table, scope))
+    return Request(grid, dataset, Options("cp", sigma2))
 
 
 def _drawn(draw: Draw, rng: np.random.Generator, nobs: int) -> Table:
@@ -329,51 +372,53 @@ def _drawn(draw: Draw, rng: np.random.Generator, nobs: int) -> Table:
 def _one_data_set(
     models: list[Model], names: dict[str, Any], draw: Draw, nobs: int, rng: np.random.Generator
 ) -> Floats:
-    train, test = (
-        read_variables(codes_of(models), _drawn(draw, rng, nobs), unpack_all(names))
-        for _ in range(2)
-    )
+    """By model, the `_COLUMNS` of one training set and one test set."""
+    train = read_variables(codes_of(models), _drawn(draw, rng, nobs), names)
+    test = read_variables(codes_of(models), _drawn(draw, rng, nobs), names)
     encoding = Encoding.learn(models, Dataset(train))
-    laid_out = columns_of_models(encoding, models, np.inf)
-    response = read_response(Expression.of(models[0].response, test), test)[0][:, 0]
+    model_columns = columns_of_models(encoding, models, np.inf)
+    design = design_for(encoding, models[0].responses, model_columns)
+    test_design = _test_design(encoding, models[0], test)
+
+    parts = []
+    for triangle, batch in triangles(design, [own.columns for own in model_columns], ()):
+        chains = triangle.chains(batch)
+        rss = np.concatenate([triangle.rss(chain) for chain in chains])
+        loocv = validate(triangle, chains, "loocv").errors[:, 0]
+        statistics = Statistics(encoding.nobs, triangle.n_params(chains), rss, loocv=loocv)
+        estimates = [QUANTITIES[name].formula(statistics) for name in _ESTIMATES]
+        test_errors = _test_errors(triangle, chains, test_design)
+        parts.append(np.column_stack([statistics.mse, test_errors, *estimates]))
+    return np.vstack(parts)
+
+
+def _test_design(encoding: Encoding, model: Model, test: Variables) -> Design:
+    """The complete rows of a test set, with the columns that the training set learnt."""
+    response = read_response(Expression.of(model.response, test), test)[0][:, 0]
     try:
         with warnings.catch_warnings():
-            warnings.simplefilter(
-                "ignore", ExtrapolationWarning
-            )  # its cost is part of what is measured
+            warnings.simplefilter("ignore", ExtrapolationWarning)  # its cost is what is measured
             on = encoding.on(test)
-        sentences = describe_new_levels(on)
-        if sentences:
-            raise ValueError(" ".join(sentences))
+        new_levels = describe_new_levels(on)
+        if new_levels:
+            raise ValueError(" ".join(new_levels))
     except ValueError as error:
         raise ValueError(
             f"A test set cannot be predicted: {error}\nDeclare a factor's levels: C(g, levels=...)."
         ) from error
     on = on.at(on.rows & ~np.isnan(response))
-    new, parts = Design(partial(filler, on), response[on.rows]), []
-    for triangle, batch in triangles(
-        design_for(encoding, models[0].responses, laid_out), [m.columns for m in laid_out], ()
-    ):
-        chains, matrix = triangle.chains(batch), new.matrix(list(triangle.positions))
-        rss = np.concatenate([triangle.rss(chain) for chain in chains])
-        loocv = validate(triangle, chains, "loocv").errors[:, 0]
-        statistics, errors = (
-            Statistics(encoding.nobs, triangle.n_params(chains), rss, loocv=loocv),
-            [],
-        )
-        for chain in chains:
-            steps = (
-                (triangle.response @ chain.span.basis)[:, None]
-                * triangle.orthonormalizer(chain.span)[:, :-1]
-                @ matrix
-            )
-            residuals = np.cumsum([new.response - triangle.rows.level, *-steps], axis=0)
-            errors += np.square(residuals[chain.ranks]).mean(axis=1).tolist()
-        parts.append(
-            [
-                statistics.mse,
-                errors,
-                *(QUANTITIES[name].formula(statistics) for name in _COLUMNS[2:]),
-            ]
-        )
-    return np.hstack(parts)
+    return Design(partial(filler, on), response[on.rows])
+
+
+def _test_errors(triangle: Triangle, chains: list[Chain], test: Design) -> Floats:
+    """Each model's mean squared error on a test set."""
+    matrix = test.matrix(list(triangle.positions))
+    errors = []
+    for chain in chains:
+        basis = triangle.orthonormalizer(chain.span)[:, :-1] @ matrix
+        coordinates = triangle.response @ chain.span.basis
+        fitted_by_each_vector = coordinates[:, None] * basis
+        response = test.response - triangle.rows.level
+        residuals_by_rank = np.cumsum([response, *-fitted_by_each_vector], axis=0)
+        errors.append(np.square(residuals_by_rank[chain.ranks]).mean(axis=1))
+    return np.concatenate(errors)

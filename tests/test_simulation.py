@@ -73,8 +73,7 @@ def simulations(n_jobs):
     ), table
 
 
-@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
-@pytest.mark.parametrize("backend", ["loky", "threading", "multiprocessing"])
+@pytest.mark.parametrize("backend", ["loky", "threading"])
 def test_workers_change_nothing(backend):
     one, one_table = simulations(None)
     with joblib.parallel_config(backend=backend):
