@@ -1,4 +1,8 @@
-"""The private copy of the caller's data, with the columns that the options name."""
+"""From the caller's data to a private copy of the columns that a selection uses.
+
+A `Table` looks into the data as the caller holds it, and is never kept. A `Dataset` is the copy:
+the formulas' `Variables`, and the columns that the options name.
+"""
 
 import re
 from collections.abc import Mapping
@@ -22,7 +26,9 @@ class Table:
 
     def __init__(self, data: Any) -> None:
         self._data = data
-        self.index = data.index if isinstance(data, pd.DataFrame) else None
+        self.index = None
+        if isinstance(data, pd.DataFrame):
+            self.index = data.index
         if data is None or isinstance(data, Mapping):
             self.names = list(data or ())
         elif isinstance(data, np.ndarray) and data.dtype.names:
@@ -102,7 +108,8 @@ class Dataset:
         for role, values in options.items():
             if values is not None:
                 column, lacking = aligned(values, role, table, variables.index)
-                name = roles[role] = column_name(values, table) or _unused(role, table, variables)
+                name = column_name(values, table) or _unused(role, table, variables)
+                roles[role] = name
                 columns.setdefault(name, column.copy())
                 unaligned |= lacking
         dataset = cls(replace(variables, columns=columns), roles, unaligned=unaligned)
@@ -113,10 +120,14 @@ class Dataset:
         return len(self.variables)
 
     def column(self, role: str) -> pd.Series | None:
-        return self.variables.columns[self.roles[role]] if role in self.roles else None
+        if role not in self.roles:
+            return None
+        return self.variables.columns[self.roles[role]]
 
     def numbers(self, role: str) -> Floats | None:
-        return as_numbers(self.column(role), self._describe(role)) if role in self.roles else None
+        if role not in self.roles:
+            return None
+        return as_numbers(self.column(role), self._describe(role))
 
     def refuse_invalid(self, *roles: str) -> None:
         """Refuse infinite values in these roles, and negative ones except in an offset."""
@@ -131,7 +142,9 @@ class Dataset:
             for flaw, flags in (("infinite", np.isinf(values)), ("negative", values < 0)):
                 count = int(flags.sum())
                 if count:
-                    verb = "has" if count == 1 else "have"
+                    verb = "have"
+                    if count == 1:
+                        verb = "has"
                     raise ValueError(
                         f"{what} must be finite and not negative, but {counted(count, 'row')} "
                         f"{verb} {flaw} {_NOUNS.get(role, role)}. Set those to 0 or NaN to drop "
@@ -139,7 +152,9 @@ class Dataset:
                     )
 
     def _describe(self, role: str) -> str:
-        return role if self.roles[role] == role else f"{role} ({self.roles[role]})"
+        if self.roles[role] == role:
+            return role
+        return f"{role} ({self.roles[role]})"
 
     def _unusable(self) -> dict[str, Bools]:
         causes = {}
@@ -158,7 +173,9 @@ def column_name(values: Any, table: Table) -> Any:
     if isinstance(values, str):
         return values
     is_named = isinstance(values, pd.Series) and values.name in table
-    return values.name if is_named and as_column(values, "").equals(table[values.name]) else None
+    if is_named and as_column(values, "").equals(table[values.name]):
+        return values.name
+    return None
 
 
 def _unused(name: str, table: Table, variables: Variables) -> str:

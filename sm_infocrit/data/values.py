@@ -22,9 +22,9 @@ _DATE = re.compile(
     r"|[A-Za-z]{3,9} \d{1,2}, \d{4}|\d{4}[-/](0[1-9]|1[0-2]))\s*"
 )
 _UNIT = re.compile(r"\s*[^\d\s]{1,8}$")
-_MOST_LABELS_WITH_A_UNIT = (
-    10  # "4 cyl" and "6 cyl" are categories; dozens of values in "kg" are measurements
-)
+# "4 cyl" and "6 cyl" are categories; dozens of values in "kg" are measurements.
+_MOST_LABELS_WITH_A_UNIT = 10
+_LARGEST_EXACT_FLOAT = 2**53  # beyond it, floats skip integers
 _NUMBER_KINDS = {"integer", "floating", "mixed-integer-float", "decimal", "empty"}
 
 
@@ -48,7 +48,9 @@ def clean(column: pd.Series) -> pd.Series:
     )
     kind = types.infer_dtype(objects, skipna=True)
     if kind in _NUMBER_KINDS or objects.isna().all():
-        return _clean_integers(objects) if kind == "integer" else objects.astype(float)
+        if kind == "integer":
+            return _clean_integers(objects)
+        return objects.astype(float)
     if kind in ("date", "datetime", "datetime64"):
         zones = {getattr(value, "tzinfo", None) for value in objects.dropna()}
         return pd.to_datetime(objects, utc=len({str(zone) for zone in zones}) > 1)
@@ -56,31 +58,53 @@ def clean(column: pd.Series) -> pd.Series:
         return pd.to_timedelta(objects)
     if kind == "period":
         return objects.infer_objects()
-    return objects.astype(bool) if kind == "boolean" and not objects.hasnans else objects
+    if kind == "boolean" and not objects.hasnans:
+        return objects.astype(bool)
+    return objects
 
 
 def _clean_integers(column: pd.Series) -> pd.Series:
     """Gaps make them floats, unless that would round them, as it does long identifiers."""
-    present = column.dropna()
-    largest = max(int(present.max()), -int(present.min())) if len(present) else 0
+    largest = _largest_magnitude(column)
     if largest >= 2**63:
-        return (
-            column.astype("UInt64")
-            if 0 <= present.min() <= largest < 2**64
-            else column.astype(float)
-        )
+        if largest < 2**64 and column.dropna().min() >= 0:
+            return column.astype("UInt64")
+        return column.astype(float)
     if not column.hasnans:
         return column.astype(np.int64)
-    return column.astype("Int64") if largest > 2**53 else column.astype("Int64").astype(float)
+    if largest > _LARGEST_EXACT_FLOAT:
+        return column.astype("Int64")
+    return column.astype("Int64").astype(float)
+
+
+def _largest_magnitude(integers: pd.Series) -> int:
+    present = integers.dropna()
+    if present.empty:
+        return 0
+    return max(int(present.max()), -int(present.min()))
+
+
+def is_dask(values: Any) -> bool:
+    """Whether it is one of Dask's collections, told without importing Dask."""
+    return hasattr(type(values), "__dask_graph__")
 
 
 def to_pandas(values: Any) -> Any:
-    """An Arrow or polars column as a Series, with its nulls, category order and time zone."""
+    """An Arrow or polars column as a Series, with its nulls, category order and time zone.
+
+    Every value that a caller gives passes through here, so that none of Dask's is computed whole.
+    """
     library = type(values).__module__.partition(".")[0]
     if library == "polars" and hasattr(values, "dtype"):
         return _from_polars(values)
     if library == "pyarrow" and hasattr(values, "type"):
         return values.to_pandas(integer_object_nulls=True)
+    if is_dask(values):
+        raise ValueError(
+            f"A Dask {type(values).__name__} would have to be loaded whole here. Pass one Dask "
+            "DataFrame as the data of a selection and name its columns, or call compute() on it "
+            "if it fits in memory."
+        )
     return values
 
 
@@ -103,39 +127,32 @@ def _from_polars(values: Any) -> pd.Series:
 def as_column(values: Any, what: str) -> pd.Series:
     """One clean value a row, from a scalar, a sequence or a single-column table."""
     values = to_pandas(values)
-    if not isinstance(
-        values, pd.Series | pd.Index | pd.api.extensions.ExtensionArray | list | tuple
-    ):
-        if isinstance(values, pd.DataFrame) and values.shape[1] == 1:
-            return clean(values.iloc[:, 0])
-        if isinstance(values, np.ma.MaskedArray):
-            values = values.tolist()
-        values = np.atleast_1d(values)
-        if values.ndim > 1 and values.size != len(values):
-            raise ValueError(f"{what} must be a single column, but has shape {values.shape}.")
-        values = values.ravel()
-    return clean(values if isinstance(values, pd.Series) else pd.Series(values))
+    if isinstance(values, pd.Series):
+        return clean(values)
+    if isinstance(values, pd.Index | pd.api.extensions.ExtensionArray | list | tuple):
+        return clean(pd.Series(values))
+    if isinstance(values, pd.DataFrame) and values.shape[1] == 1:
+        return clean(values.iloc[:, 0])
+    if isinstance(values, np.ma.MaskedArray):
+        values = values.tolist()
+    values = np.atleast_1d(values)
+    if values.ndim > 1 and values.size != len(values):
+        raise ValueError(f"{what} must be a single column, but has shape {values.shape}.")
+    return clean(pd.Series(values.ravel()))
 
 
 def as_numbers(values: Any, what: str) -> Floats:
     """Floats, NaN where missing. Text, categories and dates are refused, as casting misleads."""
-    if (
-        isinstance(values, np.ndarray)
-        and values.dtype == float
-        and values.ndim == 1
-        and not np.ma.isMA(values)
-    ):
+    is_plain_array = isinstance(values, np.ndarray) and not np.ma.isMA(values)
+    if is_plain_array and values.dtype == float and values.ndim == 1:
         return np.asarray(values)
     column = as_column(values, what)
-    if column.dtype.kind in "biuf" or (
-        column.dtype == object and types.infer_dtype(column) == "boolean"
-    ):
-        return (
-            column.to_numpy(float)
-            if isinstance(column.dtype, np.dtype)
-            else column.to_numpy(float, na_value=np.nan)
-        )
-    raise ValueError(not_numeric(column, what))
+    is_boolean = column.dtype == object and types.infer_dtype(column) == "boolean"
+    if column.dtype.kind not in "biuf" and not is_boolean:
+        raise ValueError(not_numeric(column, what))
+    if isinstance(column.dtype, np.dtype):
+        return column.to_numpy(float)
+    return column.to_numpy(float, na_value=np.nan)
 
 
 def not_numeric(column: pd.Series, what: str) -> str:
@@ -164,7 +181,7 @@ def conversion(column: Any) -> str:
 def refuse_disguised_numbers(levels: Any, counts: Any, what: str) -> None:
     """Text that is mostly numbers or dates would silently become a dummy for each value."""
     texts = [str(level) for level in levels]
-    units = Counter(found.group() for text in texts if (found := _UNIT.search(text)))
+    units = Counter(unit for text in texts for unit in _UNIT.findall(text))
     for unit, count in units.most_common(1):
         if count > max(_MOST_LABELS_WITH_A_UNIT, len(texts) / 2):
             texts = [text.removesuffix(unit) for text in texts]
@@ -172,8 +189,8 @@ def refuse_disguised_numbers(levels: Any, counts: Any, what: str) -> None:
     if matches.any() and max(matches.mean(), counts[matches].sum() / counts.sum()) > 0.5:
         raise ValueError(
             f"{what} is text that mostly holds numbers or dates, such as {_examples(levels)}, "
-            "and would become a "
-            f"dummy for each value. {conversion(levels)} To use it as categories, write C({what})."
+            f"and would become a dummy for each value. {conversion(levels)} To use it as "
+            f"categories, write C({what})."
         )
 
 
@@ -200,11 +217,12 @@ def refuse_infinite(values: Floats, what: str) -> None:
 
 def joint_codes(parts: Sequence[Ints], n_rows: int) -> Ints:
     """One code for each combination of some codes; negative where any is."""
-    joint = parts[0] if parts else np.zeros(n_rows, dtype=np.int64)
+    if not parts:
+        return np.zeros(n_rows, dtype=np.int64)
+    joint = parts[0]
     for codes in parts[1:]:
-        joint = np.where(
-            (joint < 0) | (codes < 0), -1, pd.factorize(joint * (codes.max() + 1) + codes)[0]
-        )
+        pairs = pd.factorize(joint * (codes.max() + 1) + codes)[0]
+        joint = np.where((joint < 0) | (codes < 0), -1, pairs)
     return joint
 
 
@@ -218,18 +236,11 @@ class Axis:
     @classmethod
     def of(cls, values: Any, what: str) -> "Axis":
         column = as_column(values, what)
-        kind, present = (
-            _kind(column),
-            column.dropna() if column.dtype.kind != "f" else column.iloc[:0],
-        )
-        if len(present) and kind.startswith("dates"):
-            return cls(kind, int(np.median(_ticks(present)[0])))
-        if (
-            len(present)
-            and column.dtype.kind == "i"
-            and max(int(present.max()), -int(present.min())) > 2**53
-        ):
-            return cls(kind, int(np.median(present)))
+        kind = _kind(column)
+        if kind.startswith("dates") and column.notna().any():
+            return cls(kind, int(np.median(_ticks(column.dropna())[0])))
+        if column.dtype.kind == "i" and _largest_magnitude(column) > _LARGEST_EXACT_FLOAT:
+            return cls(kind, int(np.median(column.dropna())))
         return cls(kind, 0)
 
     def measure(self, values: Any, what: str) -> Floats:
@@ -245,10 +256,11 @@ class Axis:
                 "match."
             )
         if self.kind == "numbers":
-            if self.origin and column.dtype.kind == "i":
+            if not self.origin:
+                return as_numbers(column, what)
+            if column.dtype.kind == "i":
                 return as_numbers(column - self.origin, what)
-            numbers = as_numbers(column, what)
-            return numbers - self.origin if self.origin else numbers
+            return as_numbers(column, what) - self.origin
         whole, fraction = _ticks(column)
         return np.where(column.isna(), np.nan, whole - self.origin + fraction)
 
@@ -262,6 +274,7 @@ def _kind(column: pd.Series) -> str:
 
 
 def _ticks(column: pd.Series) -> tuple[Any, Any]:
+    """Whole periods or seconds, and the fractions that are left."""
     if isinstance(column.dtype, pd.PeriodDtype):
         return column.array.asi8, 0.0
     per_second = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}[column.array.unit]

@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..linalg.arrays import Bools, Ints
+from ..linalg.arrays import Bools, Elsewhere, Ints
 from .values import clean, to_pandas
 
 
 @dataclass(frozen=True)
 class Variables:
-    columns: dict[Any, Any]  # from the data
-    names: dict[
-        str, Any
-    ]  # from the caller: functions, constants, and arrays that stand in for columns
+    """`columns` come from the data. `names` are the caller's functions, constants and arrays."""
+
+    columns: dict[Any, Any]
+    names: dict[str, Any]
     index: pd.Index
 
     def __len__(self) -> int:
@@ -27,36 +27,34 @@ class Variables:
         return name in self.columns or name in self.names
 
     def __getitem__(self, name: Any) -> Any:
-        return self.columns[name] if name in self.columns else self.names[name]
+        if name in self.columns:
+            return self.columns[name]
+        return self.names[name]
 
     def has_rows(self, name: Any) -> bool:
         return name in self and has_rows(self[name], len(self))
 
     def take(self, rows: Bools | Ints) -> "Variables":
-        columns, names = (
-            {name: take(value, rows, len(self)) for name, value in part.items()}
-            for part in (self.columns, self.names)
-        )
+        columns = {name: take(value, rows, len(self)) for name, value in self.columns.items()}
+        names = {name: take(value, rows, len(self)) for name, value in self.names.items()}
         return Variables(columns, names, self.index[rows])
 
     def frame(self) -> pd.DataFrame:
-        series = {
-            name: v
-            for name, v in self.columns.items()
-            if isinstance(v, pd.Series) and len(v) == len(self)
-        }
-        return pd.DataFrame(
-            {name: v.set_axis(self.index) for name, v in series.items()}, index=self.index
-        )
+        """The columns that are Series."""
+        series = {}
+        for name, value in self.columns.items():
+            if isinstance(value, pd.Series) and len(value) == len(self):
+                series[name] = value.set_axis(self.index)
+        return pd.DataFrame(series, index=self.index)
 
 
 def has_rows(value: Any, n_rows: int) -> bool:
     """Whether a value has one entry for each row of the data."""
     if isinstance(value, list | tuple):
         return len(value) == n_rows and not any(np.ndim(entry) for entry in value[:1])
-    return isinstance(value, pd.Series | pd.DataFrame | pd.Index | np.ndarray) and value.shape[
-        :1
-    ] == (n_rows,)
+    if isinstance(value, pd.Series | pd.DataFrame | pd.Index | np.ndarray | Elsewhere):
+        return value.shape[:1] == (n_rows,)
+    return False
 
 
 def take(value: Any, rows: Bools | Ints, n_rows: int) -> Any:
@@ -65,10 +63,13 @@ def take(value: Any, rows: Bools | Ints, n_rows: int) -> Any:
         return value
     if isinstance(value, list | tuple):
         return [value[row] for row in np.arange(n_rows)[rows]]
-    return value.iloc[rows] if isinstance(value, pd.Series | pd.DataFrame) else value[rows]
+    if isinstance(value, pd.Series | pd.DataFrame):
+        return value.iloc[rows]
+    return value[rows]
 
 
 def private_copy(value: Any) -> Any:
+    """A clean copy, which the caller's later changes do not reach."""
     value = to_pandas(value)
     if isinstance(value, pd.Series):
         return clean(value).copy()

@@ -1,10 +1,13 @@
-"""The factors of some models as learnt on some rows, with their values on every row."""
+"""The factors of some models as learnt on some rows, with their values on every row.
 
-import ast
+Each factor is evaluated once, however many models hold it. The sizes of a term that nests, such as
+the degrees of `poly`, are all parts of one *source*, so a column that they share is built once.
+"""
+
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -20,28 +23,50 @@ from .factor import Expansion, Factor, Given, Levels, learn_factor, read_new, re
 from .syntax import Model, Term
 from .terms.basis import Basis
 
+Summary = TypeVar("Summary")
+Parts = dict[str, tuple[str, Any]]
+
 # Rows that are complete more rarely than this are a remnant, and no sample of the data.
 _LEAST_SHARE_COMPLETE = 0.1
 
 
 @dataclass(frozen=True)
 class Encoding:
-    """The sizes of a term that nests are parts of one source, so a shared column is built once."""
+    """What turns the rows of a dataset into the columns of some models.
+
+    Attributes
+    ----------
+    sources, values : dict
+        By its code, each factor that is evaluated, and its values on all rows.
+    parts : dict
+        By the code of any factor, that of its source, and its size if it is a part of that.
+    responses : dict
+        By its code, the values of each response on all rows.
+    rows : ndarray of bool
+        The rows fitted.
+    dropped : dict
+        The number of other rows, by cause. A row may have several causes.
+    absorbed : tuple
+        The terms that every model holds besides its own.
+    successes : dict
+        For a response of two labels, the one that counts as 1.
+    effects : dict
+        The absorbed effects that have been built so far on these rows.
+    """
 
     dataset: Dataset
     sources: dict[str, Factor]
-    values: dict[str, Any]  # of each source, on all rows
-    parts: dict[str, tuple[str, Any]]  # each factor's source, and its size if it is part of it
-    responses: dict[str, Any]  # the values of each, on all rows
-    rows: Bools  # those fitted
-    dropped: dict[str, int]  # by cause; a row may have several
-    absorbed: tuple[Term, ...]  # which every model holds besides its own terms
-    successes: dict[str, Any] = field(
-        default_factory=dict
-    )  # the label that a response of two counts as 1
-    effects: dict[tuple[Term, ...], Effects] = field(
-        default_factory=dict
-    )  # those built so far on these rows
+    values: dict[str, Any]
+    parts: Parts
+    responses: dict[str, Any]
+    rows: Bools
+    dropped: dict[str, int]
+    absorbed: tuple[Term, ...]
+    successes: dict[str, Any] = field(default_factory=dict)
+    effects: dict[tuple[Term, ...], Effects] = field(default_factory=dict)
+
+    # If not, `values`, `responses` and `rows` refuse to be read, and `reduce` reaches the rows.
+    is_in_memory: ClassVar[bool] = True
 
     @classmethod
     def learn(
@@ -54,50 +79,24 @@ class Encoding:
         refuses_remnant: bool = False,
     ) -> "Encoding":
         """Evaluate on all rows, learn from `rows`, and fit those that every model can use."""
-        variables = dataset.variables
-        order = dataset.timeline.lag_orders if dataset.timeline else {}
-        responses, successes = {}, dict[str, Any]()
-        for code in dict.fromkeys(code for model in models for code in model.responses):
-            if code in dataset.given:
-                responses[code] = variables.columns[code]
-                continue
-            responses[code], label = read_response(
-                Expression.of(code, variables, order), variables, rows, takes_labels
-            )
-            successes |= {} if label is None else {code: label}
-        terms = [*(term for model in models for term in model.terms), *absorbed]
-        codes = list(dict.fromkeys(code for term in terms for code in term))
-        expressions = {
-            code: Expression.of(code, variables, order)
-            for code in codes
-            if code not in dataset.given
-        }
-        parts, sizes = _nests(expressions, variables)
-        sources: dict[str, Factor] = {}
-        values = {}
-        for code in dict.fromkeys(parts.setdefault(code, (code, None))[0] for code in codes):
-            if names := dataset.given.get(code):
-                sources[code], values[code] = (
-                    Given(Expression(code, {}), len(names), names),
-                    variables.columns[code],
-                )
-            else:
-                sources[code], values[code] = learn_factor(
-                    expressions[code], variables, rows, sizes.get(code)
-                )
+        responses, successes = _read_responses(models, dataset, rows, takes_labels)
+        terms = [term for model in models for term in model.terms]
+        sources, values, parts = _learn_sources([*terms, *absorbed], dataset, rows)
 
-        causes = [(f"missing {code}", np.isnan(column[:, 0])) for code, column in responses.items()]
+        no_response = {}
+        for code, column in responses.items():
+            no_response[f"missing {code}"] = np.isnan(column[:, 0])
         if len(models[0].responses) == 2:
-            causes.append(
-                (
-                    "no trials",
-                    ~np.hstack([responses[code] for code in models[0].responses]).any(axis=1),
-                )
-            )
+            counts = np.hstack([responses[code] for code in models[0].responses])
+            no_response["no trials"] = ~counts.any(axis=1)
+        missing = {code: source.missing(values[code]) for code, source in sources.items()}
         if refuses_remnant:
-            _refuse_remnant(causes, sources, values, dataset)
-        fitted, dropped = _complete_rows(causes, sources, values, dataset, rows)
-        kept = slice(None) if fitted.all() else fitted
+            _check_remnant(no_response, missing, sources, dataset)
+        fitted, dropped = complete_rows(no_response, missing, dataset, rows)
+        if not fitted.any():
+            raise no_rows_left(len(dataset), dropped)
+
+        kept = _as_index(fitted)
         for code, column in (responses | values).items():
             if column.dtype == float:
                 refuse_infinite(column[kept], code)
@@ -106,13 +105,13 @@ class Encoding:
         encoding = cls(
             dataset, sources, values, parts, responses, fitted, dropped, absorbed, successes
         )
-        return encoding._with_margins_supplied(models)
+        return encoding.with_margins_supplied(models)
 
     @classmethod
     def of_factors(cls, factors: dict[str, Factor], fitted: Variables) -> "Encoding":
-        """One that serves only for `on`."""
-        parts = {code: (code, None) for code in factors}
-        return cls(Dataset(fitted), factors, {}, dict(parts), {}, np.ones(0, dtype=bool), {}, ())
+        """An encoding without values, which serves only for `on`."""
+        parts: Parts = {code: (code, None) for code in factors}
+        return cls(Dataset(fitted), factors, {}, parts, {}, np.ones(0, dtype=bool), {}, ())
 
     @property
     def nobs(self) -> int:
@@ -125,7 +124,8 @@ class Encoding:
 
     @property
     def kept(self) -> Bools | slice:
-        return slice(None) if self.rows.all() else self.rows
+        """`rows`, as a slice if it is all of them, which spares a copy."""
+        return _as_index(self.rows)
 
     def source(self, code: str) -> Factor:
         return self.sources[self.parts[code][0]]
@@ -134,86 +134,125 @@ class Encoding:
         return self.values[self.parts[code][0]]
 
     def positions(self, code: str) -> Sequence[int]:
-        """Of a numeric factor's columns among those of its source."""
-        source, size = self.source(code), self.parts[code][1]
-        is_part = size is not None and isinstance(source, Expansion)
-        return source.basis.positions(size, code) if is_part else range(source.width)  # type: ignore[attr-defined]
+        """The places of a numeric factor's columns among those of its source."""
+        source = self.source(code)
+        size = self.parts[code][1]
+        if size is not None and isinstance(source, Expansion):
+            return source.basis.positions(size, code)
+        return range(source.width)  # type: ignore[attr-defined]
 
     def factor(self, code: str) -> Factor:
         """One factor by itself."""
-        source, size = self.source(code), self.parts[code][1]
+        source = self.source(code)
+        size = self.parts[code][1]
         if size is None or not isinstance(source, Expansion):
             return source
         return Expansion(replace(source.expression, code=code), source.basis.part(size))
 
     def allows(self, model: Model) -> bool:
         """Whether the rows fitted have enough distinct values for the model's sizes."""
-        sized = ((self.source(code), self.parts[code][1]) for code in model.regressors)
-        return all(
-            size is None or source.basis.allows(size)
-            for source, size in sized
-            if isinstance(source, Expansion)
-        )
+        for code in model.regressors:
+            source = self.source(code)
+            size = self.parts[code][1]
+            if size is not None and isinstance(source, Expansion) and not source.basis.allows(size):
+                return False
+        return True
 
     def is_polynomial(self, code: str) -> bool:
-        return isinstance(source := self.source(code), Expansion) and source.basis.polynomial
+        source = self.source(code)
+        return isinstance(source, Expansion) and source.basis.polynomial
 
     def levels(self, term: Term) -> dict[str, Levels]:
-        return {code: source for code in term if isinstance(source := self.source(code), Levels)}
+        """The term's categorical factors."""
+        found = {}
+        for code in term:
+            source = self.source(code)
+            if isinstance(source, Levels):
+                found[code] = source
+        return found
 
     def groups(self) -> tuple[Any, Any]:
         """The codes of the rows fitted and the labels; both None without groups."""
         column = self.dataset.column("groups")
-        return (None, None) if column is None else pd.factorize(column.iloc[self.kept])
+        if column is None:
+            return None, None
+        return pd.factorize(column.iloc[self.kept])
+
+    def reduce(
+        self,
+        function: Callable[["Encoding"], Summary],
+        merge: Callable[[Summary, Summary], Summary],
+    ) -> Summary:
+        """Summarise each part of the rows, as an encoding in memory, and merge the summaries.
+
+        Rows that are in memory make one part.
+        """
+        return function(self)
+
+    def examples(self) -> "Encoding":
+        """An encoding in memory whose rows show every level and the range of every column."""
+        return self
+
+    def sample(self) -> "Encoding":
+        """An encoding in memory of the rows fitted, or of a random sample if they are elsewhere."""
+        return self
 
     def only(self, models: Sequence[Model]) -> "Encoding":
         """Without the factors that these models lack."""
-        terms = [*(term for model in models for term in model.terms), *self.absorbed]
-        parts = {code: self.parts[code] for term in terms for code in term}
-        return replace(
-            self, parts=parts, sources={key: self.sources[key] for key, _ in parts.values()}
-        )
+        terms = [term for model in models for term in model.terms]
+        parts = {code: self.parts[code] for term in (*terms, *self.absorbed) for code in term}
+        sources = {key: self.sources[key] for key, _ in parts.values()}
+        return replace(self, parts=parts, sources=sources)
 
     def reported(self, models: Sequence[Model]) -> "Encoding":
         """For just these models, with the columns whose coefficients users know."""
-        own, sources, values = self.only(models), {}, {}
+        own = self.only(models)
+        sources = dict(own.sources)
+        values = {key: self.values[key] for key in sources}
         for key, source in own.sources.items():
-            inputs = self.values[key]
-            if isinstance(source, Expansion):
-                basis = source.basis
-                if basis.nests:
-                    size = basis.cover(
-                        [size for source_key, size in own.parts.values() if source_key == key]
-                    )
-                    positions, basis = basis.positions(size, key), basis.part(size)
-                    inputs = inputs[:, positions] if basis.reads_earlier_rows else inputs
-                source = replace(source, basis=basis.reported(inputs[self.kept]))
-            sources[key], values[key] = source, inputs
+            if not isinstance(source, Expansion):
+                continue
+            basis = source.basis
+            if basis.nests:
+                size = basis.cover([size for owner, size in own.parts.values() if owner == key])
+                positions = basis.positions(size, key)
+                if basis.reads_earlier_rows:  # its inputs are its columns
+                    values[key] = values[key][:, positions]
+                basis = basis.part(size)
+            sources[key] = replace(source, basis=self._reported_basis(key, basis, values[key]))
         return replace(own, sources=sources, values=values)
 
     def on(self, variables: Variables, known: Mapping[str, Any] | None = None) -> "Encoding":
         """The same factors on other data, whose complete rows take the place of those fitted.
 
-        With `known`, values that stand for pieces of code, the data must start with the rows of the
-        fit.
+        `known` has values that stand for pieces of code. The data must then start with the rows of
+        the fit.
         """
         dataset = Dataset(variables, self.dataset.roles)
         dataset.refuse_invalid("exposure", "offset")
-        fitted = self.dataset.variables
         values = {}
         for key, source in self.sources.items():
-            values[key] = (
-                read_new(source, fitted, variables)
-                if known is None
-                else source.read(variables, known)
-            )
+            if known is None:
+                values[key] = read_new(source, self.dataset.variables, variables)
+            else:
+                values[key] = source.read(variables, known)
             if len(values[key]) != len(variables):
                 raise ValueError(
                     f"{key} uses a variable that is not a column of the new data. Add it as one."
                 )
-        return replace(self, dataset=dataset, values=values, responses={}).at(
-            np.ones(len(variables), bool)
+        every_row = np.ones(len(variables), dtype=bool)
+        new = Encoding(
+            dataset,
+            self.sources,
+            values,
+            self.parts,
+            {},
+            every_row,
+            self.dropped,
+            self.absorbed,
+            self.successes,
         )
+        return new.at(every_row)
 
     def at(self, rows: Bools) -> "Encoding":
         """With the complete ones among some other rows in the place of those fitted."""
@@ -221,118 +260,197 @@ class Encoding:
             rows = rows & ~source.missing(self.values[key])
         return replace(self, rows=rows, effects={})
 
-    def _with_margins_supplied(self, models: Sequence[Model]) -> "Encoding":
-        """A term's quick columns serve only where the model spans the interaction's margin."""
-        is_sure = all(
-            source.is_complete for source in self.sources.values() if isinstance(source, Levels)
-        )
-        always = ((), *self.absorbed) if self.absorbed else ()
-        lacking = {
-            self.parts[code][0]
-            for model in models
-            for term in model.terms
-            for code in filter(self.is_polynomial, term)
-            if not (
-                is_sure
-                and any(self._spans(other, set(term) - {code}) for other in (*model.terms, *always))
-            )
-        }
-        supplied = {
-            key: replace(
-                source, basis=source.basis.reported(self.values[key][self.kept], span_only=True)
-            )
-            for key, source in self.sources.items()
-            if key in lacking and isinstance(source, Expansion)
-        }
-        return replace(self, sources=self.sources | supplied)
+    def with_margins_supplied(self, models: Sequence[Model]) -> "Encoding":
+        """Give a polynomial the span of its reported columns, where a model lacks its margin.
+
+        Its quick columns differ from those by constants, which only the margin makes up for.
+        """
+        factors = [source for source in self.sources.values() if isinstance(source, Levels)]
+        has_complete_contrasts = all(factor.is_complete for factor in factors)
+        held_by_all: tuple[Term, ...] = ()
+        if self.absorbed:
+            held_by_all = ((), *self.absorbed)
+        lacking = set()
+        for model in models:
+            held = (*model.terms, *held_by_all)
+            for term in model.terms:
+                for code in filter(self.is_polynomial, term):
+                    margin = set(term) - {code}
+                    has_margin = any(self._spans(other, margin) for other in held)
+                    if not (has_margin and has_complete_contrasts):
+                        lacking.add(self.parts[code][0])
+
+        sources = dict(self.sources)
+        for key in lacking:
+            source = sources[key]
+            assert isinstance(source, Expansion)
+            basis = self._reported_basis(key, source.basis, self.values[key], span_only=True)
+            sources[key] = replace(source, basis=basis)
+        return replace(self, sources=sources)
 
     def _spans(self, term: Term, margin: set[str]) -> bool:
         return margin <= set(term) and set(term) - margin <= self.levels(term).keys()
 
+    def _reported_basis(
+        self, key: str, basis: Basis, inputs: Any, span_only: bool = False
+    ) -> Basis:
+        """`basis` is that of the source `key`, or a part of it."""
+        return basis.reported(inputs[self.kept], span_only)
 
-def _nests(
+
+def _as_index(rows: Bools) -> Bools | slice:
+    if rows.all():
+        return slice(None)
+    return rows
+
+
+def _expression(code: str, dataset: Dataset) -> Expression:
+    if dataset.timeline:
+        return Expression.of(code, dataset.variables, dataset.timeline.lag_orders)
+    return Expression.of(code, dataset.variables)
+
+
+def _read_responses(
+    models: Sequence[Model], dataset: Dataset, rows: Bools | None, takes_labels: bool
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The values of each response, and the label that counts as 1 in those that have labels."""
+    responses = {}
+    successes = {}
+    for code in dict.fromkeys(code for model in models for code in model.responses):
+        if code in dataset.given:
+            responses[code] = dataset.variables.columns[code]
+            continue
+        expression = _expression(code, dataset)
+        responses[code], label = read_response(expression, dataset.variables, rows, takes_labels)
+        if label is not None:
+            successes[code] = label
+    return responses, successes
+
+
+def _learn_sources(
+    terms: Sequence[Term], dataset: Dataset, rows: Bools | None
+) -> tuple[dict[str, Factor], dict[str, Any], Parts]:
+    """The `sources`, `values` and `parts` of an encoding of some terms."""
+    variables = dataset.variables
+    codes = list(dict.fromkeys(code for term in terms for code in term))
+    expressions = {code: _expression(code, dataset) for code in codes if code not in dataset.given}
+    parts, sizes = nested_parts(expressions, variables)
+    sources: dict[str, Factor] = {}
+    values = {}
+    for code in codes:
+        key, _ = parts.setdefault(code, (code, None))
+        if key in sources:
+            continue
+        names = dataset.given.get(key)
+        if names:
+            sources[key] = Given(Expression(key, {}), len(names), names)
+            values[key] = variables.columns[key]
+        else:
+            expression = expressions[key]
+            sources[key], values[key] = learn_factor(expression, variables, rows, sizes.get(key))
+    return sources, values, parts
+
+
+def nested_parts(
     expressions: Mapping[str, Expression], variables: Variables
-) -> tuple[dict[str, tuple[str, Any]], dict[str, Any]]:
+) -> tuple[Parts, dict[str, Any]]:
     """Each nested factor's source and size, and the size that each source must cover."""
     nests: dict[tuple[type[Basis], str], dict[str, Any]] = {}
     for code, expression in expressions.items():
-        call = expression.syntax.root
-        if isinstance(call, ast.Call) and (basis := expression.basis_of(call)) and basis.nests:
-            evaluation = expression.evaluation(variables)
-            with evaluation.explaining_errors():
-                size, others = expression.size_and_rest(basis)
-                nests.setdefault((basis, others), {})[code] = evaluation.value(size)
-    parts, covers = dict[str, tuple[str, Any]](), {}
+        basis = expression.basis_of(expression.syntax.root)
+        if basis is None or not basis.nests:
+            continue
+        evaluation = expression.evaluation(variables)
+        with evaluation.explaining_errors():
+            size, other_arguments = expression.size_and_rest(basis)
+            nests.setdefault((basis, other_arguments), {})[code] = evaluation.value(size)
+
+    parts: Parts = {}
+    covers = {}
     for (basis, _), sizes in nests.items():
         cover = basis.cover(list(sizes.values()))
-        key = next(
-            (code for code, size in sizes.items() if size is cover or repr(size) == repr(cover)),
-            next(iter(sizes)),
-        )
-        parts |= {code: (key, size) for code, size in sizes.items()}
+        # The source takes the code of the factor that is all of it, if there is one.
+        whole = [code for code, size in sizes.items() if repr(size) == repr(cover)]
+        key = next(iter(whole or sizes))
+        for code, size in sizes.items():
+            parts[code] = (key, size)
         covers[key] = cover
     return parts, covers
 
 
-def _refuse_remnant(
-    causes: list[tuple[str, Bools]],
-    sources: dict[str, Factor],
-    values: dict[str, Any],
+def complete_rows(
+    no_response: Mapping[str, Bools],
+    missing: Mapping[str, Bools],
+    dataset: Dataset,
+    rows: Bools | None = None,
+) -> tuple[Bools, dict[str, int]]:
+    """Those of `rows` that every model can use, and the number of the others by cause.
+
+    `no_response` has flags by cause, and `missing` by the code of a factor.
+    """
+    fitted = np.ones(len(dataset), dtype=bool)
+    if rows is not None:
+        fitted = rows.copy()
+    dropped = {}
+
+    def drop(cause: str, flags: Bools) -> None:
+        count = int(np.count_nonzero(flags))
+        if count:
+            dropped[cause] = count
+            fitted[flags] = False
+
+    for cause, flags in no_response.items():
+        drop(cause, flags)
+    for code, flags in missing.items():
+        drop(f"missing {code}", flags)
+    refuse_unaligned(dataset.unaligned, fitted)
+    for cause, flags in dataset.excluded.items():
+        drop(cause, flags)
+    return fitted, dropped
+
+
+def no_rows_left(n_rows: int, dropped: Mapping[str, int]) -> ValueError:
+    reasons = "the data is empty"
+    if dropped:
+        causes = describe_causes(dict(Counter(dropped).most_common()))
+        reasons = f"of {n_rows:,}, dropped for {causes}"
+    return ValueError(
+        f"No rows are left to fit: {reasons}. Fill in the values or leave those variables out."
+    )
+
+
+def usable_rows(no_response: Mapping[str, Bools], dataset: Dataset) -> Bools:
+    """The rows that could be fitted if no regressor were missing."""
+    usable = np.ones(len(dataset), dtype=bool)
+    for flags in (*no_response.values(), *dataset.excluded.values()):
+        usable &= ~flags
+    return usable
+
+
+def _check_remnant(
+    no_response: Mapping[str, Bools],
+    missing: Mapping[str, Bools],
+    sources: Mapping[str, Factor],
     dataset: Dataset,
 ) -> None:
-    """Refuse regressors whose missing values leave under a tenth of the rows otherwise usable."""
-    usable = np.ones(len(dataset), dtype=bool)
-    for _, flags in [*causes, *dataset.excluded.items()]:
-        usable &= ~flags
+    usable = usable_rows(no_response, dataset)
     complete = usable.copy()
-    missing = {}
+    n_missing = Counter[str]()
     for code, source in sources.items():
         # The long lags of a short panel leave few rows by design.
         if isinstance(source, Given) or not source.expression.looks_back():
-            missing[code] = source.missing(values[code])
+            n_missing[code] = int(np.count_nonzero(missing[code] & usable))
             complete &= ~missing[code]
-    n_complete = np.count_nonzero(complete)
-    n_usable = np.count_nonzero(usable)
+    refuse_remnant(int(np.count_nonzero(complete)), int(np.count_nonzero(usable)), n_missing)
+
+
+def refuse_remnant(n_complete: int, n_usable: int, n_missing: Counter[str]) -> None:
+    """Refuse regressors whose missing values leave under a tenth of the rows otherwise usable."""
     if n_complete == 0 or n_complete >= _LEAST_SHARE_COMPLETE * n_usable:
         return  # an empty sample has an error of its own
-    counts = Counter({code: np.count_nonzero(flags & usable) for code, flags in missing.items()})
-    worst = [f"{code} ({count:,})" for code, count in counts.most_common() if count]
+    worst = [f"{code} ({count:,})" for code, count in n_missing.most_common() if count]
     raise ValueError(
         f"Missing values leave only {n_complete:,} of {n_usable:,} rows. They are in "
         f"{listing(worst, 10)}. Leave those variables out or fill them in. To fit just the "
         "complete rows, drop the others first."
     )
-
-
-def _complete_rows(
-    causes: list[tuple[str, Bools]],
-    sources: dict[str, Factor],
-    values: dict[str, Any],
-    dataset: Dataset,
-    rows: Bools | None,
-) -> tuple[Bools, dict[str, int]]:
-    fitted, dropped = np.ones(len(dataset), dtype=bool) if rows is None else rows.copy(), {}
-
-    def drop(cause: str, flags: Bools) -> None:
-        if count := int(np.count_nonzero(flags)):
-            dropped[cause] = count
-            fitted[flags] = False
-
-    for cause, flags in causes:
-        drop(cause, flags)
-    for code, source in sources.items():
-        drop(f"missing {code}", source.missing(values[code]))
-    refuse_unaligned(dataset.unaligned, fitted)
-    for cause, flags in dataset.excluded.items():
-        drop(cause, flags)
-    if not fitted.any():
-        dropped = dict(Counter(dropped).most_common())
-        reasons = (
-            f"of {len(dataset):,}, dropped for {describe_causes(dropped)}"
-            if dropped
-            else "the data is empty"
-        )
-        raise ValueError(
-            f"No rows are left to fit: {reasons}. Fill in the values or leave those variables out."
-        )
-    return fitted, dropped

@@ -168,23 +168,35 @@ def lag_calls(expressions: Sequence[Expression], variables: Variables) -> list[L
         for call in expression.ordered_calls():
             with evaluation.explaining_errors():
                 nodes = expression.argument_nodes(call)
-                time, by = nodes.get("time"), nodes.get("by")
+                time = nodes.get("time")
+                by = nodes.get("by")
                 key = (time and ast.unparse(time), by and ast.unparse(by))
                 if key in calls:
                     continue
                 # The term itself checks these arguments, and knows best what to say of them.
                 times = time and evaluation.value(time)
-                unit_nodes = getattr(by, "elts", [by] if by else [])
+                unit_nodes = _items(by)
                 units = [evaluation.value(node) for node in unit_nodes]
+            if not _is_column(times, variables):
+                times = None
             calls[key] = LagCall(
                 time_code=key[0],
-                times=times if _is_column(times, variables) else None,
+                times=times,
                 time_name=_column_of(time),
                 has_by=by is not None,
                 units=[as_column(unit, "by") for unit in units if _is_column(unit, variables)],
                 unit_names=tuple(filter(None, map(_column_of, unit_nodes))),
             )
     return list(calls.values())
+
+
+def _items(node: Any) -> list[Any]:
+    """The syntax of each value in an argument that may be a list, one value, or absent."""
+    if node is None:
+        return []
+    if isinstance(node, ast.List | ast.Tuple):
+        return node.elts
+    return [node]
 
 
 def _is_column(value: Any, variables: Variables) -> bool:
@@ -313,7 +325,9 @@ def _goes_by_dates(call: ast.Call) -> bool:
 
 def _refuse_codes_as_numbers(expressions: Sequence[Expression], dataset: Dataset) -> None:
     """As a number, 200112 is 89 before 200201, which bends every curve and season of it."""
-    time_name = dataset.timeline.time_name if dataset.timeline else None
+    time_name = None
+    if dataset.timeline:
+        time_name = dataset.timeline.time_name
     codes: dict[Any, str | None] = {}
     for expression in expressions:
         for name in expression.syntax.variables:
@@ -362,7 +376,9 @@ def _is_number_in(expression: Expression, name: Any, is_time: bool) -> bool:
     root = expression.syntax.root
     if any(isinstance(node, ast.FloorDiv | ast.Mod) for node in ast.walk(root)):
         return False  # the code takes the year and its part apart
-    inputs: list[Any] = [root] if is_time else []
+    inputs: list[Any] = []
+    if is_time:
+        inputs.append(root)
     for call in expression.syntax.calls:
         basis = expression.basis_of(call)
         if basis and not basis.reads_earlier_rows:

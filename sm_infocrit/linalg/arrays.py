@@ -1,7 +1,7 @@
 """Array types, small array operations, and the rounding model that every tolerance derives from."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
@@ -18,6 +18,40 @@ EPS = float(np.finfo(float).eps)
 TINY = 1e-300
 # Counting labels is quicker than hashing them while the counters are at most this many a row.
 _MOST_COUNTERS_PER_ROW = 4
+
+
+def needs_memory(what: str = "This") -> ValueError:
+    """The error for something that cannot be done on a Dask DataFrame."""
+    return ValueError(
+        f"{what} needs the rows in order or in memory, and those of a Dask DataFrame are neither. "
+        "Select on data.compute() if it fits in memory, or on a sample of it."
+    )
+
+
+class Elsewhere:
+    """Stands for an array of rows that are not in memory. It has a length, and refuses all else.
+
+    So code that was not written for such rows raises an error, and cannot give a wrong number.
+    """
+
+    ndim = 1
+
+    def __init__(self, length: int) -> None:
+        self.shape = (length,)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name.startswith("_"):  # as when pickle or NumPy look for a protocol
+            raise AttributeError(name)
+        raise needs_memory()
+
+    def _refuse(self, *operands: Any, **keywords: Any) -> NoReturn:
+        raise needs_memory()
+
+    __array__ = __getitem__ = __iter__ = __invert__ = __and__ = __or__ = _refuse
+    __add__ = __sub__ = __mul__ = __truediv__ = __pow__ = __rtruediv__ = _refuse
 
 
 def rounding(nobs: int) -> float:

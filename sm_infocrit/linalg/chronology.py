@@ -31,8 +31,10 @@ class Chronology:
 
     def repeated(self) -> int | None:
         """A row that has the unit and the time of another."""
-        later, _, distances = next(self.pairs(1), (None, None, np.ones(0)))
-        return None if later is None or distances.all() else int(later[distances.argmin()])
+        for later, _, distances in self.pairs(1):
+            if not distances.all():
+                return int(later[distances.argmin()])
+        return None
 
     def pairs(self, most: float) -> Iterator[tuple[Ints, Ints, Ints]]:
         """Later rows, earlier rows of the same units, and the steps between them.
@@ -40,7 +42,8 @@ class Chronology:
         Neighbours come first, and no pair is more than `most` steps apart.
         """
         rows = self.order()
-        units, ticks = self.units[rows], self.ticks[rows]
+        units = self.units[rows]
+        ticks = self.ticks[rows]
         for back in range(1, int(min(most, len(rows) - 1)) + 1):
             distances = ticks[back:] - ticks[:-back]
             near = np.flatnonzero((units[back:] == units[:-back]) & (distances <= most))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from typing import Protocol, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -12,23 +13,44 @@ from .effects import Effects
 
 Column = Hashable
 Columns = tuple[Column, ...]
-Fill = Callable[
-    [RowIndex, Floats], None
-]  # writes some rows of some columns, a column in each row of the target
+# Writes some rows of some columns into its second argument, a column in each row of that.
+Fill = Callable[[RowIndex, Floats], None]
+Summary = TypeVar("Summary")
 CONSTANT: Column = ()
 MAX_COLUMNS = 5000
 
 
+class RemoteRows(Protocol):
+    """The rows of a design that are not in memory. They come in parts, each an ordinary design."""
+
+    @property
+    def mean_response(self) -> float: ...
+
+    @property
+    def log_det(self) -> float: ...
+
+    def reduce(
+        self,
+        function: Callable[["Design", int], Summary],
+        merge: Callable[[Summary, Summary], Summary],
+        name: Hashable = None,
+    ) -> Summary:
+        """As `Design.reduce`."""
+
+    def factor(self, columns: Sequence[Column], level: float) -> Floats:
+        """A factor of the weighted [X | y - level], from an earlier pass if one had the columns."""
+
+
 @dataclass(frozen=True)
 class Design:
+    """`filler(columns)` returns the function that builds those columns on any rows."""
+
     filler: Callable[[Sequence[Column]], Fill]
     response: Floats
     weights: Floats | None = None
     groups: Ints | None = None  # from 0, none unused
     effects: Effects | None = None  # which every model holds besides its columns
-    centred: bool = (
-        False  # every model holds a constant of ones, so the mean of y can be taken out first
-    )
+    centred: bool = False  # every model holds a constant, so the mean of y can be taken out first
     offset: Floats | None = None
     trials: Floats | None = None  # behind a response of proportions
     chronology: Chronology | None = None
@@ -44,6 +66,8 @@ class Design:
     curvatures: Floats | None = None
     is_at_edge: bool = False  # the link holds some means at an end of their range
     original: "Design | None" = None  # with the response and weights as they were observed
+    # If the rows are not in memory, the response and the weights refuse to be read.
+    remote: RemoteRows | None = None
 
     @classmethod
     def of_arrays(
@@ -52,7 +76,10 @@ class Design:
         def filler(chosen: Sequence[Column]) -> Fill:
             def fill(rows: RowIndex, out: Floats) -> None:
                 for position, column in enumerate(chosen):
-                    out[position] = columns[column][rows] if column in columns else 1
+                    if column in columns:
+                        out[position] = columns[column][rows]
+                    else:
+                        out[position] = 1
 
             return fill
 
@@ -65,13 +92,44 @@ class Design:
     @property
     def precisions(self) -> Floats:
         """The weights times any trials."""
-        weights = np.ones(self.nobs) if self.weights is None else self.weights
-        return weights if self.trials is None else weights * self.trials
+        weights = self.weights
+        if weights is None:
+            weights = np.ones(self.nobs)
+        if self.trials is None:
+            return weights
+        return weights * self.trials
+
+    @property
+    def mean_response(self) -> float:
+        """The weighted mean."""
+        if self.remote:
+            return self.remote.mean_response
+        return float(np.average(self.response, weights=self.weights))
 
     @property
     def log_det(self) -> float:
-        """Of the noise's covariance, in units of its variance."""
-        return 0.0 if self.weights is None else -float(np.log(self.weights).sum())
+        """The log determinant of the noise's covariance, in units of its variance."""
+        if self.weights is None:
+            return 0.0
+        if self.remote:
+            return self.remote.log_det
+        return -float(np.log(self.weights).sum())
+
+    def reduce(
+        self,
+        function: Callable[["Design", int], Summary],
+        merge: Callable[[Summary, Summary], Summary],
+        name: Hashable = None,
+    ) -> Summary:
+        """Summarise each part of the rows, and merge the summaries. Rows in memory are one part.
+
+        ``function(part, first)`` gets a design in memory and the position of its first row. Both
+        functions may run in other processes. A summary of remote rows that has a `name` is kept
+        under it, so it must be made of arrays and numbers, and hold no rows.
+        """
+        if self.remote:
+            return self.remote.reduce(function, merge, name)
+        return function(self, 0)
 
     def matrix(self, columns: Sequence[Column], rows: RowIndex = slice(None)) -> Floats:
         """Unweighted, with a column in each row."""

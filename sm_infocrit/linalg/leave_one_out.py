@@ -14,10 +14,12 @@ matrix H. Since H is a projection,
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
 from .arrays import EPS, Floats, Ints, RowIndex, squared_norms
+from .design import Columns
 from .effects import Effects
 from .triangle import Chain, Triangle
 
@@ -118,6 +120,39 @@ def sum_errors(
     total = triangle.rows.reduce(sum_block, ErrorSums.merge, ErrorSums.zero(n_models, n_responses))
     total.add(_fragile_pieces(triangle, passes, total.fragile), unit)
     return total
+
+
+def score_products(triangle: Triangle, model: Columns, power: float) -> Floats:
+    """The middle of a sandwich that is robust to unequal noise, in one pass.
+
+    It is the sum over the rows of q q' (e / (1 - h)^power)^2, where q is the row of the model's
+    orthonormal basis. A power of 0 gives HC0, 1/2 gives HC2 and 1 gives HC3 (MacKinnon and White,
+    1985). In the last two, a row that the model fits alone gets the others' mean square.
+    """
+    (chain,) = triangle.chains([model], model)
+    chain_pass = _ChainPass(triangle, chain, None)
+    rank = chain.span.rank
+    effects = triangle.rows.effects
+
+    def sum_block(block: Floats, rows: slice) -> tuple[Floats, Floats, float, int]:
+        basis = chain_pass.basis(block)
+        scaled = block[-1] - chain_pass.coordinates[0] @ basis
+        is_alone = np.zeros(len(scaled), dtype=bool)
+        if power:
+            slack = 1 - effect_leverages(effects, rows) - squared_norms(basis)
+            is_alone = slack < ZERO_SLACK
+            scaled /= np.where(is_alone, np.inf, slack) ** power
+        scores = basis * scaled
+        alone = basis[:, is_alone]
+        return scores @ scores.T, alone @ alone.T, scaled @ scaled, int(np.sum(~is_alone))
+
+    def add(earlier: Any, later: Any) -> Any:
+        return tuple(map(np.add, earlier, later))
+
+    start = (np.zeros((rank, rank)), np.zeros((rank, rank)), 0.0, 0)
+    name = ("score products", model, power)
+    products, of_alone, squares, count = triangle.rows.reduce(sum_block, add, start, name)
+    return products + of_alone * squares / (count or np.nan)
 
 
 def count_models(chains: Sequence[Chain]) -> int:

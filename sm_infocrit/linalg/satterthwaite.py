@@ -38,13 +38,19 @@ class Leverages:
 
     @classmethod
     def of_rows(cls, solution: Solution) -> "Leverages":
-        rows = solution.triangle.rows
         to_basis = solution.triangle.orthonormalizer(solution.span)
-        heavy = []
-        for part in rows.slices():
-            basis = to_basis @ rows.take(part)
-            heavy.append(basis.T[squared_norms(basis) > HEAVY_LEVERAGE])
-        directions = np.vstack(heavy)
+
+        def heavy_rows(block: Floats, rows: slice) -> Floats:
+            basis = to_basis @ block
+            return basis.T[squared_norms(basis) > HEAVY_LEVERAGE]
+
+        # The leverages sum to the rank, so these rows are few however many there are in all.
+        directions = solution.triangle.rows.reduce(
+            heavy_rows,
+            lambda earlier, later: np.vstack([earlier, later]),
+            np.empty((0, solution.span.rank)),
+            name=("heavy leverages", solution.columns),
+        )
         return cls(directions, np.arange(len(directions)), solution.df_resid + solution.span.rank)
 
     @classmethod

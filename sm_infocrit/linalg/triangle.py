@@ -10,8 +10,7 @@ coefficients and RSS as on the rows. So the rows are read once, and each model c
 not depend on their number (Golub and Van Loan, Matrix Computations, section 5.3).
 """
 
-import functools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
@@ -111,25 +110,32 @@ class Rows:
         The length of the part of each column that the effects took.
     """
 
-    def __init__(self, design: Design, columns: Sequence[Column]) -> None:
+    def __init__(
+        self, design: Design, columns: Sequence[Column], level: float | None = None
+    ) -> None:
         self.nobs = design.nobs
         self.width = len(columns) + 1
         self.effects = design.effects
         self.level = 0.0
-        if design.centred:
-            self.level = float(np.average(design.response, weights=design.weights))
+        if level is not None:
+            self.level = level
+        elif design.centred:
+            self.level = design.mean_response
         self.root_weights: Floats | None = None
-        if design.weights is not None:
-            self.root_weights = np.sqrt(design.weights)
         self.effect_coefficients: Floats = np.empty((0, self.width))
         self.absorbed_norms = np.zeros(self.width)
+        self._design = design
+        self._columns = columns
+        self._kept: Floats | None = None
+        if design.remote:  # each part of it gets rows of its own in `reduce`
+            return
+        if design.weights is not None:
+            self.root_weights = np.sqrt(design.weights)
         self._fill = design.filler(columns)
-        self._response = design.response
 
         most_kept = _KEPT_ENTRIES
         if self.effects:
             most_kept = _KEPT_ENTRIES_WITH_EFFECTS
-        self._kept: Floats | None = None
         if self.nobs * self.width <= most_kept:
             self._kept = np.empty((self.width, self.nobs))
             for rows in self.slices():
@@ -157,6 +163,7 @@ class Rows:
         function: Callable[[Floats, slice], Summary],
         merge: Callable[[Summary, Summary], Summary],
         start: Summary,
+        name: Hashable = None,
     ) -> Summary:
         """One pass over the rows: summarise each block, and merge the summaries.
 
@@ -167,13 +174,22 @@ class Rows:
             slice of all the rows that the block holds.
         merge : callable
             ``merge(earlier, later)`` returns a summary of both, whose size does not grow with the
-            rows. `earlier` is `start` or a result of `merge`, and is left as it is. Merging is
-            associative, so runs of blocks may be reduced apart and their results merged.
+            rows. It leaves both as they are. Merging is associative, so runs of blocks may be
+            reduced apart, in other processes, and their results merged.
         start : object
             The summary of no rows.
+        name : hashable, optional
+            Says what is summarised, so that remote rows need be read for it only once.
         """
-        summaries = (function(self.take(rows), rows) for rows in self.slices())
-        return functools.reduce(merge, summaries, start)
+        if self._design.remote is None:
+            return self._reduce_blocks(function, merge, start, 0)
+        columns = self._columns
+        level = self.level
+
+        def reduce_part(part: Design, first: int) -> Summary:
+            return Rows(part, columns, level)._reduce_blocks(function, merge, start, first)
+
+        return self._design.reduce(reduce_part, merge, name and (name, tuple(columns), level))
 
     def triangle(self, rows: Ints | None = None) -> Floats:
         """A factor of all rows, or of those given. Rows that are few enough are their own."""
@@ -182,19 +198,33 @@ class Rows:
                 return self.take(rows).T
             parts = slices(len(rows), block_rows(self.width))
             return qr_factor((self.take(rows[part]) for part in parts), self.width)
+        if self._design.remote:
+            return self._design.remote.factor(self._columns, self.level)
         if self.nobs <= self.width:
             return self.take(np.arange(self.nobs)).T
-        # A block is a factor of itself, and merging it as it is saves a decomposition.
-        no_rows: Floats = np.zeros((self.width, self.width), order="F")
-        return self.reduce(lambda block, _: block.T, _add_rows, no_rows)
+        return qr_factor((self.take(rows) for rows in self.slices()), self.width)
 
     def times(self, matrix: Floats) -> Floats:
         """`matrix` @ [X | y]', which has a column for each row of the data."""
         return np.concatenate([matrix @ self.take(rows) for rows in self.slices()], axis=-1)
 
+    def _reduce_blocks(
+        self,
+        function: Callable[[Floats, slice], Summary],
+        merge: Callable[[Summary, Summary], Summary],
+        start: Summary,
+        first: int,
+    ) -> Summary:
+        """`reduce` in memory, for rows that come after `first` others."""
+        total = start
+        for rows in self.slices():
+            summary = function(self.take(rows), slice(first + rows.start, first + rows.stop))
+            total = merge(total, summary)
+        return total
+
     def _weighted(self, rows: RowIndex, out: Floats | None = None) -> Floats:
         """A block before the effects are projected out."""
-        response = self._response[rows]
+        response = self._design.response[rows]
         if out is None:
             out = np.empty((self.width, len(response)))
         self._fill(rows, out)
@@ -407,8 +437,7 @@ class Triangle:
             degrees_of_freedom -= 1
             is_part = self.nobs < self.rows.nobs
             if design.effects and not design.centred:
-                mean = np.average(design.response, weights=design.weights)
-                total -= (mean * self.scales[0]) ** 2
+                total -= (design.mean_response * self.scales[0]) ** 2
             elif is_part or not design.centred:
                 (constant_only,) = self.chains([(CONSTANT,)])
                 total = self.rss(constant_only)[0]
