@@ -1,4 +1,20 @@
-"""Every column of a table, defined once. A new criterion is one entry of `QUANTITIES`."""
+"""Every column of a table, defined once. A new criterion is one entry of `QUANTITIES`.
+
+With n rows, p parameters, mse = RSS / n and a noise variance s^2:
+
+    cp      mse + 2 s^2 p / n                             Mallows (1973)
+    rcp     cp + s^2 (p / n) (p + 1) / (n - p - 1)        Rosset and Tibshirani (2020)
+    gcv     mse / (1 - p / n)^2                           Craven and Wahba (1979)
+    aic     -2 llf + 2 p                                  Akaike (1974)
+    aicc    -2 llf + 2 p n / (n - p - 1)                  Hurvich and Tsai (1989)
+    bic     -2 llf + p log n                              Schwarz (1978)
+    hqic    -2 llf + 2 p log log n                        Hannan and Quinn (1979)
+    ebic    bic + 2 log C(M, m), for m terms out of M     Chen and Chen (2008)
+    ehqic   -2 llf + 2 p log log n * n / (n - p - 1) + 2 log C(M, min(m, M / 2))
+
+ehqic joins the small-sample correction of hqic (McQuarrie and Tsai, 1998) to the extension of ebic,
+which it takes once for the main effects and once for the interactions.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -10,7 +26,10 @@ from scipy import special
 from ..linalg.arrays import Floats, Ints
 
 Scale = Literal["error", "likelihood", "fraction", "count"]
+# Losses within this share of each other differ only by rounding.
 _TIE = 1e-12
+# exp() of more than this would overflow once it is multiplied by an RSS.
+_LARGEST_EXPONENT = 300
 
 
 def likelihood_constant(nobs: int, log_det: Any) -> Any:
@@ -40,6 +59,8 @@ class Statistics:
     given_llf: Any = None  # None: the Gaussian one, from the RSS
     n_terms: Any = 0  # of the `n_searched` that there were to choose from
     n_searched: int = 0
+    n_interactions: Any = 0  # among the `n_terms`
+    n_interactions_searched: int = 0
     quasi_scale: float = 1.0  # turns llf into a quasi-likelihood, where a family's scale is wrong
 
     @property
@@ -52,7 +73,9 @@ class Statistics:
 
     @property
     def noise_variance(self) -> Any:
-        return self.deviance / self.df_resid if self.sigma2 is None else self.sigma2
+        if self.sigma2 is None:
+            return self.deviance / self.df_resid
+        return self.sigma2
 
     @property
     def variance(self) -> Any:
@@ -79,16 +102,37 @@ class Statistics:
         return -2 * self.llf + each * (self.n_params + self.dk_params)
 
     @property
-    def ebic(self) -> Any:
-        penalty = np.log(self.nobs) * (self.n_params + self.dk_params) + 2 * self.log_n_subsets
-        return -2 * self.llf / self.quasi_scale + penalty
+    def small_sample_factor(self) -> Any:
+        """n / (n - p - 1), by which a corrected criterion multiplies its penalty."""
+        return self.nobs / _positive(self.nobs - self.n_params - self.dk_params - 1)
 
     @property
-    def log_n_subsets(self) -> Any:
-        """log C(P, k)."""
-        return -np.log(self.n_searched + 1) - special.betaln(
-            self.n_terms + 1, self.n_searched - self.n_terms + 1
-        )
+    def ebic(self) -> Any:
+        penalty = np.log(self.nobs) * (self.n_params + self.dk_params)
+        log_n_subsets = _log_choose(self.n_searched, self.n_terms)
+        return -2 * self.llf / self.quasi_scale + (penalty + 2 * log_n_subsets)
+
+    @property
+    def ehqic(self) -> Any:
+        return -2 * self.llf / self.quasi_scale + self.hq_penalty + 2 * self.log_n_models
+
+    @property
+    def hq_penalty(self) -> Any:
+        """Hannan and Quinn's, corrected. Below 16 rows it would be less than that of aicc."""
+        each = 2 * np.log(max(np.log(self.nobs), np.e))
+        return each * self.small_sample_factor * (self.n_params + self.dk_params)
+
+    @property
+    def log_n_models(self) -> Any:
+        """The log of the number of ways to choose as many main effects and as many interactions.
+
+        A count stops at half of those searched, so that a further term never lowers the penalty.
+        """
+        n_main = self.n_terms - self.n_interactions
+        n_main_searched = self.n_searched - self.n_interactions_searched
+        main = _log_choose(n_main_searched, np.minimum(n_main, n_main_searched // 2))
+        n_interactions = np.minimum(self.n_interactions, self.n_interactions_searched // 2)
+        return main + _log_choose(self.n_interactions_searched, n_interactions)
 
     def losses(self, criterion: str, **changes: Any) -> Any:
         """A criterion's values with lower being better, for other models."""
@@ -100,8 +144,14 @@ def _positive(values: Any) -> Any:
     return np.where(values > 0, values, np.nan)
 
 
+def _log_choose(total: int, count: Any) -> Any:
+    return -np.log(total + 1) - special.betaln(count + 1, total - count + 1)
+
+
 @dataclass(frozen=True)
 class Quantity:
+    """One column of a table. `needs` completes the sentence "It needs ..." where it is NaN."""
+
     formula: Callable[[Statistics], Any]
     scale: Scale
     meaning: str
@@ -111,7 +161,10 @@ class Quantity:
     cross_validated: bool = False
 
     def loss(self, values: Any) -> Any:
-        return -values if self.maximised else values
+        """The values with lower being better."""
+        if self.maximised:
+            return -values
+        return values
 
 
 QUANTITIES = {
@@ -143,7 +196,7 @@ QUANTITIES = {
         lambda s: s.penalized(np.log(s.nobs)), "likelihood", "Bayesian information criterion"
     ),
     "aicc": Quantity(
-        lambda s: s.penalized(2 * s.nobs / _positive(s.nobs - s.n_params - s.dk_params - 1)),
+        lambda s: s.penalized(2 * s.small_sample_factor),
         "likelihood",
         "Akaike's criterion corrected for small samples",
         needs="at least two more rows than parameters, dk_params included",
@@ -157,6 +210,12 @@ QUANTITIES = {
         lambda s: s.ebic,
         "likelihood",
         "bic, extended by the number of subsets of the same size",
+    ),
+    "ehqic": Quantity(
+        lambda s: s.ehqic,
+        "likelihood",
+        "hqic, corrected for small samples and extended by the number of subsets of the same size",
+        needs="at least two more rows than parameters, dk_params included",
     ),
     "gcv": Quantity(
         lambda s: s.mse * (s.nobs / s.df_resid) ** 2, "error", "generalised cross-validation error"
@@ -216,19 +275,24 @@ def linear_cost(
     The cost is (slope * RSS + intercept) * factor. Slopes and intercepts are at least zero and rise
     with p, and the slope is infinite where the criterion is undefined.
     """
-    n_params, sizes = np.arange(most_params + 1), np.arange(like.n_searched + 1)
-    at_zero, at_typical = (
-        like.losses(criterion, n_params=n_params, deviance=rss + 0 * n_params)
-        for rss in (0.0, typical_rss)
-    )
-    factors = np.ones(len(sizes))
+    n_params = np.arange(most_params + 1)
+    n_terms = np.arange(like.n_searched + 1)
+
+    def losses_by_params(rss: float) -> Any:
+        return like.losses(criterion, n_params=n_params, deviance=np.full(len(n_params), rss))
+
+    at_typical = losses_by_params(typical_rss)
     if QUANTITIES[criterion].scale == "likelihood":
-        slopes, intercepts = (
-            np.exp(np.minimum((at_typical - at_typical[0]) / like.nobs, 300)),
-            np.zeros(len(n_params)),
-        )
-        by_size = like.losses(criterion, n_params=0 * sizes, deviance=typical_rss, n_terms=sizes)
-        factors = np.exp(np.nan_to_num(by_size - by_size[0]) / like.nobs)
+        # n log(RSS) + penalty ranks as RSS * exp(penalty / n) does.
+        penalties = at_typical - at_typical[0]
+        slopes = np.exp(np.minimum(penalties / like.nobs, _LARGEST_EXPONENT))
+        intercepts = np.zeros(len(n_params))
+        no_params = np.zeros_like(n_terms)
+        by_terms = like.losses(criterion, n_params=no_params, deviance=typical_rss, n_terms=n_terms)
+        factors = np.exp(np.nan_to_num(by_terms - by_terms[0]) / like.nobs)
     else:
-        slopes, intercepts = (at_typical - at_zero) / typical_rss, at_zero - at_zero[0]
+        at_zero = losses_by_params(0.0)
+        slopes = (at_typical - at_zero) / typical_rss
+        intercepts = at_zero - at_zero[0]
+        factors = np.ones(len(n_terms))
     return np.where(np.isnan(slopes), np.inf, slopes), np.nan_to_num(intercepts), factors

@@ -1,8 +1,11 @@
 """The subsets of terms that a search may visit, and the exact search for the best."""
 
+import itertools
 import math
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -12,8 +15,10 @@ from .design import Columns
 from .span import Span
 from .triangle import Triangle
 
-# The positions of some free terms, in rising order.
+# A model, as the alternative that it takes of each of its free terms.
 Subset = tuple[int, ...]
+# A term, and the alternative to give it; None to leave it out.
+Change = tuple[int, int | None]
 # With up to this many columns, one search in plain Python is over before numba could start.
 _MOST_INTERPRETED_COLUMNS = 10
 # The operations between returns to Python for progress and Ctrl-C: a fraction of a second's worth.
@@ -26,82 +31,202 @@ _LARGEST_ALIAS_TOLERANCE = 1e-7
 
 
 @dataclass(frozen=True)
+class Combination:
+    """Some columns as `sources` times `coefficients`, which has a column for each."""
+
+    sources: Columns
+    coefficients: Floats
+
+
+@dataclass(frozen=True)
 class Terms:
-    """The terms of a search. A subset is allowed if it has the margins of each of its terms.
+    """The free terms of a search, and the subsets of them that are allowed.
+
+    A model leaves a term out or takes one of its *alternatives*, which are its sizes. A plain term
+    has one. Alternative j < len(terms) is term j at its smallest size, and the others follow.
 
     Attributes
     ----------
     base : tuple
         The columns that every model has.
     columns : list of tuple
-        The columns of each free term.
+        The columns of each alternative.
     margins : list of frozenset
-        For each term, the terms that it needs, as `a:b` needs `a` and `b`. They come before it.
+        For each term, the terms that it needs at some size, as `a:b` needs `a` and `b`. They come
+        before it.
     max_terms : int
-        The most free terms in a subset.
+        The most terms in a subset, with the required ones.
+    larger : dict
+        For a term with several sizes, its alternatives after the first, in rising order.
+    required : frozenset
+        The terms that every model has at some size.
+    interactions : frozenset
+        The terms of several factors.
+    combinations : dict
+        For some alternatives, how their columns follow from those of a larger one.
     """
 
     base: Columns
     columns: list[Columns]
     margins: list[frozenset[int]]
     max_terms: int
+    larger: Mapping[int, tuple[int, ...]] = field(default_factory=dict)
+    required: frozenset[int] = frozenset()
+    interactions: frozenset[int] = frozenset()
+    combinations: Mapping[int, Combination] = field(default_factory=dict)
 
     def __len__(self) -> int:
-        return len(self.columns)
+        return len(self.margins)
+
+    @property
+    def has_sizes(self) -> bool:
+        """Whether there is more to choose than which terms are in."""
+        return bool(self.larger or self.required)
+
+    def alternatives(self, term: int) -> tuple[int, ...]:
+        """From the smallest size to the largest."""
+        return (term, *self.larger.get(term, ()))
+
+    def term_of(self, alternative: int) -> int:
+        return self._terms_of_larger.get(alternative, alternative)
+
+    @cached_property
+    def _terms_of_larger(self) -> dict[int, int]:
+        return {one: term for term, alternatives in self.larger.items() for one in alternatives}
+
+    def held(self, subset: Iterable[int]) -> dict[int, int]:
+        """A subset's alternative for each of its terms."""
+        return {self.term_of(alternative): alternative for alternative in subset}
+
+    @property
+    def smallest(self) -> Subset:
+        return tuple(sorted(self.required))
+
+    @property
+    def largest(self) -> Subset:
+        """Every term at its largest size, whatever `max_terms` is."""
+        return tuple(self.alternatives(term)[-1] for term in range(len(self)))
 
     @property
     def free_columns(self) -> Columns:
-        """The columns of all the free terms, in order."""
+        """The columns of all the alternatives, in order."""
         return tuple(column for columns in self.columns for column in columns)
 
     @property
     def whole(self) -> Columns:
-        """The columns of the model with every term."""
+        """The columns of the base and of all the alternatives."""
         return (*self.base, *self.free_columns)
 
     def model(self, subset: Iterable[int]) -> Columns:
-        """The columns of the base and of a subset's terms."""
-        return (*self.base, *(column for term in subset for column in self.columns[term]))
+        """The columns of the base and of a subset."""
+        return (*self.base, *(column for one in subset for column in self.columns[one]))
+
+    def spanning(self, term: int) -> list[int]:
+        """Alternatives of a term whose columns span those of all its others."""
+        *smaller, largest = self.alternatives(term)
+        held = set(self.columns[largest])
+        others = [one for one in smaller if one not in self.combinations]
+        return [largest, *(one for one in others if not held.issuperset(self.columns[one]))]
+
+    def counts(self, subsets: Sequence[Subset]) -> dict[str, Any]:
+        """The numbers of terms that the extended criteria pay for, named as in `Statistics`."""
+        chosen: Sequence[Any] = subsets
+        if self.has_sizes:
+            chosen = [self.held(subset).keys() - self.required for subset in subsets]
+        n_interactions = [len(self.interactions.intersection(terms)) for terms in chosen]
+        return {
+            "n_terms": np.array([len(terms) for terms in chosen], dtype=int),
+            "n_searched": len(self) - len(self.required),
+            "n_interactions": np.array(n_interactions, dtype=int),
+            "n_interactions_searched": len(self.interactions - self.required),
+        }
+
+    def allows(self, subset: Subset) -> bool:
+        held = self.held(subset).keys()
+        if len(subset) > min(len(held), self.max_terms) or not self.required <= held:
+            return False
+        return all(self.margins[term] <= held for term in held)
 
     def addable(self, subset: Subset) -> list[int]:
-        """The terms outside a subset whose margins are all in it."""
-        held = set(subset)
+        """The alternatives of the terms outside a subset whose margins are all in it."""
+        held = self.held(subset).keys()
         outside = (term for term in range(len(self)) if term not in held)
-        return [term for term in outside if self.margins[term] <= held]
+        ready = (term for term in outside if self.margins[term] <= held)
+        return [alternative for term in ready for alternative in self.alternatives(term)]
 
     def droppable(self, subset: Subset) -> list[int]:
-        """The terms of a subset that are not margins of its other terms."""
-        needed = {margin for term in subset for margin in self.margins[term]}
-        return [term for term in subset if term not in needed]
+        """The members of a subset that are neither required nor margins of its other terms."""
+        held = self.held(subset)
+        needed = self.required.union(*(self.margins[term] for term in held))
+        return [alternative for term, alternative in held.items() if term not in needed]
+
+    def resizings(self, subset: Subset) -> list[Change]:
+        """Every other size for each term of a subset."""
+        changes: list[Change] = []
+        for term, present in self.held(subset).items():
+            changes += [(term, other) for other in self.alternatives(term) if other != present]
+        return changes
+
+    def changes(self, subset: Subset) -> list[Change]:
+        """Every allowed change of one term."""
+        changes: list[Change] = [(self.term_of(one), None) for one in self.droppable(subset)]
+        changes += self.resizings(subset)
+        if len(subset) < self.max_terms:
+            changes += [(self.term_of(one), one) for one in self.addable(subset)]
+        return changes
+
+    def changed(self, subset: Subset, term: int, alternative: int | None) -> Subset:
+        """The subset after a change, in rising order."""
+        own = self.alternatives(term)
+        members = [one for one in subset if one not in own]
+        if alternative is not None:
+            members.append(alternative)
+        return tuple(sorted(members))
+
+    def choices(self, subset: Subset, term: int) -> list[Subset]:
+        """The allowed subsets that differ from this in one term at most: out, then each size."""
+        every = (self.changed(subset, term, one) for one in (None, *self.alternatives(term)))
+        return list(filter(self.allows, every))
 
     def count(self, most: int) -> int:
         """The number of allowed subsets. Counting stops at some number above `most`.
 
-        Only subsets of the terms that are margins are listed. Given one of those, each other term
-        is either barred or optional, and the choices among the optional ones are binomial.
+        Only subsets of the terms that are margins or have sizes are listed. Given one of those,
+        each other term is barred or optional, and the choices among the optional ones are binomial.
         """
-        needed = {margin for margins in self.margins for margin in margins}
-        others = [term for term in range(len(self)) if term not in needed]
+        listed = self.required.union(self.larger, *self.margins)
+        others = [term for term in range(len(self)) if term not in listed]
         total = 0
-        for subset in self._extensions((), sorted(needed)):
-            n_optional = sum(self.margins[term].issubset(subset) for term in others)
-            most_added = min(n_optional, self.max_terms - len(subset))
-            total += sum(math.comb(n_optional, n_added) for n_added in range(most_added + 1))
+        for terms in self._sets_of_terms((), sorted(listed)):
+            n_sizings = math.prod(len(self.alternatives(term)) for term in terms)
+            n_optional = sum(self.margins[term].issubset(terms) for term in others)
+            most_added = min(n_optional, self.max_terms - len(terms))
+            n_additions = sum(math.comb(n_optional, count) for count in range(most_added + 1))
+            total += n_sizings * n_additions
             if total > most:
                 break
         return total
 
     def subsets(self) -> Iterator[Subset]:
         """Every allowed subset, depth first, so that neighbours are often nested."""
-        return self._extensions((), range(len(self)))
+        for terms in self._sets_of_terms((), range(len(self))):
+            for subset in itertools.product(*map(self.alternatives, terms)):
+                yield tuple(sorted(subset))
 
-    def _extensions(self, start: Subset, candidates: Sequence[int]) -> Iterator[Subset]:
-        """`start`, and every allowed subset that adds some of `candidates` to it."""
-        yield start
-        if len(start) < self.max_terms:
-            for position, term in enumerate(candidates):
-                if self.margins[term].issubset(start):
-                    yield from self._extensions((*start, term), candidates[position + 1 :])
+    def _sets_of_terms(self, start: Subset, candidates: Sequence[int]) -> Iterator[Subset]:
+        """The allowed sets of terms that add some of `candidates`, or none, to `start`."""
+        n_lacking = len(self.required.difference(start))
+        if not n_lacking:
+            yield start
+        for position, term in enumerate(candidates):
+            if term in self.required:
+                yield from self._sets_of_terms((*start, term), candidates[position + 1 :])
+                return  # every later set would lack it
+            if len(start) + n_lacking >= self.max_terms:
+                if not n_lacking:
+                    return
+            elif self.margins[term].issubset(start):
+                yield from self._sets_of_terms((*start, term), candidates[position + 1 :])
 
 
 class BestSubsets:
