@@ -1,54 +1,63 @@
-"""Least squares with AR(1) errors: the exact Gaussian likelihood, at each model's own rho."""
+"""Least squares with AR(1) errors, and the statsmodels result that it makes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from statsmodels.regression.linear_model import GLS, RegressionResults
 
 from ..criteria.table import Statistics
-from ..data.timeline import Timeline
-from ..formulas.columns import ModelColumns
-from ..formulas.encoding import Encoding
-from ..formulas.syntax import Model
 from ..linalg.arrays import Floats
 from ..linalg.autoregression import Profile, Whitener, draw_errors
+from ..linalg.covariance import Covariance
 from ..linalg.design import Columns, Design, union
 from ..linalg.solution import Solution
 from ..linalg.subsets import Subset, Terms
 from ..linalg.triangle import batches
-from .base import Candidates, FitStatistics, Likelihood, Maxima, RefitScorer
+from .base import Candidates, FitStatistics, Likelihood
+from .predictor import Predictor
+from .results import formula_model, solved_result
+from .scorers import RefitScorer
+
+_MOST_SMOOTH_PARAMS = 8  # further parameters rarely take up slow waves, which is what biases rho
+_MOST_CORRECTION = 2 / 3  # of the way to a unit root
+_LARGEST_RHO = 1 - 1e-9
 
 
 @dataclass(frozen=True)
 class AR1(Likelihood):
-    """rho counts among the parameters, and `mse` is that of the innovations."""
+    """The exact Gaussian likelihood, at each model's own rho.
 
-    timeline: Timeline = field(kw_only=True)
+    rho counts among the parameters, and `mse` is that of the innovations.
+
+    Notes
+    -----
+    The errors follow u[t] = rho u[t - 1] + e[t] within each unit of the `timeline`, and start from
+    their stationary distribution. At a given rho the fit is least squares on whitened rows, so only
+    rho is searched for.
+
+    References
+    ----------
+    Beach and MacKinnon (1978).
+    """
 
     name = "AR(1) errors"
     columns = ("n_params", "mse", "rho", "llf", "aic", "bic", "aicc", "hqic", "ebic")
-
-    def design(
-        self, encoding: Encoding, model: Model, model_columns: Sequence[ModelColumns]
-    ) -> Design:
-        chronology = self.timeline.chronology.take(encoding.rows)
-        if (chronology.units < 0).any():
-            raise ValueError(
-                f"errors='ar1' needs a time for every row, and {self.timeline.source} lacks some. "
-                "Drop them."
-            )
-        return replace(super().design(encoding, model, model_columns), chronology=chronology)
 
     def default_criterion(self, design: Design) -> str:
         return "bic"
 
     def measure(self, candidates: Candidates) -> list[FitStatistics]:
-        profiles = (
-            (Profile.of(candidates.design, union(batch)), batch)
-            for batch in batches(candidates.models)
-        )
-        return [measure for profile, batch in profiles for measure in _measures(profile, batch)]
+        measures = []
+        for batch in batches(candidates.models):
+            found = _maxima(Profile.of(candidates.design, union(batch)), batch)
+            for j, llf in enumerate(found.llf):
+                n_params = int(found.n_params[j])
+                measures.append(
+                    FitStatistics(n_params, found.deviance[j], llf=llf, rho=found.rho[j])
+                )
+        return measures
 
     def statistics(self, nobs: int, log_det: Any, measures: Sequence[FitStatistics]) -> Statistics:
         return Statistics(nobs, dk_params=self.dk_params)
@@ -60,8 +69,24 @@ class AR1(Likelihood):
         return AR1Scorer(terms, criterion, statistics, profile.triangle, is_full_rank, profile)
 
     def linearised(self, design: Design, columns: Columns) -> Design:
-        rho = float(Profile.of(design, columns).maximise([columns])[1][0])
+        rho = float(_maxima(Profile.of(design, columns), [columns]).rho[0])
         return Whitener.of(design, rho).whitened(design, rho)
+
+    def result(self, predictor: Predictor, covariance: Covariance) -> Any:
+        solution = predictor.solution
+        rho = solution.triangle.design.rho
+        whitener = Whitener.of(predictor.design, rho)
+        model = formula_model(
+            AR1Model,
+            predictor,
+            rho=rho,
+            whitener=(whitener.own, whitener.before, whitener.earlier),
+            hasconst=solution.triangle.has_constant(solution.columns),
+        )
+        return solved_result(model, solution, covariance, results_class=AR1Results)
+
+    def noise_variance(self, solution: Solution) -> float:
+        return self.dispersion(solution) / (1 - unbiased_rho(solution) ** 2)
 
     def noise(
         self,
@@ -73,36 +98,94 @@ class AR1(Likelihood):
     ) -> Floats:
         assert design.chronology
         rho = unbiased_rho(solution)
-        scale = np.sqrt(variance * (1 - rho**2) / (1 if design.weights is None else design.weights))
-        return scale * draw_errors(design.chronology, rho, rng)
-
-    def noise_variance(self, solution: Solution) -> float:
-        return self.dispersion(solution) / (1 - unbiased_rho(solution) ** 2)
+        innovation_scales = np.sqrt(variance * (1 - rho**2) / design.precisions)
+        return innovation_scales * draw_errors(design.chronology, rho, rng)
 
 
 def unbiased_rho(solution: Solution) -> float:
-    """Fitting a smooth mean takes about (1 + rho) / n off the estimate for each parameter."""
-    rho, triangle = solution.triangle.design.rho, solution.triangle
-    bias = (min(solution.n_params, 8) * (1 + rho) + 2 * rho) / triangle.nobs
-    return float(np.clip(rho + min(bias, (1 - rho) * 2 / 3), -1 + 1e-9, 1 - 1e-9))
+    """The estimate of rho, raised by its bias.
+
+    Fitting a smooth mean takes about (1 + rho) / n off it for each parameter, and its being a ratio
+    takes 2 rho / n (Marriott and Pope, 1954).
+    """
+    rho = solution.triangle.design.rho
+    n_smooth = min(solution.n_params, _MOST_SMOOTH_PARAMS)
+    bias = (n_smooth * (1 + rho) + 2 * rho) / solution.triangle.nobs
+    correction = min(bias, (1 - rho) * _MOST_CORRECTION)
+    return float(np.clip(rho + correction, -_LARGEST_RHO, _LARGEST_RHO))
 
 
-def _measures(profile: Profile, models: Sequence[Columns]) -> list[FitStatistics]:
-    (ranks, rhos, rss, log_dets), design = profile.maximise(models), profile.triangle.design
-    llf = Statistics(design.nobs, ranks + 1, rss, log_det=log_dets + design.log_det).llf
-    return [
-        FitStatistics(int(rank) + 1, own, llf=value, rho=rho)
-        for rank, own, value, rho in zip(ranks, rss, llf, rhos, strict=True)
-    ]
+def _maxima(profile: Profile, models: Sequence[Columns]) -> Statistics:
+    ranks, rhos, rss, log_dets = profile.maximise(models)
+    design = profile.triangle.design
+    return Statistics(design.nobs, ranks + 1, rss, log_det=log_dets + design.log_det, rho=rhos)
 
 
 @dataclass(frozen=True)
 class AR1Scorer(RefitScorer):
     profile: Profile
 
-    def maxima(self, subsets: Sequence[Subset], as_bounds: bool) -> Maxima:
-        measures = _measures(self.profile, [self.terms.model(subset) for subset in subsets])
-        n_params, deviances, llf = map(
-            np.array, zip(*((m.n_params, m.deviance, m.llf) for m in measures), strict=True)
+    def maxima(self, subsets: Sequence[Subset], as_bounds: bool) -> Statistics:
+        found = _maxima(self.profile, [self.terms.model(subset) for subset in subsets])
+        return replace(
+            self.statistics, n_params=found.n_params, deviance=found.deviance, given_llf=found.llf
         )
-        return Maxima(n_params, deviances, llf, {})
+
+
+class AR1Model(GLS):
+    """GLS at the maximum-likelihood `rho`, without the n by n matrix.
+
+    `whitener` holds the fields of a `Whitener`. Pickles name this class.
+    """
+
+    is_transformed = True
+    n_unlisted = 1  # rho is not among the params
+
+    def __init__(
+        self, endog: Any, exog: Any, rho: float, whitener: tuple[Any, Any, Any], **kwargs: Any
+    ) -> None:
+        self.rho = rho
+        self.whitener = whitener
+        super().__init__(endog, exog, **kwargs)
+
+    @property
+    def log_det(self) -> float:
+        """The log determinant of the errors' covariance, in units of the innovations' variance."""
+        own, _, _ = self.whitener
+        return float(-2 * np.log(own).sum())
+
+    def whiten(self, x: Any) -> Floats:
+        own, before, earlier = self.whitener
+        x = np.asarray(x)
+        return np.asarray(x.T * own - x[earlier].T * before).T
+
+    def loglike(self, params: Any) -> float:
+        return float(super().loglike(params) - self.log_det / 2)
+
+
+class AR1Results(RegressionResults):
+    """Its information criteria count `rho`, and `scale` is the variance of the innovations."""
+
+    @property
+    def rho(self) -> float:
+        return float(self.model.rho)
+
+    @property
+    def centered_tss(self) -> float:
+        """The RSS of a constant, under the same errors."""
+        response = self.model.wendog
+        ones = self.model.whiten(np.ones(len(response)))
+        level = (ones @ response) / (ones @ ones)
+        return float(np.square(response - level * ones).sum())
+
+    def info_criteria(self, crit: str, dk_params: float = 0) -> Any:
+        return super().info_criteria(crit, dk_params + 1)
+
+    def get_prediction(
+        self, exog: Any = None, transform: bool = True, weights: Any = None, **kwargs: Any
+    ) -> Any:
+        """The interval for a new response has the whole variance of the errors."""
+        if weights is None:
+            weights = 1.0
+        weights = (1 - self.rho**2) * np.asarray(weights)
+        return super().get_prediction(exog, transform, weights, **kwargs)

@@ -1,62 +1,58 @@
 """Generalized linear models: the deviance takes the place of the RSS."""
 
+import copy
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
-from statsmodels.genmod.families import links
+import pandas as pd
+from statsmodels.genmod import generalized_linear_model as sm_glm
+from statsmodels.tools.sm_exceptions import DomainWarning
 
-from ..arguments import counted
-from ..criteria.table import Statistics
-from ..formulas.columns import ModelColumns, design_for
+from ..criteria.table import QUANTITIES, Statistics
 from ..formulas.encoding import Encoding
-from ..formulas.syntax import Model, needs_one_response
-from ..linalg.arrays import Bools, Floats
+from ..formulas.syntax import Model
+from ..linalg.arrays import Floats
+from ..linalg.covariance import Covariance
 from ..linalg.design import Columns, Design, union
 from ..linalg.effects import AbsorbedFactor, Effects
-from ..linalg.glm import Family, Fits, hessians
+from ..linalg.family import ONE_STEP
+from ..linalg.glm import Fits, hessians
 from ..linalg.solution import Solution
 from ..linalg.span import Span
 from ..linalg.subsets import Terms
 from ..linalg.triangle import batches
 from .base import Candidates, FitStatistics, HeldOutLoss, Likelihood, largest
+from .designs import observed_design
 from .glm_fits import Fitter, GLMScorer, with_directions
 from .glm_noise import (
     Dispersion,
     draw_responses,
     estimate_dispersion,
-    is_binary,
-    is_counts,
     response_quantiles,
 )
+from .predictor import Predictor
+from .results import formula_model, set_covariance
 
 MAX_GROUP_ROWS = 2 * 10**8  # groups times rows, since group_cv refits
 _MOST_COLUMNS_FOR_DISPERSION = 0.8  # as a share of the rows; more leave too few residuals
 _PINNED = 1e-7  # times the mean response; separation brings a mean nearer to its response than this
-# A fit stops with the log mean of a level without events above the first of these, and with its
-# standard error above the second.
-_LEAST_LOG_MEAN = -45
-_DIVERGING_ERROR = 500
-_ONE_STEP = np.e  # the coefficients take such a mean one Newton step lower than the errors do
+_ROLES = {"var_weights": "weights", "offset": "offset", "exposure": "exposure"}
 _MOST_VARIANCE = 1e300  # keeps a wild extrapolation finite
-
-
-@dataclass(frozen=True)
-class GLMMeasure(FitStatistics):
-    quasi_scale: float = 1.0
 
 
 @dataclass(frozen=True)
 class GLM(Likelihood):
     """`sigma2` is a known dispersion. `scale` is what a user's fit had: "x2", "dev" or a number."""
 
-    family: Family = field(kw_only=True)
     scale: str | float | None = field(default=None, kw_only=True)
 
     name = "a model with family="
     is_gaussian = False
+    robust_kind = "HC3"  # skewed residuals need the larger correction
     columns = (
         "n_params",
         "deviance",
@@ -72,60 +68,17 @@ class GLM(Likelihood):
         "group_cv",
     )
 
-    def design(
-        self, encoding: Encoding, model: Model, model_columns: Sequence[ModelColumns]
-    ) -> Design:
-        observed = self.observed(encoding, model)
-        response = observed.response
-        is_at_bound = self.family.has_fixed_scale and response[0] in self.family.bounds
-        if is_at_bound and not np.ptp(response):
-            raise ValueError(
-                f"{model.response} is {response[0]:g} in every row fitted, so there is nothing to "
-                "explain."
-            )
-        design = design_for(encoding, model.responses, model_columns)
-        return replace(
-            design, response=response, trials=observed.trials, offset=self.known(encoding)
+    @property
+    def failure(self) -> str:
+        link = self.family.link_name
+        return f"separates the response completely or does not converge under the {link} link"
+
+    @property
+    def why_not_validated(self) -> str:
+        return (
+            f"Under the {self.family.link_name} link, a fit without some rows does not converge or "
+            "gives them no valid mean. Use another link, or choose by cp."
         )
-
-    def observed(self, encoding: Encoding, model: Model) -> Design:
-        kind = self.family.kind
-        if len(model.responses) > 1 and kind != "binomial":
-            raise needs_one_response(model.formula)
-        design = super().observed(encoding, model)
-        if len(model.responses) == 1:
-            outside = design.response[self.family.outside(design.response)]
-            self._refuse_outside(model.responses[0], outside, _RANGES.get(kind, "above 0"))
-            return design
-
-        counts = [encoding.responses[code][encoding.rows, 0] for code in model.responses]
-        for code, values in zip(model.responses, counts, strict=True):
-            self._refuse_outside(code, values[values < 0], "at least 0")
-        trials = counts[0] + counts[1]
-        return replace(design, response=counts[0] / trials, trials=trials)
-
-    def _refuse_outside(self, code: str, outside: Floats, allowed: str) -> None:
-        if len(outside):
-            raise ValueError(
-                f"{code} is outside the range of the {self.family.kind} family in "
-                f"{counted(len(outside), 'row')}, such as {outside[0]:g}. It must be {allowed}."
-            )
-
-    def known(self, encoding: Encoding) -> Floats:
-        total = np.zeros(len(encoding.rows))
-        offset = encoding.dataset.numbers("offset")
-        if offset is not None:
-            total += offset
-        exposure = encoding.dataset.numbers("exposure")
-        if exposure is not None:
-            with np.errstate(divide="ignore", invalid="ignore"):
-                total += np.log(exposure)
-        return total[encoding.rows]
-
-    def outcomes(self, design: Design) -> list[Bools]:
-        if not self.family.has_fixed_scale:
-            return []
-        return [design.response != bound for bound in self.family.bounds if np.isfinite(bound)]
 
     def validates(self, design: Design, criterion: str, is_needed: bool) -> bool:
         if criterion != "group_cv" or design.groups is None:
@@ -141,7 +94,7 @@ class GLM(Likelihood):
 
     def needs_pilot(self, design: Design, terms: Terms) -> bool:
         """Whether a search needs a dispersion that the whole formula leaves too few rows for."""
-        is_known = isinstance(self.sigma2, float) or is_binary(self.family, design)
+        is_known = isinstance(self.sigma2, float) or self.family.is_binary(design)
         return self.family.has_fixed_scale and not is_known and not _leaves_residuals(design, terms)
 
     def estimate_dispersion(self, design: Design, pearson: float, df_resid: int) -> Dispersion:
@@ -155,12 +108,108 @@ class GLM(Likelihood):
                 return replace(found, value=stated, noise=stated)
         return found
 
-    def dispersion_with_value(self, design: Design, value: float, df_resid: int) -> Dispersion:
-        """The other forms of an estimate of which only the value was kept."""
+    def quasi_scale(self, encoding: Encoding, chosen: Model, table: dict[str, Any]) -> float:
+        return self._dispersion_of_table(encoding, chosen, table).quasi_scale
+
+    def _dispersion_of_table(
+        self, encoding: Encoding, chosen: Model, table: dict[str, Any]
+    ) -> Dispersion:
+        """The dispersion behind a table, read back from its optimism of 2 φ p / n."""
+        observed = observed_design(encoding, chosen, self.family)
+        fullest = int(np.argmax(np.where(np.isnan(table["llf"]), -1, table["n_params"])))
+        n_params = int(table["n_params"][fullest])
+        df_resid = observed.nobs - n_params
+        value = table["optimism"][fullest] * observed.nobs / (2 * max(n_params, 1))
         pearson = value * df_resid
-        if design.weights is not None and self.scale is None and is_counts(self.family, design):
-            pearson *= design.weights.mean() / np.average(design.weights, weights=design.weights)
-        return self.estimate_dispersion(design, pearson, df_resid)
+        weights = observed.weights
+        if weights is not None and self.scale is None and self.family.is_counts(observed):
+            pearson *= weights.mean() / np.average(weights, weights=weights)
+        return self.estimate_dispersion(observed, pearson, df_resid)
+
+    def default_errors(
+        self,
+        encoding: Encoding,
+        chosen: Model,
+        table: dict[str, Any],
+        criterion: str,
+        covariance: Covariance,
+    ) -> tuple[Covariance, list[str]]:
+        """A family fixes the variance. Errors are robust where the response or weights belie it."""
+        remarks = []
+        for code, label in encoding.successes.items():
+            remarks.append(f"The model is for the chance that {code} is {label!r}.")
+
+        is_users_fit = bool(encoding.dataset.given)
+        if self.family.has_fixed_scale and not covariance.is_named and not is_users_fit:
+            cause = self._why_robust(encoding, chosen, table)
+            if cause or "weights" in encoding.dataset.roles:
+                covariance = replace(covariance, kind=self.robust_kind)
+            if cause:
+                remark = f"{cause}, so the fits have robust errors ({self.robust_kind})."
+                if QUANTITIES[criterion].scale == "likelihood" and criterion != "ebic":
+                    remark += f" {criterion} ignores that; choose by cp."
+                remarks.append(remark)
+
+        if self._is_at_edge(encoding, chosen):
+            remarks.append(
+                f"The chosen fit lies on the edge of what the {self.family.link_name} link allows: "
+                "some fitted means are at an end of their range. It is the maximum there, but "
+                "errors and intervals near those rows are too small. Another link avoids the edge."
+            )
+        use_t = covariance.use_t and covariance.is_named and covariance.kind != "nonrobust"
+        return replace(covariance, use_t=use_t), remarks
+
+    def _why_robust(self, encoding: Encoding, chosen: Model, table: dict[str, Any]) -> str:
+        """Empty if the response has its family's variance."""
+        observed = observed_design(encoding, chosen, self.family)
+        dispersion = self._dispersion_of_table(encoding, chosen, table)
+        if dispersion.is_overdispersed:
+            ratio = dispersion.noise
+            if observed.weights is not None:
+                ratio /= observed.weights.mean()
+            return f"The response is overdispersed, with {ratio:.3g} times the family's variance"
+        if not self.family.is_counts(observed):
+            return "The response is not whole counts, and the family does not tell its variance"
+        return ""
+
+    def _is_at_edge(self, encoding: Encoding, model: Model) -> bool:
+        if not self.family.edges:
+            return False
+        return Predictor.fit(encoding, model, self).solution.triangle.design.is_at_edge
+
+    def result(self, predictor: Predictor, covariance: Covariance) -> Any:
+        """What `smf.glm` gives, but evaluated on all rows and then cut to those fitted."""
+        encoding = predictor.encoding
+        solution = predictor.solution
+        linearised = solution.triangle.design
+        responses = {}
+        for code in predictor.model.responses:
+            responses[code] = encoding.responses[code][encoding.rows, 0]
+        options = {"family": copy.deepcopy(self.family.source)}
+        for keyword, role in _ROLES.items():
+            values = encoding.dataset.numbers(role)
+            if values is not None:
+                options[keyword] = values[encoding.rows]
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", DomainWarning)  # the fit is known to lie inside it
+            endog = pd.DataFrame(responses, encoding.index)
+            model = formula_model(sm_glm.GLM, predictor, endog=endog, **options)
+        model.df_model = solution.n_params - 1
+        model.df_resid = solution.df_resid
+        model.mu = predictor.means(encoding)
+        model.weights = linearised.weights
+        model.scale = self.scale_of_llf(solution)
+        model.scaletype = None
+
+        unscaled = solution.root @ solution.root.T
+        results = sm_glm.GLMResults(model, solution.coefficients.copy(), unscaled, model.scale)
+        results.method = "IRLS"
+        results.converged = True
+        results.mle_settings = {"optimizer": "IRLS"}
+        results.fit_history = {"iteration": linearised.n_steps, "deviance": [results.deviance]}
+        if covariance.kind != "nonrobust":
+            set_covariance(results, covariance, covariance.of(solution, model.scale))
+        return sm_glm.GLMResultsWrapper(results)
 
     def measure(self, candidates: Candidates) -> list[FitStatistics]:
         design = candidates.design
@@ -192,7 +241,7 @@ class GLM(Likelihood):
                             validated[name] = _validated_anew(validator, *arguments)
                     pearson = float(fitter.pearson(linear))
                     dispersion = self.estimate_dispersion(design, pearson, design.nobs - rank)
-                    measure = GLMMeasure(
+                    measure = FitStatistics(
                         rank,
                         fits.deviances[0],
                         validated,
@@ -210,7 +259,7 @@ class GLM(Likelihood):
         failure = f"does not converge under the {self.family.link_name} link"
         if fits.is_converged[0]:
             failure = "separates the response completely"
-        return GLMMeasure(
+        return FitStatistics(
             rank,
             np.nan,
             dict.fromkeys(candidates.validations, HeldOutLoss(np.nan)),
@@ -224,7 +273,6 @@ class GLM(Likelihood):
         if not usable:
             return Statistics(nobs, sigma2=np.nan, dk_params=self.dk_params)
         fullest = largest(usable)
-        assert isinstance(fullest, GLMMeasure)
         return Statistics(
             nobs,
             sigma2=fullest.dispersion,
@@ -293,7 +341,7 @@ class GLM(Likelihood):
         is_exact = np.abs(means - design.response) < _PINNED * np.abs(design.response).mean()
         is_pinned = fits.is_separated[0] & is_exact & np.isin(design.response, self.family.bounds)
         pinned_dispersion = 1.0
-        if is_pinned.any() and not self.family.fits_as_format_2:
+        if is_pinned.any() and self.family.scales_pinned_rows:
             pearson = float(fitter.pearson(linear))
             df_resid = max(design.nobs - len(basis), 1)
             pinned_dispersion = self.estimate_dispersion(design, pearson, df_resid).value
@@ -305,7 +353,7 @@ class GLM(Likelihood):
             pinned=np.flatnonzero(is_pinned),
             pinned_dispersion=pinned_dispersion,
             curvatures=self.family.exact_curvatures(design.response, means),
-            is_binary=is_binary(self.family, design),
+            is_binary=self.family.is_binary(design),
             is_at_edge=is_at_edge,
             n_steps=fits.n_steps,
             original=design,
@@ -332,19 +380,13 @@ class GLM(Likelihood):
             linear = design.response - solution.residuals() / np.sqrt(design.precisions)
             if design.offset is not None:
                 linear = linear + design.offset
-            return float(self.losses(design.original, self.mean(linear)).sum() / solution.df_resid)
+            return float(
+                self.family.losses(design.original, self.family.mean(linear)).sum()
+                / solution.df_resid
+            )
         if self.scale is None and self.family.has_fixed_scale:
             return 1.0
         return Likelihood.dispersion(self, solution)
-
-    def mean(self, linear: Floats) -> Floats:
-        return self.family.mean(linear)
-
-    def natural(self, means: Floats) -> Floats:
-        return self.family.natural(means)
-
-    def losses(self, observed: Design, means: Floats) -> Floats:
-        return observed.precisions * self.family.deviances(observed.response, means)
 
     def with_own_effects(
         self, design: Design, linear: Floats, factors: Sequence[AbsorbedFactor]
@@ -363,37 +405,6 @@ class GLM(Likelihood):
     ) -> Floats:
         return draw_responses(self.family, design, means, variance, rng) - means
 
-    def written(self, design: Design, response: Floats) -> list[Floats]:
-        response = np.clip(response, *self.family.bounds)
-        columns = [response]
-        if design.trials is not None:
-            columns = [response * design.trials, (1 - response) * design.trials]
-        if is_counts(self.family, design):  # a mean plus its noise is whole only to rounding
-            return [np.round(column) for column in columns]
-        return columns
-
-    def limits(self, linear: Floats, half: Floats) -> tuple[Floats, Floats]:
-        """Where the link has no mean for an end, the limit is that of the range."""
-        low, high = self.family.bounds
-        means = self.mean(linear)
-        sign = np.sign(self.family.working(np.nan_to_num(means, nan=0.5))[0])
-        lower = self.mean(linear - sign * half)
-        upper = self.mean(linear + sign * half)
-        # Without events Wald's limit is infinite. The score test's is z² over the exposure.
-        with np.errstate(over="ignore"):
-            upper = np.where(self._has_no_events(linear, half), _ONE_STEP * means * half**2, upper)
-        lower = np.where(lower <= means, lower, low)
-        upper = np.where(upper >= means, upper, high)
-        is_unknown = np.isnan(means) | np.isnan(half)
-        return np.where(is_unknown, np.nan, lower), np.where(is_unknown, np.nan, upper)
-
-    def _has_no_events(self, linear: Floats, errors: Floats) -> Bools:
-        """The rows whose log mean is minus infinity in truth, as in a level of zero counts."""
-        if self.family.kind not in ("poisson", "negative binomial"):
-            return np.zeros(np.shape(linear), dtype=bool)
-        is_log = isinstance(self.family.source.link, links.Log)
-        return is_log & (linear > _LEAST_LOG_MEAN) & (linear < 0) & (errors > _DIVERGING_ERROR)
-
     def new_response(
         self,
         design: Design,
@@ -409,19 +420,19 @@ class GLM(Likelihood):
         `trials` are those of the new rows, for a share; NaN where they are not known.
         """
         linear, deviations, dispersions = np.broadcast_arrays(linear, deviations, dispersions)
-        known = np.isfinite(self.mean(linear) + deviations + dispersions)
+        known = np.isfinite(self.family.mean(linear) + deviations + dispersions)
         linear = linear[known]
         deviations = deviations[known]
         if trials is not None:
             trials = trials[known]
-        means = self.mean(linear)
+        means = self.family.mean(linear)
         with np.errstate(over="ignore"):
             mean_variances = np.square(self.family.working(means)[0] * deviations)
             mean_variances = np.minimum(mean_variances, _MOST_VARIANCE)
 
         # A level without events gets Jeffreys' posterior, which is that of half an event.
-        is_empty = self._has_no_events(linear, deviations)
-        means[is_empty] *= _ONE_STEP * deviations[is_empty] ** 2 / 2
+        is_empty = self.family.has_no_events(linear, deviations)
+        means[is_empty] *= ONE_STEP * deviations[is_empty] ** 2 / 2
         mean_variances[is_empty] = 2 * means[is_empty] ** 2
 
         tails = np.array([alpha / 2, 1 - alpha / 2])
@@ -438,7 +449,7 @@ class GLM(Likelihood):
 
     def _statistics_of_search(self, design: Design, terms: Terms) -> Statistics:
         """With the whole formula's dispersion; the smallest model's if that leaves few rows."""
-        if is_binary(self.family, design) and self.scale is None:
+        if self.family.is_binary(design) and self.scale is None:
             known = self.estimate_dispersion(design, np.nan, design.nobs)
             return Statistics(
                 design.nobs,
@@ -467,12 +478,6 @@ def _validators(fitter: Fitter, candidates: Candidates) -> dict[str, Fitter]:
             columns = tuple(fitter.triangle.positions)
             validators[name] = Fitter.of(design, fitter.newton.family, columns)
     return validators
-
-
-_RANGES = {
-    "binomial": "0 or 1, two labels, or written as 'successes + failures ~ ...'",
-    **dict.fromkeys(["poisson", "negative binomial"], "at least 0"),
-}
 
 
 def _validated_anew(fitter: Fitter, criterion: str, model: Columns, base: Columns) -> HeldOutLoss:

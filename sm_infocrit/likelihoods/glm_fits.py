@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import optimize, special
 
-from ..criteria.table import QUANTITIES
+from ..criteria.table import QUANTITIES, Statistics
 from ..linalg.arrays import Floats, Ints, slices
 from ..linalg.design import CONSTANT, Columns, Design
 from ..linalg.glm import Family, Fits, Newton, hessians
@@ -15,8 +15,8 @@ from ..linalg.span import Span
 from ..linalg.subsets import Subset
 from ..linalg.triangle import Triangle
 from ..linalg.validation import std_error_of_mean
-from .base import HeldOutLoss, Maxima, Moves, RefitScorer, neighbours
-from .glm_noise import is_binary
+from .base import HeldOutLoss
+from .scorers import Moves, RefitScorer, neighbours
 
 BATCH_ENTRIES = 2**18
 _PARTIALLED = -2  # in place of an obstacle's row: effects were fitted on the group left out
@@ -72,7 +72,7 @@ class Fitter:
 
     def fails(self, fits: Fits) -> np.ndarray:
         """Complete separation leaves a deviance of 0, which says nothing of new rows."""
-        if not is_binary(self.newton.family, self.design):
+        if not self.newton.family.is_binary(self.design):
             return ~fits.is_converged
         is_perfect = fits.deviances < _SEPARATED_DEVIANCE * self.design.precisions.sum()
         return ~fits.is_converged | is_perfect
@@ -195,7 +195,7 @@ class GLMScorer(RefitScorer):
             replace(self, start=start).score(neighbours(subset, drops, adds)), state=start
         )
 
-    def maxima(self, subsets: Sequence[Subset], as_bounds: bool) -> Maxima:
+    def maxima(self, subsets: Sequence[Subset], as_bounds: bool) -> Statistics:
         fitter, design, models = (
             self.fitter,
             self.fitter.design,
@@ -238,12 +238,10 @@ class GLMScorer(RefitScorer):
             llf = np.array(
                 [self.llf_of(*own) for own in zip(deviances, pearsons, ranks, strict=True)]
             )
-        return Maxima(
-            ranks,
-            deviances,
-            llf,
-            {self.criterion: np.array(validated) + 0 * deviances} if validated else {},
-        )
+        found = replace(self.statistics, n_params=ranks, deviance=deviances, given_llf=llf)
+        if validated:
+            return replace(found, **{self.criterion: np.array(validated) + 0 * deviances})
+        return found
 
     def _highest_llf(self, deviance: float) -> float:
         """At any scale. The Pearson estimate can be better for a smaller model, but not the maximum."""

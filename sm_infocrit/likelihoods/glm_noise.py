@@ -1,19 +1,25 @@
 """A family's noise: its dispersion, and the distribution of a response."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy import special, stats
 
-from ..linalg.arrays import Floats
+from ..linalg.arrays import Floats, slices
 from ..linalg.design import Design
-from ..linalg.glm import Family
+from ..linalg.family import Family
 
 _LEVEL = 0.05  # of the test for overdispersion
-_ROUNDING = 1e-9  # a share times its trials is a whole number only to this relative error
 # Above this variance a count is as good as continuous, and SciPy's search for a quantile is slow.
 _MOST_DISCRETE_VARIANCE = 1e9
 _LEAST_DRAW = 1e-12  # times the mean, where the family has no likelihood at 0
+_MOST_SUMMED_TRIALS = 200  # a share of more is as good as continuous
+_SUMMED_ENTRIES = 2**20
+# SciPy's mixtures need some excess variance, and cannot take all that there could be.
+_LEAST_EXCESS = 1e-7
+_MOST_CORRELATION = 0.99
+_LEAST_BETA_SIZE = 0.01
 
 
 @dataclass(frozen=True)
@@ -50,7 +56,7 @@ def estimate_dispersion(
         estimate = pearson / df_resid
     if not family.has_fixed_scale:
         return Dispersion(estimate, estimate, quasi_scale=1.0)  # llf holds the scale already
-    if is_quasi or not is_counts(family, design):
+    if is_quasi or not family.is_counts(design):
         if not estimate > 0:
             return Dispersion(estimate, estimate, quasi_scale=1.0)
         return Dispersion(estimate, estimate, quasi_scale=estimate)
@@ -60,7 +66,7 @@ def estimate_dispersion(
     if design.weights is not None:
         mean_weight = float(design.weights.mean())
         nominal = float(np.average(design.weights, weights=design.weights))
-    if is_binary(family, design):
+    if family.is_binary(design):
         return Dispersion(nominal, mean_weight, quasi_scale=nominal)
 
     ratio = float(np.maximum(estimate / mean_weight, 1))
@@ -71,31 +77,19 @@ def estimate_dispersion(
     return Dispersion(ratio * nominal, ratio * mean_weight, quasi_scale=nominal)
 
 
-def is_counts(family: Family, design: Design) -> bool:
-    """Whether the family is one for counts, and the response is whole numbers of events."""
-    if not family.has_fixed_scale:
-        return False
-    counts = design.response
-    if design.trials is not None:
-        counts = np.append(design.response * design.trials, design.trials)
-    return bool((np.abs(counts - np.round(counts)) <= _ROUNDING * counts).all())
-
-
-def is_binary(family: Family, design: Design) -> bool:
-    if family.kind != "binomial" or (design.response * (1 - design.response)).any():
-        return False
-    return design.trials is None or bool(design.trials.max() == 1)
+def is_counts(family: Family, design: Design) -> bool:  # TEMPORARY
+    return family.is_counts(design)
 
 
 def draw_responses(
     family: Family, design: Design, means: Floats, dispersion: float, rng: np.random.Generator
 ) -> Floats:
     """One response for each row of the design."""
-    if is_binary(family, design):
+    if family.is_binary(design):
         return (rng.random(len(means)) < means).astype(float)
-    if not is_counts(family, design):
+    if not family.is_counts(design):
         variances = dispersion * family.variance(means) / design.precisions
-        draws: Floats = family.continuous(means, variances).rvs(random_state=rng)
+        draws: Floats = _continuous(family, means, variances).rvs(random_state=rng)
         if family.has_fixed_scale or family.kind == "Gaussian":
             return draws
         return np.maximum(draws, _LEAST_DRAW * means)
@@ -104,9 +98,9 @@ def draw_responses(
         dispersion = dispersion / design.weights.mean()
     if design.trials is None:
         variances = dispersion * family.variance(means)
-        return np.asarray(family.distribution(means, variances, None).rvs(random_state=rng), float)
+        return np.asarray(_negative_binomial(means, variances).rvs(random_state=rng), float)
     variances = _share_variances(design, means, np.full(len(means), dispersion), design.trials)
-    successes = family.distribution(means, variances, design.trials).rvs(random_state=rng)
+    successes = _beta_binomial(means, variances, design.trials).rvs(random_state=rng)
     return np.asarray(successes / design.trials)
 
 
@@ -129,7 +123,7 @@ def response_quantiles(
             trials = np.full(len(means), typical)
         trials = np.where(trials > 0, trials, typical)
 
-    if not is_counts(family, design):
+    if not family.is_counts(design):
         variances = dispersions * family.variance(means) / trials + mean_variances
         return _continuous_quantiles(family, design, means, variances, tails)
     if family.kind == "binomial":
@@ -138,21 +132,61 @@ def response_quantiles(
         quantiles = np.empty((len(tails), len(means)))
         for count in np.unique(trials):
             rows = trials == count
-            quantiles[:, rows] = family.quantiles_of_share(
-                means[rows], variances[rows], int(count), tails
-            )
+            quantiles[:, rows] = quantiles_of_share(means[rows], variances[rows], int(count), tails)
         return quantiles
 
     variances = np.maximum(dispersions * family.variance(means), means) + mean_variances
     small = variances < _MOST_DISCRETE_VARIANCE
     quantiles = np.empty((len(tails), len(means)))
-    quantiles[:, small] = family.distribution(means[small], variances[small], None).ppf(
-        tails[:, None]
-    )
+    quantiles[:, small] = _negative_binomial(means[small], variances[small]).ppf(tails[:, None])
     quantiles[:, ~small] = np.round(
-        family.continuous(means[~small], variances[~small]).ppf(tails[:, None])
+        _continuous(family, means[~small], variances[~small]).ppf(tails[:, None])
     )
     return quantiles
+
+
+def quantiles_of_share(means: Floats, variances: Floats, trials: int, tails: Floats) -> Floats:
+    """By tail and row. Sums are quicker than SciPy's search for each row in turn."""
+    if trials > _MOST_SUMMED_TRIALS:
+        shares = _beta(means, variances).ppf(tails[:, None])
+        return np.asarray(np.round(trials * shares) / trials)
+    counts = np.empty((len(tails), len(means)))
+    for part in slices(len(means), _SUMMED_ENTRIES // trials):
+        distribution = _beta_binomial(means[part], variances[part], np.array([trials]))
+        cumulative = distribution.pmf(np.arange(trials)[:, None]).cumsum(axis=0)
+        counts[:, part] = (cumulative < tails[:, None, None]).sum(axis=1)
+    return counts / trials
+
+
+def _beta_binomial(means: Floats, variances: Floats, trials: Floats) -> Any:
+    """The distribution of the successes whose share has about these moments."""
+    counts = np.round(trials)
+    inflations = variances * counts / (means * (1 - means))
+    correlations = (inflations - 1) / np.maximum(counts - 1, 1)
+    sizes = 1 / np.clip(correlations, _LEAST_EXCESS, _MOST_CORRELATION) - 1
+    return stats.betabinom(counts.astype(int), means * sizes, (1 - means) * sizes)
+
+
+def _negative_binomial(means: Floats, variances: Floats) -> Any:
+    """The distribution of a count with about these moments."""
+    chances = np.minimum(means / variances, 1 - _LEAST_EXCESS)
+    return stats.nbinom(means * chances / (1 - chances), chances)
+
+
+def _beta(means: Floats, variances: Floats) -> Any:
+    sizes = np.maximum(means * (1 - means) / variances - 1, _LEAST_BETA_SIZE)
+    return stats.beta(means * sizes, (1 - means) * sizes)
+
+
+def _continuous(family: Family, means: Floats, variances: Floats) -> Any:
+    """The family's distribution with these moments; a beta for shares and a gamma for rates."""
+    if family.kind == "binomial":
+        return _beta(means, variances)
+    if family.kind == "inverse Gaussian":
+        return stats.invgauss(variances / means**2, scale=means**3 / variances)
+    if family.kind == "Gaussian":
+        return stats.norm(means, np.sqrt(variances))
+    return stats.gamma(means**2 / variances, scale=variances / means)
 
 
 def _share_variances(design: Design, means: Floats, dispersions: Floats, trials: Floats) -> Floats:
@@ -168,7 +202,7 @@ def _continuous_quantiles(
 ) -> Floats:
     """Rates and shares that reach an end of their range are counts in unknown units there."""
     variances = np.maximum(variances, np.square(np.finfo(float).eps * means))
-    lower, upper = family.continuous(means, variances).ppf(tails[:, None])
+    lower, upper = _continuous(family, means, variances).ppf(tails[:, None])
     if family.has_fixed_scale and (design.response == 0).any():
         lower = np.fmin(lower, _scaled_poisson_quantile(means, variances, tails[0]))
     if family.kind == "binomial" and (design.response == 1).any():

@@ -14,7 +14,6 @@ import numpy as np
 import pandas as pd
 
 from ..arguments import counted, listing
-from ..criteria.reading import rescaling, same_rss
 from ..formulas.absorption import Absorption, Regressors
 from ..formulas.columns import WORTH_ABSORBING, ModelColumns, columns_of_models, filler
 from ..formulas.encoding import Encoding
@@ -23,22 +22,8 @@ from ..formulas.syntax import Model
 from ..linalg.arrays import Bools, Floats
 from ..linalg.design import Columns, Design
 from ..linalg.solution import Solution
-from ..search.run import Outcome
 from .base import Likelihood
-from .least_squares import LeastSquares
-
-# A fit shows a factor's dummies up to this many levels; with many rows, only as many as fit in
-# memory, but never fewer than the least.
-MAX_DUMMIES = 1000
-_LEAST_DUMMIES = 100
-_MAX_DUMMY_ENTRIES = 10**8
-
-# How far a fit may differ from the table, where both come from iterations.
-_DEVIANCE_TOLERANCE = 1e-6
-_DEVIANCE_TOLERANCE_A_ROW = 1e-9  # for a deviance near zero
-_AR1_TOLERANCE = 1e-5
-
-_NEARLY_DEPENDENT = 1e6  # a magnification of rounding error that can explain a difference
+from .designs import build_design, offset_of, trials_of
 
 
 @dataclass(frozen=True)
@@ -64,7 +49,7 @@ class Predictor:
         if not likelihood.absorbs:
             fewest = np.inf
         (columns,) = columns_of_models(encoding, [model], fewest)
-        design = likelihood.design(encoding, model, [columns])
+        design = build_design(encoding, model, [columns], likelihood)
         solution = likelihood.solve(design, columns.columns)
         return cls(encoding, model, columns, likelihood, design, solution)
 
@@ -97,7 +82,7 @@ class Predictor:
         matrix = Design(partial(filler, on), np.empty(on.nobs)).matrix(self.model_columns.columns).T
         if self.design.effects:
             return self.absorption().regressors(on, matrix)
-        known = self.solution.level + self.likelihood.known(on)
+        known = self.solution.level + offset_of(on)
         return Regressors(matrix, known, np.zeros(len(matrix)))
 
     def is_estimable(
@@ -144,14 +129,20 @@ class Predictor:
         return regressors.known + regressors.matrix @ self.solution.coefficients
 
     def means(self, on: Encoding) -> Floats:
-        return self.likelihood.mean(self.linear(self.regressors(on)))
+        return self.likelihood.family.mean(self.linear(self.regressors(on)))
+
+    def trials(self, on: Encoding) -> Floats | None:
+        """Those of each row of `on`, NaN where its data does not tell them; None for no shares."""
+        if self.design.trials is None:
+            return None
+        return trials_of(self.encoding, self.model, on)
 
     def predict(self, on: Encoding) -> pd.Series:
         """For every row of the data of `on`; NaN where it is incomplete or not estimable."""
         regressors = self.unchecked_regressors(on)
         is_estimable = self.is_estimable(on, regressors)
         warn_not_estimable(on, is_estimable, stacklevel=4)
-        means = self.likelihood.mean(self.linear(regressors.only(is_estimable)))
+        means = self.likelihood.family.mean(self.linear(regressors.only(is_estimable)))
         return pd.Series(spread(means, on), on.dataset.variables.index)
 
 
@@ -194,82 +185,9 @@ def spread(values: Floats, on: Encoding) -> Floats:
     return everywhere
 
 
-def fewest_absorbed(outcome: Outcome) -> float:
-    """The levels from which a factor has too many for dummies in a fit."""
-    most_dummies = outcome.request.options.most_dummies
-    if not most_dummies:
-        in_memory = _MAX_DUMMY_ENTRIES // outcome.encoding.nobs
-        most_dummies = int(np.clip(in_memory, _LEAST_DUMMIES, MAX_DUMMIES))
-    return most_dummies + 1
+def __getattr__(name: str) -> Any:  # TEMPORARY
+    if name not in ("fewest_absorbed", "candidate", "training_error", "check_against_table"):
+        raise AttributeError(name)
+    import importlib
 
-
-def candidate(outcome: Outcome, position: int) -> Predictor:
-    """A candidate with the columns that users know, checked against the table."""
-    model = outcome.scores.models[position]
-    likelihood = outcome.request.search.likelihood_of(model, outcome.likelihood)
-    predictor = Predictor.fit(
-        outcome.encoding.reported([model]), model, likelihood, fewest_absorbed(outcome)
-    )
-    check_against_table(outcome, position, predictor)
-    return predictor
-
-
-def check_against_table(
-    outcome: Outcome, position: int, predictor: Predictor, ssr: Any = None
-) -> None:
-    """Refuse coefficients that do not give the table's fit. `ssr` is a statsmodels result's."""
-    table = outcome.scores.table
-    if "deviance" in table:
-        _check_deviance(predictor, table["deviance"][position])
-    if "mse" not in table or np.isnan(table["mse"][position]):
-        return
-
-    triangle = predictor.solution.triangle
-    expected = table["mse"][position] * predictor.design.nobs
-    found = predictor.solution.rss if ssr is None else float(ssr)
-    total = triangle.response_norm**2 + (triangle.rows.level * triangle.scales[0]) ** 2
-    if same_rss(found, expected, total):
-        return
-    if "rho" in table and np.isclose(found, expected, rtol=_AR1_TOLERANCE, atol=0):
-        return
-    raise ValueError(
-        f"The coefficients of {predictor.model.formula} leave an RSS of {found:.10g}, but the "
-        f"table has {expected:.10g}. {_why_rss_differs(predictor)}"
-    )
-
-
-def _check_deviance(predictor: Predictor, expected: float) -> None:
-    found = _training_losses(predictor).sum()
-    allowed = _DEVIANCE_TOLERANCE * found + _DEVIANCE_TOLERANCE_A_ROW * predictor.design.nobs
-    if abs(found - expected) > allowed:
-        raise ValueError(
-            f"The coefficients of {predictor.model.formula} leave a deviance of {found:.10g}, but "
-            f"the table has {expected:.10g}. Centre the variables, or use poly for powers."
-        )
-
-
-def _why_rss_differs(predictor: Predictor) -> str:
-    solution = predictor.solution
-    if not solution.span.aliased and solution.span.magnification[-1] <= _NEARLY_DEPENDENT:
-        return (
-            "Something that the formula calls has changed since the selection, so run that again."
-        )
-    matrix = predictor.design.matrix(solution.columns).T
-    advice = rescaling(matrix, predictor.model_columns.names(predictor.encoding))
-    return (
-        "The table is right: these columns are too nearly dependent for any coefficients to "
-        f"reproduce it. {advice}"
-    )
-
-
-def _training_losses(predictor: Predictor) -> Floats:
-    return predictor.likelihood.losses(predictor.design, predictor.means(predictor.encoding))
-
-
-def training_error(outcome: Outcome) -> float:
-    """The chosen model's mean loss on its own rows."""
-    scores = outcome.scores
-    if isinstance(outcome.likelihood, LeastSquares):
-        return float(scores.table["mse"][scores.winner])
-    chosen = Predictor.fit(outcome.encoding, scores.chosen, outcome.likelihood)
-    return float(_training_losses(chosen).mean())
+    return getattr(importlib.import_module("sm_infocrit.inference.candidate"), name)

@@ -1,32 +1,25 @@
-"""Ordinary statsmodels results with our solution and our covariance."""
+"""Making ordinary statsmodels models and results from our solution and our covariance."""
 
-import copy
 import warnings
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from statsmodels.genmod.generalized_linear_model import GLM, GLMResults, GLMResultsWrapper
 from statsmodels.regression.linear_model import (
-    GLS,
     OLS,
     WLS,
     OLSResults,
     RegressionResults,
     RegressionResultsWrapper,
 )
-from statsmodels.tools.sm_exceptions import DomainWarning
 
-from ..criteria.reading import LeastSquaresFit
 from ..formulas.encoding import Encoding
 from ..formulas.layout import Layout
-from ..internals import DESIGN_ATTRIBUTE, cache_of, forget_computed, require_patsy, unwrapped
+from ..internals import DESIGN_ATTRIBUTE, cache_of, require_patsy
 from ..linalg.arrays import Bools, Floats
-from ..linalg.autoregression import Whitener
 from ..linalg.covariance import JACKKNIFE, Covariance
 from ..linalg.solution import RowSpace, Solution
-from ..storage.fits import PortableData, portable_fit
-from . import glm
+from ..storage.fits import PortableData
 from .predictor import Predictor, describe_not_estimable
 
 _DESCRIPTIONS = {
@@ -145,15 +138,6 @@ def least_squares_result(predictor: Predictor, covariance: Covariance) -> Any:
     return solved_result(model, solution, covariance)
 
 
-def with_our_solution(
-    fit: Any, frame: pd.DataFrame, solution: Solution, covariance: Covariance
-) -> Any:
-    """Someone's fit, solved again. It is left as it was."""
-    solved = LeastSquaresFit.of(fit)
-    model = portable_fit(fit, frame).model
-    return solved_result(model, solution, covariance, solved.rows, solved.n_hidden)
-
-
 def solved_result(
     model: Any,
     solution: Solution,
@@ -180,7 +164,9 @@ def solved_result(
     model.df_resid = float(solution.df_resid - n_hidden)
 
     if results_class is None:
-        results_class = OLSResults if isinstance(model, OLS) else RegressionResults
+        results_class = RegressionResults
+        if isinstance(model, OLS):
+            results_class = OLSResults
     results = results_class(model, solution.coefficients.copy(), model.normalized_cov_params)
     if covariance.kind != "nonrobust":
         n_counted = covariance.n_counted(solution) + n_hidden
@@ -208,114 +194,9 @@ def _standard_errors(results: Any) -> Floats:
     return np.asarray(np.sqrt(np.abs(results.cov_params_default.diagonal())))
 
 
-class AR1Model(GLS):
-    """GLS at the maximum-likelihood `rho`, without the n by n matrix. `whitener` holds a `Whitener`'s fields."""
+def __getattr__(name: str) -> Any:  # TEMPORARY
+    if name not in ("AR1Model", "AR1Results"):
+        raise AttributeError(name)
+    from . import ar1
 
-    is_transformed, n_unlisted = True, 1
-
-    def __init__(
-        self, endog: Any, exog: Any, rho: float, whitener: tuple[Any, Any, Any], **kwargs: Any
-    ) -> None:
-        self.rho, self.whitener = rho, whitener
-        super().__init__(endog, exog, **kwargs)
-
-    @property
-    def log_det(self) -> float:
-        return float(-2 * np.log(self.whitener[0]).sum())
-
-    def whiten(self, x: Any) -> Floats:
-        own, before, earlier = self.whitener
-        return np.asarray(np.asarray(x).T * own - np.asarray(x)[earlier].T * before).T
-
-    def loglike(self, params: Any) -> float:
-        return float(super().loglike(params) - self.log_det / 2)
-
-
-class AR1Results(RegressionResults):
-    """Its information criteria count `rho`, and `scale` is the variance of the innovations."""
-
-    @property
-    def rho(self) -> float:
-        return float(self.model.rho)
-
-    @property
-    def centered_tss(self) -> float:
-        ones, response = self.model.whiten(np.ones(len(self.model.wendog))), self.model.wendog
-        return float(np.square(response - ones * (ones @ response) / (ones @ ones)).sum())
-
-    def info_criteria(self, crit: str, dk_params: float = 0) -> Any:
-        return super().info_criteria(crit, dk_params + 1)
-
-    def get_prediction(
-        self, exog: Any = None, transform: bool = True, weights: Any = None, **kwargs: Any
-    ) -> Any:
-        """The interval for a new response has the whole variance of the errors."""
-        weights = (1 - self.rho**2) * np.asarray(1.0 if weights is None else weights)
-        return super().get_prediction(exog, transform, weights, **kwargs)
-
-
-def ar1_result(predictor: Predictor, covariance: Covariance) -> Any:
-    solution, rho = predictor.solution, predictor.solution.triangle.design.rho
-    whitener, has_constant = (
-        Whitener.of(predictor.design, rho),
-        solution.triangle.has_constant(solution.columns),
-    )
-    model = formula_model(
-        AR1Model,
-        predictor,
-        rho=rho,
-        whitener=(whitener.own, whitener.before, whitener.earlier),
-        hasconst=has_constant,
-    )
-    return solved_result(model, solution, covariance, results_class=AR1Results)
-
-
-def glm_result(predictor: Predictor, covariance: Covariance) -> Any:
-    """What `smf.glm` gives, but evaluated on all rows and then cut to those fitted."""
-    likelihood, encoding, solution = predictor.likelihood, predictor.encoding, predictor.solution
-    assert isinstance(likelihood, glm.GLM)
-    endog = pd.DataFrame(
-        {code: encoding.responses[code][encoding.rows, 0] for code in predictor.model.responses},
-        encoding.index,
-    )
-    roles = {"var_weights": "weights", "offset": "offset", "exposure": "exposure"}
-    options = {
-        key: values[encoding.rows]
-        for key, role in roles.items()
-        if (values := encoding.dataset.numbers(role)) is not None
-    }
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", DomainWarning)  # the fit is known to lie inside it
-        model = formula_model(
-            GLM, predictor, endog=endog, family=copy.deepcopy(likelihood.family.source), **options
-        )
-    model.df_model, model.df_resid, model.scaletype = solution.n_params - 1, solution.df_resid, None
-    model.mu, model.weights, model.scale = (
-        predictor.means(encoding),
-        solution.triangle.design.weights,
-        likelihood.scale_of_llf(solution),
-    )
-    results = GLMResults(
-        model, solution.coefficients.copy(), solution.root @ solution.root.T, model.scale
-    )
-    results.method, results.converged = "IRLS", True
-    results.mle_settings, results.fit_history = (
-        {"optimizer": "IRLS"},
-        {"iteration": solution.triangle.design.n_steps, "deviance": [results.deviance]},
-    )
-    if covariance.kind != "nonrobust":
-        set_covariance(results, covariance, covariance.of(solution, model.scale))
-    return GLMResultsWrapper(results)
-
-
-def with_covariance(
-    fit: Any, frame: pd.DataFrame, predictor: Predictor, covariance: Covariance
-) -> Any:
-    """A copy of someone's fit, with other errors."""
-    other = portable_fit(fit, frame)
-    results, solution = unwrapped(other), predictor.solution
-    forget_computed(results)
-    set_covariance(
-        results, covariance, covariance.of(solution, predictor.likelihood.scale_of_llf(solution))
-    )
-    return other
+    return getattr(ar1, name)

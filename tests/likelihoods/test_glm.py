@@ -14,7 +14,7 @@ from scipy import special
 
 import sm_infocrit as ic
 from sm_infocrit import poly  # noqa: F401  (formulas use it)
-from sm_infocrit.linalg.glm import Family
+from sm_infocrit.likelihoods.glm_noise import _beta_binomial, quantiles_of_share
 
 families, links = sm.families, sm.families.links
 pytestmark = pytest.mark.filterwarnings("ignore::statsmodels.tools.sm_exceptions.DomainWarning")
@@ -218,12 +218,12 @@ def test_transformed_responses_are_on_one_scale(data):
 
 @pytest.mark.parametrize(("trials", "counts_off"), [(1, 0), (30, 0), (200, 0), (3000, 1)])
 def test_limits_of_a_new_share_are_those_of_the_beta_binomial(trials, counts_off):
-    family, tails = Family.of(sm.families.Binomial()), np.array([0.025, 0.975])
+    tails = np.array([0.025, 0.975])
     means = np.array([0.001, 0.02, 0.3, 0.9, 0.999])
     variances = 2 * means * (1 - means) / trials
-    expected = family.distribution(means, variances, np.full(5, trials)).ppf(tails[:, None])
+    expected = _beta_binomial(means, variances, np.full(5, trials)).ppf(tails[:, None])
     assert_allclose(
-        trials * family.quantiles_of_share(means, variances, trials, tails),
+        trials * quantiles_of_share(means, variances, trials, tails),
         expected,
         atol=counts_off,
     )

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize, special, stats
 
 import sm_infocrit as ic
-from sm_infocrit.linalg.glm import Family
+from sm_infocrit.linalg.family import Family
 
 families = sm.families
 links = sm.families.links

@@ -1,0 +1,132 @@
+"""What a search of subsets asks of a likelihood: their losses, and lower bounds to prune by."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+import numpy as np
+
+from ..criteria.table import QUANTITIES, Statistics
+from ..linalg.arrays import Floats, Ints
+from ..linalg.lower_bounds import GroupSweeps
+from ..linalg.subsets import Subset, Terms
+from ..linalg.triangle import Triangle
+from ..parallel import Advance
+
+
+@dataclass(frozen=True)
+class Moves:
+    """The figures of some subsets: often one as it is, and then with a term less or more."""
+
+    n_params: Ints
+    deviances: Floats
+    losses: Floats
+    state: Any = None  # for the scorer to start from at the next step
+
+
+@dataclass(frozen=True)
+class SubsetScorer(ABC):
+    """The losses of subsets of terms under one criterion. Lower is better, and NaN is undefined."""
+
+    terms: Terms
+    criterion: str
+    statistics: Statistics
+    triangle: Triangle  # of the whole formula
+
+    most_exact: ClassVar[int] = 64  # terms for the branch and bound
+    most_small: ClassVar[int] = 200_000_000  # subsets, where max_terms lets all be visited
+
+    @abstractmethod
+    def score(self, subsets: Sequence[Subset]) -> Moves:
+        """Fit each of the subsets."""
+
+    def moves(
+        self, subset: Subset, drops: Sequence[int], adds: Sequence[int], last: Moves | None
+    ) -> Moves:
+        """The `neighbours` of a subset. `last` is the answer for the step before."""
+        return self.score(neighbours(subset, drops, adds))
+
+    @abstractmethod
+    def lower_bounds(self, subsets: Sequence[Subset]) -> list[Floats]:
+        """Entry j of each: no subset of it that has its first j terms has a lower loss."""
+
+    def tails(self) -> GroupSweeps | None:
+        """Lower bounds for all subsets of a model's last few terms at once, if there are any."""
+        return None
+
+    def pair_lower_bounds(
+        self, subset: Subset, firsts: Sequence[int], seconds: Sequence[int]
+    ) -> Floats:
+        """By first and second term, a lower bound to the loss of the subset with those two."""
+        return np.full((len(firsts), len(seconds)), -np.inf)
+
+    def best(self, n_best: int | None, advance: Advance) -> list[Subset] | None:
+        """The result of the exact search, if there is a quicker way than the general one."""
+        return None
+
+
+def neighbours(subset: Subset, drops: Sequence[int], adds: Sequence[int]) -> list[Subset]:
+    """The subset, then without each of `drops`, then with each of `adds`."""
+    smaller = [tuple(term for term in subset if term != dropped) for dropped in drops]
+    larger = [(*subset, added) for added in adds]
+    return [subset, *smaller, *larger]
+
+
+@dataclass(frozen=True)
+class RefitScorer(SubsetScorer):
+    """For a likelihood that must maximise each subset by iteration."""
+
+    is_full_rank: bool  # the whole formula is
+
+    most_exact = 32
+    most_small = 200_000
+
+    @abstractmethod
+    def maxima(self, subsets: Sequence[Subset], as_bounds: bool) -> Statistics:
+        """The scorer's `statistics`, with each subset's parameters, deviance and likelihood.
+
+        A deviance is NaN where the fit failed. With `as_bounds`, the deviance and the likelihood
+        need only be such that no smaller subset can better them.
+        """
+
+    def score(self, subsets: Sequence[Subset]) -> Moves:
+        found = self.maxima(subsets, as_bounds=False)
+        n_terms = np.array([len(subset) for subset in subsets])
+        return Moves(found.n_params, found.deviance, found.losses(self.criterion, n_terms=n_terms))
+
+    def lower_bounds(self, subsets: Sequence[Subset]) -> list[Floats]:
+        """A subset fits no better than its superset, and pays at least for the terms fixed."""
+        found = self.maxima(subsets, as_bounds=True)
+        lengths = np.array([len(subset) + 1 for subset in subsets])
+        starts = np.cumsum(lengths)[:-1]
+        deviances = np.repeat(found.deviance, lengths)
+        if QUANTITIES[self.criterion].cross_validated:
+            return np.split(deviances / found.nobs, starts)
+
+        n_params = []
+        for total, subset in zip(found.n_params, subsets, strict=True):
+            n_params.append(total - self._ranks_after(subset))
+        best_case = replace(
+            found,
+            n_params=np.concatenate(n_params),
+            deviance=deviances,
+            given_llf=np.repeat(found.given_llf, lengths),
+        )
+        # ebic's penalty for the number of terms is concave, so it is least at one end or the other.
+        fewest_terms = np.concatenate([np.arange(length) for length in lengths])
+        most_terms = np.repeat(lengths - 1, lengths)
+        bounds = np.minimum(
+            best_case.losses(self.criterion, n_terms=fewest_terms),
+            best_case.losses(self.criterion, n_terms=most_terms),
+        )
+        return np.split(bounds, starts)
+
+    def _ranks_after(self, subset: Subset) -> Ints:
+        """Entry j: the rank that the terms from the jth on add."""
+        if self.is_full_rank:
+            ranks = np.cumsum([0, *(len(self.terms.columns[term]) for term in subset)])
+        else:
+            prefixes = [self.terms.model(subset[:length]) for length in range(len(subset) + 1)]
+            ranks = self.triangle.n_params(self.triangle.chains(prefixes))
+        return np.asarray(ranks[-1] - ranks)
