@@ -47,14 +47,13 @@ class Family:
 
     source: Any
     kind: str
-    fits_as_format_2: bool = False  # TEMPORARY
 
     loss_name: ClassVar[str] = "deviance"
     scales_pinned_rows: ClassVar[bool] = True  # rows that separation fits get the dispersion
 
     @classmethod
-    def of(cls, source: Any, fits_as_format_2: bool = False) -> "Family":
-        return cls(source, KINDS[type(source)], fits_as_format_2)
+    def of(cls, source: Any) -> "Family":
+        return cls(source, KINDS[type(source)])
 
     @property
     def link_name(self) -> str:
@@ -112,7 +111,7 @@ class Family:
     @cached_property
     def edges(self) -> tuple[float, ...]:
         """The ends of the range that a response can reach and the link can carry a mean past."""
-        if not self.has_fixed_scale or self.fits_as_format_2:
+        if not self.has_fixed_scale:
             return ()
         low, high = self.bounds
         with np.errstate(all="ignore"):
