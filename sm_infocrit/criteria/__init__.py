@@ -1,1 +1,1 @@
-"""One statsmodels result: the mixin functions, the identity check and raw coefficients."""
+"""One fit: cp, rcp and the optimism are in `one_fit`, and every formula is in `table`."""

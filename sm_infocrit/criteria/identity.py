@@ -8,6 +8,8 @@ import numpy as np
 from .reading import LeastSquaresFit
 from .table import likelihood_constant
 
+_TOLERANCE = 1e-10  # relative to the terms: well above their rounding, and below any real fault
+
 
 @dataclass(frozen=True)
 class IdentityCheck:
@@ -53,6 +55,15 @@ def check_identity(fit: Any) -> IdentityCheck:
     -------
     IdentityCheck
 
+    Notes
+    -----
+    The Gaussian likelihood is greatest where the variance is mse = RSS / n, and there
+
+        -2 llf = n log(mse) + n (1 + log 2 pi) + log|Sigma|,
+
+    where Sigma is the noise's covariance in units of its variance. So on one sample, aic and bic
+    depend on a fit only through its mse and its number of parameters.
+
     Examples
     --------
     >>> import statsmodels.formula.api as smf
@@ -60,20 +71,15 @@ def check_identity(fit: Any) -> IdentityCheck:
     >>> ic.check_identity(smf.ols("y ~ x", ic.datasets.load_curve()).fit()).holds
     True
     """
-    solved = LeastSquaresFit.of(fit)
-    solved.require_data()
+    fit = LeastSquaresFit.of(fit)
+    fit.require_data()
     with np.errstate(divide="ignore"):
-        left, n_log_mse = (
-            -2 * solved.llf,
-            float(solved.nobs * np.log(solved.results.ssr / solved.nobs)),
-        )
-    constant = float(likelihood_constant(solved.nobs, solved.log_det))
-    discrepancy = 0.0 if left == n_log_mse + constant else left - n_log_mse - constant
-    tolerance = 1e-10 * (solved.nobs + abs(n_log_mse) + abs(constant))
-    return IdentityCheck(
-        left,
-        n_log_mse,
-        constant,
-        discrepancy,
-        bool(np.isfinite(discrepancy) and abs(discrepancy) <= tolerance),
-    )
+        minus_two_llf = -2 * fit.llf
+        n_log_mse = float(fit.nobs * np.log(fit.results.ssr / fit.nobs))
+    constant = float(likelihood_constant(fit.nobs, fit.log_det))
+    discrepancy = minus_two_llf - n_log_mse - constant
+    if minus_two_llf == n_log_mse + constant:  # as when an exact fit makes both sides infinite
+        discrepancy = 0.0
+    allowed = _TOLERANCE * (fit.nobs + abs(n_log_mse) + abs(constant))
+    holds = bool(np.isfinite(discrepancy) and abs(discrepancy) <= allowed)
+    return IdentityCheck(minus_two_llf, n_log_mse, constant, discrepancy, holds)

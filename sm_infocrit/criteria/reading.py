@@ -13,18 +13,35 @@ from statsmodels.regression.linear_model import GLS, GLSAR, OLS, WLS, Regression
 from ..internals import cache_of, unwrapped
 from ..likelihoods import glm
 from ..likelihoods.base import Candidates, FitStatistics
-from ..linalg.arrays import EPS, Bools, Floats
+from ..likelihoods.least_squares import LeastSquares
+from ..linalg.arrays import EPS, Bools, Floats, Ints
 from ..linalg.design import Design
 from ..linalg.glm import KINDS, Family
 from ..linalg.solution import Solution
 from ..linalg.triangle import Triangle
+from ..linalg.validation import validate
+from .table import Statistics
 
 _DISCRETE = {
     Logit: families.Binomial(),
     Probit: families.Binomial(families.links.Probit()),
     Poisson: families.Poisson(),
 }
-_MOST_REPEATED = 10**7
+_MOST_REPEATED = 10**7  # rows that frequency weights may stand for, since they are repeated
+
+# statsmodels' RSS is taken unchecked if its design is no worse conditioned than this, and the
+# rounding that follows from that is below the given share of the RSS.
+_WORST_CONDITION = 1e10
+_NEGLIGIBLE_SHARE = 1e-14
+_LARGEST_SUM_OF_SQUARES = 1e300  # beyond it, arithmetic on the sum overflows
+# Two norms of the residuals agree within a share of themselves, plus the response's own rounding.
+_NORM_TOLERANCE = 1e-8
+_RESPONSE_ROUNDING = 1000 * EPS
+_DEVIANCE_TOLERANCE = 1e-5  # far above what converged iterations leave
+
+_REMOVED = (
+    "remove_data() has deleted what this needs. Ask before calling it, or fit the model again."
+)
 
 
 class UnsupportedFitError(AttributeError, ValueError):
@@ -41,6 +58,18 @@ class UnsupportedFitError(AttributeError, ValueError):
     """
 
 
+def read_fit(fit: Any) -> "LeastSquaresFit | GLMFit":
+    """A user's result, behind the members that the two kinds share; an error if it is neither."""
+    results = unwrapped(fit)
+    model: Any = getattr(results, "model", None)
+    family = _DISCRETE.get(type(model))
+    if type(model) is GLM:
+        family = model.family
+    if type(family) not in KINDS or type(results).__name__.startswith(("L1", "Regularized")):
+        return LeastSquaresFit.of(fit)
+    return GLMFit(results, model, Family.of(family))
+
+
 @dataclass(frozen=True)
 class LeastSquaresFit:
     """An OLS, WLS or GLS result, on its rows of positive weight."""
@@ -48,36 +77,52 @@ class LeastSquaresFit:
     results: Any
     model: Any
 
+    quantities = LeastSquares.columns
+
     @classmethod
     def of(cls, fit: Any) -> "LeastSquaresFit":
-        results = unwrapped(fit)
-        model: Any = getattr(results, "model", None)
         if isinstance(fit, Model):
             raise UnsupportedFitError(
                 "This is a model that has not been fitted. Call its fit() first."
             )
-        kind = None
-        if getattr(results, "regularized", False) or "Regularized" in type(results).__name__:
-            kind = "a regularised fit"
-        elif (
-            not isinstance(results, RegressionResults)
-            or not isinstance(model, WLS | GLS)
-            or isinstance(model, GLSAR)
-        ):
-            kind = (
-                f"a fit of {type(model).__name__}"
-                if isinstance(model, Model)
-                else f"a {type(results).__name__}"
-            )
-        elif np.ndim(results.params) != 1:
-            kind = "a fit of several responses"
-        if kind:
+        results = unwrapped(fit)
+        other_kind = _other_kind(results)
+        if other_kind:
             raise UnsupportedFitError(
-                f"This needs a plain least-squares fit (OLS, WLS or GLS) of one response, not {kind}. "
-                "cp, optimism, criteria and compare also take GLM, Logit, Probit and Poisson fits. "
-                "simulate_optimism measures the optimism of any other procedure."
+                "This needs a plain least-squares fit (OLS, WLS or GLS) of one response, not "
+                f"{other_kind}. cp, optimism, criteria and compare also take GLM, Logit, Probit "
+                "and Poisson fits. simulate_optimism measures the optimism of any other procedure."
             )
-        return cls(results, model)
+        return cls(results, results.model)
+
+    def statistics(self) -> Statistics:
+        """What cp, rcp and the optimism need. It is quick, and may outlast remove_data()."""
+        rank, rss, _ = self.rank_and_rss()
+        return Statistics(self.nobs, rank + self.n_hidden, rss)
+
+    def full_statistics(self) -> Statistics:
+        """What all the criteria need."""
+        rank, rss, is_statsmodels_right = self.rank_and_rss()
+        statistics = Statistics(self.nobs, rank + self.n_hidden, rss, log_det=self.log_det)
+        if is_statsmodels_right:
+            statistics = replace(statistics, given_llf=self.llf)
+
+        solution = self.solution()
+        triangle = solution.triangle
+        if self.is_whitened:
+            total_variance = self.total_variance
+        else:
+            total_variance = triangle.total_variance(triangle.has_constant(solution.columns))
+
+        if self.has_absorbed_effects:
+            loocv = self.results.loocv
+        elif self.is_whitened or self.n_hidden:
+            loocv = np.nan
+        else:
+            loocv = validate(triangle, triangle.chains([solution.columns]), "loocv").errors[0, 0]
+            if rss == 0 and np.isfinite(loocv):  # what is left is rounding
+                loocv = 0.0
+        return replace(statistics, total_variance=total_variance, loocv=loocv)
 
     @property
     def has_data(self) -> bool:
@@ -85,70 +130,79 @@ class LeastSquaresFit:
 
     def require_data(self) -> None:
         if not self.has_data:
-            raise UnsupportedFitError(
-                "remove_data() has deleted what this needs. Ask before calling it, or fit the model again."
-            )
+            raise UnsupportedFitError(_REMOVED)
+
+    def require_precision(self) -> None:
+        """Refuse coefficients that statsmodels got wrong, where the data is there to tell."""
+        if self.has_data:
+            self.rank_and_rss()
 
     @property
     def rows(self) -> Bools:
         self.require_data()
-        weights = (
-            self.model.weights if isinstance(self.model, WLS) else np.ones(len(self.model.endog))
-        )
-        if not weights.any():
+        if not isinstance(self.model, WLS):
+            return np.ones(len(self.model.endog), dtype=bool)
+        if not self.model.weights.any():
             raise UnsupportedFitError(
                 "Every weight of this fit is zero. Give some rows a positive weight."
             )
-        return weights > 0
+        return self.model.weights > 0
 
     @property
     def nobs(self) -> int:
-        return int(self.rows.sum() if self.has_data else self.model.nobs)
+        if self.has_data:
+            return int(self.rows.sum())
+        return int(self.model.nobs)
+
+    @property
+    def has_absorbed_effects(self) -> bool:
+        return hasattr(self.model, "absorption")
 
     @property
     def n_hidden(self) -> int:
-        """Parameters without columns: those by which `df_resid` was lowered, as is done after demeaning."""
+        """Parameters without columns, as when `df_resid` was lowered after demeaning."""
         df_resid = min(self.model.df_resid, self.results.df_resid)
-        return max(round(self.model.nobs - self.model.rank - df_resid), 0) + int(
-            getattr(self.model, "n_unlisted", 0)
-        )
+        lowered_by = max(round(self.model.nobs - self.model.rank - df_resid), 0)
+        return lowered_by + int(getattr(self.model, "n_unlisted", 0))
 
     @property
     def covariance(self) -> Floats | None:
         """The Sigma of a GLS fit whose errors are correlated."""
         sigma = getattr(self.model, "sigma", None)
-        return (
-            sigma
-            if sigma is not None and sigma.ndim == 2 and np.any(sigma != np.diag(sigma.diagonal()))
-            else None
-        )
+        if sigma is None or sigma.ndim == 1 or np.array_equal(sigma, np.diag(sigma.diagonal())):
+            return None
+        return sigma
 
     @property
     def is_whitened(self) -> bool:
-        """Whether its rows were mixed before the fit, so that only the mixed ones tell what it did."""
+        """Whether its rows were mixed before the fit, so that it is a fit of the mixed rows."""
         return self.covariance is not None or getattr(self.model, "is_transformed", False)
 
     @property
     def weights(self) -> Floats | None:
         """Of the rows fitted; None if they are all 1, or if the rows are whitened."""
-        if self.is_whitened or (isinstance(self.model, GLS) and self.model.sigma is None):
+        model = self.model
+        if self.is_whitened:
             return None
-        if isinstance(self.model, WLS):
-            weights = self.model.weights[self.rows].astype(float)
-        else:
-            weights = 1 / (
-                self.model.sigma.diagonal() if self.model.sigma.ndim == 2 else self.model.sigma
-            )
-        return None if (weights == 1).all() else weights
+        if isinstance(model, WLS):
+            return _unless_ones(model.weights[self.rows].astype(float))
+        if model.sigma is None:
+            return None
+        if model.sigma.ndim == 2:
+            return _unless_ones(1 / model.sigma.diagonal())
+        return _unless_ones(1 / model.sigma)
 
     @property
     def log_det(self) -> float:
+        """Of the noise's covariance, in units of its variance."""
         if self.covariance is not None:
             return float(np.linalg.slogdet(self.covariance)[1])
+        if hasattr(self.model, "log_det"):  # a model of ours that whitened its own rows
+            return float(self.model.log_det)
         weights = self.weights
-        return getattr(
-            self.model, "log_det", 0.0 if weights is None else -float(np.log(weights).sum())
-        )
+        if weights is None:
+            return 0.0
+        return -float(np.log(weights).sum())
 
     def arrays(self) -> tuple[Floats, Floats]:
         """Copies of the response and the regressors; whitened where `weights` cannot do it."""
@@ -163,97 +217,118 @@ class LeastSquaresFit:
     @property
     def total_variance(self) -> float:
         """The denominator of statsmodels' adjusted R-squared."""
-        total = self.results.centered_tss if self.model.k_constant else self.results.uncentered_tss
-        return float(total / (self.nobs - self.model.k_constant))
+        if self.model.k_constant:
+            return float(self.results.centered_tss / (self.nobs - 1))
+        return float(self.results.uncentered_tss / self.nobs)
 
     @property
     def llf(self) -> float:
         """statsmodels' own, which is minus infinity unless the rows of zero weight are left out."""
-        if (rows := self.rows).all():
+        model = self.model
+        rows = self.rows
+        if rows.all():
             return float(self.results.llf)
-        kept = WLS(
-            self.model.endog[rows], self.model.exog[rows], self.model.weights[rows], hasconst=False
-        )
+        kept = WLS(model.endog[rows], model.exog[rows], model.weights[rows], hasconst=False)
         return float(kept.loglike(self.results.params))
 
     def rank_and_rss(self) -> tuple[int, float, bool]:
-        """And whether they are statsmodels', which misjudges both on ill-conditioned designs."""
-        model, results = self.model, self.results
+        """The true rank and RSS, and whether statsmodels has them right.
+
+        It can misjudge both on an ill-conditioned design. That is an error here if it spoils the
+        coefficients too.
+        """
+        model = self.model
         if not self.has_data:
-            cache = cache_of(results)
-            all_rows_count = isinstance(model, OLS | GLS) or np.isfinite(cache.get("llf", np.nan))
-            if cache.get("ssr") is None or not all_rows_count:
-                self.require_data()
-            return int(model.rank), float(results.ssr), True
-        ssr, total = float(results.ssr), float(model.wendog @ model.wendog)
-        if not total < 1e300 or not np.isfinite(ssr):
+            self._require_cached_rss()
+            return int(model.rank), float(self.results.ssr), True
+        ssr = float(self.results.ssr)
+        total = float(model.wendog @ model.wendog)
+        if not total < _LARGEST_SUM_OF_SQUARES or not np.isfinite(ssr):
             raise UnsupportedFitError(
                 "The fit's RSS is not finite. Fit with missing='drop', or change the units of y."
             )
-        singular_values = getattr(model, "wexog_singular_values", [1, 0])
-        inverse_condition = min(singular_values, default=0) / max(*singular_values, 1e-300, 0)
-        is_accurate = (
-            inverse_condition > 1e-10 and (EPS / inverse_condition) ** 2 * total < 1e-14 * ssr
-        )
-        if is_accurate and model.rank < self.nobs:
+        if model.rank < self.nobs and self._is_well_conditioned(ssr, total):
             return int(model.rank), ssr, True
+
         solution = self.solution()
-        rank, rss = (
-            solution.n_params,
-            float(solution.triangle.rss(solution.triangle.chains([solution.columns])[0])[0]),
-        )
+        rank = solution.n_params
+        (chain,) = solution.triangle.chains([solution.columns])
+        rss = float(solution.triangle.rss(chain)[0])
         agrees = same_rss(ssr, rss, total)
         if model.rank < rank or (not agrees and rank == model.exog.shape[1]):
             raise UnsupportedFitError(
-                f"This is not the least-squares fit: statsmodels loses precision on its design, and finds rank "
-                f"{model.rank} and RSS {ssr:.8g} where they are {rank} and {rss:.8g}. "
+                "This is not the least-squares fit: statsmodels loses precision on its design, and "
+                f"finds rank {model.rank} and RSS {ssr:.8g} where they are {rank} and {rss:.8g}. "
                 f"{rescaling(model.exog, model.exog_names)}"
             )
-        return (
-            (rank, ssr, True) if agrees and rss > 0 and model.rank == rank else (rank, rss, False)
-        )
+        if agrees and rss > 0 and model.rank == rank:
+            return rank, ssr, True
+        return rank, rss, False
+
+    def _require_cached_rss(self) -> None:
+        """After remove_data(), only a finite log-likelihood shows that no weight was zero."""
+        cache = cache_of(self.results)
+        all_rows_count = isinstance(self.model, OLS | GLS) or np.isfinite(cache.get("llf", np.nan))
+        if cache.get("ssr") is None or not all_rows_count:
+            raise UnsupportedFitError(_REMOVED)
+
+    def _is_well_conditioned(self, ssr: float, total: float) -> bool:
+        singular_values = getattr(self.model, "wexog_singular_values", ())
+        if not len(singular_values):
+            return False
+        if not max(singular_values) < _WORST_CONDITION * min(singular_values):
+            return False
+        condition = max(singular_values) / min(singular_values)
+        return bool((EPS * condition) ** 2 * total < _NEGLIGIBLE_SHARE * ssr)
 
 
-def solution_of(response: Floats, regressors: Floats, weights: Floats | None) -> Solution:
-    columns = tuple(range(regressors.shape[1]))
-    return Solution.of(
-        Triangle.of(Design.of_arrays(dict(enumerate(regressors.T)), response, weights), columns),
-        columns,
-    )
-
-
-def same_rss(ssr: float, rss: float, total: float) -> bool:
-    """Whether statsmodels' `ssr` is `rss` but for rounding, where `total` is the response's sum of squares."""
-    allowed = 1e-8 * total**0.5 if rss == 0 else 1e-8 * rss**0.5 + 1000 * EPS * total**0.5
-    return bool(abs(ssr**0.5 - rss**0.5) <= allowed)
-
-
-def rescaling(regressors: Floats, names: list[str]) -> str:
-    sizes = np.abs(regressors).max(axis=0)
-    worst = int(np.abs(np.log(np.where(sizes > 0, sizes, 1))).argmax())
-    return (
-        f"Rescale or centre {names[worst]}, whose values reach {sizes[worst]:.1e}; for powers of a variable use "
-        "poly(x, degree) without raw=True."
-    )
+def _other_kind(results: Any) -> str | None:
+    """What some results are, in words, unless they are plain least squares of one response."""
+    model = getattr(results, "model", None)
+    if getattr(results, "regularized", False) or "Regularized" in type(results).__name__:
+        return "a regularised fit"
+    if not isinstance(model, Model):
+        return f"a {type(results).__name__}"
+    is_least_squares = isinstance(model, WLS | GLS) and not isinstance(model, GLSAR)
+    if not is_least_squares or not isinstance(results, RegressionResults):
+        return f"a fit of {type(model).__name__}"
+    if np.ndim(results.params) != 1:
+        return "a fit of several responses"
+    return None
 
 
 @dataclass(frozen=True)
 class GLMFit:
-    """On its rows of positive weight."""
+    """A GLM, Logit, Probit or Poisson result, on its rows of positive weight."""
 
     results: Any
     model: Any
     family: Family
 
-    is_whitened, n_hidden, covariance, log_det = False, 0, None, 0.0
+    quantities = glm.GLM.columns
+    # A least-squares fit may differ in these.
+    is_whitened = False
+    has_absorbed_effects = False
+    n_hidden = 0
+    covariance = None
+    log_det = 0.0
+
+    def statistics(self) -> Statistics:
+        """What cp and the optimism need."""
+        nobs, own = self.measure(glm.GLM(family=self.family, scale=self.scale), [])
+        return Statistics(nobs, own.n_params, own.deviance, own.dispersion, given_llf=own.llf)
+
+    def full_statistics(self) -> Statistics:
+        """What all the criteria need."""
+        nobs, own = self.measure(glm.GLM(family=self.family, scale=self.scale), ["loocv"])
+        statistics = Statistics(nobs, own.n_params, own.deviance, own.dispersion, given_llf=own.llf)
+        return replace(statistics, loocv=own.validated["loocv"].loss)
 
     @property
     def rows(self) -> Bools:
         self.require_data()
-        return (
-            self._each("var_weights", 1) * self._each("freq_weights", 1) * self._each("n_trials", 1)
-            > 0
-        )
+        weights = self._each("var_weights", 1) * self._each("freq_weights", 1)
+        return weights * self._each("n_trials", 1) > 0
 
     @property
     def nobs(self) -> int:
@@ -261,15 +336,15 @@ class GLMFit:
 
     @property
     def weights(self) -> Floats | None:
-        return self._unless_ones("var_weights")
+        return _unless_ones(self._each("var_weights", 1)[self.rows])
 
     @property
     def trials(self) -> Floats | None:
-        return self._unless_ones("n_trials")
+        return _unless_ones(self._each("n_trials", 1)[self.rows])
 
     @property
     def frequencies(self) -> Floats | None:
-        return self._unless_ones("freq_weights")
+        return _unless_ones(self._each("freq_weights", 1)[self.rows])
 
     @property
     def offset(self) -> Floats:
@@ -288,74 +363,95 @@ class GLMFit:
             return None
         return float(self.results.scale)
 
+    @property
+    def has_data(self) -> bool:
+        return self.model.exog is not None
+
     def require_data(self) -> None:
-        if self.model.exog is None:
-            raise UnsupportedFitError(
-                "remove_data() has deleted what this needs. Ask before calling it, or fit the "
-                "model again."
-            )
+        if not self.has_data:
+            raise UnsupportedFitError(_REMOVED)
+
+    def require_precision(self) -> None:
+        """Nothing is refused here: telling takes a new fit, which is left to `measure`."""
 
     def arrays(self) -> tuple[Floats, Floats]:
-        return self.model.endog[self.rows].astype(float), self.model.exog[self.rows].astype(
-            float, order="F"
-        )
+        """Copies of the response and the regressors."""
+        rows = self.rows
+        return self.model.endog[rows].astype(float), self.model.exog[rows].astype(float, order="F")
 
     def measure(self, likelihood: glm.GLM, validations: list[str]) -> tuple[int, FitStatistics]:
         """The number of rows, and the figures of a fit that is checked to be the maximum."""
         response, regressors = self.arrays()
-        design = replace(
-            Design.of_arrays(dict(enumerate(regressors.T)), response, self.weights),
-            offset=self.offset,
-            trials=self.trials,
-        )
+        design = Design.of_arrays(dict(enumerate(regressors.T)), response, self.weights)
+        design = replace(design, offset=self.offset, trials=self.trials)
         means = self.family.mean(regressors @ self.results.params + self.offset)
-        if (counts := self.frequencies) is not None:
-            if (counts % 1).any() or counts.sum() > _MOST_REPEATED:
-                raise UnsupportedFitError(
-                    f"freq_weights must be whole numbers that sum to at most {_MOST_REPEATED:,}. "
-                    "Use var_weights."
-                )
-            rows = np.repeat(np.arange(len(counts)), counts.astype(int))
-            design, means = design.take(rows), means[rows]
-        (measure,) = likelihood.measure(
-            Candidates(design, [tuple(range(regressors.shape[1]))], (), dict.fromkeys(validations))
-        )
-        if measure.failure:
-            names = ", ".join(str(self.model.exog_names[column]) for column in measure.diverging)
+        if self.frequencies is not None:
+            rows = _repeated_rows(self.frequencies)
+            design = design.take(rows)
+            means = means[rows]
+
+        columns = tuple(range(regressors.shape[1]))
+        (best,) = likelihood.measure(Candidates(design, [columns], (), dict.fromkeys(validations)))
+        if best.failure:
+            names = ", ".join(str(self.model.exog_names[column]) for column in best.diverging)
             raise UnsupportedFitError(
-                f"This model {measure.failure}, so it has no criteria. Look at "
-                f"{names or 'its link'}."
+                f"This model {best.failure}, so it has no criteria. Look at {names or 'its link'}."
             )
-        if not np.isclose(
-            own := likelihood.losses(design, means).sum(),
-            measure.deviance,
-            1e-5,
-            1e-5 * design.nobs * self.family.has_fixed_scale,
-        ):
+        deviance = likelihood.losses(design, means).sum()
+        allowed = _DEVIANCE_TOLERANCE * abs(best.deviance)
+        if self.family.has_fixed_scale:  # the deviance then has no units, and may be near zero
+            allowed += _DEVIANCE_TOLERANCE * design.nobs
+        if not abs(deviance - best.deviance) <= allowed:
             raise UnsupportedFitError(
-                f"This fit did not reach the maximum: its deviance is {own:.8g}, where "
-                f"{measure.deviance:.8g} is possible. Raise maxiter, rescale the regressors, or "
+                f"This fit did not reach the maximum: its deviance is {deviance:.8g}, where "
+                f"{best.deviance:.8g} is possible. Raise maxiter, rescale the regressors, or "
                 "leave out any penalty."
             )
-        return design.nobs, measure
+        return design.nobs, best
 
     def _each(self, name: str, default: float) -> Floats:
+        """An attribute of the model, by row. Logit and Probit lack some that GLM has."""
         values = getattr(self.model, name, None)
-        return np.broadcast_to(
-            default if values is None else np.asarray(values, dtype=float), len(self.model.endog)
+        if values is None:
+            values = default
+        return np.broadcast_to(np.asarray(values, dtype=float), len(self.model.endog))
+
+
+def _repeated_rows(frequencies: Floats) -> Ints:
+    if (frequencies % 1).any() or frequencies.sum() > _MOST_REPEATED:
+        raise UnsupportedFitError(
+            f"freq_weights must be whole numbers that sum to at most {_MOST_REPEATED:,}. "
+            "Use var_weights."
         )
-
-    def _unless_ones(self, name: str) -> Floats | None:
-        values = self._each(name, 1)[self.rows]
-        return None if (values == 1).all() else values
+    return np.repeat(np.arange(len(frequencies)), frequencies.astype(int))
 
 
-def read_fit(fit: Any) -> LeastSquaresFit | GLMFit:
-    results = unwrapped(fit)
-    model: Any = getattr(results, "model", None)
-    family = _DISCRETE.get(type(model))
-    if type(model) is GLM:
-        family = model.family
-    if type(family) not in KINDS or type(results).__name__.startswith(("L1", "Regularized")):
-        return LeastSquaresFit.of(fit)
-    return GLMFit(results, model, Family.of(family))
+def _unless_ones(values: Floats) -> Floats | None:
+    if (values == 1).all():
+        return None
+    return values
+
+
+def solution_of(response: Floats, regressors: Floats, weights: Floats | None) -> Solution:
+    """Our own least-squares fit of some arrays."""
+    design = Design.of_arrays(dict(enumerate(regressors.T)), response, weights)
+    columns = tuple(range(regressors.shape[1]))
+    return Solution.of(Triangle.of(design, columns), columns)
+
+
+def same_rss(ssr: float, rss: float, total: float) -> bool:
+    """Whether `ssr` is `rss` but for rounding. `total` is the response's sum of squares."""
+    allowed = _NORM_TOLERANCE * rss**0.5 + _RESPONSE_ROUNDING * total**0.5
+    if rss == 0:
+        allowed = _NORM_TOLERANCE * total**0.5
+    return bool(abs(ssr**0.5 - rss**0.5) <= allowed)
+
+
+def rescaling(regressors: Floats, names: list[str]) -> str:
+    """Advice on the regressor whose size is furthest from 1."""
+    sizes = np.abs(regressors).max(axis=0)
+    worst = int(np.abs(np.log(np.where(sizes > 0, sizes, 1))).argmax())
+    return (
+        f"Rescale or centre {names[worst]}, whose values reach {sizes[worst]:.1e}; for powers of a "
+        "variable use poly(x, degree) without raw=True."
+    )
