@@ -1,4 +1,4 @@
-"""The private names of patsy and statsmodels that the package needs, and what differs between their versions."""
+"""Every private name of patsy and statsmodels that is used, and what differs between versions."""
 
 from typing import Any
 
@@ -20,23 +20,28 @@ __all__ = [
     "parse_formula",
 ]
 
-DESIGN_ATTRIBUTE = "model_spec" if "model_spec" in Model._kwargs_allowed else "design_info"
+# Where a model keeps its formula's design. statsmodels 0.15 renamed it.
+if "model_spec" in Model._kwargs_allowed:
+    DESIGN_ATTRIBUTE = "model_spec"
+else:
+    DESIGN_ATTRIBUTE = "design_info"
 
 
 def require_patsy() -> None:
     options = getattr(statsmodels.formula, "options", None)
     if options is not None and options.formula_engine != "patsy":
         raise ValueError(
-            "sm_infocrit uses patsy's formulas, but statsmodels is set to formulaic. Switch back with "
-            "statsmodels.formula.options.formula_engine = 'patsy'."
+            "sm_infocrit uses patsy's formulas, but statsmodels is set to formulaic. Switch back "
+            "with statsmodels.formula.options.formula_engine = 'patsy'."
         )
 
 
 def design_of(model: Any) -> patsy.DesignInfo | None:
+    """The design of a model's formula, if patsy read one."""
     design = getattr(model.data, DESIGN_ATTRIBUTE, None)
-    return (
-        design if isinstance(design, patsy.DesignInfo) and design.factor_infos is not None else None
-    )
+    if isinstance(design, patsy.DesignInfo) and design.factor_infos is not None:
+        return design
+    return None
 
 
 def transform_class(function: Any) -> Any:
@@ -45,10 +50,12 @@ def transform_class(function: Any) -> Any:
 
 
 def make_stateful(function: Any, transform: type) -> None:
+    """Have patsy learn a function's state with this class."""
     function.__patsy_stateful_transform__ = transform
 
 
 def unwrapped(fit: Any) -> Any:
+    """A result without the wrapper that gives it pandas labels."""
     return getattr(fit, "_results", fit)
 
 
@@ -59,13 +66,15 @@ def cache_of(results: Any) -> dict[str, Any]:
 
 
 def spline_of(transform: Any) -> tuple[Any, int] | None:
-    """The knots, with each boundary once, and the degree of what patsy's `bs` learnt; None for anything else."""
+    """The knots, each boundary once, and degree that patsy's `bs` learnt; None for others."""
     if not isinstance(transform, BS):
         return None
-    knots, degree = transform._all_knots, int(transform._degree)
+    knots = transform._all_knots
+    degree = int(transform._degree)
     return knots[degree : len(knots) - degree], degree
 
 
 def forget_computed(results: Any) -> None:
+    """Empty a result's caches, without touching those of any copy."""
     results._cache = {}
     vars(results).pop("_summary_statistics_cache", None)

@@ -226,6 +226,10 @@ class Search(ABC):
         """What a coefficient may be called in one candidate."""
         return {name}
 
+    def shapes(self, model: Model) -> dict[str, str]:
+        """After a search over terms and their sizes, each term as "out", "straight" or "curved"."""
+        return {}
+
     # From data to columns. These defaults are for formulas; `Fitted` has its own for results.
 
     def own_fit(self, position: int) -> Any:

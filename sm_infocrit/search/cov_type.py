@@ -1,4 +1,7 @@
-"""Reading `cov_type` and `cov_kwds`, with their labels put on the rows fitted and in the order of time."""
+"""Reading `cov_type` and `cov_kwds` into a `Covariance`.
+
+Their labels are put on the rows fitted, and serial errors follow time and not the order of the rows.
+"""
 
 import copy
 from collections.abc import Mapping, Sequence
@@ -19,6 +22,7 @@ from ..linalg.covariance import JACKKNIFE, Covariance
 
 _CLUSTERED = ("groups", "use_correction", "df_correction")
 _SERIAL = ("maxlags", "kernel", "weights_func", "time", *_CLUSTERED)
+# What each kind takes in cov_kwds, besides use_t.
 KEYWORDS = {
     **dict.fromkeys(["nonrobust", "HC0", "HC1", "HC2", "HC3"], ()),
     "fixed scale": ("scale",),
@@ -41,55 +45,49 @@ def read_covariance(
     table: Table,
     models: Sequence[Model] = (),
 ) -> Covariance:
+    """The errors of a selection's fits. Without `cov_type`, groups give the jackknife's."""
     if cov_kwds is not None and not isinstance(cov_kwds, Mapping):
         raise TypeError(f"cov_kwds must be a dict, not {brief(cov_kwds)}.")
-    keywords, groups = dict(cov_kwds or {}), encoding.groups()[0]
+    keywords = dict(cov_kwds or {})
+    groups, _ = encoding.groups()
     if cov_type is None and groups is None:
         if keywords:
             raise ValueError("cov_kwds has no effect without cov_type. Pass both.")
         return Covariance()
-    kind = one_of(JACKKNIFE if cov_type is None else cov_type, "cov_type", [*KEYWORDS, *ALIASES])
-    kind = ALIASES.get(kind, kind)
-    if unknown := keywords.keys() - {*KEYWORDS[kind], "use_t"}:
-        raise ValueError(
-            f"cov_type={kind!r} takes {listing(KEYWORDS[kind], 9) or 'no keywords'}, not {listing(unknown)}."
-        )
+    if cov_type is None:
+        cov_type = JACKKNIFE
+    kind = _kind(cov_type)
+    unknown = keywords.keys() - {*KEYWORDS[kind], "use_t"}
+    if unknown:
+        known = ", ".join(KEYWORDS[kind]) or "no keywords"
+        raise ValueError(f"cov_type={kind!r} takes {known}, not {listing(unknown)}.")
 
     def labels(values: Any, key: str) -> pd.Series:
-        return on_rows(
-            values, f"{key} in cov_kwds", table, encoding.dataset.variables.index, encoding.rows
-        )
+        index = encoding.dataset.variables.index
+        return on_rows(values, f"{key} in cov_kwds", table, index, encoding.rows)
 
-    ways = [pd.factorize(labels(way, "groups"))[0] for way in _ways(keywords.pop("groups", None))]
-    clusters, chronology = tuple(ways or ([] if groups is None else [groups])), None
-    if "maxlags" in KEYWORDS[kind]:
+    ways = _ways(keywords.pop("groups", None))
+    clusters = tuple(pd.factorize(labels(way, "groups"))[0] for way in ways)
+    if not clusters and groups is not None and "groups" in KEYWORDS[kind]:
+        clusters = (groups,)
+
+    chronology = None
+    if KEYWORDS[kind] == _CLUSTERED:
+        _check_clusters(kind, clusters)
+    elif KEYWORDS[kind] == _SERIAL:
         if "maxlags" not in keywords:
             raise _needs(kind, "maxlags")
         whole_number(keywords["maxlags"], "maxlags")
-        known = (
-            timeline.chronology.take(encoding.rows)
-            if timeline and (timeline.times is not None or timeline.is_panel)
-            else None
-        )
-        if (times := keywords.pop("time", None)) is not None:
-            given = Timeline.of(labels(times, "time"), [], "time in cov_kwds").chronology
-            known = Chronology((known or given).units, given.ticks)
-        chronology = _chronology(kind, known, clusters[0] if clusters else None, encoding.nobs)
-        clusters = (
-            ()
-            if kind == "HAC"
-            else (pd.factorize(chronology.units if kind == "hac-panel" else chronology.ticks)[0],)
-        )
-    elif "groups" not in KEYWORDS[kind]:
-        clusters = ()
-    elif not clusters:
-        raise _needs(kind, "groups")
-    elif len(clusters) > 1 + (kind == "cluster"):
-        raise ValueError("Clustering takes one set of groups, or two with cov_type='cluster'.")
-    elif not all(codes.any() for codes in clusters):
-        raise ValueError(
-            "groups has a single group in the rows fitted. Clustering needs at least two."
-        )
+        times = keywords.pop("time", None)
+        if times is not None:
+            times = labels(times, "time")
+        known_order = _known_order(timeline, times, encoding.rows)
+        chronology = _serial_order(kind, known_order, next(iter(clusters), None), encoding.nobs)
+        clusters = _serial_clusters(kind, chronology)
+
+    singletons = None
+    if clusters:
+        singletons = singleton_rows(encoding, models)
     use_t = bool(keywords.pop("use_t", kind == "nonrobust" or kind.startswith("cluster")))
     return Covariance(
         kind,
@@ -98,16 +96,16 @@ def read_covariance(
         chronology,
         use_t,
         is_named=True,
-        singletons=singleton_rows(encoding, models) if clusters else None,
+        singletons=singletons,
         uses_observed_information=kind != JACKKNIFE,
     )
 
 
 def covariance_of_fit(fit: Any, encoding: Encoding) -> Covariance:
     """The errors that a user's own fit was made with."""
-    kind = one_of(fit.cov_type, "cov_type", [*KEYWORDS, *ALIASES])
+    kind = _kind(fit.cov_type)
     keywords = {}
-    for key in KEYWORDS[ALIASES.get(kind, kind)]:
+    for key in KEYWORDS[kind]:
         if fit.cov_kwds.get(key) is not None:
             keywords[key] = fit.cov_kwds[key]
     return read_covariance(kind, keywords, encoding, None, Table(None))
@@ -116,9 +114,10 @@ def covariance_of_fit(fit: Any, encoding: Encoding) -> Covariance:
 def singleton_rows(encoding: Encoding, models: Sequence[Model]) -> Bools | None:
     """The rows that the factors of every model fit alone, such as units of one row; or None."""
     held_by_all = []
-    for term in models[0].terms if models else ():
-        if encoding.levels(term) and all(term in model.terms for model in models):
-            held_by_all.append(term)
+    if models:
+        for term in models[0].terms:
+            if encoding.levels(term) and all(term in model.terms for model in models):
+                held_by_all.append(term)
     factors = effect_terms(encoding, [*encoding.absorbed, *held_by_all])
     levels = {codes: factorize(cells(encoding, codes))[0] for codes in factors}
 
@@ -137,13 +136,63 @@ def singleton_rows(encoding: Encoding, models: Sequence[Model]) -> Bools | None:
     return is_singleton
 
 
-def _chronology(kind: str, known: Chronology | None, units: Ints | None, nobs: int) -> Chronology:
-    if known is None:
-        if kind == "hac-groupsum" or (kind == "hac-panel" and units is None):
-            raise _needs(kind, "time" if kind == "hac-groupsum" else "groups")
-        return Chronology.of_row_order(
-            np.zeros(nobs, dtype=np.int64) if units is None or kind == "HAC" else units
+def _kind(cov_type: Any) -> str:
+    name = one_of(cov_type, "cov_type", [*KEYWORDS, *ALIASES])
+    return ALIASES.get(name, name)
+
+
+def _needs(kind: str, key: str) -> ValueError:
+    return ValueError(f"cov_type={kind!r} needs {key}. Pass cov_kwds={{{key!r}: ...}}.")
+
+
+def _ways(groups: Any) -> list[Any]:
+    """The labels of each way of clustering, from the shapes that statsmodels takes."""
+    if groups is None:
+        return []
+    if isinstance(groups, pd.DataFrame):
+        return [column for _, column in groups.items()]
+    if isinstance(groups, np.ndarray) and groups.ndim == 2:
+        return list(groups.T)
+    if isinstance(groups, list | tuple) and len(groups) in (1, 2):
+        return list(groups)
+    return [groups]
+
+
+def _check_clusters(kind: str, clusters: Sequence[Ints]) -> None:
+    if not clusters:
+        raise _needs(kind, "groups")
+    if len(clusters) > 2 or (len(clusters) == 2 and kind != "cluster"):
+        raise ValueError("Clustering takes one set of groups, or two with cov_type='cluster'.")
+    if not all(codes.any() for codes in clusters):
+        raise ValueError(
+            "groups has a single group in the rows fitted. Clustering needs at least two."
         )
+
+
+def _known_order(
+    timeline: Timeline | None, times: pd.Series | None, rows: Bools
+) -> Chronology | None:
+    """The selection's units and times on the rows fitted. Those of cov_kwds replace its times."""
+    known = None
+    if timeline and (timeline.times is not None or timeline.is_panel):
+        known = timeline.chronology.take(rows)
+    if times is None:
+        return known
+    given = Timeline.of(times, [], "time in cov_kwds").chronology
+    return Chronology((known or given).units, given.ticks)
+
+
+def _serial_order(kind: str, known: Chronology | None, units: Ints | None, nobs: int) -> Chronology:
+    """Which rows are neighbours in time. `units` are the groups, if there are any."""
+    if known is None:
+        if kind == "hac-groupsum":
+            raise _needs(kind, "time")
+        if kind == "HAC":
+            return Chronology.of_row_order(np.zeros(nobs, dtype=np.int64))
+        if units is None:
+            raise _needs(kind, "groups")
+        return Chronology.of_row_order(units)
+
     if (known.units < 0).any():
         raise ValueError(
             f"cov_type={kind!r} needs the time of every row fitted. Fill it in or drop those rows."
@@ -153,30 +202,24 @@ def _chronology(kind: str, known: Chronology | None, units: Ints | None, nobs: i
     if units is not None and (kind == "hac-panel" or known.repeated() is not None):
         known = Chronology(units, known.ticks)
     elif kind == "hac-panel" and not known.units.any():
-        # statsmodels starts a unit wherever time goes back, which is sound only if the rows come unit by unit.
+        # statsmodels starts a unit wherever time goes back. That is sound only if the rows come
+        # unit by unit, and then there are as many runs as the busiest time has rows.
         runs: Ints = np.cumsum(np.diff(known.ticks, prepend=known.ticks[0]) < 0, dtype=np.int64)
-        is_sorted = runs[-1] + 1 == np.unique(known.ticks, return_counts=True)[1].max()
-        known = Chronology(runs, known.ticks) if is_sorted else known
+        _, rows_by_time = np.unique(known.ticks, return_counts=True)
+        if runs[-1] + 1 == rows_by_time.max():
+            known = Chronology(runs, known.ticks)
     if known.repeated() is not None:
         raise ValueError(
-            f"cov_type={kind!r} needs one row for each unit and time, but a time is repeated. Name the panel's unit "
-            "with groups=, or use cov_type='hac-groupsum'."
+            f"cov_type={kind!r} needs one row for each unit and time, but a time is repeated. Name "
+            "the panel's unit with groups=, or use cov_type='hac-groupsum'."
         )
     return known
 
 
-def _needs(kind: str, key: str) -> ValueError:
-    return ValueError(f"cov_type={kind!r} needs {key}. Pass cov_kwds={{{key!r}: ...}}.")
-
-
-def _ways(groups: Any) -> list[Any]:
-    """The labels of each way of clustering, in the shapes that statsmodels takes."""
-    if isinstance(groups, pd.DataFrame):
-        return [column for _, column in groups.items()]
-    if isinstance(groups, np.ndarray) and groups.ndim == 2:
-        return list(groups.T)
-    return (
-        list(groups)
-        if isinstance(groups, list | tuple) and len(groups) in (1, 2)
-        else [groups] * (groups is not None)
-    )
+def _serial_clusters(kind: str, chronology: Chronology) -> tuple[Ints, ...]:
+    """What counts as a group in the corrections and the degrees of freedom."""
+    if kind == "hac-panel":
+        return (pd.factorize(chronology.units)[0],)
+    if kind == "hac-groupsum":
+        return (pd.factorize(chronology.ticks)[0],)
+    return ()

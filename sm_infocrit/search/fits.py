@@ -17,7 +17,7 @@ from ..data.dataset import Dataset, Table, on_rows
 from ..data.variables import Variables
 from ..formulas.encoding import Encoding
 from ..formulas.expression import Expression
-from ..formulas.factor import Factor, new_variables, read_new, read_response
+from ..formulas.factor import Factor, read_new, read_response
 from ..formulas.layout import Layout, variables_of
 from ..formulas.scope import DEFAULT_NAMES
 from ..formulas.syntax import Model, Term, read_code
@@ -25,22 +25,36 @@ from ..internals import design_of
 from ..likelihoods.base import HeldOutLoss, Likelihood
 from ..likelihoods.glm import GLM
 from ..linalg.arrays import Bools, Floats
-from .base import Request, Scores, with_offsets
+from .base import Request, Scores, read_columns, with_offsets
 from .lists import Listed
 from .scales import Responses, log_slopes, score_each, score_transformed, score_unlike
 from .scoring import score_models, table_of
 
 AnyFit = LeastSquaresFit | GLMFit
 
+# Relative differences that rounding explains: in a copy of some values, and in a function of them.
+_COPY_TOLERANCE = 1e-14
+_FUNCTION_TOLERANCE = 1e-12
+
 
 @dataclass(frozen=True)
 class Fitted(Listed):
+    """The models' factors are matrices in the dataset, under the codes of `Dataset.given`."""
+
     fits: list[Any]
     frame: pd.DataFrame  # a copy of the columns that their formulas use
 
     @property
     def is_quick_to_refit(self) -> bool:
         return False
+
+    @property
+    def family(self) -> Any:
+        """The statsmodels family of the first fit; None under least squares."""
+        fit = read_fit(self.fits[0])
+        if isinstance(fit, GLMFit):
+            return fit.family.source
+        return None
 
     def score(self, request: Request) -> Scores:
         scales: dict[Responses, int] = {}  # the first fit of each response or family
@@ -128,12 +142,6 @@ class Fitted(Listed):
         roles = {name: dataset.variables[name] for name in dataset.roles.values()}
         return encoding.on(self.read_new(encoding, roles | dict(self.frame.items()) | changes))
 
-    def family_of(self, position: int) -> Any:
-        fit = read_fit(self.fits[position])
-        if isinstance(fit, GLMFit):
-            return fit.family.source
-        return None
-
     def likelihood_of(self, model: Model, default: Likelihood) -> Likelihood:
         """With the family and the scale of the model's own fit."""
         if not isinstance(default, GLM):
@@ -146,23 +154,38 @@ class Fitted(Listed):
 
     def layout(self, position: int) -> Layout | None:
         design = design_of(self.fits[position].model)
-        return Layout.of_design(design, self.frame) if design else None
+        if design is None:
+            return None
+        return Layout.of_design(design, self.frame)
 
     def read_new(self, encoding: Encoding, data: Any) -> Variables:
+        """The matrices of the encoding's terms, each made by a fit that has it."""
         columns: dict[Any, Any] = {}
-        index = None
-        while index is None or encoding.sources.keys() - columns.keys():
-            lacking = encoding.sources.keys() - columns.keys()
-            position = max(
-                range(len(self.fits)),
-                key=lambda p: (len(lacking & set(own := self.models[p].regressors)), -len(own)),
-            )
+        lacking = set(encoding.sources)
+        while True:  # at least once, to learn the index
+            position = self._best_source(lacking)
             regressors, index = self._regressors(position, data)
             columns |= self.split(position, regressors, encoding.dataset)
-        table = Table(data) if not isinstance(data, np.ndarray) else Table(None)
-        options = {name: table[name] for name in encoding.dataset.roles.values() if name in table}
-        columns |= self._successes_and_failures(table)
-        return with_offsets(Variables(columns | options, {}, index), encoding.dataset)
+            lacking -= columns.keys()
+            if not lacking:
+                break
+
+        if not isinstance(data, np.ndarray):
+            table = Table(data)
+            for name in encoding.dataset.roles.values():
+                if name in table:
+                    columns[name] = table[name]
+            columns |= self._successes_and_failures(table)
+        return with_offsets(Variables(columns, {}, index), encoding.dataset)
+
+    def _best_source(self, codes: set[str]) -> int:
+        """The fit with most of some terms and fewest others, so that new data needs least."""
+
+        def merit(position: int) -> tuple[int, int]:
+            regressors = self.models[position].regressors
+            return len(codes.intersection(regressors)), -len(regressors)
+
+        return max(range(len(self.fits)), key=merit)
 
     def _successes_and_failures(self, table: Table) -> dict[str, Floats]:
         """Those that new data has columns for, which tell its trials."""
@@ -179,46 +202,47 @@ class Fitted(Listed):
         return found
 
     def split(self, position: int, regressors: Floats, dataset: Dataset) -> dict[str, Floats]:
-        """A fit's design as its terms."""
-        terms = self.models[position].terms
-        ends = np.cumsum([len(dataset.given[term[0]]) if term else 1 for term in terms])
-        return {
-            term[0]: part
-            for term, part in zip(terms, np.split(regressors, ends, axis=1), strict=False)
-            if term
-        }
+        """A fit's design as the matrices of its terms."""
+        matrices = {}
+        start = 0
+        for term in self.models[position].terms:
+            if not term:  # the intercept
+                start += 1
+                continue
+            end = start + len(dataset.given[term[0]])
+            matrices[term[0]] = regressors[:, start:end]
+            start = end
+        return matrices
 
     def _regressors(self, position: int, data: Any) -> tuple[Floats, pd.Index]:
-        if layout := self.layout(position):
-            table = Table(data)
-            names = [
-                n
-                for f in layout.factors.values()
-                for n in f.expression.column_names()
-                if n in table
-            ] or table.names[:1]
-            new = new_variables({name: table[name] for name in names}, names, table.index)
-            values = {
-                code: read_new(factor, layout.fitted, new)
-                for code, factor in layout.factors.items()
-            }
+        """One fit's design on new data, and the index of that."""
+        layout = self.layout(position)
+        if layout:
+            names = []
+            for factor in layout.factors.values():
+                names += factor.expression.column_names()
+            new = read_columns(data, names)
+            values = {}
+            for code, factor in layout.factors.items():
+                values[code] = read_new(factor, layout.fitted, new)
             return layout.matrix(values, len(new)), new.index
+
         model = self.fits[position].model
+        label = self.labels[position]
         if getattr(model, "formula", None) is not None:
             raise ValueError(
-                f"Model {self.labels[position]!r} has a formula that patsy did not read, as under "
-                "formulaic, so its columns cannot be built for new data here. Use that fit's own "
-                "predict, or pass the formulas and the data to compare."
+                f"Model {label!r} has a formula that patsy did not read, as under formulaic, so "
+                "its columns cannot be built for new data here. Use that fit's own predict, or "
+                "pass the formulas and the data to compare."
             )
-        names = model.exog_names
         frame = pd.DataFrame(data)
-        if not set(names) <= set(frame.columns) and frame.shape[1] != len(names):
+        if set(model.exog_names) <= set(frame.columns):
+            frame = frame[model.exog_names]
+        elif frame.shape[1] != len(model.exog_names):
             raise ValueError(
-                f"Model {self.labels[position]!r} has no formula, so the data must be its columns: "
-                f"{names}."
+                f"Model {label!r} has no formula, so the data must be its columns: "
+                f"{model.exog_names}."
             )
-        if set(names) <= set(frame.columns):
-            frame = frame[names]
         return frame.to_numpy(float), frame.index
 
 
@@ -229,187 +253,200 @@ def _glm_fit(fit: Any) -> GLMFit:
 
 
 def variables_with_numpy(frame: pd.DataFrame) -> Variables:
-    return Variables(
-        dict(frame.items()),
-        {"np": np, "I": DEFAULT_NAMES["I"], "Q": DEFAULT_NAMES["Q"]},
-        frame.index,
-    )
+    """A frame, with the names that a fit's response may call."""
+    names = {"np": np, "I": DEFAULT_NAMES["I"], "Q": DEFAULT_NAMES["Q"]}
+    return Variables(dict(frame.items()), names, frame.index)
 
 
 def read_fits(
-    fits: Sequence[Any], labels: pd.Index, table: Table, options: dict[str, Any]
+    fits: Sequence[Any], labels: pd.Index, table: Table, roles: dict[str, Any]
 ) -> tuple[Fitted, Dataset]:
-    """`options` gives roles a column name or values, on the fits' data or on their rows."""
-    solved = [_read(fit, label) for fit, label in zip(fits, labels, strict=True)]
-    for label, other in zip(labels[1:], solved[1:], strict=True):
-        _refuse_different(solved[0], other, f"{labels[0]!r} and {label!r}")
-    index, rows, excluded = _rows_of(solved[0])
-    options = {
-        role: on_all_rows(on_rows(v, role, table, index, rows), rows)
-        for role, v in options.items()
-        if v is not None
-    }
-    if "groups" in options and solved[0].is_whitened:
+    """The search among some results, and its data. Fits that do not compare are refused.
+
+    `roles` gives each a column name, or values on the fits' data or on their rows, or None.
+    """
+    read = [_read(fit, label) for fit, label in zip(fits, labels, strict=True)]
+    first = read[0]
+    for label, other in zip(labels[1:], read[1:], strict=True):
+        _refuse_different(first, other, f"{labels[0]!r} and {label!r}")
+    index, rows, excluded = _rows_of(first)
+
+    columns = {}
+    for role, values in roles.items():
+        if values is not None:
+            columns[role] = on_all_rows(on_rows(values, role, table, index, rows), rows)
+    if "groups" in columns and first.is_whitened:
         raise ValueError("groups cannot be left out of a fit with correlated errors. Drop groups=.")
-    if (weights := solved[0].weights) is not None:
-        options["weights"] = on_all_rows(pd.Series(weights), rows)
-    if isinstance(solved[0], GLMFit) and solved[0].offset.any():
-        options["offset"] = on_all_rows(pd.Series(solved[0].offset), rows)
-    search, dataset = fitted_search(fits, labels, _frame_of(solved, index), rows)
-    for fit, label in zip(solved, labels, strict=True):
-        if len({model.responses for model in search.models}) > 1 and isinstance(
-            fit, LeastSquaresFit
-        ):
-            own = variables_with_numpy(search.frame)
-            if not np.allclose(
-                read_response(Expression.of(fit.model.endog_names, own), own)[0][rows, 0],
-                fit.arrays()[0],
-                1e-12,
-                0,
-            ):
+    if first.weights is not None:
+        columns["weights"] = on_all_rows(pd.Series(first.weights), rows)
+    if isinstance(first, GLMFit) and first.offset.any():
+        columns["offset"] = on_all_rows(pd.Series(first.offset), rows)
+
+    search, dataset = fitted_search(fits, labels, _frame_of(read, index), rows)
+    has_scales = len({model.responses for model in search.models}) > 1
+    if has_scales and isinstance(first, LeastSquaresFit):
+        for fit, label in zip(read, labels, strict=True):
+            if not _gives_response(search.frame, rows, fit):
                 raise ValueError(
-                    f"{label!r} has other values of the response than the rest. Refit them on the same data."
+                    f"{label!r} has other values of the response than the rest. Refit them on the "
+                    "same data."
                 )
-    with_roles = Dataset.read(dataset.variables, Table(None), options)
+    with_roles = Dataset.read(dataset.variables, Table(None), columns)
     return search, replace(with_roles, excluded=excluded, given=dataset.given)
 
 
 def fitted_search(
     fits: Sequence[Any], labels: pd.Index, frame: pd.DataFrame, rows: Bools
 ) -> tuple[Fitted, Dataset]:
-    """`rows` marks those of `frame` that were fitted."""
+    """Each fit as a model of matrices. `rows` marks those of `frame` that were fitted.
+
+    Terms with the same names and values share a code, and so do the responses of fits with the same
+    family and values.
+    """
     columns: dict[Any, Any] = {}
     given: dict[str, tuple[str, ...]] = {}
     codes: dict[Any, str] = {}
 
-    def code_of(name: str, names: Sequence[str], values: Floats, taken: Sequence[Term]) -> str:
-        key = hashlib.blake2b(values.tobytes()).digest(), tuple(names)
-        if key not in codes or (codes[key],) in taken:
-            code = codes[key] = name + "'" * sum(other.rstrip("'") == name for other in given)
-            columns[code], given[code] = np.zeros((len(rows), len(names))), tuple(names)
-            columns[code][rows] = values
-        return codes[key]
+    def add(name: str, column_names: Sequence[str], values: Floats) -> str:
+        """Store a matrix, under its name with a prime for each earlier one of that name."""
+        code = name
+        while code in given:
+            code += "'"
+        columns[code] = np.zeros((len(rows), len(column_names)))
+        columns[code][rows] = values
+        given[code] = tuple(column_names)
+        return code
 
-    models: list[Model] = []
-    scales: list[tuple[tuple[str, Floats], tuple[str, ...]]] = []
-    for fit in fits:
-        solved = read_fit(fit)
-        model, (response, regressors) = solved.model, solved.arrays()
-        names, design = model.exog_names, design_of(model)
-        spans = (
-            design.term_name_slices.items()
-            if design
-            else [(name, slice(j, j + 1)) for j, name in enumerate(names)]
-        )
+    models = []
+    known_responses: list[tuple[str, Floats, Responses]] = []
+    for fit in map(read_fit, fits):
+        response, regressors = fit.arrays()
         terms: list[Term] = []
-        for name, span in spans:
-            part = regressors[:, span]
-            is_intercept = not terms and part.shape[1] == 1 and (part == 1).all()
-            terms += (
-                [()]
-                if is_intercept
-                else [(code_of(str(name), names[span], part, terms),)]
-                if part.size
-                else []
-            )
-        # Fits that differ in their response or their family get different codes for it.
-        family, trials = (
-            (solved.family.name, solved.trials) if isinstance(solved, GLMFit) else ("", None)
-        )
-        responses = next(
-            (own for (kind, values), own in scales if kind == family and _same(values, response)),
-            None,
-        )
-        if responses is None:
-            parts = [response] if trials is None else [response * trials, (1 - response) * trials]
-            labels_of_parts = zip(
-                np.resize(model.endog_names, len(parts)).tolist(), parts, strict=True
-            )
+        for name, span in _term_spans(fit.model):
+            values = regressors[:, span]
+            column_names = fit.model.exog_names[span]
+            if not terms and values.shape[1] == 1 and (values == 1).all():
+                terms.append(())
+            elif values.size:
+                key = (hashlib.blake2b(values.tobytes()).digest(), tuple(column_names))
+                if key not in codes or (codes[key],) in terms:
+                    codes[key] = add(name, column_names, values)
+                terms.append((codes[key],))
+
+        family, parts = _family_and_responses(fit, response)
+        for known_family, known_values, responses in known_responses:
+            if known_family == family and _same(known_values, response):
+                break
+        else:
+            names = np.resize(fit.model.endog_names, len(parts)).tolist()
             responses = tuple(
-                code_of(name, [name], part[:, None], [(code,) for code in given])
-                for name, part in labels_of_parts
+                add(name, [name], part[:, None]) for name, part in zip(names, parts, strict=True)
             )
-            scales.append(((family, response), responses))
-        text = getattr(model, "formula", "")
-        models.append(Model(responses, tuple(terms), text if isinstance(text, str) else ""))
-    return Fitted(models, labels, list(fits), frame), Dataset(
-        Variables(columns, {}, frame.index), given=given
-    )
+            known_responses.append((family, response, responses))
+
+        text = getattr(fit.model, "formula", "")
+        if not isinstance(text, str):
+            text = ""
+        models.append(Model(responses, tuple(terms), text))
+    dataset = Dataset(Variables(columns, {}, frame.index), given=given)
+    return Fitted(models, labels, list(fits), frame), dataset
+
+
+def _term_spans(model: Any) -> list[tuple[str, slice]]:
+    """The name and the columns of each term. Without a formula, each column is a term."""
+    design = design_of(model)
+    if design:
+        return list(design.term_name_slices.items())
+    return [(str(name), slice(j, j + 1)) for j, name in enumerate(model.exog_names)]
+
+
+def _family_and_responses(fit: AnyFit, response: Floats) -> tuple[str, list[Floats]]:
+    """The family's name, if any; and the response, or else the successes and the failures."""
+    if not isinstance(fit, GLMFit):
+        return "", [response]
+    if fit.trials is None:
+        return fit.family.name, [response]
+    return fit.family.name, [response * fit.trials, (1 - response) * fit.trials]
 
 
 def on_all_rows(values: pd.Series, rows: Bools) -> Any:
-    """From the rows fitted. The others repeat a neighbour, and are excluded anyway."""
+    """Values of the rows fitted, on all rows. The others, which are excluded, repeat a neighbour."""
     return values.iloc[np.maximum(np.cumsum(rows) - 1, 0)].array
 
 
-def _read(fit: Any, label: Any) -> AnyFit:
+def _read(result: Any, label: Any) -> AnyFit:
+    """Measuring a fit here refuses one that is unsound, under its label."""
     try:
-        solved = read_fit(fit)
-        solved.require_data()
-        if isinstance(solved, LeastSquaresFit):
-            solved.rank_and_rss()
-        elif solved.frequencies is not None:
+        fit = read_fit(result)
+        fit.require_data()
+        if isinstance(fit, LeastSquaresFit):
+            fit.rank_and_rss()
+        elif fit.frequencies is not None:
             raise UnsupportedFitError(
-                "Its freq_weights stand for rows that are not there. Repeat the rows, or call criteria on each fit."
+                "Its freq_weights stand for rows that are not there. Repeat the rows, or call "
+                "criteria on each fit."
             )
         else:
-            solved.measure(GLM(family=solved.family), [])
+            fit.measure(GLM(family=fit.family), [])
     except UnsupportedFitError as error:
         raise UnsupportedFitError(f"Model {label!r} cannot be compared. {error}") from None
-    return solved
-
-
-def _row_labels(solved: AnyFit) -> pd.Index | None:
-    labels = solved.model.data.row_labels
-    return None if labels is None else labels[solved.rows]
+    return fit
 
 
 def _refuse_different(first: AnyFit, other: AnyFit, names: str) -> None:
-    labels, other_labels = _row_labels(first), _row_labels(other)
-    if first.nobs != other.nobs or (
-        labels is not None and other_labels is not None and not labels.equals(other_labels)
-    ):
-        detail = (
-            f"{first.nobs:,} and {other.nobs:,}"
-            if first.nobs != other.nobs
-            else "as many, but other labels or order"
-        )
-        raise ValueError(
-            f"{names} were fitted on different rows ({detail}), so their criteria cannot be compared. Pass their "
-            "formulas and the data to put them on one sample, or refit them on the same rows and weights."
-        )
+    _refuse_other_rows(first, other, names)
     if isinstance(first, GLMFit) or isinstance(other, GLMFit):
         _refuse_other_kind(first, other, names)
-    if not _same(first.model.endog[first.rows], other.model.endog[other.rows]) and not (
-        _is_function(first) and _is_function(other)
-    ):
+    has_same_response = _same(first.model.endog[first.rows], other.model.endog[other.rows])
+    if not has_same_response and not (_has_jacobian(first) and _has_jacobian(other)):
         raise ValueError(
-            f"{names} have different values of the response ({first.model.endog_names} and {other.model.endog_names}), "
-            "so their errors cannot be compared. Refit them with the same response on the same rows."
+            f"{names} have different values of the response ({first.model.endog_names} and "
+            f"{other.model.endog_names}), so their errors cannot be compared. Refit them with the "
+            "same response on the same rows."
         )
-    if (
-        first.covariance is None
-        and (first.is_whitened or other.is_whitened)
-        and not _same(first.arrays()[0], other.arrays()[0])
-    ):
+    is_whitened = first.is_whitened or other.is_whitened
+    if is_whitened and first.covariance is None and not _same(first.arrays()[0], other.arrays()[0]):
         raise ValueError(
-            f"{names} differ in their absorbed effects or errors. Pass their formulas and the data instead."
+            f"{names} differ in their absorbed effects or errors. Pass their formulas and the data "
+            "instead."
         )
     if not _same(first.weights, other.weights) or not _same(first.covariance, other.covariance):
         raise ValueError(
-            f"{names} have different weights or GLS covariances, so their errors are on different scales. Refit them "
-            "with the same ones."
+            f"{names} have different weights or GLS covariances, so their errors are on different "
+            "scales. Refit them with the same ones."
         )
+
+
+def _refuse_other_rows(first: AnyFit, other: AnyFit, names: str) -> None:
+    labels = first.model.data.row_labels
+    other_labels = other.model.data.row_labels
+    if first.nobs != other.nobs:
+        detail = f"{first.nobs:,} and {other.nobs:,}"
+    elif (
+        labels is None
+        or other_labels is None
+        or labels[first.rows].equals(other_labels[other.rows])
+    ):
+        return
+    else:
+        detail = "as many, but other labels or order"
+    raise ValueError(
+        f"{names} were fitted on different rows ({detail}), so their criteria cannot be compared. "
+        "Pass their formulas and the data to put them on one sample, or refit them on the same "
+        "rows and weights."
+    )
 
 
 def _refuse_other_kind(first: AnyFit, other: AnyFit, names: str) -> None:
     if not (isinstance(first, GLMFit) and isinstance(other, GLMFit)):
         raise ValueError(
-            f"{names} mix least squares with a family. Refit the first kind as a GLM with the Gaussian family."
+            f"{names} mix least squares with a family. Refit the first kind as a GLM with the "
+            "Gaussian family."
         )
     if first.family.has_fixed_scale != other.family.has_fixed_scale:
         raise ValueError(
-            f"{names} give a probability and a density, which cannot be compared. Use families of one kind."
+            f"{names} give a probability and a density, which cannot be compared. Use families of "
+            "one kind."
         )
     if not np.allclose(first.offset, other.offset) or not _same(first.trials, other.trials):
         raise ValueError(
@@ -417,69 +454,68 @@ def _refuse_other_kind(first: AnyFit, other: AnyFit, names: str) -> None:
         )
 
 
-def _is_function(solved: AnyFit) -> bool:
-    """Whether a least-squares fit's response is what its code makes of its frame, so that it has a Jacobian."""
-    frame = getattr(solved.model.data, "frame", None)
-    if (
-        isinstance(solved, GLMFit)
-        or solved.is_whitened
-        or solved.n_hidden
-        or not isinstance(frame, pd.DataFrame)
-    ):
+def _has_jacobian(fit: AnyFit) -> bool:
+    """Whether it is a plain least-squares fit whose response is a known function of its frame."""
+    if isinstance(fit, GLMFit) or fit.is_whitened or fit.n_hidden:
         return False
-    (index, rows, _), variables = _rows_of(solved), variables_with_numpy(frame)
+    frame = getattr(fit.model.data, "frame", None)
+    index, rows, _ = _rows_of(fit)
+    if not isinstance(frame, pd.DataFrame) or not frame.index.equals(index):
+        return False
     try:
-        values = read_response(Expression.of(solved.model.endog_names, variables), variables)[0]
-    except ValueError:
+        return _gives_response(frame, rows, fit)
+    except ValueError:  # the response calls something other than NumPy
         return False
-    return frame.index.equals(index) and np.allclose(values[rows, 0], solved.arrays()[0], 1e-12, 0)
+
+
+def _gives_response(frame: pd.DataFrame, rows: Bools, fit: AnyFit) -> bool:
+    """Whether the code of a fit's response, evaluated on a frame, gives what was fitted."""
+    variables = variables_with_numpy(frame)
+    values, _ = read_response(Expression.of(fit.model.endog_names, variables), variables)
+    response, _ = fit.arrays()
+    return bool(np.allclose(values[rows, 0], response, _FUNCTION_TOLERANCE, 0))
 
 
 def _same(first: Floats | None, second: Floats | None) -> bool:
     if first is None or second is None:
         return first is second
-    return bool(np.abs(first - second.astype(float)).max() <= 1e-14 * np.abs(first).max())
+    difference = np.abs(first - second.astype(float)).max()
+    return bool(difference <= _COPY_TOLERANCE * np.abs(first).max())
 
 
-def _rows_of(solved: AnyFit) -> tuple[pd.Index, Bools, dict[str, Bools]]:
-    """The index of the fit's data as far as statsmodels remembers it, the rows fitted, and why the others were not."""
-    data = solved.model.data
+def _rows_of(fit: AnyFit) -> tuple[pd.Index, Bools, dict[str, Bools]]:
+    """The index of a fit's data, the rows fitted, and by cause those that were not."""
+    data = fit.model.data
+    frame = getattr(data, "frame", None)
     missing = list(getattr(data, "missing_row_idx", []))
-    n_rows, frame = len(solved.rows) + len(missing), getattr(data, "frame", None)
+    n_rows = len(fit.rows) + len(missing)
     if isinstance(frame, pd.DataFrame) and len(frame) == n_rows:
         index = frame.index
     elif data.row_labels is None or (frame is not None and not isinstance(frame, pd.DataFrame)):
         index = pd.RangeIndex(n_rows)
-    else:
-        index, missing = data.row_labels, []
-    is_missing, is_weightless = (
-        np.isin(range(len(index)), missing),
-        np.zeros(len(index), dtype=bool),
-    )
-    is_weightless[~is_missing] = ~solved.rows
-    return (
-        index,
-        ~is_missing & ~is_weightless,
-        {"missing values": is_missing, "zero weight": is_weightless},
-    )
+    else:  # statsmodels has forgotten the labels of the rows that it dropped
+        index = data.row_labels
+        missing = []
+
+    is_missing = np.isin(range(len(index)), missing)
+    is_weightless = np.zeros(len(index), dtype=bool)
+    is_weightless[~is_missing] = ~fit.rows
+    excluded = {"missing values": is_missing, "zero weight": is_weightless}
+    return index, ~is_missing & ~is_weightless, excluded
 
 
-def _frame_of(solved: Sequence[AnyFit], index: pd.Index) -> pd.DataFrame:
+def _frame_of(fits: Sequence[AnyFit], index: pd.Index) -> pd.DataFrame:
     """The columns that the fits' formulas use, from those frames that have the index."""
     columns: dict[Any, Any] = {}
-    for one in solved:
-        model, design, frame = (
-            one.model,
-            design_of(one.model),
-            getattr(one.model.data, "frame", None),
-        )
-        if design and isinstance(frame, pd.DataFrame) and frame.index.equals(index):
-            own = variables_of(
-                frame,
-                [
-                    *np.atleast_1d(model.endog_names)[: not isinstance(one, GLMFit)].tolist(),
-                    *(factor.name() for factor in design.factor_infos),
-                ],
-            )
-            columns = (own.columns if own else {}) | columns
+    for fit in fits:
+        design = design_of(fit.model)
+        frame = getattr(fit.model.data, "frame", None)
+        if not design or not isinstance(frame, pd.DataFrame) or not frame.index.equals(index):
+            continue
+        codes = [factor.name() for factor in design.factor_infos]
+        if isinstance(fit, LeastSquaresFit):  # for the Jacobian of its response
+            codes.insert(0, fit.model.endog_names)
+        variables = variables_of(frame, codes)
+        if variables:
+            columns = variables.columns | columns
     return Variables(columns, {}, index).frame()

@@ -12,59 +12,65 @@ from ..criteria.table import CRITERIA, QUANTITIES
 from ..formulas.syntax import Term
 from ..linalg.glm import KINDS, Family
 
-MAX_CANDIDATES = 10_000
+MAX_CANDIDATES = 10_000  # rows of a table; far above real use, and still scored in seconds
 
 
 @dataclass(frozen=True)
 class Options:
+    """The arguments of `select_degree` that say how to score and choose."""
+
     criterion: str | None = None  # None: the default for the rows at hand
     sigma2: float | str | None = None
     dk_params: int = 0
     rule: str = "min"
     errors: str | None = None  # None: AR(1) where that is safe and decisively better
-    family: Any = None
+    family: Any = None  # statsmodels'
     absorbed: tuple[Term, ...] = ()
-    # In a fit, for one factor; None: as many as the rows make practical.
-    most_dummies: int | None = None
-    family_class: type[Family] = Family  # what fits `family`; an old pickle brings its own
 
-    @classmethod
-    def checked(
-        cls, criterion: Any, sigma2: Any, dk_params: Any, rule: Any, errors: Any, family: Any
-    ) -> "Options":
-        if isinstance(sigma2, str) and sigma2.lower() == "largest":
-            sigma2 = "largest"
-        elif sigma2 is not None:
-            sigma2 = noise_variance(sigma2, ', or "largest"')
-        criterion = None if criterion is None else one_of(criterion, "criterion", CRITERIA)
-        rule = one_of(rule, "rule", ["min", "one_se"])
-        if rule == "one_se" and criterion and not QUANTITIES[criterion].cross_validated:
-            raise ValueError(
-                f"rule='one_se' needs a standard error, which {criterion} lacks. Use loocv or "
-                "group_cv."
-            )
-        errors = None if errors is None else one_of(errors, "errors", ["iid", "ar1"])
-        if errors == "ar1" and family is not None:
-            raise ValueError(
-                "errors='ar1' is for least squares. With family=, add lags of the response, or "
-                "pass time= and cov_type='HAC'."
-            )
-        if errors == "ar1" and (sigma2 is not None or rule != "min"):
-            raise ValueError(
-                "errors='ar1' estimates its own variance and chooses by an information criterion, "
-                "so it takes neither sigma2 nor rule='one_se'. Leave them out."
-            )
-        return cls(
-            criterion,
-            sigma2,
-            whole_number(dk_params, "dk_params"),
-            rule,
-            errors,
-            _checked_family(family),
+    # No argument sets these. The reader of a pickle may, to give it the fit that it had.
+    most_dummies: int | None = None  # for one factor; None: as many as the rows make practical
+    family_class: type[Family] = Family
+
+
+def read_options(
+    criterion: Any, rule: Any, sigma2: Any, dk_params: Any, errors: Any, family: Any
+) -> Options:
+    """Check a caller's arguments, one by one and against each other."""
+    if isinstance(sigma2, str) and sigma2.lower() == "largest":
+        sigma2 = "largest"
+    elif sigma2 is not None:
+        sigma2 = noise_variance(sigma2, ', or "largest"')
+    if criterion is not None:
+        criterion = one_of(criterion, "criterion", CRITERIA)
+    rule = one_of(rule, "rule", ["min", "one_se"])
+    if errors is not None:
+        errors = one_of(errors, "errors", ["iid", "ar1"])
+
+    if rule == "one_se" and criterion and not QUANTITIES[criterion].cross_validated:
+        raise ValueError(
+            f"rule='one_se' needs a standard error, which {criterion} lacks. Use loocv or group_cv."
         )
+    if errors == "ar1" and family is not None:
+        raise ValueError(
+            "errors='ar1' is for least squares. With family=, add lags of the response, or pass "
+            "time= and cov_type='HAC'."
+        )
+    if errors == "ar1" and (sigma2 is not None or rule != "min"):
+        raise ValueError(
+            "errors='ar1' estimates its own variance and chooses by an information criterion, so "
+            "it takes neither sigma2 nor rule='one_se'. Leave them out."
+        )
+    return Options(
+        criterion=criterion,
+        sigma2=sigma2,
+        dk_params=whole_number(dk_params, "dk_params"),
+        rule=rule,
+        errors=errors,
+        family=_read_family(family),
+    )
 
 
-def _checked_family(family: Any) -> Any:
+def _read_family(family: Any) -> Any:
     if family is None:
         return None
     if isinstance(family, str):

@@ -1,4 +1,4 @@
-"""From models to their table and its notes: the steps that every search shares."""
+"""The two steps that every search shares: `score_models` makes the table, `conclude` chooses."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -22,12 +22,289 @@ from .base import NO_WINNER, Request, Scores, Search, preferred
 from .note import Kind, Note
 
 _LEFT_OUT = {"loocv": "row", "group_cv": "group"}
-_MOST_NAMED = 3
+_MOST_NAMED = 3  # candidates, rows or groups in one sentence
 _REMEDY = "every candidate, with keep= or absorb=, or choose by another criterion, such as bic."
 Rarities = dict[str, RareLevels | None]  # by criterion that cross-validates
 
 
-def why_undefined(
+def score_models(request: Request, models: Sequence[Model]) -> Scores:
+    """The table of some models. Those with the same absorbed effects are measured together."""
+    likelihood = request.likelihood
+    laid_out = scored_columns(request, models, apart=True)
+    batches: dict[tuple[Term, ...], list[int]] = {}
+    for position, own in enumerate(laid_out):
+        batches.setdefault(own.effects, []).append(position)
+    base, may_join_base = bases(request, laid_out)
+    if len(batches) > 1:  # a batch cannot tell what the models of the others span
+        may_join_base = ()
+
+    found: dict[int, FitStatistics] = {}
+    for positions in batches.values():
+        batch = [laid_out[position] for position in positions]
+        design = likelihood.design(request.encoding, models[positions[0]], batch)
+        if not found:  # these depend on the rows alone, so the first design serves
+            criterion = criterion_for(request, design)
+            rarities = rarities_for(request, design, models, criterion)
+        candidates = Candidates(
+            design,
+            [own.columns for own in batch],
+            base,
+            validated_rows(rarities),
+            may_join_base,
+            with_spread=request.options.rule == "one_se",
+            spline_in=partial(spline_in, request.encoding),
+        )
+        found.update(zip(positions, likelihood.measure(candidates), strict=True))
+    measures = [_unless_unscorable(found[j], model, rarities) for j, model in enumerate(models)]
+
+    table = table_of(request, models, measures, criterion, design.log_det)
+    labels = pd.RangeIndex(len(models))
+    return Scores(labels, list(models), table, criterion, measures=measures, rarities=rarities)
+
+
+def scored_columns(
+    request: Request, models: Sequence[Model], apart: bool = False
+) -> list[ModelColumns]:
+    """The models' columns, with large factors absorbed if the likelihood can."""
+    fewest = np.inf
+    if request.likelihood.absorbs:
+        fewest = WORTH_ABSORBING
+    return columns_of_models(request.encoding, models, fewest, apart)
+
+
+def criterion_for(request: Request, design: Design, default: str | None = None) -> str:
+    """The criterion that was named, or else the search's `default`, or else the likelihood's."""
+    likelihood = request.likelihood
+    if request.options.rule == "one_se":
+        default = "loocv"
+        if design.groups is not None:
+            default = "group_cv"
+    criterion = request.options.criterion or default or likelihood.default_criterion(design)
+    if criterion == "group_cv" and design.groups is None:
+        raise ValueError(
+            "The criterion group_cv needs groups. Pass groups=, a column name or one label a row."
+        )
+    if criterion not in likelihood.columns:
+        defined = ", ".join(name for name in CRITERIA if name in likelihood.columns)
+        raise ValueError(
+            f"{criterion} is not defined for {likelihood.name}. Choose one of {defined}."
+        )
+    return criterion
+
+
+def table_of(
+    request: Request,
+    models: Sequence[Model],
+    measures: Sequence[FitStatistics],
+    criterion: str,
+    log_det: Any,
+) -> dict[str, Any]:
+    """Every quantity that the likelihood defines, but ebic only if it chooses."""
+    likelihood = request.likelihood
+    n_terms, n_searched = term_counts(request, models)
+    statistics = likelihood.statistics(request.encoding.nobs, log_det, measures)
+    table = likelihood.table(replace(statistics, n_terms=n_terms, n_searched=n_searched), measures)
+    if criterion != "ebic":
+        table.pop("ebic", None)
+    return table
+
+
+def term_counts(request: Request, models: Sequence[Model]) -> tuple[Ints, int]:
+    """How many terms each model has beyond those of all, and how many such terms there are.
+
+    The sizes of one term count as one.
+    """
+    parts = request.encoding.parts
+    terms = []
+    for model in models:
+        terms.append({frozenset(parts[code][0] for code in term) for term in model.terms})
+    shared = set.intersection(*terms)
+    searched = set.union(*terms) - shared
+    return np.array([len(own - shared) for own in terms]), len(searched)
+
+
+# Rows that cross-validation cannot judge
+
+
+def bases(request: Request, models: Sequence[ModelColumns]) -> tuple[Columns, Columns]:
+    """The columns that all the models share, and the smallest's others, which all may yet span.
+
+    Cross-validation partials out what these fit in one row or group alone. A plain polynomial is
+    not among them: where high powers of an outlying x fit its row alone, that is overfitting.
+    """
+    encoding = request.encoding
+    interacting: set[str] = set()
+    for model in models:
+        for term in model.by_term:
+            if len(term) > 1:
+                interacting.update(encoding.parts[code][0] for code in term)
+
+    def is_plain_polynomial(term: Term) -> bool:
+        if len(term) != 1 or not encoding.is_polynomial(term[0]):
+            return False
+        return encoding.parts[term[0]][0] not in interacting
+
+    smallest = min(models, key=lambda model: len(model.columns))
+    eligible = union(
+        columns for term, columns in smallest.by_term.items() if not is_plain_polynomial(term)
+    )
+    in_all = set(eligible).intersection(*(model.columns for model in models))
+    shared = tuple(column for column in eligible if column in in_all)
+    others = tuple(column for column in eligible if column not in in_all)
+    return shared, others
+
+
+def rarities_for(
+    request: Request, design: Design, models: Sequence[Model], criterion: str
+) -> Rarities:
+    """The rare levels under each cross-validation that the table is to have."""
+
+    def is_wanted(name: str) -> bool:
+        if request.is_brief and name != criterion:
+            return False
+        return request.likelihood.validates(design, name, name == criterion)
+
+    rarities: Rarities = {}
+    if is_wanted("loocv"):
+        rarities["loocv"] = rare_levels(request.encoding, models, None)
+    if design.groups is not None and is_wanted("group_cv"):
+        outcomes = request.likelihood.outcomes(design)
+        rarities["group_cv"] = rare_levels(request.encoding, models, design.groups, outcomes)
+    return rarities
+
+
+def validated_rows(rarities: Rarities) -> dict[str, Bools | None]:
+    """By criterion, the rows that it scores; None for all."""
+    rows: dict[str, Bools | None] = dict.fromkeys(rarities)
+    for name, rare in rarities.items():
+        if rare and rare.terms:
+            rows[name] = ~rare.rows
+    return rows
+
+
+def _is_unscorable(model: Model, rare: RareLevels | None) -> bool:
+    """Whether it holds a term whose levels cross-validation mostly cannot predict."""
+    if rare is None:
+        return False
+    return not set(map(frozenset, model.terms)).isdisjoint(map(frozenset, rare.unscorable))
+
+
+def _unless_unscorable(measure: FitStatistics, model: Model, rarities: Rarities) -> FitStatistics:
+    """An absorbed factor would be partialled out, which is fair only if all candidates hold it."""
+    for name, rare in rarities.items():
+        if _is_unscorable(model, rare):
+            undefined = HeldOutLoss(np.nan, measure.validated[name].obstacle)
+            measure = replace(measure, validated=measure.validated | {name: undefined})
+    return measure
+
+
+# The choice
+
+
+def conclude(request: Request, scores: Scores, winner: int | None = None) -> Scores:
+    """The table with its winner and remarks.
+
+    A search of terms passes the `winner` that it found. Otherwise the models are all the
+    candidates, and the criterion chooses among them.
+    """
+    labels = scores.labels
+    models = scores.models
+    table = scores.table
+    criterion = scores.criterion
+    measures = scores.measures
+    has_all_candidates = winner is None
+    if winner is None:
+        winner = preferred(table, criterion)
+    if request.options.rule == "one_se" and winner != NO_WINNER:
+        std_errors = np.array([measure.validated[criterion].std_error for measure in measures])
+        table = table | {"std_error": std_errors}
+        winner = _smallest_within_one_se(table, criterion)
+
+    undefined = dict(scores.undefined)
+    for name in CRITERIA:
+        if name in table and name not in undefined and np.isnan(table[name]).any():
+            undefined[name] = _why_no_value(request, name, scores)
+    if winner == NO_WINNER or np.isnan(table[criterion][winner]):
+        raise ValueError(
+            f"No candidate has a value of {criterion} on these {request.encoding.nobs:,} rows. "
+            f"{undefined[criterion]} Use smaller models, more rows or another criterion."
+        )
+
+    remarks: list[str] = []
+    if QUANTITIES[criterion].cross_validated:
+        if has_all_candidates and not request.is_brief and criterion in undefined:
+            _refuse_forfeit(request, models, request.search.names(labels, models, winner), scores)
+        rare = scores.rarities[criterion]
+        remarks += _on_validation(request, criterion, measures[winner], rare)
+    if measures[winner].diverging:
+        remarks.append(_on_separation(request, models[winner], measures[winner]))
+    if any(measure.is_imprecise for measure in measures):
+        remarks.append(_on_precision(measures, request.search.names(labels, models, winner)))
+    return replace(scores, table=table, winner=winner, undefined=undefined, remarks=remarks)
+
+
+def _smallest_within_one_se(table: dict[str, Any], criterion: str) -> int:
+    """The one-standard-error rule of Breiman, Friedman, Olshen and Stone (1984)."""
+    losses = table[criterion]
+    best = preferred(table, criterion)
+    within = np.flatnonzero(losses <= losses[best] + table["std_error"][best]).tolist()
+    return int(min(within, key=lambda j: (table["n_params"][j], losses[j]), default=best))
+
+
+def _refuse_forfeit(
+    request: Request, models: Sequence[Model], names: Sequence[str], scores: Scores
+) -> None:
+    """Refuse to choose where cross-validation cannot judge what sets a candidate apart.
+
+    That is so for effects of the very groups left out, whether written as a factor or as columns.
+    A candidate that only bends further in the others' variables, until it cannot predict some row
+    or group, has overfitted and loses fairly.
+    """
+    criterion = scores.criterion
+    rare = scores.rarities[criterion]
+    is_scored = ~np.isnan(scores.table[criterion])
+    judged: set[Any] = set()
+    for j in np.flatnonzero(is_scored).tolist():
+        judged |= _variables(request.encoding, models[j])
+
+    barred = []
+    for j in np.flatnonzero(~is_scored).tolist():
+        measure = scores.measures[j]
+        if measure.failure or measure.n_params >= request.encoding.nobs:
+            continue
+        has_obstacle = measure.validated[criterion].obstacle >= 0
+        has_own_variables = not _variables(request.encoding, models[j]) <= judged
+        if _is_unscorable(models[j], rare) or (has_obstacle and has_own_variables):
+            barred.append(j)
+    if barred:
+        measures = [scores.measures[j] for j in barred]
+        unscored = [names[j] for j in barred]
+        raise ValueError(_on_forfeit(request, criterion, unscored, measures, rare))
+
+
+def _variables(encoding: Encoding, model: Model) -> set[Any]:
+    """The columns of the data that a model's terms use."""
+    variables = set()
+    for code in model.regressors:
+        if code in encoding.dataset.given:
+            variables.add(code)
+        else:
+            variables.update(encoding.source(code).expression.column_names())
+    return variables
+
+
+# Sentences for the user
+
+
+def _why_no_value(request: Request, criterion: str, scores: Scores) -> str:
+    for model, measure in zip(scores.models, scores.measures, strict=True):
+        if measure.failure:
+            return _on_failure(request, model, measure)
+    rare = scores.rarities.get(criterion)
+    return _why_undefined(request, criterion, scores.measures, rare)
+
+
+def _why_undefined(
     request: Request, criterion: str, measures: Sequence[FitStatistics], rare: RareLevels | None
 ) -> str:
     """Why some of the candidates have no value of a criterion."""
@@ -73,7 +350,7 @@ def unscorable(rare: RareLevels, criterion: str) -> str:
     )
 
 
-def on_forfeit(
+def _on_forfeit(
     request: Request,
     criterion: str,
     names: Sequence[str],
@@ -81,7 +358,7 @@ def on_forfeit(
     rare: RareLevels | None,
 ) -> str:
     """`names` and `measures` are those of the candidates that have no score."""
-    reason = why_undefined(request, criterion, measures, rare)
+    reason = _why_undefined(request, criterion, measures, rare)
     if not (rare and rare.unscorable):
         reason += f" Hold the term at fault in {_REMEDY}"
     return (
@@ -90,7 +367,7 @@ def on_forfeit(
     )
 
 
-def on_validation(
+def _on_validation(
     request: Request, criterion: str, chosen: FitStatistics, rare: RareLevels | None
 ) -> Iterator[str]:
     """What cross-validation left out of its score."""
@@ -114,7 +391,7 @@ def on_validation(
         )
 
 
-def on_precision(measures: Sequence[FitStatistics], names: Sequence[str]) -> Note:
+def _on_precision(measures: Sequence[FitStatistics], names: Sequence[str]) -> Note:
     doubtful = [name for name, measure in zip(names, measures, strict=True) if measure.is_imprecise]
     return Note(
         f"The columns of {listing(doubtful, _MOST_NAMED)} are so nearly dependent that the figures "
@@ -124,7 +401,7 @@ def on_precision(measures: Sequence[FitStatistics], names: Sequence[str]) -> Not
     )
 
 
-def on_failure(request: Request, model: Model, measure: FitStatistics) -> str:
+def _on_failure(request: Request, model: Model, measure: FitStatistics) -> str:
     culprit = _diverging(request, model, measure) or "the link"
     return (
         f"{model.formula} {measure.failure}, so it cannot win. Look at {culprit}: leave it out, "
@@ -132,7 +409,7 @@ def on_failure(request: Request, model: Model, measure: FitStatistics) -> str:
     )
 
 
-def on_separation(request: Request, model: Model, measure: FitStatistics) -> Note:
+def _on_separation(request: Request, model: Model, measure: FitStatistics) -> Note:
     return Note(
         f"Separation: {_diverging(request, model, measure)} predicts some rows perfectly. The chosen "
         "model's deviance and predictions are sound, but those coefficients are infinite in truth; "
@@ -168,266 +445,3 @@ def concluded(  # TRANSITION
 ) -> Scores:
     scores = replace(measured, labels=labels, models=list(models))
     return conclude(replace(request, search=search), scores, winner)
-
-
-def scored_columns(
-    request: Request, models: Sequence[Model], apart: bool = False
-) -> list[ModelColumns]:
-    """The models' columns, with large factors absorbed if the likelihood can."""
-    fewest = WORTH_ABSORBING if request.likelihood.absorbs else np.inf
-    return columns_of_models(request.encoding, models, fewest, apart)
-
-
-def criterion_for(request: Request, design: Design, default: str | None = None) -> str:
-    """The criterion that was named, or else the search's `default`, or else the likelihood's."""
-    likelihood = request.likelihood
-    if request.options.rule == "one_se":
-        default = "loocv" if design.groups is None else "group_cv"
-    criterion = request.options.criterion or default or likelihood.default_criterion(design)
-    if criterion == "group_cv" and design.groups is None:
-        raise ValueError(
-            "The criterion group_cv needs groups. Pass groups=, a column name or one label a row."
-        )
-    if criterion not in likelihood.columns:
-        defined = ", ".join(name for name in CRITERIA if name in likelihood.columns)
-        raise ValueError(
-            f"{criterion} is not defined for {likelihood.name}. Choose one of {defined}."
-        )
-    return criterion
-
-
-def rarities_for(
-    request: Request, design: Design, models: Sequence[Model], criterion: str
-) -> Rarities:
-    """The rare levels under each cross-validation that the table is to have."""
-
-    def is_wanted(name: str) -> bool:
-        if request.is_brief and name != criterion:
-            return False
-        return request.likelihood.validates(design, name, name == criterion)
-
-    rarities: Rarities = {}
-    if is_wanted("loocv"):
-        rarities["loocv"] = rare_levels(request.encoding, models, None)
-    if design.groups is not None and is_wanted("group_cv"):
-        outcomes = request.likelihood.outcomes(design)
-        rarities["group_cv"] = rare_levels(request.encoding, models, design.groups, outcomes)
-    return rarities
-
-
-def validated_rows(rarities: Rarities) -> dict[str, Bools | None]:
-    """By criterion, the rows that it scores; None for all."""
-    rows: dict[str, Bools | None] = dict.fromkeys(rarities)
-    for name, rare in rarities.items():
-        if rare and rare.terms:
-            rows[name] = ~rare.rows
-    return rows
-
-
-def bases(request: Request, models: Sequence[ModelColumns]) -> tuple[Columns, Columns]:
-    """The columns that all the models share, and the smallest's others, which all may yet span.
-
-    Cross-validation partials out what these fit in one row or group alone. A plain polynomial is
-    not among them: where high powers of an outlying x fit its row alone, that is overfitting.
-    """
-    encoding = request.encoding
-    interacting: set[str] = set()
-    for model in models:
-        for term in model.by_term:
-            if len(term) > 1:
-                interacting.update(encoding.parts[code][0] for code in term)
-
-    def is_plain_polynomial(term: Term) -> bool:
-        if len(term) != 1 or not encoding.is_polynomial(term[0]):
-            return False
-        return encoding.parts[term[0]][0] not in interacting
-
-    smallest = min(models, key=lambda model: len(model.columns))
-    eligible = union(
-        columns for term, columns in smallest.by_term.items() if not is_plain_polynomial(term)
-    )
-    in_all = set(eligible).intersection(*(model.columns for model in models))
-    shared = tuple(column for column in eligible if column in in_all)
-    others = tuple(column for column in eligible if column not in in_all)
-    return shared, others
-
-
-def score_models(request: Request, models: Sequence[Model]) -> Scores:
-    """The table of some models. Those with the same absorbed effects are measured together."""
-    likelihood = request.likelihood
-    laid_out = scored_columns(request, models, apart=True)
-    batches: dict[tuple[Term, ...], list[int]] = {}
-    for position, own in enumerate(laid_out):
-        batches.setdefault(own.effects, []).append(position)
-    base, may_join_base = bases(request, laid_out)
-    if len(batches) > 1:
-        may_join_base = ()
-
-    found: dict[int, FitStatistics] = {}
-    for positions in batches.values():
-        batch = [laid_out[position] for position in positions]
-        design = likelihood.design(request.encoding, models[positions[0]], batch)
-        if not found:  # these depend on the rows alone, so the first design serves
-            criterion = criterion_for(request, design)
-            rarities = rarities_for(request, design, models, criterion)
-        candidates = Candidates(
-            design,
-            [own.columns for own in batch],
-            base,
-            validated_rows(rarities),
-            may_join_base,
-            with_spread=request.options.rule == "one_se",
-            spline_in=partial(spline_in, request.encoding),
-        )
-        found.update(zip(positions, likelihood.measure(candidates), strict=True))
-    measures = [_unless_unscorable(found[j], model, rarities) for j, model in enumerate(models)]
-
-    table = table_of(request, models, measures, criterion, design.log_det)
-    labels = pd.RangeIndex(len(models))
-    return Scores(labels, list(models), table, criterion, measures=measures, rarities=rarities)
-
-
-def table_of(
-    request: Request,
-    models: Sequence[Model],
-    measures: Sequence[FitStatistics],
-    criterion: str,
-    log_det: Any,
-) -> dict[str, Any]:
-    """Every quantity that the likelihood defines, but ebic only if it chooses."""
-    likelihood = request.likelihood
-    n_terms, n_searched = term_counts(request, models)
-    statistics = likelihood.statistics(request.encoding.nobs, log_det, measures)
-    table = likelihood.table(replace(statistics, n_terms=n_terms, n_searched=n_searched), measures)
-    if criterion != "ebic":
-        table.pop("ebic", None)
-    return table
-
-
-def term_counts(request: Request, models: Sequence[Model]) -> tuple[Ints, int]:
-    """How many terms each model has beyond those of all, and how many such terms there are.
-
-    The sizes of one term count as one.
-    """
-    parts = request.encoding.parts
-    terms = []
-    for model in models:
-        terms.append({frozenset(parts[code][0] for code in term) for term in model.terms})
-    shared = set.intersection(*terms)
-    searched = set.union(*terms) - shared
-    return np.array([len(own - shared) for own in terms]), len(searched)
-
-
-def _is_unscorable(model: Model, rare: RareLevels | None) -> bool:
-    """Whether it holds a term whose levels cross-validation mostly cannot predict."""
-    if rare is None:
-        return False
-    return not set(map(frozenset, model.terms)).isdisjoint(map(frozenset, rare.unscorable))
-
-
-def _unless_unscorable(measure: FitStatistics, model: Model, rarities: Rarities) -> FitStatistics:
-    """An absorbed factor would be partialled out, which is fair only if all candidates hold it."""
-    for name, rare in rarities.items():
-        if _is_unscorable(model, rare):
-            undefined = HeldOutLoss(np.nan, measure.validated[name].obstacle)
-            measure = replace(measure, validated=measure.validated | {name: undefined})
-    return measure
-
-
-def conclude(request: Request, scores: Scores, winner: int | None = None) -> Scores:
-    """The table with its winner and remarks.
-
-    A search of terms passes the `winner` that it found. Otherwise the models are all the
-    candidates, and the criterion chooses among them.
-    """
-    labels = scores.labels
-    models = scores.models
-    table = scores.table
-    criterion = scores.criterion
-    measures = scores.measures
-    has_all_candidates = winner is None
-    if winner is None:
-        winner = preferred(table, criterion)
-    if request.options.rule == "one_se" and winner != NO_WINNER:
-        std_errors = np.array([measure.validated[criterion].std_error for measure in measures])
-        table = table | {"std_error": std_errors}
-        winner = _smallest_within_one_se(table, criterion)
-
-    undefined = dict(scores.undefined)
-    for name in CRITERIA:
-        if name in table and name not in undefined and np.isnan(table[name]).any():
-            undefined[name] = _why_undefined(request, name, scores)
-    if winner == NO_WINNER or np.isnan(table[criterion][winner]):
-        raise ValueError(
-            f"No candidate has a value of {criterion} on these {request.encoding.nobs:,} rows. "
-            f"{undefined[criterion]} Use smaller models, more rows or another criterion."
-        )
-
-    said: list[str] = []
-    if QUANTITIES[criterion].cross_validated:
-        if has_all_candidates and not request.is_brief and criterion in undefined:
-            _refuse_forfeit(request, models, request.search.names(labels, models, winner), scores)
-        rare = scores.rarities[criterion]
-        said += on_validation(request, criterion, measures[winner], rare)
-    if measures[winner].diverging:
-        said.append(on_separation(request, models[winner], measures[winner]))
-    if any(measure.is_imprecise for measure in measures):
-        said.append(on_precision(measures, request.search.names(labels, models, winner)))
-    return replace(scores, table=table, winner=winner, undefined=undefined, remarks=said)
-
-
-def _smallest_within_one_se(table: dict[str, Any], criterion: str) -> int:
-    losses = table[criterion]
-    best = preferred(table, criterion)
-    within = np.flatnonzero(losses <= losses[best] + table["std_error"][best]).tolist()
-    return int(min(within, key=lambda j: (table["n_params"][j], losses[j]), default=best))
-
-
-def _why_undefined(request: Request, criterion: str, scores: Scores) -> str:
-    for model, measure in zip(scores.models, scores.measures, strict=True):
-        if measure.failure:
-            return on_failure(request, model, measure)
-    rare = scores.rarities.get(criterion)
-    return why_undefined(request, criterion, scores.measures, rare)
-
-
-def _refuse_forfeit(
-    request: Request, models: Sequence[Model], names: Sequence[str], scores: Scores
-) -> None:
-    """Refuse to choose where cross-validation cannot judge what sets a candidate apart.
-
-    That is so for effects of the very groups left out, whether written as a factor or as columns.
-    A candidate that only bends further in the others' variables, until it cannot predict some row
-    or group, has overfitted and loses fairly.
-    """
-    criterion = scores.criterion
-    rare = scores.rarities[criterion]
-    is_scored = ~np.isnan(scores.table[criterion])
-    judged: set[Any] = set()
-    for j in np.flatnonzero(is_scored).tolist():
-        judged |= _variables(request.encoding, models[j])
-
-    barred = []
-    for j in np.flatnonzero(~is_scored).tolist():
-        measure = scores.measures[j]
-        if measure.failure or measure.n_params >= request.encoding.nobs:
-            continue
-        has_obstacle = measure.validated[criterion].obstacle >= 0
-        has_own_variables = not _variables(request.encoding, models[j]) <= judged
-        if _is_unscorable(models[j], rare) or (has_obstacle and has_own_variables):
-            barred.append(j)
-    if barred:
-        measures = [scores.measures[j] for j in barred]
-        unscored = [names[j] for j in barred]
-        raise ValueError(on_forfeit(request, criterion, unscored, measures, rare))
-
-
-def _variables(encoding: Encoding, model: Model) -> set[Any]:
-    """The columns of the data that a model's terms use."""
-    variables = set()
-    for code in model.regressors:
-        if code in encoding.dataset.given:
-            variables.add(code)
-        else:
-            variables.update(encoding.source(code).expression.column_names())
-    return variables

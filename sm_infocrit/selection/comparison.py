@@ -13,10 +13,10 @@ from ..formulas.scope import caller_scope
 from ..formulas.syntax import parse
 from ..search.fits import read_fits
 from ..search.lists import Listed
-from ..search.options import MAX_CANDIDATES
+from ..search.options import MAX_CANDIDATES, read_options
 from ..search.run import new_request
 from .selection import Selection
-from .start import Arguments, select
+from .start import formula_request, select, written_out
 
 
 def compare(
@@ -43,20 +43,29 @@ def compare(
     Parameters
     ----------
     models : list or dict
-        Formulas, which are put on the rows that all of them can use; or OLS, WLS, GLS, GLM, Logit, Probit or
-        Poisson results, which must already share rows and weights. Labels are the keys, else the formulas, else the
-        positions.
+        Formulas, which are put on the rows that all of them can use; or OLS, WLS, GLS, GLM, Logit,
+        Probit or Poisson results, which must already share rows and weights. Labels are the keys,
+        else the formulas, else the positions.
     data : DataFrame or dict, optional
         For formulas, and for a column named by `groups`.
-    criterion, rule, sigma2, dk_params, weights, groups, absorb, time, errors, family, offset, exposure
-        As in `select_degree`. Results bring their own weights and family. Transformed responses default to aic.
-    cov_type, cov_kwds
-        As in `select_degree`.
+    criterion, rule, sigma2, dk_params, groups, time, cov_type, cov_kwds
+        As in `select_degree`. Transformed responses default to aic.
+    weights, absorb, errors, family, offset, exposure
+        As in `select_degree`, for formulas. Results bring their own.
 
     Returns
     -------
     Selection
         With the chosen label in `name`.
+
+    Notes
+    -----
+    A model of g(y) is ranked by the likelihood of y itself, which is its own log-likelihood plus
+    the sum of log |g'(y)| over the rows. Only the criteria from `llf` then have values.
+
+    References
+    ----------
+    Box and Cox (1964), An analysis of transformations.
 
     Examples
     --------
@@ -65,61 +74,88 @@ def compare(
     >>> ic.compare(models, ic.datasets.load_curve()).name
     'cubic'
     """
-    arguments = Arguments.of(locals(), caller_scope())
+    table = Table(data)
+    options = read_options(criterion, rule, sigma2, dk_params, errors, family)
+    roles = dict(weights=weights, groups=groups, time=time, offset=offset, exposure=exposure)
     listed, labels = _labelled(models)
     if isinstance(listed[0], str):
-        search = Listed([parse(arguments.formula(formula)) for formula in listed], labels)
-        return Comparison(select(arguments.request(search), arguments))
-    for name, value in {
-        "weights": weights,
-        "absorb": absorb,
-        "errors": errors,
-        "family": family,
-    }.items():
-        if value is not None:
-            raise ValueError(
-                f"Fitted results bring their own {name}. To set {name}=, pass formulas and the data."
-            )
+        formulas = [written_out(formula, table, roles, absorb, cov_kwds) for formula in listed]
+        search = Listed([parse(formula) for formula in formulas], labels)
+        request = formula_request(search, table, caller_scope(), options, roles, absorb)
+        return Comparison(select(request, table, cov_type, cov_kwds))
+
+    _refuse_with_fits(
+        weights=weights,
+        absorb=absorb,
+        errors=errors,
+        family=family,
+        offset=offset,
+        exposure=exposure,
+    )
     if data is None:
-        arguments = replace(
-            arguments,
-            table=Table(getattr(getattr(getattr(listed[0], "model", 0), "data", 0), "frame", None)),
-        )
-    fitted, dataset = read_fits(listed, labels, arguments.table, arguments.roles)
-    options = replace(arguments.options, family=fitted.family_of(0))
-    return Comparison(select(new_request(fitted, dataset, options), arguments))
+        table = Table(_attribute(listed[0], "model", "data", "frame"))
+    fitted, dataset = read_fits(listed, labels, table, roles)
+    request = new_request(fitted, dataset, replace(options, family=fitted.family))
+    return Comparison(select(request, table, cov_type, cov_kwds))
 
 
 class Comparison(Selection):
-    """A `Selection` with `name`: the label of the chosen model."""
+    """A `Selection` with `name`."""
 
     @property
     def name(self) -> Any:
-        return self._chosen
+        """The label of the chosen model."""
+        return self._outcome.scores.chosen_label
 
 
 def _labelled(models: Any) -> tuple[list[Any], pd.Index]:
+    """The models as a list, and their labels."""
     if isinstance(models, str | pd.DataFrame) or not isinstance(models, Iterable):
         raise TypeError(
             f"models must be a list or dict of formulas or of fitted results, not {brief(models)}."
         )
-    listed = list(
-        islice(models.values() if isinstance(models, Mapping) else models, MAX_CANDIDATES + 1)
-    )
+    if isinstance(models, Mapping):
+        listed = list(models.values())
+        labels = list(models)
+    else:
+        listed = list(islice(models, MAX_CANDIDATES + 1))  # they may be endless
+        labels = _default_labels(listed)
     if not 0 < len(listed) <= MAX_CANDIDATES:
         raise ValueError(
-            f"models must hold from 1 to {MAX_CANDIDATES:,} candidates. To search subsets, use select_terms."
+            f"models must hold from 1 to {MAX_CANDIDATES:,} candidates. To search subsets, use "
+            "select_terms."
         )
     if len({isinstance(model, str) for model in listed}) > 1:
         raise TypeError(
             "models mixes formulas with other things. Pass only formulas, or only fitted results."
         )
-    labels: list[Any] = [
-        m if isinstance(m, str) else getattr(getattr(m, "model", None), "formula", None)
-        for m in listed
-    ]
-    if isinstance(models, Mapping):
-        labels = list(models)
-    elif not all(isinstance(label, str) for label in labels) or len(set(labels)) < len(labels):
-        labels = list(range(len(listed)))
     return listed, pd.Index(labels, name="model", tupleize_cols=False)
+
+
+def _default_labels(models: list[Any]) -> list[Any]:
+    """The formulas if each model has its own, and otherwise the positions."""
+    formulas = []
+    for model in models:
+        if isinstance(model, str):
+            formulas.append(model)
+        else:
+            formulas.append(_attribute(model, "model", "formula"))
+    if all(isinstance(text, str) for text in formulas) and len(set(formulas)) == len(models):
+        return formulas
+    return list(range(len(models)))
+
+
+def _attribute(value: Any, *path: str) -> Any:
+    """None if it is lacking. What is no result is refused later, with the reason."""
+    for name in path:
+        value = getattr(value, name, None)
+    return value
+
+
+def _refuse_with_fits(**arguments: Any) -> None:
+    for name, value in arguments.items():
+        if value is not None:
+            raise ValueError(
+                f"Fitted results bring their own {name}. To set {name}=, pass formulas and the "
+                "data."
+            )

@@ -1,7 +1,11 @@
-"""From a caller's arguments to the outcome: the path that all three entry points take."""
+"""From a caller's arguments to the outcome: the steps that all three entry points take.
+
+Each reads its options, writes out its formulas and makes its `Search`. Then `formula_request` copies
+the data, and `select` runs the request.
+"""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,155 +14,169 @@ from statsmodels.genmod.families import links
 
 from ..arguments import listing
 from ..data.dataset import Dataset, Table, column_name
+from ..data.variables import Variables
 from ..formulas.scope import DEFAULT_NAMES, read_variables
 from ..formulas.shorthand import code_for, expand_dot
-from ..formulas.syntax import checked_formula, codes_of, distinct, parse, read_code
+from ..formulas.syntax import Term, checked_formula, codes_of, distinct, parse, read_code
 from ..inference.family_errors import with_family_errors
 from ..likelihoods.glm import GLM
-from ..search.base import Search
+from ..search.base import Request, Search
 from ..search.cov_type import read_covariance
-from ..search.options import Options
-from ..search.run import Outcome, Request, new_request, run
+from ..search.options import Options, read_options
+from ..search.run import Outcome, new_request, run
 from ..search.scales import log_slopes
 
+# A longer list of strings that are not all column names is one factor's labels, one a row.
+_MOST_ABSORBED = 8
 
-@dataclass(frozen=True)
-class Arguments:
-    """What the caller passed besides the models. It is never kept, since it refers to the caller's data."""
+Roles = dict[str, Any]  # "weights", "groups" and so on: a column name, one value a row, or None
 
-    table: Table
-    scope: Mapping[str, Any]
-    options: Options
-    roles: dict[str, Any]
-    absorbed: list[str]  # roles, and formula terms
-    cov_type: Any
-    cov_kwds: Any
 
-    @classmethod
-    def of(cls, given: Mapping[str, Any], scope: Mapping[str, Any]) -> "Arguments":
-        """`given` holds an entry point's arguments by name."""
-        options, table = (
-            Options.checked(
-                *(
-                    given[name]
-                    for name in ("criterion", "sigma2", "dk_params", "rule", "errors", "family")
-                )
-            ),
-            Table(given["data"]),
-        )
-        roles, absorbed = _read_absorb(given["absorb"], table)
-        if absorbed and options.errors == "ar1":
+def written_out(formula: Any, table: Table, roles: Roles, absorb: Any, cov_kwds: Any) -> str:
+    """The formula with its `.` replaced by the columns that no option uses."""
+    factors, terms = _read_absorb(absorb, table)
+    columns = [*roles.values(), *factors.values()]
+    if isinstance(cov_kwds, Mapping):
+        columns += [cov_kwds.get("groups"), cov_kwds.get("time")]
+    used = {column_name(column, table) for column in columns}
+    for term in terms:
+        for code in term:
+            used.update(read_code(code).variables)
+    return expand_dot(checked_formula(formula), table, used)
+
+
+def formula_request(
+    search: Search,
+    table: Table,
+    scope: Mapping[str, Any],
+    options: Options,
+    roles: Roles,
+    absorb: Any,
+) -> Request:
+    """The request for a search among formulas. Names that `table` lacks come from `scope`."""
+    factors, terms = _read_absorb(absorb, table)
+    absorbs = bool(factors or terms)
+    _refuse_conflicts(options, roles, absorbs)
+
+    codes = [*codes_of(search.models), *(code for term in terms for code in term)]
+    variables = read_variables(codes, table, scope)
+    _refuse_unrelated_responses(search, options, variables)
+    if absorbs:  # the terms made below call these, though no formula may
+        calls = {"C": DEFAULT_NAMES["C"], "Q": DEFAULT_NAMES["Q"]}
+        variables = replace(variables, names=calls | variables.names)
+    dataset = Dataset.read(variables, table, roles | factors)
+
+    factor_terms = [(f"C({code_for(dataset.roles[role])})",) for role in factors]
+    options = replace(options, absorbed=distinct([*factor_terms, *terms]))
+    request = new_request(search, dataset, options)
+    for term in options.absorbed:
+        if not request.encoding.levels(term):
             raise ValueError(
-                "Effects cannot be absorbed under errors='ar1'. Write the factor in the formula, or leave errors= out "
-                "and pass groups=, whose errors allow for any autocorrelation within a unit."
+                f"absorb takes factors, and {':'.join(term)} has none. Write C(unit), or "
+                "C(unit):year for trends."
             )
-        if absorbed and options.family is not None:
-            raise ValueError(
-                "Effects are absorbed under least squares only. With family=, write the factor in the formula, as "
-                "C(unit)."
-            )
-        if options.family is None and (
-            given["offset"] is not None or given["exposure"] is not None
-        ):
-            raise ValueError(
-                "offset and exposure need family=. For least squares, subtract an offset from the response: I(y - z)."
-            )
-        if given["exposure"] is not None and not isinstance(options.family.link, links.Log):
-            raise ValueError(
-                "exposure needs the log link. With another, pass the known part of the linear predictor as offset=."
-            )
-        roles = {
-            role: given[role] for role in ("weights", "groups", "time", "offset", "exposure")
-        } | roles
-        return cls(table, scope, options, roles, absorbed, given["cov_type"], given["cov_kwds"])
-
-    def formula(self, formula: Any) -> str:
-        """With `.` written out."""
-        labels = (
-            [value for key, value in (self.cov_kwds or {}).items() if key in ("groups", "time")]
-            if isinstance(self.cov_kwds, Mapping)
-            else []
-        )
-        used = {column_name(value, self.table) for value in (*self.roles.values(), *labels)}
-        for entry in self.absorbed:
-            used |= (
-                set()
-                if entry in self.roles
-                else {
-                    n
-                    for code in parse(f"y ~ {entry}").regressors
-                    for n in read_code(code).variables
-                }
-            )
-        return expand_dot(checked_formula(formula), self.table, used)
-
-    def request(self, search: Search) -> Request:
-        written = [
-            term
-            for entry in self.absorbed
-            if entry not in self.roles
-            for term in parse(f"y ~ 0 + {entry}").terms
-        ]
-        codes = [*codes_of(search.models), *(code for term in written for code in term)]
-        variables = read_variables(codes, self.table, self.scope)
-        if len(responses := list(dict.fromkeys(model.response for model in search.models))) > 1:
-            if self.options.family is not None or any(
-                len(model.responses) > 1 for model in search.models
-            ):
-                raise ValueError(
-                    f"With family=, every model needs the same response, not {listing(responses)}. A link transforms "
-                    "the mean instead."
-                )
-            log_slopes(responses, variables)  # before the rows without a value are dropped
-        builtins = {"C": DEFAULT_NAMES["C"], "Q": DEFAULT_NAMES["Q"]} if self.absorbed else {}
-        dataset = Dataset.read(
-            replace(variables, names=builtins | variables.names), self.table, self.roles
-        )
-        named = [
-            (f"C({code_for(dataset.roles[entry])})",)
-            for entry in self.absorbed
-            if entry in self.roles
-        ]
-        return new_request(
-            search, dataset, replace(self.options, absorbed=distinct([*named, *written]))
-        )
+    return request
 
 
-def _read_absorb(absorb: Any, table: Table) -> tuple[dict[str, Any], list[str]]:
-    """The roles of the factors given as columns or values; and those roles with any terms given as text."""
-    if isinstance(absorb, pd.DataFrame):
-        absorb = [column for _, column in absorb.items()]
-    is_list = isinstance(absorb, list | tuple) and all(
-        isinstance(e, str) or np.ndim(e) for e in absorb
-    )
-    is_list = is_list and (
-        len(absorb) <= 8 or all(isinstance(e, str) and e in table for e in absorb)
-    )
-    roles, entries = dict[str, Any](), []
-    for entry in absorb if is_list else [] if absorb is None else [absorb]:
-        is_term = isinstance(entry, str) and entry not in table and not entry.isidentifier()
-        entries.append(entry if is_term else f"absorb{len(roles) + 1 if roles else ''}")
-        roles |= {} if is_term else {entries[-1]: entry}
-    return roles, entries
-
-
-def select(request: Request, arguments: Arguments, progress: bool = False) -> Outcome:
-    encoding = request.encoding
-    for term in encoding.absorbed:
-        if not encoding.levels(term):
-            raise ValueError(
-                f"absorb takes factors, and {':'.join(term)} has none. Write C(unit), or C(unit):year for trends."
-            )
-    timeline = request.dataset.timeline
+def select(
+    request: Request, table: Any, cov_type: Any = None, cov_kwds: Any = None, progress: bool = False
+) -> Outcome:
+    """Run a request in full. The errors are read first, so that a mistake there costs no search."""
+    if isinstance(table, Arguments):  # TRANSITION
+        given = vars(table)["given"]
+        return select(request, vars(table)["table"], given["cov_type"], given["cov_kwds"], cov_type)
     covariance = read_covariance(
-        arguments.cov_type,
-        arguments.cov_kwds,
-        encoding,
-        timeline,
-        arguments.table,
-        request.search.models,
+        cov_type, cov_kwds, request.encoding, request.dataset.timeline, table, request.search.models
     )
-    outcome = replace(
-        run(replace(request, progress=progress, is_brief=False)), covariance=covariance
-    )
-    return with_family_errors(outcome) if isinstance(outcome.likelihood, GLM) else outcome
+    outcome = run(replace(request, progress=progress, is_brief=False))
+    outcome = replace(outcome, covariance=covariance)
+    if isinstance(outcome.likelihood, GLM):
+        return with_family_errors(outcome)
+    return outcome
+
+
+def _read_absorb(absorb: Any, table: Table) -> tuple[Roles, list[Term]]:
+    """The factors given as columns, under the roles absorb, absorb2, ...; and those as terms."""
+    factors: Roles = {}
+    terms: list[Term] = []
+    for entry in _entries_of(absorb, table):
+        if isinstance(entry, str) and entry not in table and not entry.isidentifier():
+            terms += parse(f"y ~ 0 + {entry}").terms
+        elif factors:
+            factors[f"absorb{len(factors) + 1}"] = entry
+        else:
+            factors["absorb"] = entry
+    return factors, terms
+
+
+def _entries_of(absorb: Any, table: Table) -> list[Any]:
+    if absorb is None:
+        return []
+    if isinstance(absorb, pd.DataFrame):
+        return [column for _, column in absorb.items()]
+    if not isinstance(absorb, list | tuple):
+        return [absorb]
+    if all(isinstance(entry, str) and entry in table for entry in absorb):
+        return list(absorb)
+    is_short = len(absorb) <= _MOST_ABSORBED
+    if is_short and all(isinstance(entry, str) or np.ndim(entry) for entry in absorb):
+        return list(absorb)
+    return [absorb]
+
+
+def _refuse_conflicts(options: Options, roles: Roles, absorbs: bool) -> None:
+    if absorbs and options.errors == "ar1":
+        raise ValueError(
+            "Effects cannot be absorbed under errors='ar1'. Write the factor in the formula, or "
+            "leave errors= out and pass groups=, whose errors allow for any autocorrelation within "
+            "a unit."
+        )
+    if absorbs and options.family is not None:
+        raise ValueError(
+            "Effects are absorbed under least squares only. With family=, write the factor in the "
+            "formula, as C(unit)."
+        )
+    has_exposure = roles["exposure"] is not None
+    if options.family is None and (has_exposure or roles["offset"] is not None):
+        raise ValueError(
+            "offset and exposure need family=. For least squares, subtract an offset from the "
+            "response: I(y - z)."
+        )
+    if has_exposure and not isinstance(options.family.link, links.Log):
+        raise ValueError(
+            "exposure needs the log link. With another, pass the known part of the linear "
+            "predictor as offset=."
+        )
+
+
+def _refuse_unrelated_responses(search: Search, options: Options, variables: Variables) -> None:
+    responses = list(dict.fromkeys(model.response for model in search.models))
+    if len(responses) == 1:
+        return
+    if options.family is not None or any(len(model.responses) > 1 for model in search.models):
+        raise ValueError(
+            f"With family=, every model needs the same response, not {listing(responses)}. A link "
+            "transforms the mean instead."
+        )
+    log_slopes(responses, variables)  # it must refuse before the rows without a value are dropped
+
+
+class Arguments:  # TRANSITION
+    @classmethod
+    def of(cls, given: Any, scope: Any) -> Any:
+        self: Any = cls()
+        self.given = dict(given)
+        self.scope = scope
+        self.table = Table(given["data"])
+        names = ("criterion", "rule", "sigma2", "dk_params", "errors", "family")
+        self.options = read_options(*(given[name] for name in names))
+        self.roles = {r: given[r] for r in ("weights", "groups", "time", "offset", "exposure")}
+        return self
+
+    def formula(self: Any, formula: Any) -> str:
+        given = self.given
+        return written_out(formula, self.table, self.roles, given["absorb"], given["cov_kwds"])
+
+    def request(self: Any, search: Search) -> Request:
+        absorb = self.given["absorb"]
+        return formula_request(search, self.table, self.scope, self.options, self.roles, absorb)
