@@ -1,4 +1,9 @@
-"""From models to their columns and absorbed effects, coded as patsy codes them."""
+"""From models to their columns and absorbed effects, coded as patsy codes them.
+
+A column is named by what it is made of, so that models which share a column share its name and it
+is built once. The name is a sorted tuple of atoms, whose product it is. An atom is a source of the
+encoding, how that is coded (`PLAIN`, `REDUCED` or `FULL`), and the position of one of its columns.
+"""
 
 import itertools
 import math
@@ -28,180 +33,17 @@ from .encoding import Encoding
 from .factor import Expansion, Given, Levels
 from .syntax import Model, Term, distinct
 
-# A block of columns: its factors, each with None if numeric, else whether it has a column for every level.
+# A block of columns. It pairs each factor with None if that is numeric, and otherwise with whether
+# it has a column for every level.
 Subterm = tuple[tuple[str, bool | None], ...]
-# A column is a product of atoms: each a source, how it is coded, and a column of that.
-PLAIN, REDUCED, FULL = range(3)  # the last two for a contrast other than the default
+PLAIN = 0  # a numeric column, or the dummy of one level
+REDUCED = 1  # a contrast that the formula names, beside a constant
+FULL = 2  # such a contrast with a column for every level
 # The levels from which absorbing a factor is quicker than its dummies. One that only some models
 # hold needs more, since those models then take a pass over the rows of their own.
 WORTH_ABSORBING = 20
 _WORTH_A_PASS = 100
 _MOST_TRENDS = 8  # regressors in each level; the work grows with their square
-
-
-class _StandIn(patsy.LookupFactor):
-    def eval(self, memorize_state: Any, data: Any) -> Any:
-        return patsy.builtins.C([], levels=[0, 1]) if self.name() in data else np.empty(0)
-
-
-def code_terms(terms: tuple[Term, ...], categorical: Collection[str]) -> dict[Term, list[Subterm]]:
-    """The subterms of each term, in the order of patsy's columns."""
-    codes = list(dict.fromkeys(code for term in terms for code in term))
-    if not any(code in categorical for code in codes):
-        return {term: [tuple((code, None) for code in term)] for term in sorted(terms, key=bool)}
-    numbers = {code: number for number, code in enumerate(codes)}
-    shape = tuple(tuple(numbers[code] for code in term) for term in terms)
-    coded = _code_shape(shape, frozenset(numbers[code] for code in codes if code in categorical))
-    return {
-        terms[position]: [
-            tuple((codes[number], full) for number, full in subterm) for subterm in subterms
-        ]
-        for position, subterms in coded
-    }
-
-
-@lru_cache(maxsize=1024)
-def _code_shape(
-    shape: tuple[tuple[int, ...], ...], categorical: frozenset[int]
-) -> list[tuple[int, list[Any]]]:
-    terms = {
-        patsy.Term([_StandIn(str(number)) for number in term]): position
-        for position, term in enumerate(shape)
-    }
-    data = {str(number) for number in categorical}
-    design = patsy.design_matrix_builders(
-        [list(terms)], lambda: iter([data]), patsy.EvalEnvironment([])
-    )[0]
-
-    def coded(subterm: Any) -> list[tuple[int, bool | None]]:
-        full = {
-            factor: contrast.matrix.shape[1] == 2
-            for factor, contrast in subterm.contrast_matrices.items()
-        }
-        return [(int(factor.name()), full.get(factor)) for factor in subterm.factors]
-
-    return [
-        (terms[term], list(map(coded, subterms))) for term, subterms in design.term_codings.items()
-    ]
-
-
-def combinations(parts: list[Any]) -> list[tuple[Any, ...]]:
-    """The product of `parts` in patsy's order: the first varies fastest."""
-    return [combination[::-1] for combination in itertools.product(*reversed(parts))]
-
-
-def coding(encoding: Encoding, model: Model) -> dict[Term, list[Subterm]]:
-    """The subterms of each term, the absorbed ones and their intercept included."""
-    terms = distinct([(), *model.terms, *encoding.absorbed]) if encoding.absorbed else model.terms
-    return code_terms(terms, {code for term in terms for code in encoding.levels(term)})
-
-
-def subterm_columns(encoding: Encoding, subterm: Subterm) -> Columns:
-    """In patsy's order."""
-    parts = [_atoms(encoding, code, full) for code, full in subterm]
-    if (count := math.prod([len(part[2]) for part in parts])) > MAX_COLUMNS:
-        refuse_too_wide(count, f"{':'.join(code for code, _ in subterm)} has")
-    atoms = [[(key, kind, column) for column in columns] for key, kind, columns in parts]
-    return (
-        tuple(zip(atoms[0]))
-        if len(atoms) == 1
-        else tuple(tuple(sorted(product)) for product in combinations(atoms))
-    )
-
-
-def _atoms(encoding: Encoding, code: str, full: bool | None) -> tuple[str, int, Sequence[int]]:
-    key, factor = encoding.parts[code][0], encoding.source(code)
-    if not isinstance(factor, Levels):
-        return key, PLAIN, encoding.positions(code)
-    if factor.contrast is None:
-        return key, PLAIN, range(0 if full else 1, len(factor.levels))
-    refuse_too_wide(len(factor.levels) - 1, f"{code} has")
-    return key, FULL if full else REDUCED, range(factor.coding(bool(full)).matrix.shape[1])
-
-
-def subterm_names(encoding: Encoding, subterm: Subterm) -> list[str]:
-    def names(code: str, full: bool | None) -> list[str]:
-        factor = encoding.source(code)
-        if isinstance(factor, Levels):
-            return [code + suffix for suffix in factor.coding(bool(full)).column_suffixes]
-        if isinstance(factor, Given):
-            return list(factor.column_names)
-        width = len(encoding.positions(code))
-        return [code] if width == 1 else [f"{code}[{column}]" for column in range(width)]
-
-    return [
-        ":".join(parts) or "Intercept"
-        for parts in combinations([names(*factor) for factor in subterm])
-    ]
-
-
-def spline_in(encoding: Encoding, model: Columns) -> SplineModel | None:
-    """The widest spline that a model holds whole, with the constant."""
-    products: Sequence[Any] = model
-    for key, count in Counter(
-        atoms[0][0] for atoms in set(products) if len(atoms) == 1
-    ).most_common(1):
-        source = encoding.sources[key]
-        if (
-            isinstance(source, Expansion)
-            and source.basis.spline
-            and count == source.width
-            and CONSTANT in model
-        ):
-            others = union(
-                [(atoms for atoms in products if len(atoms) > 1 or (atoms and atoms[0][0] != key))]
-            )
-            return SplineModel(source.basis.spline, encoding.values[key][encoding.kept, 0], others)
-    return None
-
-
-def cells(encoding: Encoding, codes: Sequence[str]) -> Ints:
-    """One number for each combination of the levels of some factors, on the encoding's rows."""
-    numbers = np.zeros(encoding.nobs, dtype=np.int64)
-    for code, factor in encoding.levels(tuple(sorted(codes))).items():
-        own = encoding.values_of(code)[encoding.kept]
-        numbers = np.where((own < 0) | (numbers < 0), -1, numbers * len(factor.levels) + own)
-    return numbers
-
-
-def filler(encoding: Encoding, columns: Sequence[Column]) -> Fill:
-    """Builds the columns on some of the encoding's rows."""
-    runs: list[
-        list[Any]
-    ] = []  # [first position, count, atoms]: a lone atom's column advances along a run
-    products: Sequence[Any] = columns
-    for position, atoms in enumerate(products):
-        if (
-            runs
-            and len(last := runs[-1][2]) == 1
-            and atoms == ((*last[0][:2], last[0][2] + runs[-1][1]),)
-        ):
-            runs[-1][1] += 1
-        else:
-            runs.append([position, 1, atoms])
-    used = {atom[:2] for *_, atoms in runs for atom in atoms}
-    contrasts = {
-        (key, kind): encoding.sources[key].coding(kind == FULL).matrix
-        for key, kind in used
-        if kind != PLAIN
-    }  # type: ignore[attr-defined]
-    positions = None if encoding.rows.all() else np.flatnonzero(encoding.rows)
-
-    def fill(rows: RowIndex, out: Floats) -> None:
-        rows = rows if positions is None else positions[rows]
-        blocks = {
-            (key, kind): encoding.sources[key].block(encoding.values[key][rows])
-            if kind == PLAIN
-            else contrasts[key, kind][encoding.values[key][rows]].T
-            for key, kind in used
-        }
-        for start, count, atoms in runs:
-            target = out[start : start + count]
-            target[:] = blocks[atoms[0][:2]][atoms[0][2] : atoms[0][2] + count] if atoms else 1
-            for atom in atoms[1:]:
-                target *= blocks[atom[:2]][atom[2]]
-
-    return fill
 
 
 @dataclass(frozen=True)
@@ -214,11 +56,11 @@ class ModelColumns:
 
     @property
     def columns(self) -> Columns:
-        """As patsy orders them. A column that two terms share comes twice."""
+        """Its columns in patsy's order. A column that two terms share comes twice."""
         return tuple(column for columns in self.by_term.values() for column in columns)
 
     def names(self, encoding: Encoding) -> list[str]:
-        """Of the columns, as patsy gives them."""
+        """patsy's names for its columns."""
         names = []
         for subterms in self.coding.values():
             for subterm in subterms:
@@ -359,11 +201,222 @@ def design_for(
 
 
 def _projection(encoding: Encoding, terms: tuple[Term, ...], weights: Floats | None) -> Effects:
-    """Kept with the encoding for next time, unless it has a trend, whose basis may yet change."""
+    """The projection on effects. It is cached unless it has a trend, whose basis may change."""
     if terms in encoding.effects:
         return encoding.effects[terms]
-    root_weights = None if weights is None else np.sqrt(weights)
+    root_weights = None
+    if weights is not None:
+        root_weights = np.sqrt(weights)
     effects = Effects.of(effects_of(encoding, terms), root_weights)
     if all(_is_categorical(encoding, term) for term in terms):
         encoding.effects[terms] = effects
     return effects
+
+
+# The coding of terms.
+
+
+def coding(encoding: Encoding, model: Model) -> dict[Term, list[Subterm]]:
+    """The subterms of each term, the absorbed ones and their intercept included."""
+    terms = model.terms
+    if encoding.absorbed:
+        terms = distinct([(), *terms, *encoding.absorbed])
+    return code_terms(terms, {code for term in terms for code in encoding.levels(term)})
+
+
+def code_terms(terms: tuple[Term, ...], categorical: Collection[str]) -> dict[Term, list[Subterm]]:
+    """The subterms of each term, in the order of patsy's columns."""
+    codes = list(dict.fromkeys(code for term in terms for code in term))
+    if not any(code in categorical for code in codes):
+        intercept_first = sorted(terms, key=bool)
+        return {term: [tuple((code, None) for code in term)] for term in intercept_first}
+
+    # With numbers for names, models of one shape share a call of patsy.
+    numbers = {code: number for number, code in enumerate(codes)}
+    shape = tuple(tuple(numbers[code] for code in term) for term in terms)
+    categorical_numbers = frozenset(numbers[code] for code in codes if code in categorical)
+    coded = {}
+    for position, subterms in _code_shape(shape, categorical_numbers).items():
+        coded[terms[position]] = [
+            tuple((codes[number], is_full) for number, is_full in subterm) for subterm in subterms
+        ]
+    return coded
+
+
+class _StandIn(patsy.LookupFactor):
+    """A factor without rows. It has two levels if the data holds its name, and else is numeric."""
+
+    def eval(self, memorize_state: Any, data: Any) -> Any:
+        if self.name() in data:
+            return patsy.builtins.C([], levels=[0, 1])
+        return np.empty(0)
+
+
+@lru_cache(maxsize=1024)
+def _code_shape(
+    shape: tuple[tuple[int, ...], ...], categorical: frozenset[int]
+) -> dict[int, list[Any]]:
+    """patsy's subterms for terms of numbered factors, by the position of each term."""
+    positions = {}
+    for position, term in enumerate(shape):
+        positions[patsy.Term([_StandIn(str(number)) for number in term])] = position
+    data = {str(number) for number in categorical}
+    (design,) = patsy.design_matrix_builders(
+        [list(positions)], lambda: iter([data]), patsy.EvalEnvironment([])
+    )
+
+    coded: dict[int, list[Any]] = {}
+    for term, subterms in design.term_codings.items():
+        coded[positions[term]] = []
+        for subterm in subterms:
+            is_full = {}
+            for factor, contrast in subterm.contrast_matrices.items():
+                n_levels, n_columns = contrast.matrix.shape
+                is_full[factor] = n_columns == n_levels
+            factors = [(int(factor.name()), is_full.get(factor)) for factor in subterm.factors]
+            coded[positions[term]].append(factors)
+    return coded
+
+
+def combinations(parts: list[Any]) -> list[tuple[Any, ...]]:
+    """The product of `parts` in patsy's order: the first varies fastest."""
+    return [combination[::-1] for combination in itertools.product(*reversed(parts))]
+
+
+def subterm_columns(encoding: Encoding, subterm: Subterm) -> Columns:
+    """A subterm's columns, in patsy's order."""
+    atoms = [_atoms(encoding, code, is_full) for code, is_full in subterm]
+    width = math.prod(map(len, atoms))
+    if width > MAX_COLUMNS:
+        refuse_too_wide(width, f"{':'.join(code for code, _ in subterm)} has")
+    if len(atoms) == 1:
+        return tuple(zip(atoms[0]))
+    return tuple(tuple(sorted(product)) for product in combinations(atoms))
+
+
+def _atoms(encoding: Encoding, code: str, is_full: bool | None) -> list[tuple[str, int, int]]:
+    key = encoding.parts[code][0]
+    factor = encoding.source(code)
+    if not isinstance(factor, Levels):
+        return [(key, PLAIN, position) for position in encoding.positions(code)]
+    if factor.contrast is None:
+        first = 0 if is_full else 1
+        return [(key, PLAIN, level) for level in range(first, len(factor.levels))]
+    refuse_too_wide(len(factor.levels) - 1, f"{code} has")
+    kind = FULL if is_full else REDUCED
+    width = factor.coding(bool(is_full)).matrix.shape[1]
+    return [(key, kind, position) for position in range(width)]
+
+
+def subterm_names(encoding: Encoding, subterm: Subterm) -> list[str]:
+    """patsy's names for a subterm's columns."""
+    names = [_column_names(encoding, code, is_full) for code, is_full in subterm]
+    return [":".join(parts) or "Intercept" for parts in combinations(names)]
+
+
+def _column_names(encoding: Encoding, code: str, is_full: bool | None) -> list[str]:
+    factor = encoding.source(code)
+    if isinstance(factor, Levels):
+        return [code + suffix for suffix in factor.coding(bool(is_full)).column_suffixes]
+    if isinstance(factor, Given):
+        return list(factor.column_names)
+    width = len(encoding.positions(code))
+    if width == 1:
+        return [code]
+    return [f"{code}[{position}]" for position in range(width)]
+
+
+# The values of columns.
+
+
+def filler(encoding: Encoding, columns: Sequence[Column]) -> Fill:
+    """A function that builds the columns on some of the encoding's rows."""
+    runs = _runs(columns)
+    used = {(key, kind) for _, _, atoms in runs for key, kind, _ in atoms}
+    contrasts = {}
+    with_dummies = set()
+    for key, kind in used:
+        source = encoding.sources[key]
+        if isinstance(source, Levels) and kind == PLAIN:
+            with_dummies.add(key)
+        elif isinstance(source, Levels):
+            contrasts[key, kind] = source.coding(kind == FULL).matrix
+    positions = None
+    if not encoding.rows.all():
+        positions = np.flatnonzero(encoding.rows)
+
+    def fill(rows: RowIndex, out: Floats) -> None:
+        if positions is not None:
+            rows = positions[rows]
+        blocks = {}
+        for key, kind in used:
+            values = encoding.values[key][rows]
+            if kind != PLAIN:
+                blocks[key, kind] = contrasts[key, kind][values].T
+            elif key in with_dummies:
+                blocks[key, kind] = values  # dummies are made only for the levels asked for
+            else:
+                blocks[key, kind] = encoding.sources[key].block(values)
+
+        def adjacent(key: str, kind: int, first: int, count: int) -> Any:
+            if kind == PLAIN and key in with_dummies:
+                return np.equal.outer(np.arange(first, first + count), blocks[key, kind])
+            return blocks[key, kind][first : first + count]
+
+        for start, count, atoms in runs:
+            target = out[start : start + count]
+            if not atoms:
+                target[:] = 1
+                continue
+            target[:] = adjacent(*atoms[0], count=count)
+            for atom in atoms[1:]:
+                target *= adjacent(*atom, count=count)
+
+    return fill
+
+
+def _runs(columns: Sequence[Any]) -> list[tuple[int, int, Any]]:
+    """Adjacent columns of one source, which are copied together. Each product is a run of one.
+
+    A run is its position, its length and the atoms of its first column.
+    """
+    runs: list[tuple[int, int, Any]] = []
+    continuation = None
+    for position, atoms in enumerate(columns):
+        if atoms == continuation:
+            start, count, first = runs[-1]
+            runs[-1] = (start, count + 1, first)
+        else:
+            runs.append((position, 1, atoms))
+        continuation = None
+        if len(atoms) == 1:
+            key, kind, column = atoms[0]
+            continuation = ((key, kind, column + 1),)
+    return runs
+
+
+def cells(encoding: Encoding, codes: Sequence[str]) -> Ints:
+    """One number for each combination of the levels of some factors, on the encoding's rows."""
+    numbers = np.zeros(encoding.nobs, dtype=np.int64)
+    for code, factor in encoding.levels(tuple(sorted(codes))).items():
+        levels = encoding.values_of(code)[encoding.kept]
+        is_missing = (levels < 0) | (numbers < 0)
+        numbers = np.where(is_missing, -1, numbers * len(factor.levels) + levels)
+    return numbers
+
+
+def spline_in(encoding: Encoding, model: Columns) -> SplineModel | None:
+    """The source with most columns in a model, if it is a whole spline beside the constant."""
+    columns: Sequence[Any] = model
+    counts = Counter(atoms[0][0] for atoms in set(columns) if len(atoms) == 1)
+    if not counts or CONSTANT not in model:
+        return None
+    key, count = counts.most_common(1)[0]
+    source = encoding.sources[key]
+    if not isinstance(source, Expansion) or count != source.width:
+        return None
+    spline = source.basis.spline
+    if spline is None:
+        return None
+    others = [atoms for atoms in columns if len(atoms) > 1 or (atoms and atoms[0][0] != key)]
+    return SplineModel(spline, encoding.values[key][encoding.kept, 0], union([others]))

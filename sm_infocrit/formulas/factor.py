@@ -1,15 +1,16 @@
-"""A formula's factor with what it has learnt, and its values on new rows.
+"""The factors of a formula: what each learns at the fit, and its values on new rows.
 
-`read` gives its values on any variables, one entry a row. `block(values)[j]` is its column j on
-some complete rows.
+A factor is one piece of code between a formula's operators. It gives numbers (`Numbers`), levels
+(`Levels`), or the inputs of a term such as `poly` (`Expansion`). Its values have one entry a row,
+and become columns of the design only block by block.
 
-Such code is tried with the new rows after those of the fit and before them. It is trusted only
-as far as the fit's own values stay as they were.
+Code that is known to work row by row, or to shift rows, is trusted on new rows and in folds. Any
+other code must pass one check: a row alone must get the value that it has among the others.
 """
 
 import ast
+import warnings
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -26,6 +27,8 @@ from .expression import Evaluation, Expression
 from .terms.basis import Basis
 
 _COMPLETE_CONTRASTS = (patsy.Treatment, patsy.Sum, patsy.Poly, patsy.Helmert, patsy.Diff)
+# Relative to a factor's largest value. One row and many may take different routes through BLAS.
+_ROUNDING = 1e-10
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +42,7 @@ class Factor:
         return self.expression.code
 
     def read(self, variables: Variables, known: Mapping[str, Any] | None = None) -> Any:
+        """Its values on any variables. `known` holds values that stand for pieces of the code."""
         evaluation = self.expression.evaluation(variables, known=known)
         with evaluation.explaining_errors():
             value = self._evaluate(evaluation)
@@ -60,12 +64,13 @@ class Factor:
         return self, values
 
     def block(self, values: Any) -> Any:
+        """For some complete rows of a numeric factor's values: its columns, one in each row."""
         return values.T
 
 
 @dataclass(frozen=True, eq=False)
 class Numbers(Factor):
-    """Its values are its columns."""
+    """A numeric factor, whose values are its columns."""
 
     width: int
 
@@ -110,10 +115,10 @@ class Expansion(Factor):
 
 @dataclass(frozen=True, eq=False)
 class Levels(Factor):
-    """Its values are positions among the levels, and its columns their dummies."""
+    """A categorical factor. Its values are positions among the levels, or -1 if missing."""
 
     levels: pd.Index
-    unfitted: pd.Index  # in the data but not in the rows fitted
+    unfitted: Any = None
     contrast: Any = None
     is_declared: bool = False  # the formula lists the levels, or codes them by a matrix
 
@@ -147,13 +152,11 @@ class Levels(Factor):
         if self.is_declared or is_used.all():
             return self, values
         positions = np.where(is_used, np.cumsum(is_used) - 1, -1)
-        settled = replace(self, levels=self.levels[is_used], unfitted=self.levels[~is_used])
+        settled = replace(self, levels=self.levels[is_used])
         return settled, _recoded(values, positions)
 
-    def block(self, values: Any) -> "_Dummies":
-        return _Dummies(values, np.arange(len(self.levels)))
-
     def coding(self, full: bool) -> patsy.ContrastMatrix:
+        """Its contrasts, with a column for every level if `full`."""
         try:
             return code_contrast_matrix(
                 full, self.levels.tolist(), self.contrast, default=patsy.Treatment
@@ -173,26 +176,16 @@ class Levels(Factor):
         return type(self.contrast) in _COMPLETE_CONTRASTS
 
 
-@dataclass(frozen=True)
-class _Dummies:
-    """The dummies of some rows, made only for the levels asked for."""
-
-    codes: Ints
-    levels: Ints
-
-    def __getitem__(self, levels: int | slice) -> Bools:
-        return np.equal.outer(self.levels[levels], self.codes)
-
-
 def learn_factor(
     expression: Expression, variables: Variables, rows: Bools | None = None, size: Any = None
 ) -> tuple[Factor, Any]:
     """The factor as learnt from `rows`, and its values on all. `size` replaces a term's own."""
     evaluation = expression.evaluation(variables, rows)
     root = expression.syntax.root
+    basis_class = expression.basis_of(root)
     basis = None
     with evaluation.explaining_errors():
-        if isinstance(root, ast.Call) and (basis_class := expression.basis_of(root)):
+        if basis_class and isinstance(root, ast.Call):
             arguments = evaluation.arguments(root, basis_class)
             if size is not None:
                 arguments = arguments | {basis_class.size: size}
@@ -201,7 +194,7 @@ def learn_factor(
         else:
             value = evaluation.value(root)
     expression = replace(expression, learnt=evaluation.learnt)
-    _refuse_other_rows(_unboxed(value), expression.code, variables)
+    _require_one_value_a_row(_unboxed(value), expression.code, variables)
 
     if basis:
         return Expansion(expression, basis), value
@@ -229,7 +222,7 @@ def read_response(
     evaluation = expression.evaluation(variables, rows)
     with evaluation.explaining_errors():
         value = evaluation.value(expression.syntax.root)
-    _refuse_other_rows(_unboxed(value), code, variables)
+    _require_one_value_a_row(_unboxed(value), code, variables)
 
     if _holds_labels(value, code):
         if takes_labels:
@@ -280,7 +273,7 @@ def _binary_response(expression: Expression, value: Any) -> tuple[Floats, Any]:
     return response[:, None], labels.tolist()[1]
 
 
-def _refuse_other_rows(data: Any, code: str, variables: Variables) -> None:
+def _require_one_value_a_row(data: Any, code: str, variables: Variables) -> None:
     if np.ndim(data) == 0:
         raise ValueError(
             f"{code} is not a column of the data, and does not hold one value a row. Check the "
@@ -341,13 +334,15 @@ def _learn_levels(expression: Expression, value: Any) -> tuple[Levels, Ints]:
             refuse_disguised_numbers(found, np.bincount(codes[codes >= 0]), code)
         levels, codes = _in_order(_labels(found), codes)
 
-    contrast: Any = value.contrast if is_boxed else None
+    contrast: Any = None
+    if is_boxed:
+        contrast = value.contrast
     is_matrix = isinstance(contrast, patsy.ContrastMatrix) or np.ndim(contrast) > 0
-    return Levels(expression, levels, object_index([]), contrast, is_matrix), codes
+    return Levels(expression, levels, contrast=contrast, is_declared=is_matrix), codes
 
 
 def _declared_levels(expression: Expression, box: Any) -> tuple[Levels, Ints]:
-    factor = Levels(expression, _labels(box.levels), object_index([]), box.contrast, True)
+    factor = Levels(expression, _labels(box.levels), contrast=box.contrast, is_declared=True)
     new = factor.new_levels(box)
     if len(new):
         raise ValueError(
@@ -415,23 +410,30 @@ def _positions(levels: pd.Index, found: pd.Index) -> Ints:
     return np.array([positions.get(level, -1) for level in found.tolist()], dtype=np.int64)
 
 
+# New rows.
+
+
 def new_variables(data: Any, names: list[Any], index: Any = None) -> Variables:
-    """Those of `names` that a frame or a mapping has. Single values go with the longer columns."""
+    """Those of `names` that a frame or a mapping has. A single value is repeated for every row."""
     given = {name: private_copy(data[name]) for name in dict.fromkeys(names) if name in data}
     if isinstance(data, Mapping):
         _refuse_different_indexes(data, given)
-    indexes = [value.index for value in given.values() if isinstance(value, pd.Series)]
-    longest = max((len(value) for value in given.values() if np.ndim(value)), default=1)
     index = getattr(data, "index", index)
-    index = (
-        index if isinstance(index, pd.Index) else indexes[0] if indexes else pd.RangeIndex(longest)
-    )
+    if not isinstance(index, pd.Index):
+        index = _index_of(list(given.values()))
     for name, value in given.items():
-        if np.ndim(value) == 0 or (has_rows(value, len(index)) and np.ndim(value) == 1):
-            given[name] = as_column(
-                value if np.ndim(value) else [value] * len(index), str(name)
-            ).set_axis(index)
+        if np.ndim(value) == 0:
+            value = [value] * len(index)
+        if np.ndim(value) == 1 and has_rows(value, len(index)):
+            given[name] = as_column(value, str(name)).set_axis(index)
     return Variables(given, {}, index)
+
+
+def _index_of(values: list[Any]) -> pd.Index:
+    for value in values:
+        if isinstance(value, pd.Series):
+            return value.index
+    return pd.RangeIndex(max((len(value) for value in values if np.ndim(value)), default=1))
 
 
 def _refuse_different_indexes(data: Mapping[Any, Any], used: dict[Any, Any]) -> None:
@@ -446,103 +448,111 @@ def _refuse_different_indexes(data: Mapping[Any, Any], used: dict[Any, Any]) -> 
 
 
 def read_new(factor: Factor, fitted: Variables | None, new: Variables) -> Any:
-    """`fitted` holds the variables at the fit, if they are known."""
-    if isinstance(factor, Given) or fitted is None or factor.expression.is_transparent():
+    """A factor's values on new rows. `fitted` holds the variables of the fit, if they are known."""
+    expression = factor.expression
+    if isinstance(factor, Given) or expression.is_transparent():
         return factor.read(new)
-    names = [
-        name
-        for name in factor.expression.column_names()
-        if name in new.columns and fitted.has_rows(name)
-    ]
-    if not names:
+    if not any(name in new.columns for name in expression.column_names()):
         return factor.read(new)
-    before, n_rows = factor.read(fitted), len(fitted)
-    shared = min(n_rows, len(new))
-    if all(_head(fitted[name], shared).equals(_head(new[name], shared)) for name in names):
-        with suppress(ValueError):
-            if _agree((alone := factor.read(new))[:shared], before[:shared]).all():
-                return alone
-    try:
-        after, ahead = (
-            factor.read(_stacked(fitted, new, names)),
-            factor.read(_stacked(new, fitted, names)),
+    starts_with_fit = fitted is not None and _starts_with(new, fitted, expression.column_names())
+    if fitted is not None and starts_with_fit and len(new) == len(fitted):
+        return factor.read(new)
+
+    if fitted is not None and not looks_only_back(factor, fitted):
+        raise _whole_column(factor)
+    if expression.depends_on_first_row() and not starts_with_fit:
+        raise ValueError(
+            f"{factor.code} depends on where its column starts. Give the rows of the fit followed "
+            "by the new ones, or compute it as a column of the data."
         )
-    except ValueError:
-        if looks_only_back(factor, fitted):  # as when the two share times
-            return factor.read(new)
-        raise _whole_column(factor) from None
-    if (_agree(after[:n_rows], before) | factor.missing(before)).all():
-        if (
-            _agree(after[n_rows:], ahead[: len(new)]).all()
-            and _agree(ahead[len(new) :], before).all()
-        ):
-            return after[n_rows:]
-        with suppress(ValueError):
-            alone = factor.read(new)
-            is_sure = _agree(alone, after[n_rows:])
-            if (is_sure | factor.missing(alone)).all() or (
-                is_sure[-1] and factor.expression.looks_back()
-            ):
-                return np.where(is_sure, alone.T, np.nan if alone.dtype == float else -1).T
-    raise _whole_column(factor)
+    values = factor.read(new)
+    # The fit's rows may not show it, as when a function fills in missing values with the mean.
+    if len(values) == len(new) and not looks_only_back(factor, new):
+        raise _whole_column(factor)
+    return values
 
 
-def looks_only_back(factor: Factor, fitted: Variables) -> bool:
-    """Whether the first rows have the same values without the rest."""
-    if isinstance(factor, Given) or factor.expression.is_transparent():
+def looks_only_back(factor: Factor, variables: Variables) -> bool:
+    """Whether a row's value depends on no other rows, except through lags and shifts."""
+    if isinstance(factor, Given):
         return True
-    whole, n_rows = factor.read(fitted), len(fitted)
+    expression = factor.expression
+    unknown = expression.unknown_parts()
+    if not unknown:
+        return True
     try:
-        for count in {n_rows // 10 + 2, n_rows // 2, n_rows // 2 + 1}:
-            head = replace(fitted, names=factor.expression.names).take(
-                np.arange(min(count, n_rows))
-            )
-            values = replace(factor, expression=replace(factor.expression, names=head.names)).read(
-                head
-            )
-            if not (_agree(values, whole[:count]) | factor.missing(values)).all():
+        if not expression.looks_back():
+            return _is_row_by_row(factor, variables)
+        # A lag has no value for a row alone, so only the unknown code is checked.
+        for node in unknown:
+            part, _ = learn_factor(replace(expression, code=ast.unparse(node)), variables)
+            if not _is_row_by_row(part, variables):
                 return False
-    except ValueError:
+    except (ValueError, TypeError):  # as when qcut is given one row
         return False
     return True
 
 
-def _head(values: Any, count: int) -> pd.DataFrame:
-    return pd.DataFrame(np.asarray(values)[:count])
+def _is_row_by_row(factor: Factor, variables: Variables) -> bool:
+    """Whether some telling rows, each evaluated alone, get the values that they have among all."""
+    expression = factor.expression
+    columns = {}
+    for name in expression.column_names():
+        if name in variables.columns:
+            columns[name] = variables.columns[name]
+    # The caller's arrays have rows at the fit. New variables hold none of them.
+    names = {name: value for name, value in expression.names.items() if name in variables.names}
+    used = Variables(columns, names, variables.index)
+
+    with warnings.catch_warnings(), np.errstate(all="ignore"):
+        warnings.simplefilter("ignore")
+        among_all = factor.read(variables)
+        tolerance = _ROUNDING * np.abs(among_all[np.isfinite(among_all)]).max(initial=0)
+        for row in _telling_rows(used):
+            one_row = used.take(np.array([row]))
+            on_one_row = replace(expression, names=expression.names | one_row.names)
+            alone = replace(factor, expression=on_one_row).read(one_row)
+            expected = among_all[row : row + 1]
+            if alone.shape != expected.shape:
+                return False
+            if not np.allclose(alone, expected, rtol=0, atol=tolerance, equal_nan=True):
+                return False
+    return True
 
 
-def _stacked(first: Variables, second: Variables, names: list[Any]) -> Variables:
-    index, columns = first.index.append(second.index), first.columns | second.columns
+def _telling_rows(variables: Variables) -> set[int]:
+    """The first, middle and last rows, and each variable's least, greatest and first missing."""
+    n_rows = len(variables)
+    if n_rows == 0:
+        return set()
+    rows = {0, n_rows // 2, n_rows - 1}
+    for name, value in (variables.names | variables.columns).items():
+        if not variables.has_rows(name) or np.ndim(value) != 1:
+            continue
+        values = np.asarray(value)
+        is_missing = pd.isna(values)
+        rows.add(int(is_missing.argmax()))
+        if values.dtype.kind in "biuf" and not is_missing.all():
+            rows.add(int(np.nanargmin(values)))
+            rows.add(int(np.nanargmax(values)))
+    return rows
+
+
+def _starts_with(new: Variables, fitted: Variables, names: list[Any]) -> bool:
+    """Whether the first new rows are those of the fit, in the columns named."""
+    if len(new) < len(fitted):
+        return False
     for name in names:
-        parts = first[name], second[name]
-        if np.ndim(parts[0]) == 1:
-            columns[name] = pd.concat([as_column(part, name) for part in parts], ignore_index=True)
-            columns[name].index = index
-        else:
-            columns[name] = (
-                pd.concat(parts).set_axis(index)
-                if hasattr(parts[0], "iloc")
-                else np.concatenate(parts)
-            )
-    return Variables(columns, {}, index)
-
-
-def _agree(first: Any, second: Any) -> Any:
-    """By row."""
-    if first.shape != second.shape:
-        return np.zeros(len(second), dtype=bool)
-    scale = np.abs(second[np.isfinite(second)]).max(initial=0) * (second.dtype == float)
-    return (
-        np.isclose(first, second, 0, 1e-10 * scale, equal_nan=True)
-        .reshape(len(first), -1)
-        .all(axis=1)
-    )
+        if name in new.columns and fitted.has_rows(name):
+            start = pd.DataFrame(np.asarray(new[name])[: len(fitted)])
+            if not start.equals(pd.DataFrame(np.asarray(fitted[name]))):
+                return False
+    return True
 
 
 def _whole_column(factor: Factor) -> ValueError:
     return ValueError(
-        f"{factor.code} depends on the other rows of its column, "
-        "so its values for these rows are not those of the "
-        "fit. Compute it as a column of the data instead, or use a summary such as mean or std, "
-        "which is learnt."
+        f"{factor.code} depends on the other rows of its column, so its values for these rows are "
+        "not those of the fit. Compute it as a column of the data instead, or write summaries "
+        "such as x.mean() and x.max() in the formula itself, where they are learnt."
     )

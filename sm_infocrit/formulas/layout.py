@@ -1,4 +1,8 @@
-"""One model's factors and their coding as plain values, to and from patsy's designs."""
+"""One model's design as plain values, to and from patsy's `DesignInfo`.
+
+A search builds its columns without patsy. A statsmodels result needs a `DesignInfo` to predict, a
+user's own fit brings one, and none can be pickled. `Layout` is the form that all three share.
+"""
 
 import ast
 import math
@@ -20,7 +24,7 @@ from ..internals import spline_of
 from ..linalg.arrays import Floats
 from .columns import ModelColumns
 from .encoding import Encoding
-from .expression import Expression, adopted
+from .expression import Expression, passing_missing
 from .factor import Expansion, Factor, Levels, Numbers, new_variables, object_index, read_new
 from .syntax import Term
 from .terms.basis import Basis, Transform, expand
@@ -212,23 +216,26 @@ def _from_patsy(info: patsy.FactorInfo, fitted: Variables | None) -> Factor:
         if isinstance(transform, Transform):
             transforms[key] = transform.basis
         else:
-            transforms[key] = adopted(transform)
-    return patsy_factor(code, names, transforms, info.num_columns, info.categories, (), fitted)
+            transforms[key] = passing_missing(transform)
+    return factor_from_patsy(code, names, transforms, info.num_columns, info.categories, fitted)
 
 
-def patsy_factor(
+def patsy_factor(*state: Any) -> Factor:
+    return factor_from_patsy(*state[:5], *state[6:])
+
+
+def factor_from_patsy(
     code: str,
     names: dict[str, Any],
     transforms: dict[str, Any],
     width: Any,
     levels: Any,
-    unfitted: Any,
     fitted: Variables | None,
 ) -> Factor:
     """A factor from patsy's state. `levels` is None if it is numeric."""
     expression = _patsy_expression(code, names, transforms, fitted)
     if levels is not None:
-        return Levels(expression, object_index(levels), object_index(unfitted))
+        return Levels(expression, object_index(levels))
 
     syntax = expression.syntax
     outermost = syntax.texts.get(syntax.root, "")

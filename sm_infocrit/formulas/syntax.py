@@ -15,6 +15,7 @@ from ..internals import parse_formula
 
 Term = tuple[str, ...]  # the codes of its factors; none for the intercept
 MAX_TERMS = 2000
+CACHED_CODES = 2**14  # above the limit on candidates
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class Code:
         return sorted(calls, key=lambda call: call.func.end_col_offset or 0)
 
 
-@lru_cache(maxsize=2**14)  # above the limit on candidates
+@lru_cache(maxsize=CACHED_CODES)
 def read_code(code: str) -> Code:
     try:
         root = ast.parse(code, mode="eval").body

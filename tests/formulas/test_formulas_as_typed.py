@@ -93,6 +93,10 @@ def test_exclusive_or_of_truth_values_stays(panel):
     )
 
 
+def cosines(x, count):
+    return np.cos(np.outer(x, np.arange(1, count + 1)))
+
+
 def by_range(x):
     return (x - x.min()) / (x.max() - x.min())
 
@@ -108,7 +112,8 @@ def by_range(x):
         "bs(x, knots=np.percentile(x, [30, 60]))",
         "I(x - x[g == 'a'].mean())",
         "g.map(x.groupby(g).mean())",
-        "by_range(x)",
+        "cosines(x, 2)",
+        "C(g, levels=sorted('abc'))",
         "x.map(lambda v: v * v)",
         "pd.cut(x, [0, 2, 3, 5])",
     ],
@@ -118,6 +123,14 @@ def test_prediction_does_not_depend_on_the_other_new_rows(panel, term):
     for fit in (best, pickle.loads(pickle.dumps(best))):
         for rows in (panel[:4], panel[50:51], panel[::-7], panel):
             assert_allclose(fit.predict(rows), best.fittedvalues[rows.index])
+
+
+def winsorize(x):
+    return x.clip(*x.quantile([0.02, 0.98]))
+
+
+def fill(x):
+    return x.fillna(x.mean())
 
 
 def zscore(x):
@@ -134,6 +147,12 @@ def zscore(x):
         "I(x - x.iloc[0])",
         "np.arange(len(x))",
         "pd.qcut(x, 3)",
+        "pd.cut(x, 3)",
+        "by_range(x)",
+        "winsorize(x)",
+        "g.astype('category').cat.codes",
+        "np.r_[0, x[:-1]]",
+        "x.diff().fillna(0)",
     ],
 )
 def test_function_of_a_whole_column_is_right_on_its_own_rows_and_else_refused(panel, term):
@@ -142,6 +161,38 @@ def test_function_of_a_whole_column_is_right_on_its_own_rows_and_else_refused(pa
     for rows in (panel[50:51], panel[-9:]):
         with pytest.raises(ValueError, match="other rows of its column"):
             best.predict(rows)
+    with pytest.raises(ValueError, match="other rows of its column"):
+        ic.compare([f"y ~ {term}"], panel).cross_validate()
+
+
+def test_dependence_that_only_the_new_rows_show_is_refused(panel):
+    best = ic.compare(["y ~ fill(x)"], panel).best
+    assert_allclose(best.predict(panel[:5]), best.fittedvalues[:5])
+    with pytest.raises(ValueError, match="other rows of its column"):
+        best.predict(pd.DataFrame({"x": [1, np.nan, 2, 3, 4]}))
+
+
+def test_whole_column_inside_a_lag_is_refused(panel):
+    best = ic.compare(["y ~ lags(zscore(x), 1)"], panel).best
+    with pytest.raises(ValueError, match="other rows of its column"):
+        best.predict(panel[-9:])
+
+
+@pytest.mark.parametrize(
+    "term",
+    [
+        "x.ewm(alpha=0.1).mean()",
+        "x.expanding().max()",
+        "x.rolling(3, min_periods=1).mean()",
+        "x.shift(1, fill_value=0)",
+    ],
+)
+def test_running_values_need_the_rows_of_the_fit_first(panel, term):
+    best = ic.compare([f"y ~ {term}"], panel[:100]).best
+    column = eval(term, {"x": panel.x})
+    assert_allclose(best.predict(panel), best.params.iloc[0] + best.params.iloc[1] * column)
+    with pytest.raises(ValueError, match="where its column starts"):
+        best.predict(panel[100:])
 
 
 @pytest.mark.parametrize(
@@ -151,8 +202,8 @@ def test_function_of_a_whole_column_is_right_on_its_own_rows_and_else_refused(pa
         ("x.diff()", 1),
         ("x.rolling(3).mean()", 2),
         ("x.groupby(unit).shift(1)", 1),
-        ("np.r_[np.nan, x[:-1]]", 1),
-        ("x.diff().fillna(0)", 1),
+        ("x.diff().abs()", 1),
+        ("lags(cosines(x, 1)[:, 0], 1)", 1),
         ("lags(x.clip(0, 3), 1, by=unit, time=year)", 1),
     ],
 )

@@ -1,4 +1,9 @@
-"""What a formula term declares and returns, and how it joins patsy's formulas."""
+"""What every formula term has in common, and how a term joins patsy's formulas.
+
+A term such as `poly` is a public function and a subclass of `Basis`. A selection uses the basis in
+steps. `learn` sees all rows, `inputs` gives a few numbers a row, `settle` sees the rows fitted, and
+`columns` expands the inputs block by block. `Transform` takes those steps at once for patsy.
+"""
 
 import inspect
 from abc import ABC, abstractmethod
@@ -13,37 +18,6 @@ from ...linalg.arrays import Bools, Floats
 from ...linalg.splines import Spline
 
 
-class Columns(np.ndarray):
-    """An array that meets a variable row by row. NumPy would make x - lags(x, 1) n by n."""
-
-    __pandas_priority__ = 5000  # a Series leaves the operation to this class
-
-    def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **keywords: Any) -> Any:
-        if "out" in keywords:
-            keywords["out"] = tuple(np.asarray(target) for target in keywords["out"])
-        if method != "__call__" or ufunc.signature:
-            return getattr(ufunc, method)(*map(np.asarray, operands), **keywords)
-        result = ufunc(*map(self._by_row, operands), **keywords)
-        return result.view(Columns) if isinstance(result, np.ndarray) else result
-
-    def __array_function__(self, function: Any, types: Any, operands: Any, keywords: Any) -> Any:
-        if function is np.where and len(operands) == 3:
-            return np.where(*map(self._by_row, operands)).view(Columns)
-        return super().__array_function__(function, types, operands, keywords)
-
-    def __repr__(self) -> str:
-        return repr(np.asarray(self))
-
-    def _by_row(self, operand: Any) -> Any:
-        if not isinstance(operand, np.ndarray | pd.Series | pd.DataFrame):
-            return operand
-        values = np.asarray(operand)
-        is_variable = (
-            self.ndim == 2 and values.shape == self.shape[:1] and len(values) != self.shape[1]
-        )
-        return values[:, None] if is_variable else values
-
-
 class Basis(ABC):
     """A term with what it has learnt.
 
@@ -52,14 +26,14 @@ class Basis(ABC):
     """
 
     name: ClassVar[str]
-    functions: ClassVar[
-        tuple[Callable[..., Any], ...]
-    ]  # set by `stands_for`; the first is the public one
+    functions: ClassVar[tuple[Callable[..., Any], ...]]  # the public one, then its aliases
     size: ClassVar[str]  # the argument that a selection varies
     row_arguments: ClassVar[tuple[str, ...]] = ("x",)  # those with one value a row
     default_sizes: ClassVar[range | None] = None
     nests: ClassVar[bool] = False  # the columns of a smaller size are among those of a larger
     reads_earlier_rows: ClassVar[bool] = False  # it then takes `by` and `time`
+    # It has `powers`, and its span with the constant is the same on any rows.
+    polynomial: ClassVar[bool] = False
 
     @classmethod
     def bind(cls, positional: Sequence[Any], keywords: Mapping[str, Any]) -> dict[str, Any]:
@@ -85,7 +59,8 @@ class Basis(ABC):
 
     @property
     @abstractmethod
-    def width(self) -> int: ...
+    def width(self) -> int:
+        """The number of columns."""
 
     # What a term whose sizes nest adds.
 
@@ -95,7 +70,7 @@ class Basis(ABC):
         return max(sizes)
 
     def positions(self, size: Any, code: str) -> Sequence[int]:
-        """Of the columns of a smaller size among these. `code` names the factor in an error."""
+        """Where the columns of a smaller size are among these. An error names `code`."""
         raise NotImplementedError
 
     def part(self, size: Any) -> "Basis":
@@ -118,10 +93,6 @@ class Basis(ABC):
         """What it spans with the constant, if that is a spline in its one input."""
         return None
 
-    polynomial: ClassVar[bool] = (
-        False  # it has `powers`, and its span with the constant is the same on any rows
-    )
-
     @property
     def is_same_on_any_rows(self) -> bool:
         """Whether the models that hold it would span the same had it been learnt on other rows."""
@@ -133,7 +104,7 @@ class Basis(ABC):
         return [arguments[cls.row_arguments[0]]]
 
     def reported(self, inputs: Floats, span_only: bool = False) -> "Basis":
-        """The columns that users know, or any with their span, in place of those of `settle`."""
+        """The basis whose coefficients users know; with `span_only`, any with its span."""
         return self
 
     def at_zero(self) -> Floats | None:
@@ -150,6 +121,7 @@ class Basis(ABC):
 
 
 def expand(basis: Basis, inputs: Floats) -> Floats:
+    """The columns side by side, NaN in a row that lacks an input. Lags keep those present."""
     present = ~np.isnan(inputs).any(axis=1)
     if present.all() or basis.reads_earlier_rows:
         return basis.columns(inputs).T
@@ -159,16 +131,54 @@ def expand(basis: Basis, inputs: Floats) -> Floats:
 
 
 def learn_whole(basis: type[Basis], arguments: dict[str, Any], rows: Bools | None = None) -> Basis:
-    """For a term that does not know the rows fitted: it learns from all that it has inputs for."""
+    """Learn in one step, from those of `rows` that have all the inputs."""
     learnt = basis.learn(arguments, rows)
     inputs = learnt.inputs(arguments)
-    inputs = inputs[~np.isnan(inputs).any(axis=1) & (True if rows is None else rows)]
+    is_used = ~np.isnan(inputs).any(axis=1)
+    if rows is not None:
+        is_used &= rows
+    inputs = inputs[is_used]
     if basis.polynomial and not len(inputs):
         raise ValueError(f"The x of {basis.name} is missing in all rows. Check the column.")
     learnt = learnt.settle(inputs)
     if basis.nests:
         learnt.positions(arguments[basis.size], basis.name)  # raises if the rows do not allow it
     return learnt.reported(inputs)
+
+
+class Columns(np.ndarray):
+    """A term's matrix, which combines with a vector by row: x - lags(x, 1) is not n by n."""
+
+    __pandas_priority__ = 5000  # a Series leaves the operation to this class
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **keywords: Any) -> Any:
+        if "out" in keywords:
+            keywords["out"] = tuple(np.asarray(target) for target in keywords["out"])
+        if method != "__call__" or ufunc.signature:
+            return getattr(ufunc, method)(*map(np.asarray, operands), **keywords)
+        result = ufunc(*map(self._by_row, operands), **keywords)
+        if isinstance(result, np.ndarray):
+            return result.view(Columns)
+        return result
+
+    def __array_function__(self, function: Any, types: Any, operands: Any, keywords: Any) -> Any:
+        if function is np.where and len(operands) == 3:
+            return np.where(*map(self._by_row, operands)).view(Columns)
+        return super().__array_function__(function, types, operands, keywords)
+
+    def __repr__(self) -> str:
+        return repr(np.asarray(self))
+
+    def _by_row(self, operand: Any) -> Any:
+        if not isinstance(operand, np.ndarray | pd.Series | pd.DataFrame):
+            return operand
+        values = np.asarray(operand)
+        if self.ndim != 2:
+            return values
+        n_rows, n_columns = self.shape
+        if values.shape == (n_rows,) and n_rows != n_columns:
+            return values[:, None]
+        return values
 
 
 class Transform:
@@ -183,12 +193,13 @@ class Transform:
         self._chunks.append(self.kind.bind(positional, keywords))
 
     def memorize_finish(self) -> None:
-        arguments, *later = self._chunks
-        for name in arguments.keys() & set(self.kind.row_arguments) if later else ():
-            arguments[name] = pd.concat(
-                [pd.Series(chunk[name]) for chunk in self._chunks], ignore_index=True
-            )
-        self.basis, self._chunks = learn_whole(self.kind, arguments), []
+        arguments = self._chunks[0]
+        if len(self._chunks) > 1:
+            for name in arguments.keys() & set(self.kind.row_arguments):
+                pieces = [pd.Series(chunk[name]) for chunk in self._chunks]
+                arguments[name] = pd.concat(pieces, ignore_index=True)
+        self.basis = learn_whole(self.kind, arguments)
+        self._chunks = []
 
     def transform(self, *positional: Any, **keywords: Any) -> Floats:
         return self.basis(self.kind.bind(positional, keywords))
@@ -206,6 +217,7 @@ def stands_for(basis: type[Basis], *aliases: Callable[..., Any]) -> Callable[[An
 
 
 def stateless(name: str, remedy: str = "") -> ValueError:
+    """The error for calling a term where patsy cannot keep what it learns."""
     require_patsy()
     return ValueError(
         f"{name} keeps its state only inside a formula and under its bare name, so this call would "

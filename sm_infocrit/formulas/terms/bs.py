@@ -14,6 +14,7 @@ from ...linalg.splines import Spline, b_splines
 from .basis import Basis, stands_for, stateless
 
 MAX_DF = 1000
+_MAX_DEGREE = 20  # far above use, where 3 is the rule
 
 
 @dataclass(frozen=True)
@@ -22,15 +23,15 @@ class BSplines(Basis):
     degree: int
     has_intercept: bool
 
-    name, size = "bs", "df"
+    name = "bs"
+    size = "df"
 
     @classmethod
     def learn(cls, arguments: dict[str, Any], rows: Bools | None) -> "BSplines":
-        degree = whole_number(arguments.get("degree", 3), "The degree of bs", 0, 20)
+        degree = whole_number(arguments.get("degree", 3), "The degree of bs", 0, _MAX_DEGREE)
         has_intercept = bool(arguments.get("include_intercept"))
-        return cls(
-            place_knots("bs", arguments, rows, degree + has_intercept), degree, has_intercept
-        )
+        knots = place_knots("bs", arguments, rows, degree + has_intercept)
+        return cls(knots, degree, has_intercept)
 
     @property
     def width(self) -> int:
@@ -38,10 +39,7 @@ class BSplines(Basis):
 
     def inputs(self, arguments: dict[str, Any]) -> Floats:
         x = as_numbers(arguments["x"], "The x of bs")
-        if (
-            np.fmin.reduce(x, initial=np.inf) < self.knots[0]
-            or np.fmax.reduce(x, initial=-np.inf) > self.knots[-1]
-        ):
+        if (x < self.knots[0]).any() or (x > self.knots[-1]).any():
             warnings.warn(
                 f"Some x are outside the range of bs, {self.knots[0]:g} to {self.knots[-1]:g}. Its "
                 "end pieces are extended there, which soon becomes unreliable; ns goes on as a "
@@ -52,14 +50,19 @@ class BSplines(Basis):
         return x[:, None]
 
     def columns(self, inputs: Floats) -> Floats:
-        return b_splines(self.knots, self.degree, inputs[:, 0])[1 - self.has_intercept :]
+        splines = b_splines(self.knots, self.degree, inputs[:, 0])
+        if self.has_intercept:
+            return splines
+        return splines[1:]
 
     @property
     def spline(self) -> Spline:
         return Spline(self.knots, self.degree)
 
     def at_zero(self) -> Floats | None:
-        return self.columns(np.zeros((1, 1)))[:, 0] if self.knots[0] < 0 <= self.knots[-1] else None
+        if self.knots[0] < 0 <= self.knots[-1]:
+            return self.columns(np.zeros((1, 1)))[:, 0]
+        return None
 
 
 class ExtrapolationWarning(RuntimeWarning):
@@ -67,44 +70,61 @@ class ExtrapolationWarning(RuntimeWarning):
 
 
 def place_knots(name: str, arguments: dict[str, Any], rows: Bools | None, least_df: int) -> Floats:
-    """The boundaries and the inner knots, which `df` puts at quantiles of x, as R does."""
+    """The boundaries and the inner knots. `least_df` is the spline's width without inner knots."""
     x = as_numbers(arguments["x"], f"The x of {name}")
-    x = np.sort(x if rows is None else x[rows])
-    x = x[: np.searchsorted(x, np.nan)]
+    if rows is not None:
+        x = x[rows]
+    x = np.sort(x)
+    x = x[: np.searchsorted(x, np.nan)]  # missing values sort last
     refuse_infinite(x, f"The x of {name}")
     if not len(x):
         raise ValueError(f"The x of {name} is missing in all rows. Check the column.")
-    df, inner, low, high = (
-        arguments.get(key) for key in ("df", "knots", "lower_bound", "upper_bound")
-    )
-    low, high = x[0] if low is None else low, x[-1] if high is None else high
+
+    low = arguments.get("lower_bound")
+    if low is None:
+        low = x[0]
+    high = arguments.get("upper_bound")
+    if high is None:
+        high = x[-1]
     if not low < high:
         raise ValueError(
             f"{name} needs an x that varies between its bounds, but they are {low:g} and {high:g}."
         )
+
+    df = arguments.get("df")
+    inner = arguments.get("knots")
+    if df is None and inner is None:
+        raise ValueError(f"{name} needs df= or knots=.")
     if df is not None:
-        count = (
-            whole_number(int(df) if df == int(df) else df, f"df of {name}", 0, MAX_DF) - least_df
-        )
-        if count < 0:
-            raise ValueError(
-                f"df={df} is too small for this {name}; it must be at least {least_df}."
-            )
+        n_inner = _n_inner_knots(name, df, least_df)
         if inner is None:
-            x = x[np.searchsorted(x, low) : np.searchsorted(x, high, "right")]
-            below, share = np.divmod(np.arange(1, count + 1) * (len(x) - 1), count + 1)
-            inner = x[below] + share / (count + 1) * (x[below + (share > 0)] - x[below])
-        elif np.size(inner) != count:
+            inside = x[np.searchsorted(x, low) : np.searchsorted(x, high, "right")]
+            inner = _even_quantiles(inside, n_inner)
+        elif np.size(inner) != n_inner:
             raise ValueError(
-                f"df={df} implies {count} knots, but {np.size(inner)} are given. Give one or the "
+                f"df={df} implies {n_inner} knots, but {np.size(inner)} are given. Give one or the "
                 "other."
             )
-    elif inner is None:
-        raise ValueError(f"{name} needs df= or knots=.")
     knots = np.concatenate([[low], np.sort(np.ravel(inner)), [high]]).astype(float)
     if not (np.diff(knots) >= 0).all():
         raise ValueError(f"The knots of {name} must lie between its bounds, {low:g} and {high:g}.")
     return knots
+
+
+def _n_inner_knots(name: str, df: Any, least_df: int) -> int:
+    if df == int(df):
+        df = int(df)
+    n_inner = whole_number(df, f"df of {name}", 0, MAX_DF) - least_df
+    if n_inner < 0:
+        raise ValueError(f"df={df} is too small for this {name}; it must be at least {least_df}.")
+    return n_inner
+
+
+def _even_quantiles(ordered: Floats, count: int) -> Floats:
+    """R's default quantiles at 1 / (count + 1), 2 / (count + 1), ..., exact where they are data."""
+    below, remainder = np.divmod(np.arange(1, count + 1) * (len(ordered) - 1), count + 1)
+    above = below + (remainder > 0)
+    return ordered[below] + remainder / (count + 1) * (ordered[above] - ordered[below])
 
 
 @stands_for(BSplines, patsy.bs)
@@ -141,6 +161,16 @@ def bs(
     Returns
     -------
     ndarray
+
+    Notes
+    -----
+    With knots t, B[i, 0] is 1 on [t[i], t[i+1]) and 0 elsewhere, and B[i, k] is
+    w[i, k] B[i, k-1] + (1 - w[i+1, k]) B[i+1, k-1], where w[i, k] = (x - t[i]) / (t[i+k] - t[i]).
+    Each bound counts as `degree` + 1 knots.
+
+    References
+    ----------
+    de Boor (1978), A Practical Guide to Splines.
 
     Examples
     --------

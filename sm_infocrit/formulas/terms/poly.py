@@ -3,7 +3,7 @@
 import ast
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import astuple, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from numbers import Real
 from typing import Any
@@ -20,31 +20,41 @@ from .basis import Basis, learn_whole, stands_for, stateless
 
 MAX_DEGREE = 100
 _X = "The x of a polynomial"
+_SECONDS_A_DAY = 86400.0
+
+# The forms of the columns. With a constant, all have the same span.
+_NEWTON = "newton"  # quick and stable, for searching
+_ORTHONORMAL = "orthonormal"  # R's
+_POWERS = "powers"  # for raw=True
+_NEWTON_TIMES_X = "newton times x"  # stable, and spans the powers also without a constant
 
 
 @dataclass(frozen=True)
 class Polynomials(Basis):
-    """Each tuple has an entry for each variable."""
+    """The products of polynomials in some variables, up to a total degree.
 
-    axes: tuple[tuple[str, int], ...]
+    Each tuple has an entry for each variable.
+    """
+
+    axes: tuple[tuple[str, int], ...]  # the kind and origin of an `Axis`
     degree: int
     raw: bool
-    form: str = (
-        "newton"  # which is quick and stable; or "orthonormal", "powers", or "newton times x"
-    )
-    newtons: tuple[tuple[Floats, Floats], ...] = ()
-    orthonormalizers: tuple[Floats, ...] = ()
+    form: str = _NEWTON
+    newtons: tuple[tuple[Floats, Floats], ...] = ()  # the points and scales of a `NewtonBasis`
+    orthonormalizers: tuple[Floats, ...] = ()  # from the constant and Newton's columns to R's
 
-    name, size, nests, default_sizes, polynomial = "poly", "degree", True, range(1, 16), True
+    name = "poly"
+    size = "degree"
+    default_sizes = range(1, 16)
+    nests = True
+    polynomial = True
 
     @classmethod
     def bind(cls, positional: Sequence[Any], keywords: Mapping[str, Any]) -> dict[str, Any]:
         """As in R, the last argument but `raw` is the degree, unless that is named."""
-        rest, named = list(positional), dict(keywords)
-        last = rest[-1] if rest else None
-        if len(rest) > 2 and isinstance(
-            last.value if isinstance(last, ast.Constant) else last, bool | np.bool_
-        ):
+        rest = list(positional)
+        named = dict(keywords)
+        if len(rest) > 2 and _is_truth_value(rest[-1]):
             named["raw"] = rest.pop()
         if "degree" not in named and len(rest) > 1:
             named["degree"] = rest.pop()
@@ -58,21 +68,90 @@ class Polynomials(Basis):
 
     @classmethod
     def learn(cls, arguments: dict[str, Any], rows: Bools | None) -> "Polynomials":
-        axes, raw = (
-            [Axis.of(x, _name(x)) for x in cls.variables(arguments)],
-            bool(arguments.get("raw")),
-        )
-        if raw and (times := [axis.kind for axis in axes if axis.kind != "numbers"]):
-            raise ValueError(
-                f"raw=True needs numbers, not {times[0]}. Leave it out and call raw_coefficients "
-                "on the fit."
-            )
-        basis = cls(tuple(map(astuple, axes)), cls.cover([arguments["degree"]]), raw)
+        raw = bool(arguments.get("raw"))
+        axes = []
+        for x in cls.variables(arguments):
+            axis = Axis.of(x, _name(x))
+            if raw and axis.kind != "numbers":
+                raise ValueError(
+                    f"raw=True needs numbers, not {axis.kind}. Leave it out and call "
+                    "raw_coefficients on the fit."
+                )
+            axes.append((axis.kind, axis.origin))
+        basis = cls(tuple(axes), cls.cover([arguments["degree"]]), raw)
         if basis.width > MAX_COLUMNS:
             raise ValueError(
                 f"It has {basis.width:,} columns; the limit is {MAX_COLUMNS:,}. Lower the degree."
             )
         return basis
+
+    def inputs(self, arguments: dict[str, Any]) -> Floats:
+        inputs = []
+        for axis, x in zip(self.axes, self.variables(arguments), strict=True):
+            inputs.append(Axis(*axis).measure(x, _name(x)))
+        if len(inputs) == 1:
+            return inputs[0][:, None]  # without a copy
+        return np.column_stack(inputs)
+
+    def settle(self, inputs: Floats) -> "Polynomials":
+        """Learn Newton's basis, up to the degree that the distinct values allow."""
+        refuse_infinite(inputs, _X)
+        learnt = [NewtonBasis.learn(x, self.degree) for x in inputs.T]
+        degree = min(newton.degree for newton in learnt)
+        newtons = tuple((newton.points[:degree], newton.scales[:degree]) for newton in learnt)
+        return replace(self, degree=degree, newtons=newtons)
+
+    def reported(self, inputs: Floats, span_only: bool = False) -> "Polynomials":
+        if self.raw and span_only and len(self.axes) == 1:
+            return replace(self, form=_NEWTON_TIMES_X)
+        if self.raw:
+            return replace(self, form=_POWERS)
+        if self.form == _ORTHONORMAL:
+            return self
+        matrices = []
+        for newton, x in zip(self.newtons, inputs.T, strict=True):
+            matrices.append(NewtonBasis(*newton).orthonormalizer(x))
+        return replace(self, form=_ORTHONORMAL, orthonormalizers=tuple(matrices))
+
+    @property
+    def is_same_on_any_rows(self) -> bool:
+        return self.form != _ORTHONORMAL
+
+    @property
+    def width(self) -> int:
+        return math.comb(self.degree + len(self.axes), self.degree) - 1
+
+    def columns(self, inputs: Floats) -> Floats:
+        if len(self.axes) == 1:
+            return self._columns_of_one(0, inputs[:, 0])
+        exponents = np.reshape(self._exponents, (-1, len(self.axes)))
+        columns = np.ones((self.width, len(inputs)))
+        for variable, x in enumerate(inputs.T):
+            degrees = exponents[:, variable]
+            is_used = degrees > 0
+            columns[is_used] *= self._columns_of_one(variable, x)[degrees[is_used] - 1]
+        return columns
+
+    def _columns_of_one(self, variable: int, x: Floats) -> Floats:
+        """Degrees 1 and up in one variable."""
+        _, origin = self.axes[variable]
+        if self.form == _POWERS:
+            return np.power(x + origin, np.arange(1, self.degree + 1)[:, None])
+        columns = NewtonBasis(*self.newtons[variable])(x)
+        if self.form == _ORTHONORMAL:
+            matrix = self.orthonormalizers[variable]
+            return matrix[1:].T @ columns + matrix[0, :, None]
+        if self.form == _NEWTON_TIMES_X:
+            one_degree_lower = np.vstack([np.ones(len(x)), columns])[:-1]
+            return one_degree_lower * (x + origin)
+        return columns
+
+    @property
+    def _exponents(self) -> list[tuple[int, ...]]:
+        """For each column, its degree in each variable."""
+        return _exponents(len(self.axes), self.degree)[1:]
+
+    # Lower degrees.
 
     @classmethod
     def cover(cls, sizes: Sequence[Any]) -> int:
@@ -80,129 +159,81 @@ class Polynomials(Basis):
             whole_number(size, "The degree of a polynomial", 0, MAX_DEGREE) for size in sizes
         )
 
-    def inputs(self, arguments: dict[str, Any]) -> Floats:
-        inputs = [
-            Axis(*axis).measure(x, _name(x))
-            for axis, x in zip(self.axes, self.variables(arguments), strict=True)
-        ]
-        return inputs[0][:, None] if len(inputs) == 1 else np.column_stack(inputs)
-
-    def settle(self, inputs: Floats) -> "Polynomials":
-        refuse_infinite(inputs, _X)
-        newtons = [NewtonBasis.learn(x, self.degree) for x in inputs.T]
-        most = min(newton.degree for newton in newtons)
-        return replace(
-            self, degree=most, newtons=tuple((n.points[:most], n.scales[:most]) for n in newtons)
-        )
-
     def allows(self, size: Any) -> bool:
         return bool(size <= self.degree)
 
     def positions(self, size: Any, code: str) -> Sequence[int]:
         if not self.allows(size):
-            remedy = (
-                f"Use a degree of at most {self.degree}."
-                if self.degree
-                else "Use a variable that varies."
-            )
+            remedy = f"Use a degree of at most {self.degree}."
+            if self.degree == 0:
+                remedy = "Use a variable that varies."
             raise ValueError(
                 f"{code} needs {size + 1} distinct values for degree {size}, but the rows fitted "
                 f"have {self.degree + 1}. {remedy}"
             )
-        return (
-            range(size)
-            if len(self.axes) == 1
-            else [j for j, own in enumerate(self._exponents) if sum(own) <= size]
-        )
+        if len(self.axes) == 1:
+            return range(size)
+        return [j for j, degrees in enumerate(self._exponents) if sum(degrees) <= size]
 
     def part(self, size: Any) -> "Polynomials":
         newtons = tuple((points[:size], scales[:size]) for points, scales in self.newtons)
-        cut = tuple(matrix[: size + 1, :size] for matrix in self.orthonormalizers)
-        return Polynomials(self.axes, size, self.raw, self.form, newtons, cut)
+        matrices = tuple(matrix[: size + 1, :size] for matrix in self.orthonormalizers)
+        return Polynomials(self.axes, size, self.raw, self.form, newtons, matrices)
 
-    def reported(self, inputs: Floats, span_only: bool = False) -> "Polynomials":
-        if self.raw:
-            return replace(
-                self, form="newton times x" if span_only and len(self.axes) == 1 else "powers"
-            )
-        if self.form == "orthonormal":
-            return self
-        matrices = (
-            NewtonBasis(*newton).orthonormalizer(x)
-            for newton, x in zip(self.newtons, inputs.T, strict=True)
-        )
-        return replace(self, form="orthonormal", orthonormalizers=tuple(matrices))
-
-    @property
-    def is_same_on_any_rows(self) -> bool:
-        return self.form != "orthonormal"
-
-    @property
-    def width(self) -> int:
-        return math.comb(self.degree + len(self.axes), self.degree) - 1
-
-    def columns(self, inputs: Floats) -> Floats:
-        parts = [self._of_one(variable, x) for variable, x in enumerate(inputs.T)]
-        if len(parts) == 1:
-            return parts[0]
-        columns = np.ones((self.width, len(inputs)))
-        for part, powers in zip(
-            parts, np.reshape(self._exponents, (-1, len(parts))).T, strict=True
-        ):
-            columns[powers > 0] *= part[powers[powers > 0] - 1]
-        return columns
+    # The columns as plain powers.
 
     def powers(self, centers: Sequence[Any]) -> tuple[Floats, list[tuple[int, ...]]]:
         exponents = np.array([(0,) * len(self.axes), *self._exponents])
         matrix = np.ones((self.width + 1, self.width + 1))
-        for variable, (center, own) in enumerate(zip(centers, exponents.T, strict=True)):
-            matrix *= self._powers_of_one(variable, center)[np.ix_(own, own)]
+        for variable, center in enumerate(centers):
+            degrees = exponents[:, variable]
+            matrix *= self._powers_of_one(variable, center)[np.ix_(degrees, degrees)]
         return matrix[:, 1:], self._exponents
 
     def at_zero(self) -> Floats:
-        if any(kind.startswith(("dates", "periods")) for kind, _ in self.axes):
+        if any(_has_no_zero(kind) for kind, _ in self.axes):
             return np.full(self.width, np.nan)
-        return self.powers([0] * len(self.axes))[0][0]
-
-    @property
-    def _exponents(self) -> list[tuple[int, ...]]:
-        return _exponents(len(self.axes), self.degree)[1:]
-
-    def _of_one(self, variable: int, x: Floats) -> Floats:
-        origin = self.axes[variable][1]
-        if self.form == "powers":
-            return np.power(x + origin, np.arange(1, self.degree + 1)[:, None])
-        columns = NewtonBasis(*self.newtons[variable])(x)
-        if self.form == "orthonormal":
-            matrix = self.orthonormalizers[variable]
-            return matrix[1:].T @ columns + matrix[0, :, None]
-        return (
-            columns
-            if self.form == "newton"
-            else np.vstack([np.ones(len(x)), columns])[:-1] * (x + origin)
-        )
+        coefficients, _ = self.powers([0] * len(self.axes))
+        return coefficients[0]
 
     def _powers_of_one(self, variable: int, center: Any) -> Floats:
         """Column j holds degree j in rising powers of x - `center`; dates count in days."""
-        axis = Axis("numbers", 0) if self.raw else Axis(*self.axes[variable])
-        if axis.kind.startswith(("dates", "periods")) and isinstance(center, Real):
-            raise ValueError(
-                f"The polynomial is in {axis.kind}, so center must be one too, such as the first."
-            )
-        if axis.kind.startswith("dates") and isinstance(center, str):
-            center = pd.Timestamp(center)
-        if axis.kind == "durations" and center == 0:
-            center = pd.Timedelta(0)
-        position = axis.measure([center], "center")[0]
-        if not np.isfinite(position):
-            raise ValueError(f"center must be finite, not {center!r}.")
         if self.raw:
-            return NewtonBasis(np.zeros(self.degree), np.ones(self.degree)).powers(position)
-        unit = 86400.0 if axis.kind.startswith(("dates", "durations")) else 1.0
-        powers = NewtonBasis(*(part / unit for part in self.newtons[variable])).powers(
-            position / unit
-        )
+            plain_powers = NewtonBasis(np.zeros(self.degree), np.ones(self.degree))
+            return plain_powers.powers(_position(center, Axis("numbers", 0)))
+        axis = Axis(*self.axes[variable])
+        unit = 1.0
+        if axis.kind.startswith(("dates", "durations")):
+            unit = _SECONDS_A_DAY
+        points, scales = self.newtons[variable]
+        powers = NewtonBasis(points / unit, scales / unit).powers(_position(center, axis) / unit)
         return np.column_stack([powers[:, 0], powers @ self.orthonormalizers[variable]])
+
+
+def _position(center: Any, axis: Axis) -> float:
+    """Where a user's `center` lies on an axis."""
+    if _has_no_zero(axis.kind) and isinstance(center, Real):
+        raise ValueError(
+            f"The polynomial is in {axis.kind}, so center must be one too, such as the first."
+        )
+    if axis.kind.startswith("dates") and isinstance(center, str):
+        center = pd.Timestamp(center)
+    if axis.kind == "durations" and center == 0:
+        center = pd.Timedelta(0)
+    position = float(axis.measure([center], "center")[0])
+    if not np.isfinite(position):
+        raise ValueError(f"center must be finite, not {center!r}.")
+    return position
+
+
+def _has_no_zero(kind: str) -> bool:
+    return kind.startswith(("dates", "periods"))
+
+
+def _is_truth_value(argument: Any) -> bool:
+    if isinstance(argument, ast.Constant):
+        argument = argument.value
+    return isinstance(argument, bool | np.bool_)
 
 
 def _name(x: Any) -> str:
@@ -211,14 +242,14 @@ def _name(x: Any) -> str:
 
 @lru_cache(maxsize=256)
 def _exponents(n_variables: int, degree: int) -> list[tuple[int, ...]]:
-    """Those that sum to at most `degree`, in R's order: the first varies fastest."""
+    """The exponents that sum to at most `degree`, in R's order: the first varies fastest."""
     if not n_variables:
         return [()]
-    return [
-        (*rest, last)
-        for last in range(degree + 1)
-        for rest in _exponents(n_variables - 1, degree - last)
-    ]
+    exponents = []
+    for last in range(degree + 1):
+        for rest in _exponents(n_variables - 1, degree - last):
+            exponents.append((*rest, last))
+    return exponents
 
 
 class PolynomialBasis:
@@ -256,17 +287,18 @@ class PolynomialBasis:
         return np.asarray(self._basis({"x": x}))
 
     def __repr__(self) -> str:
-        return f"<PolynomialBasis of degree {self.degree} in {self._basis.axes[0][0]}>"
+        kind, _ = self._basis.axes[0]
+        return f"<PolynomialBasis of degree {self.degree} in {kind}>"
 
     def __getstate__(self) -> dict[str, Any]:
-        ((kind, origin),), ((points, scales),) = self._basis.axes, self._basis.newtons
-        (matrix,) = self._basis.orthonormalizers
+        kind, origin = self._basis.axes[0]
+        points, scales = self._basis.newtons[0]
         return {
             "kind": kind,
             "origin": origin,
             "points": points,
             "scales": scales,
-            "orthonormalizer": matrix,
+            "orthonormalizer": self._basis.orthonormalizers[0],
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -274,9 +306,14 @@ class PolynomialBasis:
 
 
 def stored_polynomials(state: dict[str, Any]) -> Polynomials:
-    axes, newtons = ((state["kind"], state["origin"]),), ((state["points"], state["scales"]),)
+    """The orthonormal polynomials in one variable that a `PolynomialBasis` stored."""
     return Polynomials(
-        axes, len(state["points"]), False, "orthonormal", newtons, (state["orthonormalizer"],)
+        axes=((state["kind"], state["origin"]),),
+        degree=len(state["points"]),
+        raw=False,
+        form=_ORTHONORMAL,
+        newtons=((state["points"], state["scales"]),),
+        orthonormalizers=(state["orthonormalizer"],),
     )
 
 
@@ -304,6 +341,16 @@ def poly(x: Any, *others: Any, degree: int | None = None, raw: bool = False) -> 
     -------
     ndarray
         For one variable, `degree` columns.
+
+    Notes
+    -----
+    Column j is the polynomial p_j of degree j for which the sum of p_j(x_i) p_k(x_i) over the rows
+    is 1 if j = k and 0 otherwise, with p_0 constant. This is Gram-Schmidt on 1, x, x**2, ..., but
+    it is computed from a Newton basis, which keeps its digits at high degrees.
+
+    References
+    ----------
+    Chambers and Hastie (1992), Statistical Models in S.
 
     Examples
     --------
