@@ -486,3 +486,11 @@ def _validated_anew(fitter: Fitter, criterion: str, model: Columns, base: Column
     if fitter.fails(fits)[0]:
         return HeldOutLoss(np.nan)
     return fitter.validated(criterion, model, base, basis, fits.linear[0])
+
+
+def refuse_effects(family: Family) -> None:
+    """Refuse `absorb` under a family that cannot have it."""
+    raise ValueError(
+        "Effects are absorbed under least squares only. With family=, write the factor in the "
+        "formula, as C(unit)."
+    )
