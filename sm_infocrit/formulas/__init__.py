@@ -1,1 +1,1 @@
-"""From the text of formulas to columns: parsing, evaluating, learning on some rows, and patsy designs."""
+"""From the text of formulas to the columns of a design."""

@@ -1,4 +1,8 @@
-"""Coefficients that do not depend on a basis: those of plain powers, and others read at x = 0."""
+"""Coefficients that do not depend on a basis: those of plain powers, and others read at x = 0.
+
+Each column of a basis is a constant plus a function that is zero at x = 0. Moving that constant to
+the block without the basis, its margin, changes the coefficients linearly and leaves the fit.
+"""
 
 import ast
 import math
@@ -14,44 +18,40 @@ from .factor import Expansion
 from .layout import Block, Layout, block_columns
 from .terms.basis import Basis
 
+_ROUNDING = 1e-10  # loadings are simple fractions, so smaller ones are zero
+
 
 def to_powers(
     layout: Layout, center: Any, has_effects: bool = False
 ) -> tuple[Floats, list[str], list[int]]:
     """The matrix that restates the coefficients, their new names, and which are of polynomials."""
     polynomials = dict(_polynomials(layout))
-    variables = [variable for _, own in polynomials.values() for variable in own]
-    unknown = set(center) - set(variables) if isinstance(center, Mapping) else set()
-    if unknown or (not polynomials and center != 0):
-        raise ValueError(
-            "center applies to the variables of poly terms, "
-            f"and this fit has {variables or 'none'}."
-        )
-    names, change, restated = list(layout.column_names), np.eye(len(layout.column_names)), []
-    for code, (basis, own) in polynomials.items():
-        shifts = [
-            center.get(variable, 0) if isinstance(center, Mapping) else center for variable in own
-        ]
-        powers, exponents = basis.powers(shifts)
+    _check_center(center, [name for _, variables in polynomials.values() for name in variables])
+    names = list(layout.column_names)
+    change = np.eye(len(names))
+    restated = []
+    for code, (basis, variables) in polynomials.items():
+        centers = [center] * len(variables)
+        if isinstance(center, Mapping):
+            centers = [center.get(variable, 0) for variable in variables]
+        coefficients, exponents = basis.powers(centers)
+        constants = coefficients[0]
+        new_names = [_product_name(variables, centers, powers) for powers in exponents]
+        old_names = [f"{code}[{j}]" for j in range(basis.width)]
+        if basis.width == 1:
+            old_names = [code]
+
         step = np.eye(len(names))
         for block, by_degree in _columns_with(layout, code):
             for same_partner in by_degree.T:
-                step[np.ix_(same_partner, same_partner)] = powers[1:]
-            if (
-                powers[0].any()
-                and not _move_constant(step, layout, block, code, by_degree, powers[0])
-                and not has_effects
-            ):
-                raise _lacks_margin(block, code)
-            for j, columns in enumerate(by_degree):
-                parts = zip(own, shifts, exponents[j], strict=True)
-                new = ":".join(
-                    _power_name(variable, shift, power) for variable, shift, power in parts if power
-                )
+                step[np.ix_(same_partner, same_partner)] = coefficients[1:]
+            if constants.any():
+                has_margin = _move_constant(step, layout, block, code, by_degree, constants)
+                if not has_margin and not has_effects:
+                    raise _lacks_margin(block, code)
+            for columns, old, new in zip(by_degree, old_names, new_names, strict=True):
                 for column in columns:
-                    names[column] = names[column].replace(
-                        code if basis.width == 1 else f"{code}[{j}]", new, 1
-                    )
+                    names[column] = names[column].replace(old, new, 1)
             restated += by_degree.ravel().tolist()
         change = step @ change
     return change, names, restated
@@ -59,35 +59,28 @@ def to_powers(
 
 def read_at_zero(layout: Layout, column: int) -> Floats:
     """The contrast that gives a column's coefficient where the curves it lacks have x = 0."""
-
-    def variables(block: Block) -> set[Any]:
-        return {
-            name for code, _ in block for name in layout.factors[code].expression.syntax.variables
-        }
-
     contrast = np.eye(1, len(layout.column_names), column)
     block = block_of(layout, column)
+    variables = _variables(layout, block)
     for code, factor in layout.factors.items():
-        if (
-            isinstance(factor, Expansion)
-            and code not in dict(block)
-            and (at_zero := factor.basis.at_zero()) is not None
-        ):
-            step = np.eye(contrast.shape[1])
-            for other, by_degree in _columns_with(layout, code):
-                is_related = variables(block) & variables(
-                    [factor for factor in other if factor[0] != code]
-                )
-                if not _move_constant(step, layout, other, code, by_degree, at_zero) and is_related:
-                    raise _lacks_margin(other, code)
-            contrast = contrast[:, contrast[0] != 0] @ step[contrast[0] != 0]
-            if np.isnan(contrast).any():
-                raise ValueError(
-                    f"{layout.column_names[column]} is read where the variable of {code} is zero, "
-                    "and times have no "
-                    "zero. Count them from the date of interest, or call raw_coefficients(fit, "
-                    "center=...)."
-                )
+        if not isinstance(factor, Expansion) or code in dict(block):
+            continue
+        at_zero = factor.basis.at_zero()
+        if at_zero is None:
+            continue
+        step = np.eye(len(layout.column_names))
+        for other, by_degree in _columns_with(layout, code):
+            has_margin = _move_constant(step, layout, other, code, by_degree, at_zero)
+            if not has_margin and variables & _variables(layout, _without(other, code)):
+                raise _lacks_margin(other, code)
+        is_used = contrast[0] != 0  # the other rows of the step may hold NaN
+        contrast = contrast[:, is_used] @ step[is_used]
+        if np.isnan(contrast).any():
+            raise ValueError(
+                f"{layout.column_names[column]} is read where the variable of {code} is zero, and "
+                "times have no zero. Count them from the date of interest, or call "
+                "raw_coefficients(fit, center=...)."
+            )
     return contrast
 
 
@@ -97,42 +90,54 @@ def block_of(layout: Layout, column: int) -> Block:
     return next(block for block, columns in blocks if column in columns)
 
 
-def _lacks_margin(block: Block, code: str) -> ValueError:
-    missing = ":".join(name for name, _ in block if name != code) or "an intercept"
-    return ValueError(
-        f"Restating {':'.join(name for name, _ in block)} about zero gives a lower-order term that "
-        "the model lacks. "
-        f"Add {missing} to the formula."
-    )
+def _check_center(center: Any, variables: list[str]) -> None:
+    names_others = isinstance(center, Mapping) and not set(center) <= set(variables)
+    if names_others or (not variables and center != 0):
+        raise ValueError(
+            "center applies to the variables of poly terms, "
+            f"and this fit has {variables or 'none'}."
+        )
 
 
 def _polynomials(layout: Layout) -> Iterator[tuple[str, tuple[Basis, list[str]]]]:
-    """Each polynomial factor's basis, and the code of its variables."""
+    """Each polynomial factor's code, with its basis and the code of its variables."""
     for code, factor in layout.factors.items():
         call = factor.expression.syntax.root
         if isinstance(factor, Expansion) and factor.basis.polynomial and isinstance(call, ast.Call):
-            bound = factor.basis.bind(
-                call.args, {str(item.arg): item.value for item in call.keywords}
-            )
-            yield code, (factor.basis, list(map(ast.unparse, factor.basis.variables(bound))))
-        elif any(
-            isinstance(state, Basis) and state.polynomial
-            for state in factor.expression.learnt.values()
-        ):
-            raise ValueError(
-                f"{code} changes the columns of poly, so they are not plain powers. "
-                "Use poly as a whole term."
-            )
+            keywords = {str(item.arg): item.value for item in call.keywords}
+            nodes = factor.basis.variables(factor.basis.bind(call.args, keywords))
+            yield code, (factor.basis, [ast.unparse(node) for node in nodes])
+            continue
+        for state in factor.expression.learnt.values():
+            if isinstance(state, Basis) and state.polynomial:
+                raise ValueError(
+                    f"{code} changes the columns of poly, so they are not plain powers. "
+                    "Use poly as a whole term."
+                )
+
+
+def _variables(layout: Layout, block: Block) -> set[Any]:
+    return {name for code, _ in block for name in layout.factors[code].expression.syntax.variables}
+
+
+def _without(block: Block, code: str) -> Block:
+    return [(other, contrasts) for other, contrasts in block if other != code]
+
+
+def _numeric_codes(block: Block) -> set[str]:
+    return {code for code, contrasts in block if contrasts is None}
 
 
 def _positions(layout: Layout) -> list[Ints]:
-    """Of each block's columns, with an axis for each of its factors."""
-    shapes = [layout.shape(block) for block in layout.blocks]
-    ends = np.cumsum([math.prod(shape) for shape in shapes])
-    return [
-        np.arange(end - math.prod(s), end).reshape(s, order="F")
-        for s, end in zip(shapes, ends, strict=True)
-    ]
+    """The positions of each block's columns, with an axis for each of its factors."""
+    positions = []
+    start = 0
+    for block in layout.blocks:
+        shape = layout.shape(block)
+        end = start + math.prod(shape)
+        positions.append(np.arange(start, end).reshape(shape, order="F"))
+        start = end
+    return positions
 
 
 def _columns_with(layout: Layout, code: str) -> Iterator[tuple[Block, Ints]]:
@@ -148,59 +153,77 @@ def _move_constant(
     step: Floats, layout: Layout, block: Block, code: str, by_degree: Ints, constants: Floats
 ) -> bool:
     """Credit the constant in a factor's columns to the block's margin; False if there is none."""
-    margin = _margin(layout, _positions(layout), block, code)
+    margin = _made_from_columns(layout, _without(block, code))
     if margin is None:
         return False
+    margin_columns, loadings = margin
     for columns, constant in zip(by_degree, constants, strict=True):
-        step[np.ix_(margin[0], columns)] += np.where(margin[1] != 0, margin[1] * constant, 0)
+        # The constant of a time is NaN, which must not spread to the zeros.
+        step[np.ix_(margin_columns, columns)] += np.where(loadings != 0, loadings * constant, 0)
     return True
 
 
-def _margin(
-    layout: Layout, positions: list[Ints], block: Block, code: str
-) -> tuple[Ints, Floats] | None:
-    """Columns, and the loadings with which they add up to the block without its polynomial."""
-    rest = [(name, matrix) for name, matrix in block if name != code]
-    numeric = {name for name, matrix in rest if matrix is None}
-    peers = [
-        (other, columns)
-        for other, columns in zip(layout.blocks, positions, strict=True)
-        if {name for name, matrix in other if matrix is None} == numeric
-    ]
-    # patsy gives the first of them whatever columns it needs to span the constant.
-    sizes = {
-        name: len(matrix)
-        for name, matrix in [*rest, *(peers[0][0] if peers else [])]
-        if matrix is not None
-    }
-    sizes |= {name: layout.shape([(name, None)])[0] for name in numeric}
-    peers = [
-        (other, columns) for other, columns in peers if all(name in sizes for name, _ in other)
-    ]
+def _made_from_columns(layout: Layout, wanted: Block) -> tuple[Ints, Floats] | None:
+    """Columns of the design, and the loadings with which they add up to those of a block."""
+    numeric = _numeric_codes(wanted)
+    peers = []
+    for block, columns in zip(layout.blocks, _positions(layout), strict=True):
+        if _numeric_codes(block) == numeric:
+            peers.append((block, columns))
+    if not peers:
+        return None
+
+    # patsy gives the first of the peers whatever columns it needs to span the constant.
+    first_peer, _ = peers[0]
+    sizes = {}
+    for code, contrasts in [*wanted, *first_peer]:
+        if contrasts is not None:
+            sizes[code] = len(contrasts)
+    for code in numeric:
+        sizes[code] = layout.shape([(code, None)])[0]
+    peers = [(block, columns) for block, columns in peers if dict(block).keys() <= sizes.keys()]
+
+    # Solve on a small design, with a row for each combination of levels and numeric columns.
     cells = np.array(combinations([range(size) for size in sizes.values()]), dtype=int)
-    values = {
-        name: np.eye(sizes[name])[cell] if name in numeric else cell
-        for name, cell in zip(sizes, cells.T, strict=True)
-    }
-    if peers:
-        wanted = block_columns(rest, values, len(cells))
-        available = np.hstack([block_columns(other, values, len(cells)) for other, _ in peers])
-        loadings = np.linalg.lstsq(available, wanted, rcond=None)[0]
-        if np.allclose(available @ loadings, wanted):
-            others = np.concatenate([columns.ravel(order="F") for _, columns in peers])
-            return others, np.where(np.abs(loadings) > 1e-10, loadings, 0)
-    return None
+    values = dict(zip(sizes, cells.T, strict=True))
+    for code in numeric:
+        values[code] = np.eye(sizes[code])[values[code]]
+    target = block_columns(wanted, values, len(cells))
+    available = np.hstack([block_columns(block, values, len(cells)) for block, _ in peers])
+    loadings = np.linalg.lstsq(available, target, rcond=None)[0]
+    if not np.allclose(available @ loadings, target):
+        return None
+    loadings[np.abs(loadings) <= _ROUNDING] = 0
+    return np.concatenate([columns.ravel(order="F") for _, columns in peers]), loadings
+
+
+def _lacks_margin(block: Block, code: str) -> ValueError:
+    term = ":".join(name for name, _ in block)
+    margin = ":".join(name for name, _ in _without(block, code)) or "an intercept"
+    return ValueError(
+        f"Restating {term} about zero gives a lower-order term that the model lacks. "
+        f"Add {margin} to the formula."
+    )
+
+
+def _product_name(variables: list[str], centers: list[Any], powers: tuple[int, ...]) -> str:
+    parts = zip(variables, centers, powers, strict=True)
+    return ":".join(_power_name(name, center, power) for name, center, power in parts if power)
 
 
 def _power_name(variable: str, center: Any, power: int) -> str:
-    base = (
-        variable
-        if variable.isidentifier() or (variable.endswith(")") and " " not in variable)
-        else f"({variable})"
-    )
+    """The formula's code for (variable - center) ** power."""
+    if center == 0 and power == 1:
+        return variable
+    is_call = variable.endswith(")") and " " not in variable
+    if not variable.isidentifier() and not is_call:
+        variable = f"({variable})"
     if center == 0:
-        return variable if power == 1 else f"I({base} ** {power})"
-    shifted = (
-        f"{base} + {-center}" if isinstance(center, Real) and center < 0 else f"{base} - {center}"
-    )
-    return f"I({shifted})" if power == 1 else f"I(({shifted}) ** {power})"
+        return f"I({variable} ** {power})"
+    if isinstance(center, Real) and center < 0:
+        shifted = f"{variable} + {-center}"
+    else:
+        shifted = f"{variable} - {center}"
+    if power == 1:
+        return f"I({shifted})"
+    return f"I(({shifted}) ** {power})"

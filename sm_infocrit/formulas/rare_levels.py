@@ -16,8 +16,8 @@ from .encoding import Encoding
 from .factor import Numbers
 from .syntax import Model, Term, distinct
 
-_GLIMPSE_ROWS = 8  # enough to see that most numeric columns are not dummies
-_GLIMPSE_VALUES = 64
+_FIRST_ROWS = 8  # enough to see that most numeric columns are not dummies
+_FIRST_VALUES = 64
 _MOST_DUMMY_VALUES = 3  # as with -1, 0 and 1
 
 
@@ -87,8 +87,8 @@ def _dummy_cells(encoding: Encoding, code: str) -> Ints | None:
     if not isinstance(source, Numbers):
         return None
     values = encoding.values_of(code)
-    glimpse = values[:_GLIMPSE_ROWS].ravel()[:_GLIMPSE_VALUES]
-    if len(set(glimpse[~np.isnan(glimpse)].tolist())) > _MOST_DUMMY_VALUES:
+    first_values = values[:_FIRST_ROWS].ravel()[:_FIRST_VALUES]
+    if len(set(first_values[~np.isnan(first_values)].tolist())) > _MOST_DUMMY_VALUES:
         return None
     # With irrational multipliers, distinct rows have distinct sums.
     multipliers = np.sqrt(np.arange(source.width) + np.pi)

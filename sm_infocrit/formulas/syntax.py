@@ -1,4 +1,8 @@
-"""Formulas as text: their terms, and the Python code of each factor."""
+"""Formulas as text: their terms, and the Python code of each factor.
+
+patsy reads a formula into a tree. Its operators are expanded here, by patsy's rules, so that a
+formula with too many terms is refused before they are made and a long one needs no recursion.
+"""
 
 import ast
 import math
@@ -16,15 +20,21 @@ from ..internals import parse_formula
 Term = tuple[str, ...]  # the codes of its factors; none for the intercept
 MAX_TERMS = 2000
 CACHED_CODES = 2**14  # above the limit on candidates
+# Work that is refused unseen. Each allows for terms that repeat or are later removed.
+_MAX_PLUS_SIGNS = 2 * MAX_TERMS
+_MAX_CROSSED = 10 * MAX_TERMS
+_MAX_PRODUCTS = 100 * MAX_TERMS
 
 
 @dataclass(frozen=True)
 class Code:
+    """The parsed Python code of a factor, and the names in it."""
+
     root: ast.expr
-    texts: dict[ast.AST, str]  # of each call, spaced alike however it was typed
+    texts: dict[ast.AST, str]  # the text of each call, spaced alike however it was typed
     values: tuple[str, ...]  # names used other than by calling them
     functions: tuple[str, ...]
-    quoted: tuple[Any, ...]  # inside Q(...)
+    quoted: tuple[Any, ...]  # names inside Q(...)
     words: frozenset[Any]  # attributes and constants
 
     @property
@@ -43,26 +53,33 @@ def read_code(code: str) -> Code:
     try:
         root = ast.parse(code, mode="eval").body
     except SyntaxError:
-        hint = "Write C(...) for R's as.factor." if code.startswith("as") else ""
-        hint = hint if "factor" in code else f'If it is the name of a column, write Q("{code}").'
-        raise ValueError(f"{code!r} in the formula is not valid Python. {hint}".strip()) from None
+        message = f"{code!r} in the formula is not valid Python."
+        if "factor" not in code:
+            message += f' If it is the name of a column, write Q("{code}").'
+        elif code.startswith("as"):
+            message += " Write C(...) for R's as.factor."
+        raise ValueError(message) from None
     nodes = list(ast.walk(root))
     calls = [node for node in nodes if isinstance(node, ast.Call)]
     callees = {call.func for call in calls}
-    names = sorted(
-        (node for node in nodes if isinstance(node, ast.Name)), key=lambda node: node.col_offset
-    )
-    local = {node.arg for node in nodes if isinstance(node, ast.arg)}
-    local |= {node.id for node in names if isinstance(node.ctx, ast.Store)}
-    names = [node for node in names if node.id not in local]
-    words = [node.attr for node in nodes if isinstance(node, ast.Attribute)]
+    names = [node for node in nodes if isinstance(node, ast.Name)]
+    names.sort(key=lambda node: node.col_offset)
+
+    # Lambdas and comprehensions bind names of their own.
+    bound = {node.arg for node in nodes if isinstance(node, ast.arg)}
+    bound |= {node.id for node in names if isinstance(node.ctx, ast.Store)}
+    free = [node for node in names if node.id not in bound]
+
+    quoted = [_quoted(call) for call in calls]
+    attributes = [node.attr for node in nodes if isinstance(node, ast.Attribute)]
+    constants = [node.value for node in nodes if isinstance(node, ast.Constant)]
     return Code(
-        root,
-        {node: ast.unparse(node) for node in calls},
-        tuple(dict.fromkeys(node.id for node in names if node not in callees)),
-        tuple(dict.fromkeys(node.id for node in names if node in callees)),
-        tuple(dict.fromkeys(name for call in calls if (name := _quoted(call)) is not None)),
-        frozenset([*words, *(node.value for node in nodes if isinstance(node, ast.Constant))]),
+        root=root,
+        texts={call: ast.unparse(call) for call in calls},
+        values=tuple(dict.fromkeys(node.id for node in free if node not in callees)),
+        functions=tuple(dict.fromkeys(node.id for node in free if node in callees)),
+        quoted=tuple(dict.fromkeys(name for name in quoted if name is not None)),
+        words=frozenset([*attributes, *constants]),
     )
 
 
@@ -80,6 +97,8 @@ def _quoted(call: ast.Call) -> Any:
 
 @dataclass(frozen=True)
 class Model:
+    """A formula with its operators expanded into terms."""
+
     responses: tuple[str, ...]  # one, or successes and failures
     terms: tuple[Term, ...]
     text: str = field(default="", compare=False)  # as the user wrote it
@@ -134,11 +153,11 @@ def spelt_alike(names: Iterable[str]) -> list[str]:
 
 
 def codes_of(models: Iterable[Model]) -> list[str]:
-    return list(
-        dict.fromkeys(
-            code for model in models for term in (model.responses, *model.terms) for code in term
-        )
-    )
+    """The code of each response and factor, once."""
+    codes: list[str] = []
+    for model in models:
+        codes += [*model.responses, *model.regressors]
+    return list(dict.fromkeys(codes))
 
 
 def checked_formula(formula: Any) -> str:
@@ -150,69 +169,161 @@ def checked_formula(formula: Any) -> str:
 @lru_cache(maxsize=256)
 def nodes_of(formula: str) -> list[Any]:
     """patsy's parse tree, each node after its arguments. A long sum is too deep for recursion."""
-    if formula.count("+") > 2 * MAX_TERMS:
+    if formula.count("+") > _MAX_PLUS_SIGNS:
         raise _too_many_terms()
     try:
-        waiting, nodes = [parse_formula(formula)], []
+        waiting = [parse_formula(formula)]
     except patsy.PatsyError as error:
-        hint = "\nWrite ** for R's ^, as in (a + b)**2." if re.search(r"\)\s*\^", formula) else ""
-        raise ValueError(f"The formula cannot be read: {error}{hint}") from None
+        message = f"The formula cannot be read: {error}"
+        if re.search(r"\)\s*\^", formula):
+            message += "\nWrite ** for R's ^, as in (a + b)**2."
+        raise ValueError(message) from None
+    nodes = []
     while waiting:
-        nodes.append(waiting.pop())
-        waiting += nodes[-1].args
+        node = waiting.pop()
+        nodes.append(node)
+        waiting += node.args
     return nodes[::-1]
 
 
 def factor_spans(formula: str) -> Iterator[tuple[int, int, bool]]:
     """Where each factor's code starts and ends, and whether it is an exponent of terms."""
     # patsy counts from the first visible character, and some Pythons count in bytes.
-    nodes, lead = (
-        nodes_of(re.sub(r"[^\x00-\x7f]", "_", formula)),
-        len(formula) - len(formula.lstrip()),
-    )
+    indent = len(formula) - len(formula.lstrip())
+    nodes = nodes_of(re.sub(r"[^\x00-\x7f]", "_", formula))
     exponents = [node.args[1] for node in nodes if node.type == "**"]
-    factors = (node for node in nodes if node.type == "PYTHON_EXPR")
-    return (
-        (lead + node.origin.start, lead + node.origin.end, node in exponents) for node in factors
-    )
+    for node in nodes:
+        if node.type == "PYTHON_EXPR":
+            yield indent + node.origin.start, indent + node.origin.end, node in exponents
 
 
 @dataclass(frozen=True)
-class _Sum:
-    terms: dict[frozenset[str], Term]
-    intercept: bool | None = None  # added, removed, or not spoken of
+class _Terms:
+    """What a part of a formula expands to."""
+
+    by_factors: dict[frozenset[str], Term]
+    intercept: bool | None = None  # added, removed, or not mentioned
+
+    @classmethod
+    def of(cls, terms: Iterable[Term]) -> "_Terms":
+        return cls({frozenset(term): term for term in distinct(terms)})
+
+    @property
+    def terms(self) -> list[Term]:
+        return list(self.by_factors.values())
 
 
 @lru_cache(maxsize=256)
 def parse(formula: str, is_strict: bool = True) -> Model:
-    """Unless `is_strict`, it takes a power that has no effect, as patsy does."""
+    """The model of a formula. Unless `is_strict`, it takes a power without effect, like patsy."""
     for node, operands in _operations(formula):
         if is_strict and node.type == "**" and len(operands[0].terms) == 1:
-            raise _idle_power(":".join(*operands[0].terms.values()))
+            raise _idle_power(":".join(operands[0].terms[0]))
     if len(operands) != 2:  # those of the tilde
         raise needs_one_response(formula)
     left, right = operands
-    if (
-        left.intercept
-        or len(left.terms) not in (1, 2)
-        or any(len(term) != 1 for term in left.terms)
-    ):
+    has_interaction = any(len(term) != 1 for term in left.terms)
+    if left.intercept or has_interaction or len(left.terms) not in (1, 2):
         raise needs_one_response(formula)
-    intercept: list[Term] = [] if right.intercept is False else [()]
-    return Model(sum(left.terms.values(), ()), (*intercept, *right.terms.values()), formula)
+    responses = tuple(term[0] for term in left.terms)
+    terms = right.terms
+    if right.intercept is not False:
+        terms = [(), *terms]
+    return Model(responses, tuple(terms), formula)
 
 
-def _operations(formula: str) -> Iterator[tuple[Any, list[_Sum]]]:
+def _operations(formula: str) -> Iterator[tuple[Any, list[_Terms]]]:
     """Each node with the terms of its arguments. The last is the tilde."""
     *nodes, tilde = nodes_of(formula)
-    stack: list[_Sum] = []
+    stack: list[_Terms] = []
     for node in nodes:
         operands = [stack.pop() for _ in node.args][::-1]
         yield node, operands
-        stack.append(_expanded(node, *operands))
-        if len(stack[-1].terms) > MAX_TERMS:
+        expanded = _expanded(node, *operands)
+        if len(expanded.by_factors) > MAX_TERMS:
             raise _too_many_terms()
+        stack.append(expanded)
     yield tilde, stack
+
+
+def _expanded(node: Any, *operands: _Terms) -> _Terms:
+    match node.type, operands:
+        case "PYTHON_EXPR", ():
+            return _Terms.of([(patsy.EvalFactor(node.token.extra).code,)])
+        case "ZERO", ():
+            return _Terms({}, intercept=False)
+        case "ONE", ():
+            return _Terms({}, intercept=True)
+        case "NUMBER", ():
+            return _Terms({})
+        case "**", (base, _):
+            return _crossed(node, base)
+    if node.type == "~" or any(argument.type == "NUMBER" for argument in node.args):
+        raise _unreadable(
+            "'~' stands once, and a number other than 0 or 1 only after ** or inside I()", node
+        )
+    match node.type, operands:
+        case "+", (only,):
+            return only
+        case "-", (only,) if node.args[0].type in ("ZERO", "ONE"):
+            return _Terms({}, intercept=not only.intercept)
+        case "+" | "-", (left, right):
+            return _added_or_removed(node, left, right)
+        case ":" | "*" | "/", (left, right) if not left.intercept and not right.intercept:
+            return _interacted(node.type, left.terms, right.terms)
+    raise _unreadable("only 0 and 1 can be negated, and the intercept interacts with nothing", node)
+
+
+def _added_or_removed(node: Any, left: _Terms, right: _Terms) -> _Terms:
+    is_added = node.type == "+"
+    by_factors = dict(left.by_factors)
+    for factors, term in right.by_factors.items():
+        if is_added:
+            by_factors.setdefault(factors, term)
+        else:
+            by_factors.pop(factors, None)
+    intercept = left.intercept
+    if right.intercept:
+        intercept = is_added
+    elif node.args[1].type == "ZERO":
+        intercept = not is_added
+    return _Terms(by_factors, intercept)
+
+
+def _interacted(operator: str, left: list[Term], right: list[Term]) -> _Terms:
+    if operator == ":":
+        return _Terms.of(_products(left, right))
+    if operator == "*":
+        return _Terms.of([*left, *right, *_products(left, right)])
+    # (a + b) / c is a + b + a:b:c.
+    all_on_left = tuple(code for term in left for code in term)
+    return _Terms.of([*left, *_products([all_on_left], right)])
+
+
+def _crossed(node: Any, base: _Terms) -> _Terms:
+    """(a + b + c)**2: the terms and their interactions up to an order."""
+    token = node.args[1].token
+    if base.intercept or not token or not str(token.extra).isdecimal() or int(token.extra) < 1:
+        raise _unreadable("** needs terms on its left and a positive integer on its right", node)
+    terms = base.terms
+    orders = range(2, min(len(terms), int(token.extra)) + 1)
+    if sum(math.comb(len(terms), order) for order in orders) > _MAX_CROSSED:
+        raise _too_many_terms()
+    crossed = list(terms)
+    highest = terms
+    for _ in orders:
+        highest = list(distinct(_products(terms, highest)))
+        crossed += highest
+    return _Terms.of(crossed)
+
+
+def _products(firsts: list[Term], seconds: list[Term]) -> list[Term]:
+    if len(firsts) * len(seconds) > _MAX_PRODUCTS:
+        raise _too_many_terms()
+    return [tuple(dict.fromkeys(first + second)) for first in firsts for second in seconds]
+
+
+# Formulas that patsy would take, but that are slips.
 
 
 def refuse_bar(formula: str) -> None:
@@ -249,13 +360,13 @@ def refuse_idle_removals(formula: str, left_out: Collection[Any] = ()) -> None:
         if node.type != "-" or len(operands) != 2:
             continue
         present, removed = operands
-        for key, term in removed.terms.items():
-            if key in present.terms:
+        for key, term in removed.by_factors.items():
+            if key in present.by_factors:
                 continue
             if any(name in left_out for code in term for name in read_code(code).variables):
                 continue
             name = ":".join(term)
-            known = [":".join(own) for own in present.terms.values()]
+            known = [":".join(other) for other in present.terms]
             raise ValueError(
                 f"The formula removes {name}, which is not among the terms before it: "
                 f"{listing(known, 12) or 'none'}.{suggestion(name, known)} "
@@ -270,67 +381,6 @@ def needs_one_response(formula: str) -> ValueError:
     )
 
 
-def _expanded(node: Any, *operands: _Sum) -> _Sum:
-    match node.type, operands:
-        case "PYTHON_EXPR", ():
-            return _sum([(patsy.EvalFactor(node.token.extra).code,)])
-        case "ZERO" | "ONE" | "NUMBER", ():
-            return _Sum({}, {"ZERO": False, "ONE": True}.get(node.type))
-        case "**", (base, _):
-            return _power(node, base)
-    if node.type == "~" or any(argument.type == "NUMBER" for argument in node.args):
-        raise _unreadable(
-            "'~' stands once, and a number other than 0 or 1 only after ** or inside I()", node
-        )
-    match node.type, operands:
-        case "+", (only,):
-            return only
-        case "-", (only,) if node.args[0].type in ("ZERO", "ONE"):
-            return _Sum({}, not only.intercept)
-        case "+", (left, right):
-            says = right.intercept or node.args[1].type == "ZERO"
-            added = {key: term for key, term in right.terms.items() if key not in left.terms}
-            return _Sum(left.terms | added, right.intercept if says else left.intercept)
-        case "-", (left, right):
-            says = right.intercept or node.args[1].type == "ZERO"
-            kept = {key: term for key, term in left.terms.items() if key not in right.terms}
-            return _Sum(kept, not right.intercept if says else left.intercept)
-        case ":" | "*" | "/", (left, right) if not left.intercept and not right.intercept:
-            firsts, seconds = list(left.terms.values()), list(right.terms.values())
-            if node.type == "/":
-                return _sum([*firsts, *_products([sum(firsts, ())], seconds)])
-            return _sum(
-                [*(firsts + seconds if node.type == "*" else []), *_products(firsts, seconds)]
-            )
-    raise _unreadable("only 0 and 1 can be negated, and the intercept interacts with nothing", node)
-
-
-def _power(node: Any, base: _Sum) -> _Sum:
-    exponent, terms = (
-        node.args[1].token.extra if node.args[1].token else "",
-        list(base.terms.values()),
-    )
-    if base.intercept or not str(exponent).isdecimal() or int(exponent) < 1:
-        raise _unreadable("** needs terms on its left and a positive integer on its right", node)
-    orders = range(2, min(len(terms), int(exponent)) + 1)
-    if sum(math.comb(len(terms), order) for order in orders) > 10 * MAX_TERMS:
-        raise _too_many_terms()
-    layers = [terms]
-    for _ in orders:
-        layers.append(list(distinct(_products(terms, layers[-1]))))
-    return _sum(term for layer in layers for term in layer)
-
-
-def _products(firsts: list[Term], seconds: list[Term]) -> list[Term]:
-    if len(firsts) * len(seconds) > 100 * MAX_TERMS:
-        raise _too_many_terms()
-    return [tuple(dict.fromkeys(first + second)) for first in firsts for second in seconds]
-
-
-def _sum(terms: Iterable[Term]) -> _Sum:
-    return _Sum({frozenset(term): term for term in distinct(terms)})
-
-
 def _unreadable(rule: str, node: Any) -> ValueError:
     return ValueError(f"The formula cannot be read: {rule}.\n{node.origin.caretize(indent=4)}")
 
@@ -338,14 +388,12 @@ def _unreadable(rule: str, node: Any) -> ValueError:
 def _idle_power(name: str) -> ValueError:
     return ValueError(
         f"In a formula ** crosses terms, so a power of {name} is just {name}. "
-        f"For one power write I({name}**2), and "
-        f"for a polynomial poly({name}, d)."
+        f"For one power write I({name}**2), and for a polynomial poly({name}, d)."
     )
 
 
 def _too_many_terms() -> ValueError:
     return ValueError(
         f"The formula expands to more than {MAX_TERMS:,} terms, which is the limit. "
-        "Screen the columns first, or "
-        "limit the order of interactions, as (a + b + c)**2 does."
+        "Screen the columns first, or limit the order of interactions, as (a + b + c)**2 does."
     )

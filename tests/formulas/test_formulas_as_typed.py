@@ -297,6 +297,9 @@ def test_contrast_that_does_not_span_the_constant(panel):
         "frame.iloc[:, 3]",
         "frame[name]",
         "frame.groupby('g').z.shift()",
+        "frame.groupby(frame.g)[name].shift()",
+        "frame.iloc[:, 2:4]",
+        "np.sum(frame[['x', 'z']], axis=1)",
     ],
 )
 def test_no_way_of_picking_a_column_stores_the_others(panel, column):
@@ -304,6 +307,27 @@ def test_no_way_of_picking_a_column_stores_the_others(panel, column):
     selection = ic.compare([f"frame.y ~ {column}"])
     assert b"do not store" not in pickle.dumps((selection, selection.best))
     assert_allclose(selection.best.ssr, smf.ols(f"y ~ {column}", panel).fit().ssr)
+
+
+@pytest.mark.parametrize("code", ["frame.values[:, 0]", "frame.eval('x + z')", "pick(frame)"])
+def test_code_that_hides_which_columns_it_uses_is_refused(panel, code):
+    frame = panel[["x", "z", "w"]]  # noqa: F841
+
+    def pick(frame):
+        return frame.x
+
+    with pytest.raises(ValueError, match="which columns of frame"):
+        ic.compare([f"y ~ {code}"], panel)
+
+
+@pytest.mark.parametrize(
+    "code", ["frame", "frame.values", "I(frame - frame.mean())", "np.exp(frame)"]
+)
+def test_a_frame_may_be_used_whole(panel, code):
+    frame = panel[["x", "z"]]  # noqa: F841
+    assert_allclose(
+        ic.compare([f"y ~ {code}"], panel).best.ssr, smf.ols(f"y ~ {code}", panel).fit().ssr
+    )
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,7 @@ BASES: dict[str, type[Basis]] = {
 
 def basis_of(function: Any) -> type[Basis] | None:
     """The basis that a function in a formula stands for, under whatever name."""
-    return next(
-        (basis for basis in BASES.values() if any(function is own for own in basis.functions)), None
-    )
+    for basis in BASES.values():
+        if any(function is known for known in basis.functions):
+            return basis
+    return None

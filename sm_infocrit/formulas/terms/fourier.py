@@ -25,20 +25,21 @@ class Harmonics(Basis):
     # Whether t is whole. The sine at half the period is then zero, and higher harmonics repeat.
     is_discrete: bool
 
-    name, size, nests, row_arguments = "fourier", "order", True, ("t",)
+    name = "fourier"
+    size = "order"
+    row_arguments = ("t",)
+    nests = True
 
     @classmethod
     def learn(cls, arguments: dict[str, Any], rows: Bools | None) -> "Harmonics":
         period = arguments["period"]
-        if (
-            isinstance(period, bool)
-            or not isinstance(period, Real)
-            or not 0 < float(period) < np.inf
-        ):
+        is_number = isinstance(period, Real) and not isinstance(period, bool)
+        if not is_number or not 0 < float(period) < np.inf:
             raise ValueError(
                 f"period must be a number above zero, in the units of t; got {brief(period)}."
             )
-        pairs, t = cls.cover([arguments["order"]]), _counted(arguments["t"])
+        pairs = cls.cover([arguments["order"]])
+        t = _counted(arguments["t"])
         is_discrete = not (t % 1 > 0).any()
         if is_discrete and 2 * pairs > float(period):
             raise ValueError(
@@ -59,23 +60,31 @@ class Harmonics(Basis):
 
     @property
     def width(self) -> int:
-        return 2 * self.pairs - (self.is_discrete and 2 * self.pairs == self.period)
+        if self._lacks_last_sine:
+            return 2 * self.pairs - 1
+        return 2 * self.pairs
+
+    @property
+    def _lacks_last_sine(self) -> bool:
+        return self.is_discrete and 2 * self.pairs == self.period
 
     def inputs(self, arguments: dict[str, Any]) -> Floats:
         return _counted(arguments["t"])[:, None]
 
     def columns(self, inputs: Floats) -> Floats:
-        angles = np.outer(
-            np.arange(1, self.pairs + 1), inputs[:, 0] % self.period * (2 * np.pi / self.period)
-        )
-        columns = np.stack([np.sin(angles), np.cos(angles)], axis=1).reshape(
-            2 * self.pairs, len(inputs)
-        )
+        phase = inputs[:, 0] % self.period * (2 * np.pi / self.period)
+        angles = np.outer(np.arange(1, self.pairs + 1), phase)
+        columns = np.empty((2 * self.pairs, len(inputs)))
+        columns[0::2] = np.sin(angles)
+        columns[1::2] = np.cos(angles)
         columns[np.abs(columns) < _ROUNDING] = 0
-        return columns if len(columns) == self.width else np.delete(columns, -2, axis=0)
+        if self._lacks_last_sine:
+            return np.delete(columns, -2, axis=0)
+        return columns
 
 
 def _counted(t: Any) -> Floats:
+    """t as numbers. Periods count in their own frequency."""
     column = as_column(t, "The t of fourier")
     if isinstance(column.dtype, pd.PeriodDtype):
         return np.where(column.isna(), np.nan, column.array.asi8 // column.array.freq.n)

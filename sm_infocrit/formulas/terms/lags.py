@@ -24,7 +24,10 @@ class Lags(Basis):
     start: int
     calendar: Calendar | None  # None: by row order
 
-    name, size, nests, reads_earlier_rows = "lags", "order", True, True
+    name = "lags"
+    size = "order"
+    nests = True
+    reads_earlier_rows = True
     row_arguments = ("x", "by", "time")
 
     @classmethod
@@ -62,13 +65,12 @@ class Lags(Basis):
     def inputs(self, arguments: dict[str, Any]) -> Floats:
         values = as_numbers(arguments["x"], "The x of lags")
         chronology = self.chronology(arguments)
+        # The column of each distance. A spare last column takes those not asked for.
         positions = np.full(self.reach + 1, -1)
         positions[list(self.distances)] = range(self.width)
-        lagged = np.full(
-            (len(values), self.width + 1), np.nan, order="F"
-        )  # the last takes the lags not asked for
+        lagged = np.full((len(values), self.width + 1), np.nan, order="F")
         lagged[:, positions[0]] = values
-        for later, earlier, distances in chronology.pairs(len(positions) - 1):
+        for later, earlier, distances in chronology.pairs(self.reach):
             lagged[later, positions[distances]] = values[earlier]
         return lagged[:, :-1]
 
@@ -89,7 +91,9 @@ class Lags(Basis):
         chronology = chronology_of(times, units, self.calendar, _TIME)
         row = chronology.repeated()
         if row is not None:
-            remedy = "Keep" if units else "Name the panel's unit with by=, or keep"
+            remedy = "Name the panel's unit with by=, or keep"
+            if units:
+                remedy = "Keep"
             raise ValueError(
                 f"{_TIME} has repeated values, such as {times.iloc[row]}, so the earlier row is "
                 f"ambiguous. {remedy} one row for each unit and time."
@@ -111,10 +115,13 @@ def _distances(order: Any, start: int) -> tuple[int, ...]:
     if isinstance(order, _Cover):
         return tuple(sorted({lag for own in order for lag in _distances(own, start)}))
     checked = _checked(order)
-    return tuple(range(start, start + checked)) if isinstance(checked, int) else checked
+    if isinstance(checked, int):
+        return tuple(range(start, start + checked))
+    return checked
 
 
 def _companion(values: Any, x: Any, name: str) -> pd.Series:
+    """The argument `by` or `time` as a column that matches x row for row."""
     length = np.size(x)
     if isinstance(values, str) and length != 1:
         raise ValueError(
