@@ -358,7 +358,8 @@ def filler(encoding: Encoding, columns: Sequence[Column]) -> Fill:
             else:
                 blocks[key, kind] = encoding.sources[key].block(values)
 
-        def adjacent(key: str, kind: int, first: int, count: int) -> Any:
+        def adjacent(atom: tuple[str, int, int], count: int) -> Any:
+            key, kind, first = atom
             if kind == PLAIN and key in with_dummies:
                 return np.equal.outer(np.arange(first, first + count), blocks[key, kind])
             return blocks[key, kind][first : first + count]
@@ -368,9 +369,9 @@ def filler(encoding: Encoding, columns: Sequence[Column]) -> Fill:
             if not atoms:
                 target[:] = 1
                 continue
-            target[:] = adjacent(*atoms[0], count=count)
+            target[:] = adjacent(atoms[0], count)
             for atom in atoms[1:]:
-                target *= adjacent(*atom, count=count)
+                target *= adjacent(atom, count)
 
     return fill
 

@@ -478,7 +478,7 @@ def looks_only_back(factor: Factor, variables: Variables) -> bool:
         return True
     expression = factor.expression
     unknown = expression.unknown_parts()
-    if not unknown:
+    if not unknown or len(variables) < 2:
         return True
     try:
         if not expression.looks_back():
@@ -504,27 +504,24 @@ def _is_row_by_row(factor: Factor, variables: Variables) -> bool:
     names = {name: value for name, value in expression.names.items() if name in variables.names}
     used = Variables(columns, names, variables.index)
 
+    rows = _telling_rows(used)
+    alone = []
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore")
         among_all = factor.read(variables)
-        tolerance = _ROUNDING * np.abs(among_all[np.isfinite(among_all)]).max(initial=0)
-        for row in _telling_rows(used):
+        for row in rows:
             one_row = used.take(np.array([row]))
             on_one_row = replace(expression, names=expression.names | one_row.names)
-            alone = replace(factor, expression=on_one_row).read(one_row)
-            expected = among_all[row : row + 1]
-            if alone.shape != expected.shape:
-                return False
-            if not np.allclose(alone, expected, rtol=0, atol=tolerance, equal_nan=True):
-                return False
-    return True
+            alone.append(replace(factor, expression=on_one_row).read(one_row))
+    if any(values.shape != (1, *among_all.shape[1:]) for values in alone):
+        return False
+    tolerance = _ROUNDING * np.abs(among_all[np.isfinite(among_all)]).max(initial=0)
+    return np.allclose(np.concatenate(alone), among_all[rows], 0, tolerance, equal_nan=True)
 
 
-def _telling_rows(variables: Variables) -> set[int]:
+def _telling_rows(variables: Variables) -> list[int]:
     """The first, middle and last rows, and each variable's least, greatest and first missing."""
     n_rows = len(variables)
-    if n_rows == 0:
-        return set()
     rows = {0, n_rows // 2, n_rows - 1}
     for name, value in (variables.names | variables.columns).items():
         if not variables.has_rows(name) or np.ndim(value) != 1:
@@ -535,7 +532,7 @@ def _telling_rows(variables: Variables) -> set[int]:
         if values.dtype.kind in "biuf" and not is_missing.all():
             rows.add(int(np.nanargmin(values)))
             rows.add(int(np.nanargmax(values)))
-    return rows
+    return sorted(rows)
 
 
 def _starts_with(new: Variables, fitted: Variables, names: list[Any]) -> bool:

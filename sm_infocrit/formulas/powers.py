@@ -130,7 +130,7 @@ def _numeric_codes(block: Block) -> set[str]:
 
 def _positions(layout: Layout) -> list[Ints]:
     """The positions of each block's columns, with an axis for each of its factors."""
-    positions = []
+    positions: list[Ints] = []
     start = 0
     for block in layout.blocks:
         shape = layout.shape(block)

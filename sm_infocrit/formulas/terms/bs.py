@@ -92,7 +92,7 @@ def place_knots(name: str, arguments: dict[str, Any], rows: Bools | None, least_
         )
 
     df = arguments.get("df")
-    inner = arguments.get("knots")
+    inner: Any = arguments.get("knots")
     if df is None and inner is None:
         raise ValueError(f"{name} needs df= or knots=.")
     if df is not None:
