@@ -5,7 +5,7 @@ the formulas' `Variables`, and the columns that the options name.
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -13,18 +13,34 @@ import numpy as np
 import pandas as pd
 
 from ..arguments import brief, counted, listing, suggestion
-from ..linalg.arrays import Bools, Floats
+from ..linalg.arrays import Bools, Floats, needs_memory
+from ..linalg.sketch import Sketch
+from .partitions import Partitions
 from .timeline import Timeline
-from .values import as_column, as_numbers, refuse_infinite, to_pandas
+from .values import as_column, as_numbers, is_dask, refuse_infinite, to_pandas
 from .variables import Variables
 
 _NOUNS = {"weights": "weight", "groups": "group"}
+_GLIMPSE = 10  # rows looked at first, for each distinct value that is wanted
 
 
 class Table:
-    """Columns by name from a pandas or polars frame, a mapping, a structured array, or nothing."""
+    """Columns by name from a pandas or polars frame, a mapping, a structured array, or nothing.
 
-    def __init__(self, data: Any) -> None:
+    If it `takes_dask`, a Dask DataFrame becomes its `partitions`, and its columns have no rows.
+    """
+
+    def __init__(self, data: Any, takes_dask: bool = False) -> None:
+        self.partitions = None
+        if is_dask(data) and hasattr(data, "columns"):
+            if not takes_dask:
+                raise ValueError(
+                    "This takes data in memory, and would have to load a Dask DataFrame whole. "
+                    "Only the selections and their predict take one. Pass some of its rows, such "
+                    "as data.head(1000)."
+                )
+            self.partitions = Partitions(data)
+            data = self.partitions.empty
         self._data = data
         self.index = None
         if isinstance(data, pd.DataFrame):
@@ -60,6 +76,33 @@ class Table:
                 if isinstance(other, pd.Series) and len(other) == len(column):
                     return column.set_axis(other.index)
         return column
+
+    def n_distinct(self, names: Iterable[Any], most: int) -> dict[Any, int]:
+        """The distinct numbers in each of some columns, counted up to `most`; 0 for other types."""
+        counts = dict.fromkeys(names, 0)
+        if self.partitions is None:
+            for name in counts:
+                column = self[name]
+                if isinstance(column, pd.Series) and column.dtype.kind in "iuf":
+                    # The first rows usually settle it, and spare a look at all the others.
+                    count = column.iloc[: _GLIMPSE * most].nunique()
+                    if count < most:
+                        count = column.nunique()
+                    counts[name] = min(count, most)
+            return counts
+
+        numeric = [name for name in counts if self._data[name].dtype.kind in "iuf"]
+
+        def sketch_each(partition: pd.DataFrame, number: int) -> list[Sketch]:
+            return [Sketch.of(as_numbers(partition[name], name), most + 1) for name in numeric]
+
+        def merge_each(earlier: list[Sketch], later: list[Sketch]) -> list[Sketch]:
+            return list(map(Sketch.merge, earlier, later))
+
+        sketches = self.partitions.only(numeric).reduce(sketch_each, merge_each) or []
+        for name, sketch in zip(numeric, sketches, strict=True):
+            counts[name] = min(sketch.n_distinct, most)
+        return counts
 
     def unknown(self, name: Any) -> ValueError:
         if self._data is None:
@@ -98,10 +141,14 @@ class Dataset:
     # Errors, each to be raised if any of its rows is fitted.
     unaligned: dict[str, Bools] = field(default_factory=dict)
     timeline: Timeline | None = None  # None: the rows are not in time
+    # If the rows are in a Dask DataFrame, `variables` has the columns but not their values.
+    partitions: Partitions | None = None
 
     @classmethod
     def read(cls, variables: Variables, table: Table, options: Mapping[str, Any]) -> "Dataset":
         """`options` gives each role a column name, one value a row, or None."""
+        if table.partitions:
+            return cls._of_partitions(variables, table, options)
         columns = dict(variables.columns)
         roles = {}
         unaligned: dict[str, Bools] = {}
@@ -112,9 +159,42 @@ class Dataset:
                 roles[role] = name
                 columns.setdefault(name, column.copy())
                 unaligned |= lacking
-        dataset = cls(replace(variables, columns=columns), roles, unaligned=unaligned)
+        dataset = cls.checked(replace(variables, columns=columns), roles)
+        return replace(dataset, unaligned=unaligned)
+
+    @classmethod
+    def checked(cls, variables: Variables, roles: dict[str, Any]) -> "Dataset":
+        """With the roles' values checked, and the rows that they exclude."""
+        dataset = cls(variables, roles)
         dataset.refuse_invalid("weights", "exposure", "offset")
         return replace(dataset, excluded=dataset._unusable())
+
+    @classmethod
+    def _of_partitions(
+        cls, variables: Variables, table: Table, options: Mapping[str, Any]
+    ) -> "Dataset":
+        partitions = table.partitions
+        assert partitions
+        for role, values in options.items():
+            if values is not None and role != "weights":
+                raise needs_memory(f"{role.rstrip('0123456789')}=")
+        weights = options.get("weights")
+        if weights is None:
+            return cls(variables, partitions=partitions)
+
+        name = column_name(weights, table)
+        if name is not None:
+            column = table[name]
+        elif is_dask(weights) and weights.ndim == 1:
+            name = _unused("weights", table, variables)
+            partitions = partitions.with_column(name, weights)
+            column = partitions.empty[name]
+        else:
+            raise ValueError(
+                "With a Dask DataFrame, weights must be the name of a column or a Dask Series."
+            )
+        variables = replace(variables, columns=variables.columns | {name: column})
+        return cls(variables, {"weights": name}, partitions=partitions)
 
     def __len__(self) -> int:
         return len(self.variables)
@@ -172,6 +252,8 @@ def column_name(values: Any, table: Table) -> Any:
     """The column of the table that an option names, or whose values it holds."""
     if isinstance(values, str):
         return values
+    if table.partitions and is_dask(values):
+        return table.partitions.name_of(values)
     is_named = isinstance(values, pd.Series) and values.name in table
     if is_named and as_column(values, "").equals(table[values.name]):
         return values.name

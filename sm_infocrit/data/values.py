@@ -206,13 +206,16 @@ def _examples(values: Any) -> str:
 
 
 def refuse_infinite(values: Floats, what: str) -> None:
-    infinite = np.isinf(values)
-    if infinite.any():
-        raise ValueError(
-            f"{what} has infinite values ({int(infinite.sum()):,}), "
-            "as from a log of zero or a division by zero. "
-            "Remove those rows, or replace the values by NaN to have them dropped."
-        )
+    count = int(np.isinf(values).sum())
+    if count:
+        raise infinite_values(what, count)
+
+
+def infinite_values(what: str, count: int) -> ValueError:
+    return ValueError(
+        f"{what} has infinite values ({count:,}), as from a log of zero or a division by zero. "
+        "Remove those rows, or replace the values by NaN to have them dropped."
+    )
 
 
 def joint_codes(parts: Sequence[Ints], n_rows: int) -> Ints:

@@ -17,6 +17,7 @@ from ..data.dataset import Dataset, describe_causes, refuse_unaligned
 from ..data.values import refuse_infinite
 from ..data.variables import Variables
 from ..linalg.arrays import Bools
+from ..linalg.design import Design
 from ..linalg.effects import Effects
 from .expression import Expression
 from .factor import Expansion, Factor, Given, Levels, learn_factor, read_new, read_response
@@ -177,6 +178,10 @@ class Encoding:
         if column is None:
             return None, None
         return pd.factorize(column.iloc[self.kept])
+
+    def remote_design(self, is_centred: bool) -> Design:
+        """The least-squares design of rows that are not in memory."""
+        raise NotImplementedError
 
     def reduce(
         self,

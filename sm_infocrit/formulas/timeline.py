@@ -55,6 +55,8 @@ def find_timeline(
     variable whose degree is chosen. The order of the rows serves last, if the formulas look back
     or a timeline `is_needed`.
     """
+    if dataset.partitions:  # their rows are taken in no order
+        return None
     variables = dataset.variables
     looking_back = [expression for expression in expressions if expression.looks_back()]
     calls = lag_calls(looking_back, variables)

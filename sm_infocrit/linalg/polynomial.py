@@ -58,17 +58,16 @@ class NewtonBasis:
                 column *= columns[j - 1]
         return columns
 
-    def orthonormalizer(self, x: Floats) -> Floats:
-        """The matrix that takes [1, columns] to the orthonormal polynomials of R's `poly` on `x`.
-
-        They are the Q of a QR decomposition with a positive diagonal, without its constant.
-        """
+    def factor(self, x: Floats) -> Floats:
+        """The triangular factor of [1, columns] on `x`."""
         width = self.degree + 1
         parts = (x[rows] for rows in slices(len(x), block_rows(width)))
         blocks = (np.vstack([np.ones(len(part)), self(part)]) for part in parts)
-        factor = qr_factor(blocks, width)
-        factor *= np.sign(factor.diagonal())[:, None]
-        return np.linalg.inv(factor)[:, 1:]
+        return qr_factor(blocks, width)
+
+    def orthonormalizer(self, x: Floats) -> Floats:
+        """The matrix that takes [1, columns] to the polynomials of R's `poly` on `x`."""
+        return orthonormalizer_of(self.factor(x))
 
     def powers(self, center: float) -> Floats:
         """Column j holds the coefficients of [1, columns][j] in rising powers of x - `center`."""
@@ -79,6 +78,11 @@ class NewtonBasis:
             product = np.convolve(powers[: j + 1, j], linear_factor)
             powers[: j + 2, j + 1] = product / self.scales[j]
         return powers
+
+
+def orthonormalizer_of(factor: Floats) -> Floats:
+    """R's polynomials are the Q of a QR decomposition with a positive diagonal, less its constant."""
+    return np.linalg.inv(factor * np.sign(factor.diagonal())[:, None])[:, 1:]
 
 
 def _advance_column(column: Floats, x: Floats, point: float, scale: float) -> tuple[float, float]:
