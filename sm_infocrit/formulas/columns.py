@@ -82,6 +82,8 @@ def columns_of_models(
     factors = encoding.levels(tuple(encoding.parts)).values()
     if not all(factor.is_complete for factor in factors):
         fewest = np.inf  # effects would fit more than such contrasts do
+    if not encoding.is_in_memory:
+        fewest = np.inf  # effects are projected out of rows in memory
     shared = _shared_effects(encoding, models, fewest)
 
     built: dict[Subterm, Columns] = {}  # the models have most of their subterms in common
@@ -181,6 +183,9 @@ def design_for(
     encoding: Encoding, responses: tuple[str, ...], models: Sequence[ModelColumns]
 ) -> Design:
     """The design of some models that have the same effects."""
+    has_constant = all(() in model.by_term for model in models)
+    if not encoding.is_in_memory:
+        return encoding.remote_design(has_constant)
     weights = encoding.dataset.numbers("weights")
     if weights is not None:
         weights = weights[encoding.kept]
@@ -195,7 +200,7 @@ def design_for(
         is_centred = effects.has_constant
     else:
         effects = None
-        is_centred = all(() in model.by_term for model in models)
+        is_centred = has_constant
     response = encoding.responses[responses[0]][encoding.kept, 0]
     return Design(partial(filler, encoding), response, weights, groups, effects, is_centred)
 
@@ -410,7 +415,7 @@ def spline_in(encoding: Encoding, model: Columns) -> SplineModel | None:
     """The source with most columns in a model, if it is a whole spline beside the constant."""
     columns: Sequence[Any] = model
     counts = Counter(atoms[0][0] for atoms in set(columns) if len(atoms) == 1)
-    if not counts or CONSTANT not in model:
+    if not counts or CONSTANT not in model or not encoding.is_in_memory:
         return None
     key, count = counts.most_common(1)[0]
     source = encoding.sources[key]

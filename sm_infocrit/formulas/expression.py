@@ -41,7 +41,7 @@ SHIFTS = {"shift", "diff", "pct_change", *_WINDOWS}
 
 # Besides operators, NumPy's ufuncs and transforms, these are known to work row by row.
 _ROW_FUNCTIONS = (patsy.builtins.I, patsy.builtins.C, patsy.builtins.Q, abs, np.where, np.clip)
-_ROW_METHODS = {"abs", "clip", "round", "astype"}
+_ROW_METHODS = {"abs", "clip", "round", "astype", "between", "isna", "notna"}
 # Attributes that describe a column, and not each of its rows.
 _COLUMN_ATTRIBUTES = {"size", "shape", "codes"}
 

@@ -35,6 +35,8 @@ def rare_levels(
 
     A level must also show each of the `outcomes` that it has outside any one group.
     """
+    if not encoding.is_in_memory:  # rows elsewhere cannot be set aside
+        return None
     optional = _optional_terms(encoding, models)
     if not optional:
         return None

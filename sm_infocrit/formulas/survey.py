@@ -114,7 +114,9 @@ def _refuse_unless_by_row(expression: Expression, variables: Variables) -> None:
             )
 
     as_if_learnt = replace(expression, learnt={syntax.texts[call]: None for call in summaries})
-    summarised = [Expression.of(ast.unparse(_operand(call, expression)), variables) for call in summaries]
+    summarised = [
+        Expression.of(ast.unparse(_operand(call, expression)), variables) for call in summaries
+    ]
     for piece in (as_if_learnt, *(replace(own, learnt=as_if_learnt.learnt) for own in summarised)):
         if not piece.is_transparent():
             raise ValueError(
@@ -239,7 +241,9 @@ def _with_summaries(
         ready = []
         for expression in expressions.values():
             calls = _summary_calls(expression, dataset.variables)
-            waiting = [call for call in calls if expression.syntax.texts[call] not in expression.learnt]
+            waiting = [
+                call for call in calls if expression.syntax.texts[call] not in expression.learnt
+            ]
             for call in waiting:
                 if not any(inner in waiting for inner in ast.walk(_operand(call, expression))):
                     ready.append((expression, call))
@@ -247,7 +251,9 @@ def _with_summaries(
             return expressions
         summaries = _summarise(ready, partitions, dataset)
         for (expression, call), summary in zip(ready, summaries, strict=True):
-            learnt = {expression.syntax.texts[call]: summary.state(call, expression, dataset.variables)}
+            learnt = {
+                expression.syntax.texts[call]: summary.state(call, expression, dataset.variables)
+            }
             own = expressions[expression.code]
             expressions[expression.code] = replace(own, learnt=own.learnt | learnt)
 
@@ -368,7 +374,10 @@ class _Reader:
     def merge(self, earlier: _Tally, later: _Tally) -> _Tally:
         sketches = {}
         for key, (whole, fitted) in earlier.sketches.items():
-            sketches[key] = (whole.merge(later.sketches[key][0]), fitted.merge(later.sketches[key][1]))
+            sketches[key] = (
+                whole.merge(later.sketches[key][0]),
+                fitted.merge(later.sketches[key][1]),
+            )
         examples = stack([earlier.examples, later.examples])
         dataset, inputs, rows = self._read_examples(examples)
         return _Tally(

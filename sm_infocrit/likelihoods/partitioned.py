@@ -19,10 +19,12 @@ from ..data.partitions import Partitions
 from ..data.values import is_dask
 from ..data.variables import Variables
 from ..formulas.encoding import Encoding
+from ..formulas.partitioned import design_of_part
 from ..internals import cache_of
 from ..linalg.covariance import Covariance
 from ..linalg.design import CONSTANT
 from ..linalg.solution import Solution
+from ..linalg.triangle import Rows
 from .predictor import Predictor
 from .results import formula_model, set_covariance, set_robust_f_test
 
@@ -117,6 +119,18 @@ def partitioned_result(predictor: Predictor, covariance: Covariance) -> Any:
         set_robust_f_test(results)
     results.use_t = covariance.use_t
     return RegressionResultsWrapper(results)
+
+
+def on_sample(predictor: Predictor) -> Predictor:
+    """The same fit, with a random sample in the place of rows that are not in memory."""
+    if predictor.encoding.is_in_memory:
+        return predictor
+    sample = predictor.encoding.sample()
+    design = design_of_part(sample)
+    triangle = predictor.solution.triangle
+    rows = Rows(design, list(triangle.positions), triangle.rows.level)
+    solution = replace(predictor.solution, triangle=replace(triangle, design=design, rows=rows))
+    return replace(predictor, encoding=sample, design=design, solution=solution)
 
 
 def _model_without_rows(predictor: Predictor) -> Any:
