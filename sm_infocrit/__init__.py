@@ -25,6 +25,7 @@ from .selection.selection import Selection
 from .selection.terms import select_terms
 from .simulation import OptimismEstimate, decompose_error, simulate_optimism, simulate_random_x
 from .storage.paths import register_paths as _register_paths
+from .storage.selections import register_reducers as _register_reducers
 
 __version__ = "0.3.0"
 __all__ = [
@@ -66,3 +67,4 @@ def __dir__() -> list[str]:
 
 _attach_properties()
 _register_paths()
+_register_reducers()

@@ -24,7 +24,7 @@ from ..likelihoods.base import FitStatistics, Likelihood
 from ..likelihoods.least_squares import LeastSquares
 from ..linalg.arrays import Bools, Floats
 from ..linalg.design import Column, Columns, Design
-from ..linalg.glm import Family
+from ..linalg.family import Family
 from ..linalg.triangle import Triangle
 from .options import Options
 
@@ -119,6 +119,7 @@ class Scores:
     undefined: dict[str, str] = field(default_factory=dict)  # why a criterion lacks some value
     remarks: list[str] = field(default_factory=list)
     errors: str = "iid"
+    method: str = ""  # how a search of terms ran: "exhaustive", "local", "forward" and so on
 
     # These explain the table to `conclude`, and pickles leave them out.
     measures: Sequence[FitStatistics] = ()

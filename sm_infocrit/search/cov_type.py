@@ -1,6 +1,6 @@
 """Reading `cov_type` and `cov_kwds` into a `Covariance`.
 
-Their labels are put on the rows fitted, and serial errors follow time and not the order of the rows.
+Their labels are put on the rows fitted, and serial errors follow time, not the rows' order.
 """
 
 import copy

@@ -144,13 +144,14 @@ class Fitted(Listed):
 
     def likelihood_of(self, model: Model, default: Likelihood) -> Likelihood:
         """With the family and the scale of the model's own fit."""
-        if not isinstance(default, GLM):
+        if self.family is None:
             return default
         positions = [j for j, own in enumerate(self.models) if own is model]
         if not positions:  # a model joined from several
             positions = [j for j, own in enumerate(self.models) if own.responses == model.responses]
         fit = _glm_fit(self.fits[positions[0]])
-        return replace(default, family=default.family.of(fit.family.source), scale=fit.scale)
+        family = default.family.of(fit.family.source)
+        return GLM(default.sigma2, default.dk_params, family=family, scale=fit.scale)
 
     def layout(self, position: int) -> Layout | None:
         design = design_of(self.fits[position].model)
@@ -334,9 +335,13 @@ def fitted_search(
                 terms.append((codes[key],))
 
         family, parts = _family_and_responses(fit, response)
-        for known_family, known_values, responses in known_responses:
-            if known_family == family and _same(known_values, response):
-                break
+        alike = [
+            known
+            for known_family, known_values, known in known_responses
+            if known_family == family and _same(known_values, response)
+        ]
+        if alike:
+            responses = alike[0]
         else:
             names = np.resize(fit.model.endog_names, len(parts)).tolist()
             responses = tuple(

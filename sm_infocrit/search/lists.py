@@ -9,6 +9,7 @@ import pandas as pd
 
 from ..criteria.table import QUANTITIES, Statistics, least
 from ..formulas.syntax import Model
+from ..likelihoods.designs import build_design
 from ..likelihoods.least_squares import LeastSquares
 from ..linalg.arrays import Floats, Ints
 from ..linalg.design import MAX_COLUMNS, Column, Columns, union
@@ -47,7 +48,7 @@ class Listed(Search):
         base, _ = bases(request, laid_out)
         n_terms, n_searched = term_counts(request, models)
         return ListSpace(
-            design=request.likelihood.design(request.encoding, scores.chosen, laid_out),
+            design=build_design(request.encoding, scores.chosen, laid_out, request.likelihood),
             columns=union(model_columns),
             base=base,
             largest=max(model_columns, key=len),

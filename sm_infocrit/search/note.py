@@ -26,18 +26,9 @@ _BEAR_ON_ERROR = {
 }
 _BEAR_ON_EFFECT = _BEAR_ON_ERROR | {Kind.SIMILAR_LEVELS}
 
-# Formats 1 and 2 stored only the sentences, whose wording is therefore fixed.
-_WORDS_OF_OLD_FORMATS = {
-    "are autocorrelated": Kind.AUTOCORRELATION,
-    "fits the response exactly": Kind.EXACT_FIT,
-    "nearly dependent": Kind.NEAR_DEPENDENCE,
-    "Separation": Kind.SEPARATION,
-    "top of the range": Kind.TOP_OF_RANGE,
-}
-
 
 class Note(str):
-    """A sentence with a kind. It pickles as a plain string; `store_notes` keeps the kind."""
+    """A sentence with a kind. Alone it pickles as a plain string; a selection keeps the kind."""
 
     kind: Kind
 
@@ -65,21 +56,3 @@ def bearing_on_error(notes: Iterable[str]) -> tuple[str, ...]:
 def bearing_on_effect(notes: Iterable[str]) -> tuple[str, ...]:
     """The notes that an effect, a slope or a contrast should repeat."""
     return tuple(note for note in notes if kind_of(note) in _BEAR_ON_EFFECT)
-
-
-def store_notes(notes: Iterable[str]) -> list[tuple[str, str]]:
-    """Each note's text and kind, as plain strings."""
-    return [(str(note), kind_of(note).value) for note in notes]
-
-
-def restore_notes(stored: Iterable[str | tuple[str, str]]) -> list[str]:
-    """From what `store_notes` gave, or from the sentences of an older format."""
-    notes: list[str] = []
-    for entry in stored:
-        if isinstance(entry, str):
-            kinds = (kind for words, kind in _WORDS_OF_OLD_FORMATS.items() if words in entry)
-            notes.append(Note(entry, next(kinds, Kind.OTHER)))
-        else:
-            text, kind = entry
-            notes.append(Note(text, Kind(kind)))
-    return notes

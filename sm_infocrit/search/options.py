@@ -10,7 +10,7 @@ from statsmodels.genmod import families
 from ..arguments import brief, noise_variance, one_of, whole_number
 from ..criteria.table import CRITERIA, QUANTITIES
 from ..formulas.syntax import Term
-from ..linalg.glm import KINDS, Family
+from ..linalg.family import KINDS, Family
 
 MAX_CANDIDATES = 10_000  # rows of a table; far above real use, and still scored in seconds
 

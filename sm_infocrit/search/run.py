@@ -20,7 +20,7 @@ from .base import NO_WINNER, Request, Scores, Search, Space, preferred
 from .options import Options
 from .scoring import score_models
 
-_DECISIVE_BIC = 4  # odds of e² to 1, above the penalty that rho has already paid
+_DECISIVE_BIC = 4  # odds of about 7 to 1
 _MOST_COLUMNS_WITH_AR1 = 500  # wider models take too long to fit for each rho unasked
 _SPARE_ROWS_FOR_AR1 = 3  # for rho, the variance and one residual
 
@@ -120,11 +120,12 @@ def run(request: Request) -> Outcome:
     scores = replace(request.search.run(request), errors=errors)
     if request.may_switch_to_ar1():
         serial = with_likelihood(request, "ar1")
-        reason = _case_for_ar1(serial, scores)
-        if reason:
+        margin = _margin_of_ar1(serial, scores)
+        if margin > _DECISIVE_BIC:
             request = serial
             scores = request.search.run(request)
-            scores = replace(scores, errors="ar1", remarks=[reason, *scores.remarks])
+            remark = _on_ar1(request, scores.criterion, margin)
+            scores = replace(scores, errors="ar1", remarks=[remark, *scores.remarks])
 
     _, group_labels = encoding.groups()
     n_groups = 0
@@ -152,8 +153,8 @@ def with_likelihood(request: Request, errors: str) -> Request:
     return replace(request, likelihood=likelihood)
 
 
-def _case_for_ar1(serial: Request, independent: Scores) -> str | None:
-    """Why AR(1) errors are taken, if they beat independent ones decisively.
+def _margin_of_ar1(serial: Request, independent: Scores) -> float:
+    """By how much AR(1) errors beat independent ones in bic; 0 where that cannot be told.
 
     The best bic under independent errors is set against the best under AR(1) errors among the
     models that are no larger. Autocorrelation calls for fewer terms, not more.
@@ -162,21 +163,22 @@ def _case_for_ar1(serial: Request, independent: Scores) -> str | None:
     n_params = independent.table["n_params"]
     best = preferred(independent.table, "bic")
     if best == NO_WINNER or not np.isfinite(bic[best]):
-        return None
+        return 0.0
     if n_params.max() > _MOST_COLUMNS_WITH_AR1:
-        return None
+        return 0.0
     if n_params[best] + _SPARE_ROWS_FOR_AR1 > serial.encoding.nobs:
-        return None
+        return 0.0
 
     smaller = [independent.models[j] for j in np.flatnonzero(n_params <= n_params[best])]
     serial_bic = score_models(replace(serial, is_brief=True), smaller).table["bic"]
-    margin = bic[best] - np.nanmin(serial_bic)
-    if not margin > _DECISIVE_BIC:
-        return None
-    timeline = serial.dataset.timeline
+    return float(bic[best] - np.nanmin(serial_bic))
+
+
+def _on_ar1(request: Request, criterion: str, margin: float) -> str:
+    timeline = request.dataset.timeline
     assert timeline
     return (
-        "The errors are taken as AR(1), and bic chose: the rows are a time series by "
+        f"The errors are taken as AR(1), and {criterion} chose: the rows are a time series by "
         f"{timeline.source}, and AR(1) errors beat independent ones by {margin:.1f} in bic. Pass "
         "errors='iid' to keep them independent."
     )

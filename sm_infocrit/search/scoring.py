@@ -15,13 +15,14 @@ from ..formulas.encoding import Encoding
 from ..formulas.rare_levels import RareLevels, rare_levels
 from ..formulas.syntax import Model, Term
 from ..likelihoods.base import Candidates, FitStatistics, HeldOutLoss, largest
-from ..likelihoods.glm import GLM
+from ..likelihoods.designs import build_design
 from ..linalg.arrays import Bools, Ints
 from ..linalg.design import Columns, Design, union
 from .base import NO_WINNER, Request, Scores, Search, preferred
 from .note import Kind, Note
 
 _LEFT_OUT = {"loocv": "row", "group_cv": "group"}
+_EXTENDED = ("ebic", "ehqic")  # they pay for the breadth of a search
 _MOST_NAMED = 3  # candidates, rows or groups in one sentence
 _REMEDY = "every candidate, with keep= or absorb=, or choose by another criterion, such as bic."
 Rarities = dict[str, RareLevels | None]  # by criterion that cross-validates
@@ -41,7 +42,7 @@ def score_models(request: Request, models: Sequence[Model]) -> Scores:
     found: dict[int, FitStatistics] = {}
     for positions in batches.values():
         batch = [laid_out[position] for position in positions]
-        design = likelihood.design(request.encoding, models[positions[0]], batch)
+        design = build_design(request.encoding, models[positions[0]], batch, likelihood)
         if not found:  # these depend on the rows alone, so the first design serves
             criterion = criterion_for(request, design)
             rarities = rarities_for(request, design, models, criterion)
@@ -99,13 +100,14 @@ def table_of(
     criterion: str,
     log_det: Any,
 ) -> dict[str, Any]:
-    """Every quantity that the likelihood defines, but ebic only if it chooses."""
+    """Every quantity that the likelihood defines, but an extended criterion only if it chooses."""
     likelihood = request.likelihood
     n_terms, n_searched = term_counts(request, models)
     statistics = likelihood.statistics(request.encoding.nobs, log_det, measures)
     table = likelihood.table(replace(statistics, n_terms=n_terms, n_searched=n_searched), measures)
-    if criterion != "ebic":
-        table.pop("ebic", None)
+    for name in _EXTENDED:
+        if name != criterion:
+            table.pop(name, None)
     return table
 
 
@@ -168,7 +170,7 @@ def rarities_for(
     if is_wanted("loocv"):
         rarities["loocv"] = rare_levels(request.encoding, models, None)
     if design.groups is not None and is_wanted("group_cv"):
-        outcomes = request.likelihood.outcomes(design)
+        outcomes = request.likelihood.family.outcomes(design)
         rarities["group_cv"] = rare_levels(request.encoding, models, design.groups, outcomes)
     return rarities
 
@@ -320,15 +322,9 @@ def _why_undefined(
 
     obstacles = {m.validated[criterion].obstacle for m in measures if m.n_params < encoding.nobs}
     rows = sorted(row for row in obstacles if row >= 0)
-    if (
-        not rows
-        and isinstance(request.likelihood, GLM)
-        and largest(measures).n_params < encoding.nobs
-    ):
-        return (
-            f"Under the {request.likelihood.family.link_name} link, a fit without some rows does not "
-            "converge or gives them no valid mean. Use another link, or choose by cp."
-        )
+    why_not_validated = request.likelihood.why_not_validated
+    if not rows and why_not_validated and largest(measures).n_params < encoding.nobs:
+        return why_not_validated
     if not rows:
         return (
             "It needs more rows than parameters, and rows that are independent but for their "

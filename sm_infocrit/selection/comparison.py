@@ -16,7 +16,7 @@ from ..search.lists import Listed
 from ..search.options import MAX_CANDIDATES, read_options
 from ..search.run import new_request
 from .selection import Selection
-from .start import formula_request, select, written_out
+from .start import formula_request, roles_of, select, written_out
 
 
 def compare(
@@ -76,7 +76,7 @@ def compare(
     """
     table = Table(data)
     options = read_options(criterion, rule, sigma2, dk_params, errors, family)
-    roles = dict(weights=weights, groups=groups, time=time, offset=offset, exposure=exposure)
+    roles = roles_of(weights, groups, time, offset, exposure)
     listed, labels = _labelled(models)
     if isinstance(listed[0], str):
         formulas = [written_out(formula, table, roles, absorb, cov_kwds) for formula in listed]

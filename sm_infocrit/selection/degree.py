@@ -10,7 +10,7 @@ from ..formulas.scope import caller_scope
 from ..search.options import read_options
 from ..search.sizes import Grid
 from .selection import Selection
-from .start import formula_request, select, written_out
+from .start import formula_request, roles_of, select, written_out
 
 
 def select_degree(
@@ -110,7 +110,7 @@ def select_degree(
     """
     table = Table(data)
     options = read_options(criterion, rule, sigma2, dk_params, errors, family)
-    roles = dict(weights=weights, groups=groups, time=time, offset=offset, exposure=exposure)
+    roles = roles_of(weights, groups, time, offset, exposure)
     formula = written_out(formula, table, roles, absorb, cov_kwds)
     search = Grid.checked(formula, degrees, table)
     request = formula_request(search, table, caller_scope(), options, roles, absorb)

@@ -10,6 +10,7 @@ from ..arguments import error_rate, one_of, whole_number
 from ..formulas.encoding import Encoding
 from ..inference.assess import Assessment, assess
 from ..inference.average import INFORMATION_CRITERIA, Average, average, weights_of
+from ..inference.candidate import candidate, reference_result, result_of
 from ..inference.coefficient import coefficient_table
 from ..inference.cross_validation import CrossValidation, cross_validate
 from ..inference.effects import Effect, contrast, effects, slopes
@@ -17,24 +18,22 @@ from ..inference.forecast import MAX_STEPS, forecast
 from ..inference.intervals import Band
 from ..inference.reference import Reference, require
 from ..inference.term_tests import term_tests
-from ..likelihoods.predictor import Predictor, candidate
+from ..likelihoods.predictor import Predictor
 from ..parallel import generator
 from ..report.summary import Report, Summary
-from ..search.note import restore_notes, store_notes
 from ..search.run import Outcome
-from ..storage.format_1 import read_record_1
-from ..storage.selections import read_record, write_record
-from ..storage.values import format_of
+from ..storage.old_selections import read_old_notes, read_old_outcome
+from ..storage.selections import read_notes, read_outcome, write_notes, write_outcome
+from ..storage.values import FORMAT, State, format_of
 from .fit_plot import plot_chosen
-from .results import reference_result, result_of
 from .views import view_of
 
 
 class Selection(Report):
     """Candidates scored on one sample, and the one chosen.
 
-    `select_degree`, `compare` and `select_terms` return one. It holds a copy of the columns used, so later
-    changes to the data do not reach it, and it pickles.
+    `select_degree`, `compare` and `select_terms` return one. It holds a copy of the columns used,
+    so later changes to the data do not reach it, and it pickles.
 
     Attributes
     ----------
@@ -47,8 +46,8 @@ class Selection(Report):
     winners : Series
         The row of `table` that each criterion prefers.
     best : RegressionResults or GLMResults
-        The chosen model as a statsmodels result, fitted on first use. Its p-values and intervals ignore the search;
-        `term_tests`, `effect` and `intervals` count it.
+        The chosen model as a statsmodels result, fitted on first use. Its p-values and intervals
+        ignore the search; `term_tests`, `effect` and `intervals` count it.
     reference : RegressionResults or GLMResults
         The model behind `intervals`, `term_tests`, `effect`, `slopes` and `contrast`: it has enough
         room that the search cannot have biased it, and robust errors. Use it for your own tests.
@@ -124,8 +123,8 @@ class Selection(Report):
     def coefficient(self, name: str) -> pd.DataFrame:
         """How one estimate moves across the candidates.
 
-        A regressor that interacts with `poly` is read at x = 0, as `raw_coefficients` gives it; so is one that
-        interacts with a spline whose range holds 0.
+        A regressor that interacts with `poly` is read at x = 0, as `raw_coefficients` gives it; so
+        is one that interacts with a spline whose range holds 0.
 
         Parameters
         ----------
@@ -135,23 +134,23 @@ class Selection(Report):
         Returns
         -------
         DataFrame
-            `coef` and `std_err` by candidate; NaN where the model lacks the regressor or cannot identify it.
+            `coef` and `std_err` by candidate; NaN where the model lacks the regressor or cannot
+            identify it.
 
         Examples
         --------
         >>> import statsmodels.api as sm
         >>> import sm_infocrit as ic
         >>> data = sm.datasets.grunfeld.load_pandas().data
-        >>> selection = ic.select_degree("invest ~ value + poly(capital, d)", data, degrees=[1, 2])
+        >>> formula = "invest ~ value + poly(capital, d)"
+        >>> selection = ic.select_degree(formula, data, degrees=[1, 2])
         >>> selection.coefficient("value").coef.round(3).tolist()
         [0.115, 0.11]
         """
         return coefficient_table(self._outcome, name)
 
     def model_weights(self, criterion: str = "aic") -> pd.Series:
-        """Akaike weights: exp(-criterion / 2), scaled to sum to 1.
-
-        With `family`, -2 llf is first divided by the dispersion where the family's own does not hold.
+        """Akaike weights: the share of the evidence that each candidate has.
 
         Parameters
         ----------
@@ -160,7 +159,17 @@ class Selection(Report):
         Returns
         -------
         Series
-            By candidate; 0 where the criterion is undefined. After a search over terms, by every subset.
+            By candidate; 0 where the criterion is undefined. After a search over terms, by every
+            subset.
+
+        Notes
+        -----
+        The weight of a candidate is exp(-criterion / 2), scaled so that all sum to 1. With
+        `family`, -2 llf is first divided by the dispersion where the family's own does not hold.
+
+        References
+        ----------
+        Burnham and Anderson (2002), Model Selection and Multimodel Inference.
 
         Examples
         --------
@@ -188,7 +197,8 @@ class Selection(Report):
         Examples
         --------
         >>> import sm_infocrit as ic
-        >>> ic.select_degree("y ~ poly(x, d)", ic.datasets.load_curve()).predict({"x": [0.5, 1.0]}).size
+        >>> selection = ic.select_degree("y ~ poly(x, d)", ic.datasets.load_curve())
+        >>> selection.predict({"x": [0.5, 1.0]}).size
         2
         """
         return self._predictor.predict(self._encoded(data, self._predictor))
@@ -212,8 +222,22 @@ class Selection(Report):
         Returns
         -------
         DataFrame
-            `mean`, its limits `mean_ci_lower` and `mean_ci_upper`, and those of a new response, `obs_ci_lower` and
-            `obs_ci_upper`.
+            `mean`, its limits `mean_ci_lower` and `mean_ci_upper`, and those of a new response,
+            `obs_ci_lower` and `obs_ci_upper`.
+
+        Notes
+        -----
+        At regressors x, the limits of the reference are x'b ± t sqrt(x'Vb x), where b are its
+        coefficients and Vb their robust covariance. The degrees of freedom of t are
+        Satterthwaite's. With `family`, the limits are mapped through the inverse link.
+
+        References
+        ----------
+        Bell and McCaffrey (2002), Bias reduction in standard errors for linear regression with
+        multi-stage samples.
+
+        Berk, Brown, Buja, Zhang and Zhao (2013), Valid post-selection inference, on why the chosen
+        model's own intervals are too short.
 
         Examples
         --------
@@ -240,47 +264,67 @@ class Selection(Report):
     def forecast(self, steps: int, data: Any = None, *, alpha: float = 0.05) -> pd.DataFrame:
         """Forecast the times after the last response, for each unit of a panel.
 
-        Where the candidates differ in a curve of time, it uses the one with the least rolling-origin
-        error over the steps asked, which may not be the one chosen.
+        Where the candidates differ in a curve of time, it uses the one with the least
+        rolling-origin error over the steps asked, which may not be the one chosen.
 
         Parameters
         ----------
         steps : int
             Up to 1,000.
         data : DataFrame or dict, optional
-            Future values of the regressors: by their time if the data has it, else a row for each step. For a panel
-            it also names the units to forecast.
+            Future values of the regressors: by their time if the data has it, else a row for each
+            step. For a panel it also names the units to forecast.
         alpha : float, default 0.05
 
         Returns
         -------
         DataFrame
-            By future time, `mean`, `obs_ci_lower` and `obs_ci_upper`, on the scale of the response as written.
-            `attrs` has the `candidate` used and its `formula`.
+            By future time, `mean`, `obs_ci_lower` and `obs_ci_upper`, on the scale of the response
+            as written. `attrs` has the `candidate` used and its `formula`.
+
+        Notes
+        -----
+        Lags of the response take the forecasts of the earlier steps. Under AR(1) errors, the
+        forecast h steps ahead adds rho^h times the last residual.
+
+        References
+        ----------
+        Hyndman and Athanasopoulos (2021), Forecasting: Principles and Practice.
 
         Examples
         --------
         >>> import statsmodels.api as sm
         >>> import sm_infocrit as ic
         >>> data = sm.datasets.sunspots.load_pandas().data
-        >>> selection = ic.select_degree("SUNACTIVITY ~ lags(SUNACTIVITY, d)", data, degrees=range(12), time="YEAR")
+        >>> formula = "SUNACTIVITY ~ lags(SUNACTIVITY, d)"
+        >>> selection = ic.select_degree(formula, data, degrees=range(12), time="YEAR")
         >>> selection.forecast(2).index.tolist()
         [2009.0, 2010.0]
         """
-        steps, alpha = whole_number(steps, "steps", 1, MAX_STEPS), error_rate(alpha)
-        return forecast(self._outcome, steps, data, alpha)
+        steps = whole_number(steps, "steps", 1, MAX_STEPS)
+        return forecast(self._outcome, steps, data, error_rate(alpha))
 
     def term_tests(self) -> pd.DataFrame:
         """Test every term searched, so that the chance of any false finding is at most the level.
 
-        Each is tested in `reference`, given all the terms that do not contain it. The p-values of the
-        terms searched are adjusted by Holm's method; those of terms that every candidate holds are
-        not. It refuses where the search is too wide to have a reference.
+        Each is tested in `reference`, given all the terms that do not contain it. The p-values of
+        the terms searched are adjusted by Holm's method; those of terms that every candidate holds
+        are not. It refuses where the search is too wide to have a reference.
 
         Returns
         -------
         DataFrame
             By term, `df`, the F `statistic` and `pvalue`; NaN for a term that others repeat.
+
+        Notes
+        -----
+        The statistic is Wald's F = b' V⁻¹ b / df, for the term's coefficients b and their
+        covariance V. Holm's method multiplies the ith least of m p-values by m - i + 1, and keeps
+        them in order.
+
+        References
+        ----------
+        Holm (1979), A simple sequentially rejective multiple test procedure.
 
         Examples
         --------
@@ -404,13 +448,15 @@ class Selection(Report):
         return contrast(self._outcome, self._reference, self.notes, a, b, error_rate(alpha))
 
     def average(self, method: str | None = None, *, progress: bool = True) -> Average:
-        """Average the candidates instead of choosing one. After a search over terms, these are all the subsets.
+        """Average the candidates instead of choosing one.
+
+        After a search over terms, the candidates are all the subsets.
 
         Parameters
         ----------
         method : {"mallows", "jackknife", "aic", "aicc", "bic"}, optional
-            Hansen's weights, Hansen and Racine's, or Akaike weights. By default mallows; jackknife with weights or
-            groups; bic for any likelihood but least squares.
+            Hansen's weights, Hansen and Racine's, or Akaike weights. By default mallows; jackknife
+            with weights or groups; bic for any likelihood but least squares.
         progress : bool, default True
             Show a bar after two seconds.
 
@@ -418,10 +464,24 @@ class Selection(Report):
         -------
         Average
 
+        Notes
+        -----
+        Mallows weights w are at least 0, sum to 1, and minimise RSS(w) + 2 s² p(w). RSS(w) is that
+        of the averaged fit, and p(w) is the weighted mean of the numbers of parameters. Jackknife
+        weights minimise the leave-one-out error of the average. For the others, see
+        `model_weights`.
+
+        References
+        ----------
+        Hansen (2007), Least squares model averaging.
+
+        Hansen and Racine (2012), Jackknife model averaging.
+
         Examples
         --------
         >>> import sm_infocrit as ic
-        >>> average = ic.select_degree("y ~ poly(x, d)", ic.datasets.load_curve()).average("mallows")
+        >>> selection = ic.select_degree("y ~ poly(x, d)", ic.datasets.load_curve())
+        >>> average = selection.average("mallows")
         >>> round(float(average.weights.sum()), 9)
         1.0
         """
@@ -444,13 +504,14 @@ class Selection(Report):
         folds : int, "loo", array_like, splitter or iterable of pairs, optional
             A number of folds, each row or group in turn, one label a row, an object with
             scikit-learn's `split`, or pairs of training and test positions.
-            By default ten random folds, of whole groups under `groups`. A time series gets a rolling origin over its
-            second half, and a number is then how often the model is chosen anew.
+            By default ten random folds, of whole groups under `groups`. A time series gets a
+            rolling origin over its second half, and a number is then how often the model is chosen
+            anew.
         repeats : int, default 1
             How often to draw random folds.
         horizon : int, optional
-            For a rolling origin, how many steps ahead to forecast; 1 by default. It gives a rolling origin
-            to a panel, and to rows that only evenly spaced integers put in order.
+            For a rolling origin, how many steps ahead to forecast; 1 by default. It gives a rolling
+            origin to a panel, and to rows that only evenly spaced integers put in order.
         rng : int or numpy.random.Generator, optional
             A seed or a generator, as in SciPy.
         n_jobs : int, optional
@@ -461,6 +522,16 @@ class Selection(Report):
         Returns
         -------
         CrossValidation
+
+        Notes
+        -----
+        The error is the mean loss over the rows left out, each predicted by the model that was
+        chosen and fitted without its fold. The loss is the squared error, or with `family` the
+        deviance.
+
+        References
+        ----------
+        Stone (1974), Cross-validatory choice and assessment of statistical predictions.
 
         Examples
         --------
@@ -482,11 +553,12 @@ class Selection(Report):
         sigma2: float | None = None,
         progress: bool = True,
     ) -> Assessment:
-        """Estimate the chosen model's error with the search paid for; the least Cp of many is too low.
+        """Estimate the chosen model's error with the search paid for.
 
-        It perturbs the response, repeats the whole selection on each draw, and adds the optimism of that to the
-        training error. The result is for new y at the same x. It refuses `groups`, and a response among the
-        regressors; `cross_validate` takes both, and gives the error on new rows.
+        The least Cp of many is too low. This perturbs the response, repeats the whole selection on
+        each draw, and adds the optimism of that to the training error. The result is for new y at
+        the same x. It refuses `groups`, and a response among the regressors; `cross_validate` takes
+        both, and gives the error on new rows.
 
         Parameters
         ----------
@@ -494,7 +566,8 @@ class Selection(Report):
         rng : int or numpy.random.Generator, optional
             A seed or a generator, as in SciPy.
         mean : array_like, optional
-            Draw about this true mean instead: one value for each row of the data, or for each row fitted.
+            Draw about this true mean instead: one value for each row of the data, or for each row
+            fitted.
         sigma2 : float, optional
             The noise variance, in place of the largest model's. The criterion does not learn of it.
         progress : bool, default True
@@ -503,6 +576,17 @@ class Selection(Report):
         Returns
         -------
         Assessment
+
+        Notes
+        -----
+        The optimism of any procedure under squared error is (2 / n) Σ cov(fitted_i, y_i). The
+        covariances are estimated over the draws.
+
+        References
+        ----------
+        Ye (1998), On measuring and correcting the effects of data mining and model selection.
+
+        Efron (2004), The estimation of prediction error: covariance penalties and cross-validation.
 
         Examples
         --------
@@ -525,7 +609,8 @@ class Selection(Report):
         Parameters
         ----------
         columns : str or list of str, optional
-            Columns of `table`, in the order to show them. By default the main ones that fit the page.
+            Columns of `table`, in the order to show them. By default the main ones that fit the
+            page.
         digits : int, optional
             Significant digits, from 1 to 15.
         title : str, optional
@@ -550,13 +635,14 @@ class Selection(Report):
     def plot(self, criteria: str | Sequence[str] | None = None, ax: Any = None) -> Any:
         """Draw the criteria by candidate.
 
-        Degrees get lines, a two-way grid a heat map, compared models ranked dots, and a search over terms the
-        terms of each model beside its dot.
+        Degrees get lines, a two-way grid a heat map, compared models ranked dots, and a search over
+        terms the terms of each model beside its dot.
 
         Parameters
         ----------
         criteria : str or list of str, optional
-            Columns of `table`. By default the criterion that chose, for degrees with its usual companions.
+            Columns of `table`. By default the criterion that chose, for degrees with its usual
+            companions.
         ax : matplotlib.axes.Axes, optional
 
         Returns
@@ -566,7 +652,8 @@ class Selection(Report):
         Examples
         --------
         >>> import sm_infocrit as ic
-        >>> figure = ic.select_degree("y ~ poly(x, d)", ic.datasets.load_curve()).plot(["aic", "bic"])
+        >>> selection = ic.select_degree("y ~ poly(x, d)", ic.datasets.load_curve())
+        >>> figure = selection.plot(["aic", "bic"])
         >>> figure.axes[0].get_xlabel()
         'degree'
         """
@@ -575,9 +662,9 @@ class Selection(Report):
     def plot_fit(self, ax: Any = None, *, x: str | None = None, by: str | None = None) -> Any:
         """Draw the data with the chosen curve and its 95% band from `intervals`.
 
-        Other regressors are held at their means and factors at their most common level, and the points are then
-        partial residuals. A time series is drawn against time. Where no single variable gives a curve, it draws
-        observed against fitted values.
+        Other regressors are held at their means and factors at their most common level, and the
+        points are then partial residuals. A time series is drawn against time. Where no single
+        variable gives a curve, it draws observed against fitted values.
 
         Parameters
         ----------
@@ -585,8 +672,8 @@ class Selection(Report):
         x : str, optional
             The variable to draw along. By default the one whose degree was chosen, or the only one.
         by : str, optional
-            A variable with up to 12 values, each of which gets a curve over its own range of `x`. By default the
-            dummies and factors that interact with `x`.
+            A variable with up to 12 values, each of which gets a curve over its own range of `x`.
+            By default the dummies and factors that interact with `x`.
 
         Returns
         -------
@@ -595,18 +682,23 @@ class Selection(Report):
         Examples
         --------
         >>> import sm_infocrit as ic
-        >>> ic.select_degree("y ~ poly(x, d)", ic.datasets.load_curve()).plot_fit().axes[0].get_title()
+        >>> selection = ic.select_degree("y ~ poly(x, d)", ic.datasets.load_curve())
+        >>> selection.plot_fit().axes[0].get_title()
         'y ~ poly(x, 6)'
         """
         return plot_chosen(self._outcome, self._predictor, lambda: self._band, x, by, ax)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return write_record(self._outcome) | {"notes": store_notes(self.notes)}
+    def __getstate__(self) -> State:
+        return write_outcome(self._outcome) | {"notes": write_notes(self.notes)}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        self._outcome = read_record_1(state) if format_of(state) == 1 else read_record(state)
+    def __setstate__(self, state: State) -> None:
+        if format_of(state) == FORMAT:
+            self._outcome = read_outcome(state)
+            self.notes = read_notes(state["notes"])
+        else:
+            self._outcome = read_old_outcome(state)
+            self.notes = read_old_notes(state["notes"])
         self._fits = {}
-        self.notes = restore_notes(state["notes"])
 
     @cached_property
     def _predictor(self) -> Predictor:
@@ -621,25 +713,23 @@ class Selection(Report):
         return Band.of(self._outcome, self._predictor, self._reference)
 
     def _encoded(self, data: Any, predictor: Predictor) -> Encoding:
+        """New data as a predictor reads it; by default the selection's own."""
+        encoding = predictor.encoding
         if data is None:
-            return predictor.encoding
-        return predictor.encoding.on(
-            self._outcome.request.search.read_new(predictor.encoding, data)
-        )
+            return encoding
+        return encoding.on(self._outcome.request.search.read_new(encoding, data))
 
     def _fit(self, position: int) -> Any:
-        if (
-            position not in self._fits or self._fits[position].model.exog is None
-        ):  # as after remove_data()
-            is_chosen = position == self._outcome.scores.winner
-            predictor = self._predictor if is_chosen else candidate(self._outcome, position)
-            self._fits[position] = result_of(self._outcome, position, predictor)
+        """A candidate's result. It is kept, unless the user has called `remove_data` on it."""
+        if position in self._fits and self._fits[position].model.exog is not None:
+            return self._fits[position]
+        if position == self._outcome.scores.winner:
+            predictor = self._predictor
+        else:
+            predictor = candidate(self._outcome, position)
+        self._fits[position] = result_of(self._outcome, position, predictor)
         return self._fits[position]
 
     @property
     def _record(self) -> Outcome:  # TRANSITION
         return self._outcome
-
-    @property
-    def _chosen(self) -> Any:
-        return self._outcome.scores.labels.tolist()[self._outcome.scores.winner]

@@ -1,7 +1,7 @@
 """From a caller's arguments to the outcome: the steps that all three entry points take.
 
-Each reads its options, writes out its formulas and makes its `Search`. Then `formula_request` copies
-the data, and `select` runs the request.
+Each reads its options, writes out its formulas and makes its `Search`. Then `formula_request`
+copies the data, and `select` runs the request.
 """
 
 from collections.abc import Mapping
@@ -18,8 +18,6 @@ from ..data.variables import Variables
 from ..formulas.scope import DEFAULT_NAMES, read_variables
 from ..formulas.shorthand import code_for, expand_dot
 from ..formulas.syntax import Term, checked_formula, codes_of, distinct, parse, read_code
-from ..inference.family_errors import with_family_errors
-from ..likelihoods.glm import GLM
 from ..search.base import Request, Search
 from ..search.cov_type import read_covariance
 from ..search.options import Options, read_options
@@ -30,6 +28,17 @@ from ..search.scales import log_slopes
 _MOST_ABSORBED = 8
 
 Roles = dict[str, Any]  # "weights", "groups" and so on: a column name, one value a row, or None
+
+
+def roles_of(weights: Any, groups: Any, time: Any, offset: Any, exposure: Any) -> Roles:
+    """The options that give each row a value."""
+    return {
+        "weights": weights,
+        "groups": groups,
+        "time": time,
+        "offset": offset,
+        "exposure": exposure,
+    }
 
 
 def written_out(formula: Any, table: Table, roles: Roles, absorb: Any, cov_kwds: Any) -> str:
@@ -89,10 +98,12 @@ def select(
         cov_type, cov_kwds, request.encoding, request.dataset.timeline, table, request.search.models
     )
     outcome = run(replace(request, progress=progress, is_brief=False))
-    outcome = replace(outcome, covariance=covariance)
-    if isinstance(outcome.likelihood, GLM):
-        return with_family_errors(outcome)
-    return outcome
+    scores = outcome.scores
+    covariance, remarks = outcome.likelihood.default_errors(
+        outcome.encoding, scores.chosen, scores.table, scores.criterion, covariance
+    )
+    scores = replace(scores, remarks=[*remarks, *scores.remarks])
+    return replace(outcome, scores=scores, covariance=covariance)
 
 
 def _read_absorb(absorb: Any, table: Table) -> tuple[Roles, list[Term]]:

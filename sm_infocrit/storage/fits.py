@@ -1,7 +1,7 @@
 """Fits that pickle with what their factors learnt.
 
-statsmodels would evaluate a fit's formula again on loading, in whatever namespaces are on the
-stack.
+Left to itself, statsmodels evaluates a fit's formula again on loading, in whatever namespaces
+are on the stack.
 """
 
 import copy
@@ -15,12 +15,13 @@ from ..formulas.absorption import Absorption
 from ..formulas.encoding import Encoding
 from ..formulas.expression import Expression
 from ..formulas.factor import Expansion, Factor, Levels, Numbers
-from ..formulas.layout import Layout, patsy_factor
+from ..formulas.layout import Layout
 from ..internals import DESIGN_ATTRIBUTE, design_of, unwrapped
 from ..linalg.effects import Effects, LevelBasis
-from .format_2 import read_order
+from .old_fits import read_factors_1, upgrade_factor_2
 from .values import (
     FORMAT,
+    State,
     format_of,
     instance,
     pack,
@@ -35,37 +36,32 @@ from .values import (
 class PortableData(PandasData):
     """statsmodels' holder of a model's data, with a design that survives pickling."""
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> State:
         attributes = dict(vars(self))
         layout = Layout.of_design(attributes.pop(DESIGN_ATTRIBUTE), self.frame)
         stored = {
-            "factors": {code: write_factor(factor) for code, factor in layout.factors.items()},
+            "factors": {code: _write_factor(factor) for code, factor in layout.factors.items()},
             "terms": layout.terms,
             "suffixes": layout.suffixes,
             "column_names": layout.column_names,
         }
         return {"format": FORMAT, "attributes": attributes, "layout": stored}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        is_first, stored, frame = (
-            format_of(state) == 1,
-            state["layout"],
-            state["attributes"]["frame"],
-        )
+    def __setstate__(self, state: State) -> None:
+        stored = state["layout"]
+        frame = state["attributes"]["frame"]
         fitted = Variables(dict(frame.items()), {}, frame.index)
-        factors = {
-            code: _read_factor_1(code, factor, stored["widths"].get(code), fitted)
-            if is_first
-            else read_factor(code, factor)
-            for code, factor in stored["factors"].items()
-        }
+        if format_of(state) == 1:
+            factors = read_factors_1(stored, fitted)
+        else:
+            factors = _read_factors(stored["factors"], format_of(state))
         layout = Layout(
             factors, stored["terms"], stored["suffixes"], stored["column_names"], fitted
         )
         self.__dict__.update(state["attributes"], **{DESIGN_ATTRIBUTE: layout.design_info()})
 
 
-def write_factor(factor: Factor) -> dict[str, Any]:
+def _write_factor(factor: Factor) -> State:
     expression = factor.expression
     stored = {
         "names": pack_all(expression.names),
@@ -80,38 +76,29 @@ def write_factor(factor: Factor) -> dict[str, Any]:
     return stored | {"width": factor.width}
 
 
-def read_factor(code: str, stored: dict[str, Any]) -> Factor:
-    if "order" in stored:  # format 2
-        lag_orders = read_order(stored["order"])
-    else:
-        lag_orders = read_lag_orders(stored["lag_orders"])
-    expression = Expression(
-        code, unpack_all(stored["names"]), unpack_all(stored["learnt"]), lag_orders
-    )
+def _read_factors(factors: dict[str, State], version: int) -> dict[str, Factor]:
+    if version == 2:
+        factors = {code: upgrade_factor_2(stored) for code, stored in factors.items()}
+    return {code: _read_factor(code, stored) for code, stored in factors.items()}
+
+
+def _read_factor(code: str, stored: State) -> Factor:
+    names = unpack_all(stored["names"])
+    learnt = unpack_all(stored["learnt"])
+    expression = Expression(code, names, learnt, read_lag_orders(stored["lag_orders"]))
     if "levels" in stored:
         return Levels(expression, stored["levels"], stored["unfitted"])
-    return (
-        Expansion(expression, unpack(stored["basis"]))
-        if "basis" in stored
-        else Numbers(expression, stored["width"])
-    )
+    if "basis" in stored:
+        return Expansion(expression, unpack(stored["basis"]))
+    return Numbers(expression, stored["width"])
 
 
-def _read_factor_1(
-    code: str, stored: dict[str, Any], width: int | None, fitted: Variables
-) -> Factor:
-    names, transforms = unpack_all(stored["names"]), unpack_all(stored["transforms"])
-    return patsy_factor(
-        code, names, transforms, width, stored["levels"], stored["unfitted_levels"], fitted
-    )
-
-
-def write_absorption(absorption: Absorption) -> dict[str, Any]:
+def write_absorption(absorption: Absorption) -> State:
     effects = absorption.effects
     return {
         "format": FORMAT,
         "factors": {
-            code: write_factor(factor) for code, factor in absorption.encoding.sources.items()
+            code: _write_factor(factor) for code, factor in absorption.encoding.sources.items()
         },
         "terms": absorption.terms,
         "used": effects.used,
@@ -123,9 +110,8 @@ def write_absorption(absorption: Absorption) -> dict[str, Any]:
     }
 
 
-def read_absorption(state: dict[str, Any], frame: pd.DataFrame) -> Absorption:
-    format_of(state)
-    factors = {code: read_factor(code, factor) for code, factor in state["factors"].items()}
+def read_absorption(state: State, frame: pd.DataFrame) -> Absorption:
+    factors = _read_factors(state["factors"], format_of(state))
     encoding = Encoding.of_factors(factors, Variables(dict(frame.items()), {}, frame.index))
     effects = Effects.for_new_rows(
         state["used"],
@@ -142,4 +128,6 @@ def portable_fit(fit: Any, frame: pd.DataFrame) -> Any:
     results.model = copy.copy(fit.model)
     if design_of(fit.model):
         results.model.data = instance(PortableData, {**vars(fit.model.data), "frame": frame})
-    return results if unwrapped(fit) is fit else type(fit)(results)
+    if unwrapped(fit) is fit:
+        return results
+    return type(fit)(results)  # wrapped as it was

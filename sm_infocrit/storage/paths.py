@@ -1,40 +1,62 @@
-"""The import paths that released pickles name, and where each name lives now."""
+"""The import paths that pickles name, and where each name lives now."""
 
 import importlib
 import sys
 from types import ModuleType
 
 PACKAGE = "sm_infocrit"
-# A row is (module in a pickle, name, module now). Moving a pickled class means changing its rows.
-PATHS = [
-    # Formats 1 and 2
-    ("fits.identity", "IdentityCheck", "criteria.identity"),
-    ("reporting.summary", "Summary", "report.summary"),
-    ("selection.assessment", "Assessment", "inference.assess"),
-    ("selection.comparison", "Comparison", "selection.comparison"),
-    ("selection.degree", "DegreeSelection", "selection.degree"),
-    ("selection.degree", "_grid_point", "selection.degree"),
-    ("selection.terms", "TermSelection", "selection.terms"),
-    ("simulation.covariance", "OptimismEstimate", "simulation"),
+# Each stored path, with the present one. Moving a pickled class changes the right side of its rows,
+# and adds a row for the new path. A released path is never removed.
+PATHS = {
+    # Every format
+    "selection.comparison.Comparison": "selection.comparison.Comparison",
+    "selection.degree.DegreeSelection": "selection.degree.DegreeSelection",
+    "selection.degree._grid_point": "selection.degree._grid_point",
+    "selection.terms.TermSelection": "selection.terms.TermSelection",
     # Format 1
-    ("formulas.polynomial", "PolynomialBasis", "formulas.terms.poly"),
-    ("formulas.storage", "PortableData", "storage.fits"),
+    "formulas.polynomial.PolynomialBasis": "formulas.terms.poly.PolynomialBasis",
+    "formulas.storage.PortableData": "storage.fits.PortableData",
+    # Formats 1 and 2
+    "fits.identity.IdentityCheck": "criteria.identity.IdentityCheck",
+    "reporting.summary.Summary": "report.summary.Summary",
+    "selection.assessment.Assessment": "inference.assess.Assessment",
+    "simulation.covariance.OptimismEstimate": "simulation.OptimismEstimate",
     # Format 2
-    ("results.absorbed", "AbsorbedModel", "likelihoods.absorbed"),
-    ("results.absorbed", "AbsorbedResults", "likelihoods.absorbed"),
-    ("results.ar1", "AR1Model", "likelihoods.results"),
-    ("results.ar1", "AR1Results", "likelihoods.results"),
-    ("selection.average", "Average", "storage.average_2"),
-    ("selection.cross_validation", "CrossValidation", "inference.cross_validation"),
-    ("selection.effect", "Effect", "inference.effects"),
-    ("storage.fits", "PortableData", "storage.fits"),
-    ("terms.poly", "PolynomialBasis", "formulas.terms.poly"),
-]
+    "results.absorbed.AbsorbedModel": "likelihoods.absorbed.AbsorbedModel",
+    "results.absorbed.AbsorbedResults": "likelihoods.absorbed.AbsorbedResults",
+    "results.ar1.AR1Model": "likelihoods.ar1.AR1Model",
+    "results.ar1.AR1Results": "likelihoods.ar1.AR1Results",
+    "selection.average.Average": "storage.old_selections.OldAverage",
+    "selection.cross_validation.CrossValidation": "inference.cross_validation.CrossValidation",
+    "selection.effect.Effect": "inference.effects.Effect",
+    "terms.poly.PolynomialBasis": "formulas.terms.poly.PolynomialBasis",
+    # Formats 2 and 3
+    "storage.fits.PortableData": "storage.fits.PortableData",
+    # Format 3
+    "criteria.identity.IdentityCheck": "criteria.identity.IdentityCheck",
+    "formulas.terms.poly.PolynomialBasis": "formulas.terms.poly.PolynomialBasis",
+    "inference.assess.Assessment": "inference.assess.Assessment",
+    "inference.average.Average": "inference.average.Average",
+    "inference.cross_validation.CrossValidation": "inference.cross_validation.CrossValidation",
+    "inference.effects.Effect": "inference.effects.Effect",
+    "likelihoods.absorbed.AbsorbedModel": "likelihoods.absorbed.AbsorbedModel",
+    "likelihoods.absorbed.AbsorbedResults": "likelihoods.absorbed.AbsorbedResults",
+    "likelihoods.ar1.AR1Model": "likelihoods.ar1.AR1Model",
+    "likelihoods.ar1.AR1Results": "likelihoods.ar1.AR1Results",
+    "likelihoods.results.CheckedPredict": "likelihoods.results.CheckedPredict",
+    "report.summary.Summary": "report.summary.Summary",
+    "simulation.OptimismEstimate": "simulation.OptimismEstimate",
+    "storage.old_selections.OldFamily": "storage.old_selections.OldFamily",
+    "storage.selections.read_outcome": "storage.selections.read_outcome",
+    "storage.selections.read_request": "storage.selections.read_request",
+}
 
 
 def register_paths() -> None:
     """Make each stored path importable, by a stand-in module where the real one is gone."""
-    for stored_module, name, module in PATHS:
-        value = getattr(importlib.import_module(f"{PACKAGE}.{module}"), name)
-        path = f"{PACKAGE}.{stored_module}"
-        setattr(sys.modules.setdefault(path, ModuleType(path)), name, value)
+    for stored, present in PATHS.items():
+        module_name, _, name = f"{PACKAGE}.{present}".rpartition(".")
+        value = getattr(importlib.import_module(module_name), name)
+        module_name, _, name = f"{PACKAGE}.{stored}".rpartition(".")
+        module = sys.modules.setdefault(module_name, ModuleType(module_name))
+        setattr(module, name, value)

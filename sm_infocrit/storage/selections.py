@@ -1,7 +1,11 @@
-"""A selection in the current format. Changing a key raises `FORMAT` and needs a reader."""
+"""How a `Request` and an `Outcome` pickle: as plain values, written field by field.
+
+So classes can change without breaking what is stored. Changing a key here raises `FORMAT`, and
+needs a reader in `old_selections.py`.
+"""
 
 import copyreg
-from dataclasses import replace
+from collections.abc import Iterable
 from typing import Any
 
 from ..data.dataset import Dataset
@@ -11,18 +15,20 @@ from ..formulas.shorthand import Template
 from ..formulas.syntax import Model
 from ..linalg.chronology import Chronology
 from ..linalg.covariance import Covariance
-from ..search.base import Scores, Search
+from ..linalg.family import Family
+from ..search.base import Request, Scores, Search
 from ..search.fits import Fitted
 from ..search.lists import Listed
-from ..search.note import restore_notes, store_notes
+from ..search.note import Kind, Note, kind_of
 from ..search.options import Options
-from ..search.run import Outcome, Request, with_likelihood
+from ..search.run import Outcome, with_likelihood
 from ..search.sizes import Grid
 from ..search.subsets import Subsets
 from .fits import portable_fit
-from .format_2 import OldFamily, with_old_timeline
 from .values import (
     FORMAT,
+    State,
+    format_of,
     pack_all,
     read_calendar,
     read_lag_orders,
@@ -31,72 +37,36 @@ from .values import (
     write_lag_orders,
 )
 
-Record = Outcome  # TRANSITION
+
+def register_reducers() -> None:
+    """Have pickle use this module, so that whatever holds an outcome need not know of it."""
+    copyreg.pickle(Outcome, lambda outcome: (read_outcome, (write_outcome(outcome),)))
+    copyreg.pickle(Request, lambda request: (read_request, (write_request(request),)))
 
 
-def write_record(record: Outcome) -> dict[str, Any]:
-    scores, covariance, chronology = record.scores, record.covariance, record.covariance.chronology
+def write_outcome(outcome: Outcome) -> State:
     return {
         "format": FORMAT,
-        "request": write_request(record.request),
-        "scores": {
-            "labels": scores.labels,
-            "models": list(map(_write_model, scores.models)),
-            "table": scores.table,
-            "criterion": scores.criterion,
-            "winner": scores.winner,
-            "undefined": scores.undefined,
-            "remarks": store_notes(scores.remarks),
-            "errors": scores.errors,
-        },
-        "covariance": {
-            "kind": covariance.kind,
-            "keywords": covariance.keywords,
-            "clusters": covariance.clusters,
-            "chronology": chronology and (chronology.units, chronology.ticks),
-            "use_t": covariance.use_t,
-            "is_named": covariance.is_named,
-            "singletons": covariance.singletons,
-            "uses_observed_information": covariance.uses_observed_information,
-        },
-        "nobs": record.nobs,
-        "n_groups": record.n_groups,
+        "request": write_request(outcome.request),
+        "scores": _write_scores(outcome.scores),
+        "covariance": _write_covariance(outcome.covariance),
+        "nobs": outcome.nobs,
+        "n_groups": outcome.n_groups,
     }
 
 
-def read_record(state: dict[str, Any]) -> Record:
-    scores, covariance = state["scores"], state["covariance"]
-    return Outcome(
-        with_likelihood(read_request(state["request"]), scores["errors"]),
-        Scores(
-            labels=scores["labels"],
-            models=[Model(*model) for model in scores["models"]],
-            table=scores["table"],
-            criterion=scores["criterion"],
-            winner=scores["winner"],
-            undefined=scores["undefined"],
-            remarks=restore_notes(scores["remarks"]),
-            errors=scores["errors"],
-        ),
-        state["nobs"],
-        state["n_groups"],
-        Covariance(
-            kind=covariance["kind"],
-            keywords=covariance["keywords"],
-            clusters=covariance["clusters"],
-            chronology=covariance["chronology"] and Chronology(*covariance["chronology"]),
-            use_t=covariance["use_t"],
-            is_named=covariance["is_named"],
-            # Format 2 had neither of these.
-            singletons=covariance.get("singletons"),
-            uses_observed_information=covariance.get("uses_observed_information", False),
-        ),
-    )
+def read_outcome(state: State) -> Outcome:
+    format_of(state)
+    scores = read_scores(state["scores"])
+    request = with_likelihood(read_request(state["request"]), scores.errors)
+    covariance = read_covariance(state["covariance"])
+    return Outcome(request, scores, state["nobs"], state["n_groups"], covariance)
 
 
-def write_request(request: Request) -> dict[str, Any]:
-    dataset, options = request.dataset, request.options
-    return {
+def write_request(request: Request) -> State:
+    dataset = request.dataset
+    options = request.options
+    state = {
         "search": _write_search(request.search),
         "columns": dataset.variables.columns,
         "names": pack_all(dataset.variables.names),
@@ -104,7 +74,7 @@ def write_request(request: Request) -> dict[str, Any]:
         "roles": dataset.roles,
         "excluded": dataset.excluded,
         "given": dataset.given,
-        "timeline": dataset.timeline and _write_timeline(dataset.timeline),
+        "timeline": _write_timeline(dataset.timeline),
         "criterion": options.criterion,
         "sigma2": options.sigma2,
         "dk_params": options.dk_params,
@@ -113,12 +83,20 @@ def write_request(request: Request) -> dict[str, Any]:
         "errors": options.errors,
         "absorbed": options.absorbed,
         "most_dummies": options.most_dummies,
-        "fits_as_format_2": options.family_class is OldFamily,
     }
+    if options.family_class is not Family:
+        state["family_class"] = options.family_class
+    return state
 
 
-def read_request(state: dict[str, Any]) -> Request:
-    variables = Variables(state["columns"], unpack_all(state["names"]), state["index"])
+def read_request(state: State) -> Request:
+    dataset = Dataset(
+        Variables(state["columns"], unpack_all(state["names"]), state["index"]),
+        roles=state["roles"],
+        excluded=state["excluded"],
+        given=state["given"],
+        timeline=_read_timeline(state["timeline"]),
+    )
     options = Options(
         criterion=state["criterion"],
         sigma2=state["sigma2"],
@@ -128,19 +106,82 @@ def read_request(state: dict[str, Any]) -> Request:
         errors=state["errors"],
         absorbed=state["absorbed"],
         most_dummies=state["most_dummies"],
+        family_class=state.get("family_class", Family),
     )
-    if state.get("fits_as_format_2", state["family"] is not None):
-        options = replace(options, family_class=OldFamily)
-    dataset = Dataset(variables, state["roles"], state["excluded"], state["given"])
-    if state.get("timeline"):
-        dataset = replace(dataset, timeline=_read_timeline(state["timeline"]))
-    request = Request(_read_search(state["search"]), dataset, options)
-    if "timeline" not in state:  # format 2
-        return with_old_timeline(request)
-    return request
+    return Request(_read_search(state["search"]), dataset, options)
 
 
-def _write_timeline(timeline: Timeline) -> dict[str, Any]:
+def write_notes(notes: Iterable[str]) -> list[tuple[str, str]]:
+    return [(str(note), kind_of(note).value) for note in notes]
+
+
+def read_notes(stored: Iterable[tuple[str, str]]) -> list[str]:
+    return [Note(text, Kind(kind)) for text, kind in stored]
+
+
+def _write_scores(scores: Scores) -> State:
+    return {
+        "labels": scores.labels,
+        "models": [_write_model(model) for model in scores.models],
+        "table": scores.table,
+        "criterion": scores.criterion,
+        "winner": scores.winner,
+        "undefined": scores.undefined,
+        "remarks": write_notes(scores.remarks),
+        "errors": scores.errors,
+        "method": scores.method,
+    }
+
+
+def read_scores(state: State) -> Scores:
+    return Scores(
+        labels=state["labels"],
+        models=[Model(*model) for model in state["models"]],
+        table=state["table"],
+        criterion=state["criterion"],
+        winner=state["winner"],
+        undefined=state["undefined"],
+        remarks=read_notes(state["remarks"]),
+        errors=state["errors"],
+        method=state["method"],
+    )
+
+
+def _write_covariance(covariance: Covariance) -> State:
+    chronology = None
+    if covariance.chronology is not None:
+        chronology = (covariance.chronology.units, covariance.chronology.ticks)
+    return {
+        "kind": covariance.kind,
+        "keywords": covariance.keywords,
+        "clusters": covariance.clusters,
+        "chronology": chronology,
+        "use_t": covariance.use_t,
+        "is_named": covariance.is_named,
+        "singletons": covariance.singletons,
+        "uses_observed_information": covariance.uses_observed_information,
+    }
+
+
+def read_covariance(state: State) -> Covariance:
+    chronology = None
+    if state["chronology"] is not None:
+        chronology = Chronology(*state["chronology"])
+    return Covariance(
+        kind=state["kind"],
+        keywords=state["keywords"],
+        clusters=state["clusters"],
+        chronology=chronology,
+        use_t=state["use_t"],
+        is_named=state["is_named"],
+        singletons=state["singletons"],
+        uses_observed_information=state["uses_observed_information"],
+    )
+
+
+def _write_timeline(timeline: Timeline | None) -> State | None:
+    if timeline is None:
+        return None
     return {
         "units": timeline.chronology.units,
         "ticks": timeline.chronology.ticks,
@@ -154,7 +195,9 @@ def _write_timeline(timeline: Timeline) -> dict[str, Any]:
     }
 
 
-def _read_timeline(state: dict[str, Any]) -> Timeline:
+def _read_timeline(state: State | None) -> Timeline | None:
+    if state is None:
+        return None
     return Timeline(
         chronology=Chronology(state["units"], state["ticks"]),
         source=state["source"],
@@ -171,57 +214,54 @@ def _write_model(model: Model) -> tuple[Any, ...]:
     return model.responses, model.terms, model.text
 
 
-def _write_search(search: Search) -> dict[str, Any]:
+def _write_search(search: Search) -> State:
+    """Its keys tell the kind: "whole" for subsets, "template" for a grid, "fits" for results."""
     if isinstance(search, Subsets):
-        whole, keep = _write_model(search.terms.whole), search.terms.model(()).term_names
         return {
-            "whole": whole,
-            "keep": keep,
+            "whole": _write_model(search.terms.whole),
+            "keep": search.terms.model(()).term_names,
             "method": search.method,
             "max_terms": search.max_terms,
             "n_best": search.n_best,
         }
     assert isinstance(search, Listed)
-    stored = {"models": list(map(_write_model, search.models)), "labels": search.labels}
+    state = {"models": [_write_model(model) for model in search.models], "labels": search.labels}
     if isinstance(search, Grid):
-        template = {
+        return state | {
             "template": search.template.formula,
             "shadowed": sorted(search.template.columns),
+            "placeholders": search.placeholders,
+            "is_default": search.is_default,
         }
-        return (
-            stored
-            | template
-            | {"placeholders": search.placeholders, "is_default": search.is_default}
-        )
     if isinstance(search, Fitted):
-        return stored | {
-            "fits": [portable_fit(fit, search.frame) for fit in search.fits],
-            "frame": search.frame,
-        }
-    return stored
+        fits = [portable_fit(fit, search.frame) for fit in search.fits]
+        return state | {"fits": fits, "frame": search.frame}
+    return state
 
 
-def _read_search(state: dict[str, Any]) -> Search:
+def _read_search(state: State) -> Search:
     if "whole" in state:
+        whole = Model(*state["whole"])
         return Subsets.of(
-            Model(*state["whole"]),
-            state["keep"],
-            state["method"],
-            state["max_terms"],
-            state["n_best"],
+            whole, state["keep"], state["method"], state["max_terms"], state["n_best"]
         )
-    models, labels = [Model(*model) for model in state["models"]], state["labels"]
+    models = [Model(*model) for model in state["models"]]
+    labels = state["labels"]
     if "template" in state:
-        template = Template(
-            state["template"], frozenset(state["placeholders"]), frozenset(state["shadowed"])
-        )
-        return Grid(models, labels, template, state["placeholders"], state["is_default"])
-    return (
-        Fitted(models, labels, state["fits"], state["frame"])
-        if "fits" in state
-        else Listed(models, labels)
-    )
+        placeholders = state["placeholders"]
+        shadowed = frozenset(state["shadowed"])
+        template = Template(state["template"], frozenset(placeholders), shadowed)
+        return Grid(models, labels, template, placeholders, state["is_default"])
+    if "fits" in state:
+        return Fitted(models, labels, state["fits"], state["frame"])
+    return Listed(models, labels)
 
 
-copyreg.pickle(Outcome, lambda outcome: (read_record, (write_record(outcome),)))
-copyreg.pickle(Request, lambda request: (read_request, (write_request(request),)))
+Record = Outcome  # TRANSITION
+write_record = write_outcome  # TRANSITION
+
+
+def read_record(state: State) -> Outcome:  # TRANSITION
+    from .old_selections import read_old_outcome
+
+    return read_outcome(state) if state["format"] == FORMAT else read_old_outcome(state)

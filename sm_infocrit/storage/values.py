@@ -13,21 +13,25 @@ from ..formulas.scope import DEFAULT_NAMES
 from ..formulas.terms import BASES, basis_of
 from ..formulas.terms.basis import Basis
 from ..formulas.terms.lags import Lags
-from ..formulas.terms.poly import Polynomials, stored_polynomials
 from ..internals import transform_class
-from .format_2 import read_clock
 
 FORMAT = 3
 
+State = dict[str, Any]  # an object as plain values
+Packed = tuple[Any, ...]  # a tag that says what kind of value it is, and then its parts
 
-def format_of(state: dict[str, Any]) -> int:
+
+def format_of(state: State) -> int:
+    """The format of a stored object. One that is too new to read is refused."""
     if state["format"] > FORMAT:
         raise ValueError("This pickle was written by a newer sm_infocrit. Upgrade to read it.")
     return int(state["format"])
 
 
-def pack(value: Any) -> tuple[Any, ...]:
-    if basis := basis_of(value):
+def pack(value: Any) -> Packed:
+    """Something that a formula names, or that one of its calls learnt."""
+    basis = basis_of(value)
+    if basis:
         return "default", basis.name
     for name, default in DEFAULT_NAMES.items():
         if value is default:
@@ -47,7 +51,7 @@ def pack(value: Any) -> tuple[Any, ...]:
     return "value", value
 
 
-def unpack(packed: tuple[Any, ...]) -> Any:
+def unpack(packed: Packed) -> Any:
     match packed:
         case "default", name:
             return DEFAULT_NAMES[name]
@@ -57,17 +61,8 @@ def unpack(packed: tuple[Any, ...]) -> Any:
             return PassMissing(unpack(inner))
         case "lags", distances, start, calendar:
             return Lags(distances, start, read_calendar(calendar))
-        case "basis", "lags", state:  # format 2
-            calendar = state["clock"] and read_clock(*state["clock"])
-            return Lags(state["distances"], state["start"], calendar)
         case "basis", name, state:
             return BASES[name](**state)
-        case "poly", degree, state:  # format 1
-            return (
-                stored_polynomials(state)
-                if state
-                else Polynomials((("numbers", 0),), degree, True, "powers")
-            )
         case "transform", transform:
             return patsy.stateful_transform(transform)
         case "instance", instance_class, attributes:
@@ -102,6 +97,7 @@ def read_lag_orders(stored: dict[str | None, tuple[Any, ...]]) -> dict[str | Non
 
 
 def instance(instance_class: type, attributes: dict[str, Any]) -> Any:
+    """An object with these attributes, made without its constructor."""
     made: Any = object.__new__(instance_class)
     vars(made).update(attributes)
     return made

@@ -8,7 +8,8 @@ import pytest
 from scipy import signal
 
 import sm_infocrit as ic
-from sm_infocrit.search.note import Kind, bearing_on_effect, bearing_on_error, restore_notes
+from sm_infocrit.search.note import Kind, bearing_on_effect, bearing_on_error
+from sm_infocrit.storage.old_selections import read_old_notes
 
 
 def kinds(selection):
@@ -18,14 +19,14 @@ def kinds(selection):
 def test_a_note_keeps_its_kind_through_a_pickle_of_plain_values(curve):
     selection = ic.select_degree("y ~ poly(x, d)", curve, degrees=[1, 2])
     stored = pickle.dumps(selection)
-    assert b"searches.note" not in stored + pickle.dumps(selection.notes)
+    assert b"search.note" not in stored + pickle.dumps(selection.notes)
     restored = pickle.loads(stored)
     assert restored.notes == selection.notes
     assert "top of the range" in restored.cross_validate(rng=0).notes[0]
 
 
 def test_the_sentences_of_older_formats_get_their_kinds():
-    notes = restore_notes(["Separation: x predicts some rows perfectly.", "3 rows were dropped."])
+    notes = read_old_notes(["Separation: x predicts some rows perfectly.", "3 rows were dropped."])
     assert [note.kind for note in notes] == [Kind.SEPARATION, Kind.OTHER]
 
 

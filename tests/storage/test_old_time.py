@@ -9,6 +9,7 @@ import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 
 import sm_infocrit as ic
+from sm_infocrit.storage.old_fits import upgrade_value
 from sm_infocrit.storage.values import unpack
 
 SUNDAY_TO_THURSDAY = pd.offsets.CustomBusinessDay(weekmask="Sun Mon Tue Wed Thu")
@@ -26,6 +27,8 @@ def open_as_format_2(selection, columns, **changes):
     state = selection.__getstate__()
     del state["request"]["timeline"]
     state["format"] = 2
+    state["notes"] = [text for text, _ in state["notes"]]
+    state["scores"]["remarks"] = [text for text, _ in state["scores"]["remarks"]]
     state["request"] |= changes | {"columns": dict(columns.items()), "index": columns.index}
     opened = object.__new__(type(selection))
     opened.__setstate__(state)
@@ -70,5 +73,5 @@ def test_a_remnant_of_the_rows_still_opens(data):
     ],
 )
 def test_the_lags_of_a_stored_fit_keep_their_calendar(clock, times):
-    lags = unpack(("basis", "lags", {"distances": (1,), "start": 1, "clock": clock}))
+    lags = unpack(upgrade_value(("basis", "lags", {"distances": (1,), "start": 1, "clock": clock})))
     assert lags.calendar.ticks(times, "time").tolist() == [0, 1, 3]

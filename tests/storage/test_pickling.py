@@ -1,3 +1,4 @@
+import io
 import pickle
 import subprocess
 import sys
@@ -11,9 +12,13 @@ from pandas.testing import assert_frame_equal
 from patsy import Treatment, bs  # noqa: F401  (formulas use it)
 
 import sm_infocrit as ic
+from sm_infocrit.storage.paths import PATHS
 from tests.reference import refit
 
-FORMULA = "np.log(y) ~ poly(x, d) * C(g, reference) + bs(z, knots=knots) + lags(z, 1, by=unit) + center(w)"
+FORMULA = (
+    "np.log(y) ~ poly(x, d) * C(g, reference) + bs(z, knots=knots) + lags(z, 1, by=unit)"
+    " + center(w)"
+)
 
 
 def selections(data):
@@ -40,6 +45,7 @@ def test_selections_and_fits_open_in_a_fresh_process(panel, tmp_path):
     assert b"do not store" not in stored
     (tmp_path / "in").write_bytes(stored)
     script = """
+import io
 import pickle
 made, fit, degree, panel = pickle.load(open("in", "rb"))
 results = {name: (s.table, str(s), s.best.predict(panel)) for name, s in made.items()}
@@ -72,7 +78,7 @@ def test_only_the_used_columns_of_a_callers_frame_are_kept(curve):
 
 
 def test_format_1_opens():
-    """The file holds (selections(data), their fits, data). It is never rewritten; a new format adds a file."""
+    """The file holds (selections(data), their fits, data). It is never rewritten."""
     made, fits, data = pd.read_pickle(Path(__file__).parents[1] / "stored" / "format_1.pickle")
     for name, fresh in selections(data).items():
         assert_allclose(made[name].table, fresh.table[made[name].table.columns])
@@ -86,7 +92,7 @@ def test_format_1_opens():
 
 @pytest.mark.parametrize("file", ["format_1_wide", "format_2"])
 def test_stored_objects_report_what_they_did(file):
-    """The files come from stored/make_fixture.py. Storing the objects again must lose nothing either."""
+    """The files come from stored/make_fixture.py. Storing the objects again must lose nothing."""
     opened, reported = pd.read_pickle(Path(__file__).parents[1] / "stored" / f"{file}.pickle")
     data = reported["data"]
     for objects in (opened, pickle.loads(pickle.dumps(opened))):
@@ -117,6 +123,59 @@ def test_stored_results_of_format_2_report_what_they_did():
     assert_allclose(objects["selections"]["lagged"].forecast(2)["mean"], reported["forecast"])
     assert_allclose(objects["fits"]["absorbed"].fixed_effects["unit"], reported["fixed_effects"])
     assert all(objects[name].summary().rows for name in ("average", "cross_validation", "effect"))
+
+
+def paths_named_by(value):
+    paths = set()
+
+    class Recorder(pickle.Unpickler):
+        def find_class(self, module, name):
+            if module.startswith("sm_infocrit."):
+                paths.add(f"{module.removeprefix('sm_infocrit.')}.{name}")
+            return super().find_class(module, name)
+
+    Recorder(io.BytesIO(pickle.dumps(value))).load()
+    return paths
+
+
+def test_every_path_that_a_pickle_names_is_in_the_table(panel):
+    """A path that is not there would stop opening when its class moves."""
+    made = selections(panel)
+    made["absorbed"] = ic.compare(["y ~ x"], panel, absorb="unit")
+    made["aliased"] = ic.compare(["y ~ x + I(2 * x)"], panel)
+    made["ar1"] = ic.compare(["y ~ x"], panel, errors="ar1")
+    made["logit"] = ic.compare(["I(y > y.median()) ~ x"], panel, family="logit")
+    terms = made["terms"]
+    results = [
+        terms.assess(n_draws=5, rng=0),
+        terms.average(),
+        terms.cross_validate(2, rng=0),
+        terms.effect("z"),
+        terms.slopes("x"),
+        terms.summary(),
+        made["grid"].degree,
+        ic.check_identity(terms.best),
+        ic.PolynomialBasis(panel.x, 2),
+        ic.simulate_optimism(np.sort, np.zeros(4), 1.0, n_draws=5, rng=0),
+    ]
+    fits = [selection.best for selection in made.values()]
+    old, _ = pd.read_pickle(Path(__file__).parents[1] / "stored" / "format_2.pickle")
+    named = paths_named_by([made, fits, results, old])
+    assert "selection.terms.TermSelection" in named
+    assert named - PATHS.keys() == set()
+
+
+def test_an_outcome_pickles_by_itself_and_repeats_on_other_rows(panel):
+    formulas = ["y ~ 1", "y ~ x", "y ~ poly(x, 3) + z"]
+    outcome = pickle.loads(pickle.dumps(ic.compare(formulas, panel)._outcome))
+    assert outcome.request.learnt is None
+    rows = np.arange(len(panel)) % 2 == 0
+    expected = [refit(formula, panel[rows]).aic for formula in formulas]
+    assert_allclose(outcome.repeat(rows).scores.table["aic"], expected)
+
+    repeated = outcome.repeat(responses={"y": panel[["w"]].to_numpy()})
+    expected = [refit("w" + formula[1:], panel).aic for formula in formulas]
+    assert_allclose(repeated.scores.table["aic"], expected)
 
 
 def test_newer_format_is_refused(curve):

@@ -1,6 +1,7 @@
-"""Writes a stored fixture with the release on the path: python make_fixture.py FILE. A fixture is never rewritten.
+"""Writes a stored fixture with the release on the path: python make_fixture.py FILE.
 
-Run it with the oldest pandas supported, whose pickles the later ones read.
+A fixture is never rewritten. Run this with the oldest pandas supported, whose pickles the later
+ones read.
 """
 
 import pickle
