@@ -18,6 +18,8 @@ from ..data.variables import Variables
 from ..formulas.scope import DEFAULT_NAMES, read_variables
 from ..formulas.shorthand import code_for, expand_dot
 from ..formulas.syntax import Term, checked_formula, codes_of, distinct, parse, read_code
+from ..likelihoods.glm import refuse_effects
+from ..linalg.family import Family
 from ..search.base import Request, Search
 from ..search.cov_type import read_covariance
 from ..search.options import Options, read_options
@@ -143,10 +145,7 @@ def _refuse_conflicts(options: Options, roles: Roles, absorbs: bool) -> None:
             "a unit."
         )
     if absorbs and options.family is not None:
-        raise ValueError(
-            "Effects are absorbed under least squares only. With family=, write the factor in the "
-            "formula, as C(unit)."
-        )
+        refuse_effects(Family.of(options.family))
     has_exposure = roles["exposure"] is not None
     if options.family is None and (has_exposure or roles["offset"] is not None):
         raise ValueError(

@@ -69,7 +69,7 @@ def _write_factor(factor: Factor) -> State:
         "lag_orders": write_lag_orders(expression.lag_orders),
     }
     if isinstance(factor, Levels):
-        return stored | {"levels": factor.levels, "unfitted": factor.unfitted}
+        return stored | {"levels": factor.levels}
     if isinstance(factor, Expansion):
         return stored | {"basis": pack(factor.basis)}
     assert isinstance(factor, Numbers)
@@ -87,7 +87,7 @@ def _read_factor(code: str, stored: State) -> Factor:
     learnt = unpack_all(stored["learnt"])
     expression = Expression(code, names, learnt, read_lag_orders(stored["lag_orders"]))
     if "levels" in stored:
-        return Levels(expression, stored["levels"], stored["unfitted"])
+        return Levels(expression, stored["levels"])
     if "basis" in stored:
         return Expansion(expression, unpack(stored["basis"]))
     return Numbers(expression, stored["width"])

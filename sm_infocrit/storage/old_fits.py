@@ -11,7 +11,7 @@ import pandas as pd
 from ..data.timeline import YEAR_CODES, Calendar, LagOrder
 from ..data.variables import Variables
 from ..formulas.factor import Factor
-from ..formulas.layout import patsy_factor
+from ..formulas.layout import factor_from_patsy
 from ..formulas.terms.poly import Polynomials, stored_polynomials
 from .values import Packed, State, pack, unpack_all, write_calendar, write_lag_orders
 
@@ -26,13 +26,12 @@ def read_factors_1(layout: State, fitted: Variables) -> dict[str, Factor]:
     """Format 1 stored the state of patsy's factors."""
     factors = {}
     for code, stored in layout["factors"].items():
-        factors[code] = patsy_factor(
+        factors[code] = factor_from_patsy(
             code,
             unpack_all(upgrade_values(stored["names"])),
             unpack_all(upgrade_values(stored["transforms"])),
             layout["widths"].get(code),
             stored["levels"],
-            stored["unfitted_levels"],
             fitted,
         )
     return factors
