@@ -231,6 +231,14 @@ class Search(ABC):
         """After a search over terms and their sizes, each term as "out", "straight" or "curved"."""
         return {}
 
+    def written(self, term: Term) -> Term:
+        """A model's term as the user wrote it, where the search has chosen its own size."""
+        return term
+
+    def keeping(self, terms: Iterable[Term]) -> "Search":
+        """The search with some terms held in every model. A list stays as it is."""
+        return self
+
     # From data to columns. These defaults are for formulas; `Fitted` has its own for results.
 
     def own_fit(self, position: int) -> Any:
