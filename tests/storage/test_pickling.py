@@ -45,7 +45,6 @@ def test_selections_and_fits_open_in_a_fresh_process(panel, tmp_path):
     assert b"do not store" not in stored
     (tmp_path / "in").write_bytes(stored)
     script = """
-import io
 import pickle
 made, fit, degree, panel = pickle.load(open("in", "rb"))
 results = {name: (s.table, str(s), s.best.predict(panel)) for name, s in made.items()}
