@@ -20,6 +20,7 @@ LAYERS = [
     "storage.values",
     "storage.old_fits",
     "storage.fits",
+    "storage.partitioned",
     "likelihoods",
     "criteria",
     "search",

@@ -82,6 +82,11 @@ class Outcome:
             errors stay independent or AR(1), as they were found.
         search : Search, optional
             Other candidates, made of the same factors.
+
+        Returns
+        -------
+        Outcome
+            Only its encoding knows of `rows` and `responses`, so it is not for pickling.
         """
         request = self.request
         if rows is None:

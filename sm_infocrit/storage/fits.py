@@ -40,7 +40,7 @@ class PortableData(PandasData):
         attributes = dict(vars(self))
         layout = Layout.of_design(attributes.pop(DESIGN_ATTRIBUTE), self.frame)
         stored = {
-            "factors": {code: _write_factor(factor) for code, factor in layout.factors.items()},
+            "factors": {code: write_factor(factor) for code, factor in layout.factors.items()},
             "terms": layout.terms,
             "suffixes": layout.suffixes,
             "column_names": layout.column_names,
@@ -61,7 +61,7 @@ class PortableData(PandasData):
         self.__dict__.update(state["attributes"], **{DESIGN_ATTRIBUTE: layout.design_info()})
 
 
-def _write_factor(factor: Factor) -> State:
+def write_factor(factor: Factor) -> State:
     expression = factor.expression
     stored = {
         "names": pack_all(expression.names),
@@ -79,10 +79,10 @@ def _write_factor(factor: Factor) -> State:
 def _read_factors(factors: dict[str, State], version: int) -> dict[str, Factor]:
     if version == 2:
         factors = {code: upgrade_factor_2(stored) for code, stored in factors.items()}
-    return {code: _read_factor(code, stored) for code, stored in factors.items()}
+    return {code: read_factor(code, stored) for code, stored in factors.items()}
 
 
-def _read_factor(code: str, stored: State) -> Factor:
+def read_factor(code: str, stored: State) -> Factor:
     names = unpack_all(stored["names"])
     learnt = unpack_all(stored["learnt"])
     expression = Expression(code, names, learnt, read_lag_orders(stored["lag_orders"]))
@@ -98,7 +98,7 @@ def write_absorption(absorption: Absorption) -> State:
     return {
         "format": FORMAT,
         "factors": {
-            code: _write_factor(factor) for code, factor in absorption.encoding.sources.items()
+            code: write_factor(factor) for code, factor in absorption.encoding.sources.items()
         },
         "terms": absorption.terms,
         "used": effects.used,
