@@ -43,7 +43,7 @@ class AR1(Likelihood):
     """
 
     name = "AR(1) errors"
-    columns = ("n_params", "mse", "rho", "llf", "aic", "bic", "aicc", "hqic", "ebic")
+    columns = ("n_params", "mse", "rho", "llf", "aic", "bic", "aicc", "hqic", "ebic", "ehqic")
 
     def default_criterion(self, design: Design) -> str:
         return "bic"

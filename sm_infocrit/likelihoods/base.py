@@ -167,6 +167,10 @@ class Likelihood(ABC):
         from .absorbed import absorbed_result  # TEMPORARY
         from .results import least_squares_result
 
+        if predictor.design.remote:
+            from .partitioned import partitioned_result
+
+            return partitioned_result(predictor, covariance)
         if predictor.design.effects:
             return absorbed_result(predictor, covariance)
         return least_squares_result(predictor, covariance)

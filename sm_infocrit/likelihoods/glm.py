@@ -19,7 +19,7 @@ from ..linalg.arrays import Floats
 from ..linalg.covariance import Covariance
 from ..linalg.design import Columns, Design, union
 from ..linalg.effects import AbsorbedFactor, Effects
-from ..linalg.family import ONE_STEP
+from ..linalg.family import ONE_STEP, Family
 from ..linalg.glm import Fits, hessians
 from ..linalg.solution import Solution
 from ..linalg.span import Span
@@ -64,6 +64,7 @@ class GLM(Likelihood):
         "aicc",
         "hqic",
         "ebic",
+        "ehqic",
         "loocv",
         "group_cv",
     )

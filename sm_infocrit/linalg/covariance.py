@@ -14,13 +14,14 @@ from .chronology import Chronology
 from .design import Columns
 from .effects import Effects
 from .leave_group_out import leave_group_out
-from .leave_one_out import leave_one_out
+from .leave_one_out import leave_one_out, score_products
 from .solution import Solution
 from .triangle import Triangle
 
 JACKKNIFE = "cluster-crv3"
 AUTOREGRESSIVE = "HAC-AR"
 _JACKKNIVES = (JACKKNIFE, "cluster-jk")
+_LEVERAGE_POWERS = {"HC0": 0.0, "HC1": 0.0, "HC2": 0.5, "HC3": 1.0}  # of 1 - h, under a residual
 _DEFAULT_CORRECTIONS = {  # statsmodels' defaults for `use_correction`
     "cluster": True,
     "cluster-jk": True,
@@ -135,10 +136,15 @@ class Covariance:
     def _correction(self) -> Any:
         return self.keywords.get("use_correction", _DEFAULT_CORRECTIONS.get(self.kind, False))
 
+    def _sums_over_rows(self, solution: Solution) -> bool:
+        """Whether the sandwich is a plain sum over the rows, which needs no array of residuals."""
+        design = solution.triangle.design
+        return self.kind in _LEVERAGE_POWERS and design.curvatures is None and design.pinned is None
+
     def _noises(self, solutions: Sequence[Solution]) -> Sequence[Noise | None]:
         triangle = solutions[0].triangle
         models = [solution.columns for solution in solutions]
-        if not self.is_robust:
+        if not self.is_robust or self._sums_over_rows(solutions[0]):
             return [None] * len(solutions)
         if self.kind in _JACKKNIVES:
             return _jackknife_noises(triangle, models, self.clusters[0])
@@ -157,12 +163,18 @@ class Covariance:
         noise: Noise | None,
     ) -> Floats:
         """The covariance of some combinations of the fit's orthonormal coordinates."""
-        if noise is None:
+        if not self.is_robust:
             if self.kind == "fixed scale":
                 dispersion = self.keywords.get("scale", 1.0)
             return combinations @ combinations.T * dispersion
         if solution.df_resid < 1:
             return np.full((len(combinations), len(combinations)), np.nan)
+        if noise is None:
+            triangle = solution.triangle
+            middle = score_products(triangle, solution.columns, _LEVERAGE_POWERS[self.kind])
+            if self.kind == "HC1":
+                middle = middle * _ratio(triangle.nobs, triangle.nobs - n_counted)
+            return combinations @ middle @ combinations.T
         if self.kind == AUTOREGRESSIVE:
             return combinations @ self._autoregressive(solution, noise)[0] @ combinations.T
 

@@ -5,10 +5,10 @@ from functools import cached_property
 
 import numpy as np
 
-from .arrays import Bools, Floats
-from .design import CONSTANT, Columns
+from .arrays import Bools, Floats, slices
+from .design import CONSTANT, Columns, Design
 from .span import Span
-from .triangle import Triangle
+from .triangle import Triangle, block_rows
 
 # A new row may carry more rounding error than any row fitted, but not this many times as much.
 _ROUNDING_MARGIN = 10
@@ -112,18 +112,28 @@ class Solution:
             return None
         design = self.triangle.design
         root = _root_of_kept_columns(self.triangle, self.columns, self.span)
-        sizes = np.zeros(len(self.columns))
-        gaps = np.zeros(self.null.shape[1])
-        farthest = 0.0
+        null = self.null
+        columns = self.columns
         explained = self.column_effects()[:, :-1]
-        for rows in self.triangle.rows.slices():
-            block = design.matrix(self.columns, rows).T
-            sizes = np.maximum(sizes, np.abs(block).max(axis=0))
-            if design.effects:
-                factors = [factor.take(rows) for factor in design.effects.factors]
-                block = block - design.effects.dummies_of(factors) @ explained
-            gaps = np.maximum(gaps, np.abs(block @ self.null).max(axis=0))
-            farthest = max(farthest, np.linalg.norm(block @ root, axis=1).max())
+
+        def largest_in(part: Design, first: int) -> Floats:
+            """Over its rows: each column, each null combination, and the distance."""
+            largest = np.zeros(len(columns) + null.shape[1] + 1)
+            for rows in slices(part.nobs, block_rows(len(columns))):
+                block = part.matrix(columns, rows).T
+                sizes = np.abs(block).max(axis=0)
+                if part.effects:
+                    factors = [factor.take(rows) for factor in part.effects.factors]
+                    block = block - part.effects.dummies_of(factors) @ explained
+                gaps = np.abs(block @ null).max(axis=0)
+                distance = np.linalg.norm(block @ root, axis=1).max()
+                largest = np.maximum(largest, np.concatenate([sizes, gaps, [distance]]))
+            return largest
+
+        largest = design.reduce(largest_in, np.maximum, name=("row space", columns))
+        sizes = largest[: len(columns)]
+        gaps = largest[len(columns) : -1]
+        farthest = largest[-1]
         tolerance = self.triangle.tolerance
         if design.effects and design.effects.further_rank:
             tolerance = _ROUNDING_OF_CROSSED_EFFECTS
