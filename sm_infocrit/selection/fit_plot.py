@@ -1,8 +1,10 @@
-"""The picture of the chosen fit: its curve along one variable, with its band."""
+"""Pictures of the chosen fit: its curves with their bands, its path in time, and its forecast."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,330 +14,755 @@ from ..arguments import listing
 from ..data.values import as_column
 from ..data.variables import Variables
 from ..formulas.absorption import Regressors
-from ..formulas.factor import Expansion, Factor, Levels, read_new
+from ..formulas.factor import Expansion, Factor, Levels, Numbers, read_new
 from ..formulas.layout import Layout
+from ..formulas.terms.fourier import Harmonics
 from ..inference.intervals import Band
 from ..likelihoods.predictor import Predictor
-from ..linalg.arrays import Floats, Ints
-from ..report.plots import Line, plot_curves, plot_observed_against_fitted
-from ..search.fits import Fitted
+from ..linalg.arrays import Floats, Ints, factorize
+from ..report.plots import (
+    CHOSEN,
+    LEVEL_COLOURS,
+    OTHER,
+    Bins,
+    draw_observed_against_fitted,
+    draw_points,
+    is_binary,
+    label_x_axis,
+    make_panels,
+    model_title,
+    needs_bins,
+    plot_text,
+    plottable,
+    wrapped,
+)
 from ..search.run import Outcome
 
-_POINTS = 200
-_MOST_CURVES = 12
-_MOST_POINTS = 20_000
+Settings = dict[Any, pd.Series]  # by variable, its values on some rows to predict
+
+_ALPHA = 0.05
+_BAND_LABEL = "95% band, with the search counted"
+_GRID_POINTS = 200
+_MOST_GRID_VALUES = 1000  # where the grid must keep to the values observed
+_MOST_CURVES = len(LEVEL_COLOURS)  # in one panel
+_MOST_PANELS = 24  # about a page
+_MOST_UNITS = 12  # whose forecasts are drawn
+_BINS_IN_TIME = 200
+# In the order of x, a dummy that x determines changes far less often than in a random order.
+_SHARE_OF_RANDOM_CHANGES = 0.1
+# A band may stretch the axis by this share of the range of the points and curves, at each end.
+_ROOM_FOR_BAND = 0.3
+_MARGIN = 0.04  # share of the axis left empty at each end
+# The past that a forecast is drawn after. More would squeeze the forecast against the edge.
+_PAST_STEPS = 150
+_PAST_STEPS_PER_STEP_AHEAD = 8
+
+
+def plot_fit(
+    outcome: Outcome, predictor: Predictor, band: Callable[[], Band], x: Any, by: Any, ax: Any
+) -> Any:
+    """The figure of `Selection.plot_fit`. `band` is called only if there is one to draw."""
+    fit = _Fit(outcome, predictor, band)
+    if x is None and by is None:
+        is_over_time = fit.is_best_seen_over_time()
+        panels = _default_panels(fit, is_over_time)
+    else:
+        is_over_time = False
+        panels = _named_panels(fit, x, by)
+
+    title = model_title(fit.formula)
+    if len(panels) > _MOST_PANELS:
+        title += f"\nthe {_MOST_PANELS} of its {len(panels)} curves that vary most"
+        panels = sorted(panels, key=_variation, reverse=True)[:_MOST_PANELS]
+    axes = make_panels(ax, max(len(panels) + is_over_time, 1))
+    if is_over_time:
+        _draw_over_time(axes[0], fit)
+    elif not panels:
+        draw_observed_against_fitted(axes[0], fit.observed, fit.fitted, fit.weights)
+        axes[0].set_xlabel("fitted value")
+    if panels:
+        _draw_panels(axes[-len(panels) :], panels, fit)
+    _finish(axes, fit.response_label, title, is_own_figure=ax is None)
+    return axes[0].figure
+
+
+plot_chosen = plot_fit  # TRANSITION
+
+
+# The model, as a function of the variables of the data
 
 
 @dataclass(frozen=True)
-class Curve:
-    """For one level of `by`."""
+class _Inputs:
+    """The variables of one formula, and the columns that it makes of other values of them."""
 
-    label: str
-    grid: pd.Series
-    given: dict[Any, pd.Series]  # the grid and the level, by variable
-    regressors: Regressors
-    x: pd.Series  # of its rows
-    rows: Ints  # among those shown
-    at_rows: Regressors  # with the others held
-
-
-@dataclass(frozen=True)
-class Sweep:
-    variable: Any
-    curves: list[Curve]
-    holds_others: bool
-
-
-@dataclass(frozen=True)
-class _Sweeper:
-    predictor: Predictor
     layout: Layout
-    variables: Variables  # of all rows
+    variables: Variables  # on all the rows of the data
+    rows: Any  # flags those fitted
 
-    def names(self, code: str) -> list[Any]:
-        return list(
-            filter(self.variables.has_rows, self.layout.factors[code].expression.syntax.variables)
-        )
+    @classmethod
+    def of(cls, outcome: Outcome, predictor: Predictor, position: int) -> "_Inputs | None":
+        """Where the user passed results, those of the one at `position`; None if it has none."""
+        search = outcome.request.search
+        encoding = predictor.encoding
+        if search.own_fit(position) is None:
+            layout = Layout.of_model(encoding, predictor.model_columns)
+            return cls(layout, encoding.dataset.variables, encoding.rows)
+        own = search.layout(position)
+        if own is None or own.fitted is None:
+            return None
+        names: dict[str, Any] = {}
+        for factor in own.factors.values():
+            names |= factor.expression.names
+        return cls(own, replace(own.fitted, names=names), encoding.rows)
+
+    def names_in(self, factor: Factor) -> list[Any]:
+        return list(filter(self.variables.has_rows, factor.expression.syntax.variables))
+
+    @cached_property
+    def names(self) -> list[Any]:
+        names = [name for factor in self.layout.factors.values() for name in self.names_in(factor)]
+        return list(dict.fromkeys(names))
+
+    def factors_with(self, name: Any) -> list[Factor]:
+        """Those that use a variable's present value. Lags are held, like other regressors."""
+        factors = [own for own in self.layout.factors.values() if name in self.names_in(own)]
+        return [factor for factor in factors if not factor.expression.looks_back()]
 
     def column(self, name: Any) -> pd.Series:
-        return as_column(self.variables[name], name)[self.predictor.encoding.rows]
+        return as_column(self.variables[name], name)[self.rows].reset_index(drop=True)
 
-    def is_discrete(self, name: Any) -> bool:
-        column = self.column(name)
-        is_timed = column.dtype.kind in "mM" or isinstance(column.dtype, pd.PeriodDtype)
-        factors = [
-            factor for code, factor in self.layout.factors.items() if name in self.names(code)
-        ]
-        is_labelled = all(isinstance(f, Levels) for f in factors) and column.nunique() <= max(
-            _MOST_CURVES, len(column) / 4
-        )
-        return (
-            (column.dtype.kind not in "iuf" and not is_timed)
-            or column.nunique() <= 2
-            or is_labelled
-        )
+    @cached_property
+    def movable(self) -> list[Any]:
+        """The variables that a plot can set."""
+        columns = [name for name in self.names if np.ndim(self.variables[name]) == 1]
+        return [name for name in columns if self.factors_with(name)]
 
-    def default_x(self, preferred: Sequence[str]) -> Any:
-        """The one variable of the factor whose size was chosen, else the one under a basis, else the only one."""
-        factors = {
-            code: f for code, f in self.layout.factors.items() if not f.expression.looks_back()
-        }
-        bases = [code for code, factor in factors.items() if getattr(factor, "width", 0) > 1]
-        for codes in ([code for code in preferred[:1] if code in factors], bases, list(factors)):
-            names = {
-                name
-                for code in codes
-                for name in self.names(code)
-                if np.ndim(self.variables[name]) == 1
-            }
-            if len(names := {name for name in names if not self.is_discrete(name)}) == 1:
-                return names.pop()
-        return None
+    @cached_property
+    def discrete(self) -> list[Any]:
+        """The movable variables that are dummies or labels."""
+        names = []
+        for name in self.movable:
+            column = self.column(name)
+            n_values = column.nunique()
+            is_coded = all(isinstance(factor, Levels) for factor in self.factors_with(name))
+            # Many values for the rows mean that the formula cuts a number into levels.
+            is_label = is_coded and n_values <= max(_MOST_CURVES, len(column) / 4)
+            if is_label or n_values <= 2 or not _is_ordered(column):
+                names.append(name)
+        return names
 
-    def default_by(self, x: Any) -> list[Any]:
-        """The dummies and factors that interact with x, unless they are functions of it."""
-        terms = [
-            [name for code in term for name in self.names(code)] for term, _ in self.layout.terms
-        ]
-        partners = dict.fromkeys(
-            name for names in terms if x in names for name in names if name != x
-        )
-        by = [
-            name
-            for name in partners
-            if np.ndim(self.variables[name]) == 1 and self.is_discrete(name)
-        ]
-        return by if np.prod([self.column(name).nunique() for name in by]) <= _MOST_CURVES else []
+    @property
+    def continuous(self) -> list[Any]:
+        return [name for name in self.movable if name not in self.discrete]
 
-    def matrix(self, given: dict[Any, pd.Series]) -> Floats:
-        """The columns with some variables as given, and the other factors at typical values."""
-        count = len(next(iter(given.values())))
+    def matrix(self, settings: Settings) -> Floats:
+        """The columns with some variables as set, and all else at typical values."""
+        count = len(next(iter(settings.values())))
+        moving = {factor.code for name in settings for factor in self.factors_with(name)}
         values = {}
         for code, factor in self.layout.factors.items():
-            if factor.expression.looks_back() or not given.keys() & set(self.names(code)):
-                values[code] = np.repeat(self.typical(factor), count, axis=0)
+            if factor.code not in moving:
+                values[code] = np.repeat(self._typical_values[code], count, axis=0)
                 continue
             columns = {}
-            for name in self.names(code):
-                column = given[name] if name in given else self._typical_column(name, count)
+            for name in self.names_in(factor):
+                column = settings.get(name)
+                if column is None:
+                    column = self._typical_column(name, count)
                 columns[name] = column.reset_index(drop=True)
-            new = Variables(columns, {}, pd.RangeIndex(count))
-            values[code] = read_new(factor, self.variables, new)
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")  # a grid may pass a spline's ends by rounding
+                new = Variables(columns, {}, pd.RangeIndex(count))
+                values[code] = read_new(factor, self.variables, new)
         return self.layout.matrix(values, count)
 
-    def typical(self, factor: Factor) -> Any:
-        values = factor.read(self.variables)[self.predictor.encoding.rows]
-        return (
-            np.array([np.bincount(values).argmax()])
-            if isinstance(factor, Levels)
-            else values.mean(axis=0)[None]
-        )
+    @cached_property
+    def _typical_values(self) -> dict[str, Any]:
+        """Each factor's most common level, or its mean."""
+        typical = {}
+        for code, factor in self.layout.factors.items():
+            values = factor.read(self.variables)[self.rows]
+            if isinstance(factor, Levels):
+                typical[code] = np.bincount(values).argmax(keepdims=True)
+            else:
+                typical[code] = values.mean(axis=0, keepdims=True)
+        return typical
 
     def _typical_column(self, name: Any, count: int) -> pd.Series:
         column = self.column(name)
-        if column.dtype.kind in "iuf" and not self.is_discrete(name):
+        if column.dtype.kind in "iuf" and name not in self.discrete:
             return pd.Series(np.full(count, column.mean()))
         return column.mode().iloc[[0] * count]
 
 
-def sweep(
-    outcome: Outcome, predictor: Predictor, shown: Ints, x: Any = None, by: Any = None
-) -> Sweep | None:
-    """None if no variable was named, and none stands out or gives a curve. `shown` are among the rows fitted."""
-    search = outcome.request.search
-    sweeper = _sweeper(outcome, predictor, outcome.scores.winner)
-    if sweeper is None:
-        if x is None and by is None:
+def _is_ordered(column: pd.Series) -> bool:
+    """Whether it holds numbers or times."""
+    return column.dtype.kind in "iufmM" or isinstance(column.dtype, pd.PeriodDtype)
+
+
+@dataclass(frozen=True)
+class _Fit:
+    """The chosen model on the rows fitted."""
+
+    outcome: Outcome
+    predictor: Predictor
+    band: Callable[[], Band]
+
+    @cached_property
+    def inputs(self) -> _Inputs | None:
+        return _Inputs.of(self.outcome, self.predictor, self.outcome.scores.winner)
+
+    @property
+    def observed(self) -> Floats:
+        return self.predictor.design.response
+
+    @cached_property
+    def fitted(self) -> Floats:
+        return self.predictor.means(self.predictor.encoding)
+
+    @cached_property
+    def weights(self) -> Floats:
+        return self.predictor.design.precisions
+
+    @cached_property
+    def bounds(self) -> tuple[float, float]:
+        """The range of the means that the model can give."""
+        return self.predictor.likelihood.family.bounds
+
+    @property
+    def formula(self) -> str:
+        model = self.predictor.model
+        if self.inputs is None:
+            return str(self.outcome.scores.chosen_label)
+        return model.text or model.formula
+
+    @property
+    def response_label(self) -> str:
+        responses = self.predictor.model.responses
+        if len(responses) > 1:
+            return f"share of {responses[0]}"
+        return self.predictor.model.response
+
+    def means_at(self, settings: Settings) -> Floats:
+        assert self.inputs
+        regressors = self.predictor.at_mean_effects(self.inputs.matrix(settings))
+        return self.predictor.likelihood.family.mean(self.predictor.linear(regressors))
+
+    def limits_at(self, settings: Settings, means: Floats) -> tuple[Floats, Floats]:
+        """The band about those means; NaN if the reference cannot be evaluated there."""
+        regressors = self._reference_regressors(settings)
+        if regressors is None:
+            return np.full(len(means), np.nan), np.full(len(means), np.nan)
+        return self.band().about_curve(regressors, means, _ALPHA)
+
+    def _reference_regressors(self, settings: Settings) -> Regressors | None:
+        search = self.outcome.request.search
+        reference = self.band().reference.predictor
+        if search.own_fit(0) is None:
+            return reference.at_mean_effects(self._reference_inputs[0].matrix(settings))
+
+        # The reference joins the terms of the user's results, and each of those makes its own.
+        by_term = {(): np.ones((len(next(iter(settings.values()))), 1))}
+        for position, inputs in self._reference_inputs.items():
+            parts = search.split(position, inputs.matrix(settings), self.outcome.encoding.dataset)
+            by_term |= {(code,): columns for code, columns in parts.items()}
+        terms = reference.model_columns.by_term
+        if not by_term.keys() >= terms.keys():
             return None
+        return reference.at_mean_effects(np.hstack([by_term[term] for term in terms]))
+
+    @cached_property
+    def _reference_inputs(self) -> dict[int, _Inputs]:
+        """One for a search of formulas; else by position, for each result that has a formula."""
+        positions = range(len(self.outcome.scores.models))
+        if self.outcome.request.search.own_fit(0) is None:
+            positions = range(1)
+        reference = self.band().reference.predictor
+        found = {position: _Inputs.of(self.outcome, reference, position) for position in positions}
+        return {position: inputs for position, inputs in found.items() if inputs}
+
+    # What to draw
+
+    @cached_property
+    def curved(self) -> list[Any]:
+        """The variables that the search sized or could bend; failing those, the only one."""
+        inputs = self.inputs
+        if inputs is None:
+            return []
+        search = self.outcome.request.search
+        factors = inputs.layout.factors
+        bent = [factors[code] for code in search.varying(self.predictor.model) if code in factors]
+        for factor in [
+            *factors.values(),
+            *search.factors(self.outcome.encoding, self.outcome.scores),
+        ]:
+            if isinstance(factor, Expansion) or (isinstance(factor, Numbers) and factor.width > 1):
+                bent.append(factor)
+        bent = [factor for factor in bent if not factor.expression.looks_back()]
+        names = {name for factor in bent for name in inputs.names_in(factor)}
+
+        # A variable that is alone in several factors is bent by hand, as in x + I(x**2).
+        alone = Counter(tuple(inputs.names_in(factor)) for factor in factors.values())
+        curved = [name for name in inputs.continuous if name in names or alone[name,] > 1]
+        if not curved and len(inputs.continuous) == 1:
+            return inputs.continuous
+        return curved
+
+    @cached_property
+    def time_order(self) -> Ints | None:
+        """The rows fitted from first to last; None unless they are one series."""
+        timeline = self.outcome.timeline
+        if not timeline or timeline.is_panel or timeline.has_repeats:
+            return None
+        return timeline.chronology.take(self.predictor.encoding.rows).order()
+
+    def is_time(self, name: Any) -> bool:
+        """Whether a variable only grows with time."""
+        assert self.inputs
+        if self.time_order is None:
+            return False
+        column = self.inputs.column(name).iloc[self.time_order]
+        return bool(column.is_monotonic_increasing and column.is_unique)
+
+    def is_best_seen_over_time(self) -> bool:
+        """For a series with lags or seasons, or whose other regressors a trend would hide."""
+        if self.time_order is None:
+            return False
+        assert self.outcome.timeline
+        inputs = self.inputs
+        if inputs and self._has_lags_or_seasons(inputs):
+            return True
+        if not self.outcome.timeline.is_declared or not all(map(self.is_time, self.curved)):
+            return False
+        if not inputs or len(self.curved) != 1:
+            return True
+        (trend,) = self.curved
+        return bool(set(inputs.names) - {trend, *_default_by(inputs, trend)})
+
+    def _has_lags_or_seasons(self, inputs: _Inputs) -> bool:
+        for factor in inputs.layout.factors.values():
+            if factor.expression.looks_back():
+                return True
+            is_wave = isinstance(factor, Expansion) and isinstance(factor.basis, Harmonics)
+            if is_wave and len(inputs.layout.factors) > 1:  # alone, it is a curve like any other
+                return True
+        assert self.outcome.timeline
+        ticks = self.outcome.timeline.chronology.ticks[inputs.rows]
+        for name in inputs.discrete:
+            levels = factorize(inputs.column(name))[0]
+            period = levels.max() + 1
+            if len(np.unique(levels * period + ticks % period)) == period:  # a level for each phase
+                return True
+        return False
+
+
+# Curves
+
+
+@dataclass(frozen=True)
+class _Curve:
+    """The mean along a variable at one level of `by`, with the points of that level's rows."""
+
+    label: str
+    grid: Any
+    means: Floats
+    lower: Floats
+    upper: Floats
+    x: Any
+    y: Floats
+
+
+@dataclass(frozen=True)
+class _Panel:
+    variable: Any
+    curves: list[_Curve]
+    holds_others: bool  # at typical values, so that the points are partial residuals
+
+
+def _default_panels(fit: _Fit, is_over_time: bool) -> list[_Panel]:
+    panels = []
+    for x in fit.curved:
+        assert fit.inputs
+        if is_over_time and (fit.is_time(x) or not _is_bent(fit.inputs, x)):
+            continue
+        try:
+            panels.append(_panel(fit, x, _default_by(fit.inputs, x)))
+        except ValueError:  # its term has no values for new rows, as ranks have none
+            continue
+    return panels
+
+
+def _is_bent(inputs: _Inputs, x: Any) -> bool:
+    """Whether the formula does more with a variable than take it as it is."""
+    return any(factor.code != x for factor in inputs.factors_with(x))
+
+
+def _named_panels(fit: _Fit, x: Any, by: Any) -> list[_Panel]:
+    inputs = fit.inputs
+    if inputs is None:
         raise ValueError("x= and by= need a model that was fitted from a formula and a DataFrame.")
-    layout = sweeper.layout
-    known = list(dict.fromkeys(name for code in layout.factors for name in sweeper.names(code)))
     for option, name in (("x", x), ("by", by)):
-        if name is not None and name not in known:
+        if name is None:
+            continue
+        if name not in inputs.names:
             raise ValueError(
-                f"{option}={name!r} is not a variable of the chosen model, which has {listing(known) or 'none'}."
+                f"{option}={name!r} is not a variable of the chosen model, which has "
+                f"{listing(inputs.names) or 'none'}."
             )
-    variable = sweeper.default_x(search.varying(predictor.model)) if x is None else x
-    if variable is None:
-        if by is None:
-            return None
-        raise ValueError(f"Name the variable to draw along with x=, one of {listing(known)}.")
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter(
-                "ignore"
-            )  # a grid may pass the ends of a spline's range by rounding
-            return _swept(
-                sweeper, variable, sweeper.default_by(variable) if by is None else [by], shown
+        if not inputs.factors_with(name):
+            raise ValueError(
+                f"{name} enters the model only by its earlier values, so no curve can follow it. "
+                f"Leave out {option}=."
             )
-    except ValueError:
-        if x is None and by is None:
-            return None
-        raise
-
-
-def _sweeper(outcome: Outcome, predictor: Predictor, position: int) -> _Sweeper | None:
-    """Among fitted results, for the one at `position`; None if that has no formula."""
-    search = outcome.request.search
-    if not isinstance(search, Fitted):
-        layout = Layout.of_model(predictor.encoding, predictor.model_columns)
-        return _Sweeper(predictor, layout, predictor.encoding.dataset.variables)
-    own = search.layout(position)
-    if own is None or own.fitted is None:
-        return None
-    names: dict[str, Any] = {}
-    for factor in own.factors.values():
-        names |= factor.expression.names
-    return _Sweeper(predictor, own, replace(own.fitted, names=names))
-
-
-def regressors_along(outcome: Outcome, predictor: Predictor, curve: Curve) -> Regressors | None:
-    """Those of another model, such as the reference, on a curve's grid."""
-    search = outcome.request.search
-    if not isinstance(search, Fitted):
-        sweeper = _sweeper(outcome, predictor, 0)
-        assert sweeper
-        return predictor.at_mean_effects(sweeper.matrix(curve.given))
-    parts = {(): np.ones((len(curve.grid), 1))}
-    for position in range(len(search.fits)):
-        if sweeper := _sweeper(outcome, predictor, position):
-            split = search.split(position, sweeper.matrix(curve.given), outcome.encoding.dataset)
-            parts |= {(code,): columns for code, columns in split.items()}
-    if not parts.keys() >= predictor.model_columns.by_term.keys():
-        return None
-    return predictor.at_mean_effects(
-        np.hstack([parts[term] for term in predictor.model_columns.by_term])
-    )
-
-
-def _swept(sweeper: _Sweeper, x: Any, by: list[Any], shown: Ints) -> Sweep:
-    observed, factors = sweeper.column(x), sweeper.layout.factors
-    if observed.dtype.kind not in "iufM" and not isinstance(observed.dtype, pd.PeriodDtype):
+    if x is not None and not _is_ordered(inputs.column(x)):
         raise ValueError(
             f"x={x!r} must hold numbers or dates. For a curve at each of its levels, pass it as by=."
         )
-    moving = [
-        c
-        for c, f in factors.items()
-        if {x, *by} & set(sweeper.names(c)) and not f.expression.looks_back()
+    if by is None:
+        return [_panel(fit, x, _default_by(inputs, x))]
+
+    n_levels = inputs.column(by).nunique()
+    if n_levels > _MOST_CURVES:
+        raise ValueError(
+            f"by={by!r} has {n_levels:,} values; the limit is {_MOST_CURVES} curves. Use a factor."
+        )
+    variables = [x]
+    if x is None:
+        variables = fit.curved
+    variables = [name for name in variables if name != by]
+    if not variables:
+        others = [name for name in inputs.names if name != by]
+        raise ValueError(f"Name the variable to draw along with x=, one of {listing(others)}.")
+    return [
+        _panel(fit, name, _as_many_as_fit(inputs, [by, *_steps(inputs, name)]))
+        for name in variables
     ]
-    if not any(x in sweeper.names(code) for code in moving):
-        raise ValueError(
-            f"{x} enters the model only by its earlier values, so no curve runs along it. Leave out x=."
-        )
-    keys = pd.DataFrame(
-        {name: sweeper.column(name).array for name in by}, pd.RangeIndex(len(observed))
-    )
-    levels = (
-        list(keys.groupby(by, observed=True).indices.values()) if by else [np.arange(len(observed))]
-    )
-    if len(levels) > _MOST_CURVES:
-        raise ValueError(
-            f"by={by[0]!r} has {len(levels):,} values; the limit is {_MOST_CURVES} curves. Use a factor."
-        )
-    is_smooth = all(
-        isinstance(factors[code], Expansion) or code == x
-        for code in moving
-        if x in sweeper.names(code)
-    )
-    curves = []
-    for rows in levels:
-
-        def given(along: pd.Series, row: int = rows[0]) -> dict[Any, pd.Series]:
-            return {x: along} | {name: keys[name].iloc[[row] * len(along)] for name in by}
-
-        def held(along: pd.Series) -> Regressors:
-            return sweeper.predictor.at_mean_effects(sweeper.matrix(given(along)))
-
-        own, label = (
-            np.flatnonzero(np.isin(shown, rows)),
-            ", ".join(f"{name} = {keys[name].iloc[rows[0]]}" for name in by),
-        )
-        grid, at = _grid(observed.iloc[rows], is_smooth), observed.iloc[shown[own]]
-        curves.append(
-            Curve(label, grid, given(grid), held(grid), at, own, held(at if len(at) else grid))
-        )
-    design = sweeper.predictor.design
-    others = len(moving) < len(factors) or any(
-        set(sweeper.names(code)) - {x, *by} for code in moving
-    )
-    return Sweep(
-        x,
-        curves,
-        others
-        or bool(design.effects)
-        or (design.offset is not None and bool(np.ptp(design.offset))),
-    )
 
 
-def _grid(observed: pd.Series, is_smooth: bool) -> pd.Series:
-    """Between the values observed only where the model is sure to be defined there."""
-    low, high = observed.min(), observed.max()
-    if observed.dtype.kind == "f" or (is_smooth and observed.dtype.kind in "iu"):
-        return pd.Series(np.linspace(low, high, _POINTS))
+def _default_by(inputs: _Inputs, x: Any) -> list[Any]:
+    """The dummies and factors that x determines, and those that it interacts with."""
+    partners = []
+    for term, _ in inputs.layout.terms:
+        names = [name for code in term for name in inputs.names_in(inputs.layout.factors[code])]
+        if x in names:
+            partners += [name for name in names if name != x and name in inputs.discrete]
+    return _as_many_as_fit(inputs, [*_steps(inputs, x), *partners])
+
+
+def _steps(inputs: _Inputs, x: Any) -> list[Any]:
+    """The dummies and factors that are step functions of x, or nearly so.
+
+    Holding one of them still while x moves would leave its jump out of the curve.
+    """
+    values = plottable(inputs.column(x))
+    # Ties go in a random order, since the data may be sorted by the dummy.
+    shuffled = np.random.default_rng(0).permutation(len(values))
+    order = shuffled[np.argsort(values[shuffled], kind="stable")]
+    steps = []
+    for name in inputs.discrete:
+        levels = factorize(inputs.column(name))[0]
+        counts = np.bincount(levels)
+        n_changes = np.count_nonzero(np.diff(levels[order]))
+        n_by_chance = len(levels) - counts @ counts / len(levels)
+        has_one_run_each = n_changes == len(counts) - 1 and counts.min() > 1
+        if name != x and (has_one_run_each or n_changes < _SHARE_OF_RANDOM_CHANGES * n_by_chance):
+            steps.append(name)
+    return steps
+
+
+def _as_many_as_fit(inputs: _Inputs, names: list[Any]) -> list[Any]:
+    """Those of some variables, taken in turn, whose crossed levels can each have a curve."""
+    taken: list[Any] = []
+    for name in dict.fromkeys(names):
+        if len(_rows_by_level(inputs, [*taken, name])) <= _MOST_CURVES:
+            taken.append(name)
+    return taken
+
+
+def _rows_by_level(inputs: _Inputs, by: list[Any]) -> list[Ints]:
+    if not by:
+        return [np.arange(np.count_nonzero(inputs.rows))]
+    levels = pd.DataFrame({name: inputs.column(name) for name in by})
+    return list(levels.groupby(by, observed=True).indices.values())
+
+
+def _panel(fit: _Fit, x: Any, by: list[Any]) -> _Panel:
+    inputs = fit.inputs
+    assert inputs
+    design = fit.predictor.design
+    has_lags = any(factor.expression.looks_back() for factor in inputs.layout.factors.values())
+    has_offset = design.offset is not None and np.ptp(design.offset) > 0
+    holds_others = bool(set(inputs.names) - {x, *by} or has_lags or has_offset or design.effects)
+    curves = [_curve(fit, x, by, rows, holds_others) for rows in _rows_by_level(inputs, by)]
+    return _Panel(x, curves, holds_others)
+
+
+def _curve(fit: _Fit, x: Any, by: list[Any], rows: Ints, holds_others: bool) -> _Curve:
+    """Over the range of x in some `rows`, which share their level of each of `by`."""
+    inputs = fit.inputs
+    assert inputs
+    observed_x = inputs.column(x).iloc[rows]
+    level = {name: inputs.column(name).iloc[rows[:1]] for name in by}
+
+    def settings(along: pd.Series) -> Settings:
+        return {x: along} | {name: value.repeat(len(along)) for name, value in level.items()}
+
+    grid = _grid(observed_x, inputs.factors_with(x))
+    means = fit.means_at(settings(grid))
+    lower, upper = fit.limits_at(settings(grid), means)
+
+    positions = plottable(observed_x)
+    bins = Bins.of_single_rows(len(rows))
+    if needs_bins(fit.observed):
+        bins = Bins.along(positions, fit.weights[rows])
+    point_x = bins.means(positions)
+    point_y = bins.means(fit.observed[rows])
+    if holds_others:
+        point_x = positions[bins.middles]
+        on_curve = fit.means_at(settings(observed_x.iloc[bins.middles]))
+        point_y = _partial_residuals(on_curve, point_y, bins.means(fit.fitted[rows]), fit.bounds)
+    label = ", ".join(f"{name} = {value.iloc[0]}" for name, value in level.items())
+    return _Curve(label, plottable(grid), means, lower, upper, point_x, point_y)
+
+
+def _grid(observed: pd.Series, factors: list[Factor]) -> pd.Series:
+    """It goes between the values observed only where the model is sure to be defined there."""
+    is_smooth = all(isinstance(own, Expansion) or own.code.isidentifier() for own in factors)
+    is_coded = any(isinstance(factor, Levels) for factor in factors)
+    kind = observed.dtype.kind
+    if (kind == "f" and not is_coded) or (kind in "iu" and is_smooth):
+        return pd.Series(np.linspace(observed.min(), observed.max(), _GRID_POINTS))
     values = observed.drop_duplicates().sort_values()
-    return values.iloc[np.unique(np.linspace(0, len(values) - 1, 5 * _POINTS).round().astype(int))]
+    positions = np.linspace(0, len(values) - 1, min(len(values), _MOST_GRID_VALUES))
+    return values.iloc[positions.round().astype(int)]
 
 
-def partial_residuals(
-    predictor: Predictor, curve: Curve, observed: Floats, fitted: Floats
+def _partial_residuals(
+    on_curve: Floats, observed: Floats, fitted: Floats, bounds: tuple[float, float]
 ) -> Floats:
-    """The curve at its rows plus their residuals; times their ratios, where a mean can only be positive."""
-    means = predictor.likelihood.mean(predictor.linear(curve.at_rows))[: len(curve.rows)]
-    low, high = predictor.likelihood.limits(predictor.linear(curve.at_rows)[:1], np.full(1, np.inf))
-    observed, fitted = observed[curve.rows], fitted[curve.rows]
-    return (
-        means * observed / fitted if -np.inf < low[0] and high[0] > 1 else means + observed - fitted
-    )
+    """Points that stand to the curve as the observed values stand to the fitted ones.
+
+    That is by their difference; by their ratio where a mean must be positive; and by their odds
+    ratio where it is a chance. So the points stay in the range of the response.
+    """
+    low, high = bounds
+    if low == -np.inf:
+        return on_curve + observed - fitted
+    with np.errstate(divide="ignore", invalid="ignore"):  # separation fits some rows by 0 or 1
+        successes = on_curve * np.where(observed > 0, observed / fitted, 0)
+        if high == np.inf:
+            return successes
+        failures = (1 - on_curve) * np.where(observed < 1, (1 - observed) / (1 - fitted), 0)
+        return successes / (successes + failures)
 
 
-def plot_chosen(
-    outcome: Outcome, predictor: Predictor, band: Callable[[], Band], x: Any, by: Any, ax: Any
-) -> Any:
-    encoding, model, nobs = predictor.encoding, predictor.model, predictor.encoding.nobs
-    shown = np.sort(np.random.default_rng(0).choice(nobs, min(nobs, _MOST_POINTS), replace=False))
-    on = encoding.at(np.isin(np.arange(len(encoding.rows)), np.flatnonzero(encoding.rows)[shown]))
-    observed, fitted = predictor.design.response[shown], predictor.means(on)
-    title = model.text or (
-        model.formula
-        if not encoding.dataset.given
-        else str(outcome.scores.labels[outcome.scores.winner])
-    )
-    points = "data" if len(shown) == nobs else f"data ({len(shown):,} of {nobs:,} rows)"
-    found = sweep(outcome, predictor, shown, x, by)
+def _variation(panel: _Panel) -> float:
+    return max(float(np.ptp(curve.means)) for curve in panel.curves)
+
+
+# Drawing
+
+
+def _draw_panels(axes: list[Any], panels: list[_Panel], fit: _Fit) -> None:
+    """On one vertical scale, so that the curves can be compared."""
+    for ax, panel in zip(axes, panels, strict=True):
+        _draw_curves(ax, panel, needs_bins(fit.observed))
+    curves = [curve for panel in panels for curve in panel.curves]
+    shown = np.concatenate([values for curve in curves for values in (curve.means, curve.y)])
+    limits = np.concatenate([values for curve in curves for values in (curve.lower, curve.upper)])
+    for ax in axes:
+        _set_vertical_range(ax, shown, limits)
+
+
+def _draw_curves(ax: Any, panel: _Panel, is_binned: bool) -> None:
+    points = "data"
+    line = "fit"
+    if panel.holds_others:
+        points = "partial residuals"
+        line = "fit, other regressors at typical values"
+    if is_binned:
+        points = f"binned means of the {points}"
+
+    for curve, level_colour in zip(panel.curves, LEVEL_COLOURS, strict=False):
+        line_colour = point_colour = level_colour
+        if len(panel.curves) == 1:
+            line_colour = CHOSEN
+        draw_points(ax, curve.x, curve.y, point_colour, points)
+        ax.plot(curve.grid, curve.means, color=line_colour, label=_legend_text(curve.label or line))
+        _draw_band(ax, curve.grid, curve.lower, curve.upper, line_colour, _BAND_LABEL)
+    label_x_axis(ax, panel.variable, np.concatenate([curve.x for curve in panel.curves]))
+
+
+def _draw_over_time(ax: Any, fit: _Fit) -> None:
+    order = fit.time_order
+    assert order is not None
+    name, times = _times(fit.outcome)
+    times = times[fit.predictor.encoding.rows][order]
+    observed = fit.observed[order]
+    fitted = fit.fitted[order]
+    label_x_axis(ax, name, times)
+    if needs_bins(observed):
+        count = _BINS_IN_TIME
+        if is_binary(observed):
+            count = None
+        bins = Bins.along(times, fit.weights[order], count)
+        draw_points(ax, bins.means(times), bins.means(observed), OTHER, "observed, binned means")
+        ax.plot(bins.means(times), bins.means(fitted), color=CHOSEN, label="fitted, binned means")
+        return
+
+    band = fit.band()
+    reference = band.reference.predictor
+    regressors = reference.regressors(reference.encoding)
+    lower, upper = band.about_curve(regressors, fit.fitted, _ALPHA)
+    draw_points(ax, times, observed, OTHER, "observed")
+    ax.plot(times, fitted, color=CHOSEN, lw=1.2, label="fitted")
+    _draw_band(ax, times, lower[order], upper[order], CHOSEN, _BAND_LABEL)
+    _set_vertical_range(ax, np.concatenate([observed, fitted]), np.concatenate([lower, upper]))
+
+
+def _times(outcome: Outcome) -> tuple[str, Any]:
+    """The name of the time, and its `plottable` value in every row of the data."""
     timeline = outcome.timeline
-    if (
-        timeline
-        and not timeline.is_panel
-        and x is None
-        and by is None
-        and (not found or found.variable != timeline.time_name)
-    ):
-        times = pd.Series(range(len(on.rows))) if timeline.times is None else timeline.times
-        times, order = times[on.rows], np.argsort(timeline.chronology.ticks[on.rows], kind="stable")
-        reference = band().reference.predictor
-        regressors = reference.regressors(reference.encoding.at(on.rows))
-        lower, upper = band().about_curve(regressors, fitted, 0.05)
-        line = Line(
-            "", times.iloc[order], fitted[order], lower[order], upper[order], times, observed
-        )
-        name = timeline.time_name or ("row" if timeline.times is None else times.name or "time")
-        return plot_curves([line], str(name), model.response, title, points, False, ax)
-    if found is None:
-        return plot_observed_against_fitted(observed, fitted, model.response, title, points, ax)
-    lines = []
-    for curve in found.curves:
-        y = (
-            partial_residuals(predictor, curve, observed, fitted)
-            if found.holds_others
-            else observed[curve.rows]
-        )
-        means = predictor.likelihood.mean(predictor.linear(curve.regressors))
-        lower = upper = np.full(len(means), np.nan)
-        if along := regressors_along(outcome, band().reference.predictor, curve):
-            lower, upper = band().about_curve(along, means, 0.05)
-        lines.append(Line(curve.label, curve.grid, means, lower, upper, curve.x, y))
-    points = points.replace("data", "partial residuals") if found.holds_others else points
-    return plot_curves(
-        lines, str(found.variable), model.response, title, points, found.holds_others, ax
+    assert timeline
+    if timeline.times is None:
+        return "row", timeline.chronology.ticks.astype(float)
+    return str(timeline.time_name or timeline.times.name or "time"), plottable(timeline.times)
+
+
+def _draw_band(ax: Any, x: Any, lower: Floats, upper: Floats, colour: str, label: str) -> None:
+    if not np.isnan(lower).all():
+        ax.fill_between(x, lower, upper, color=colour, alpha=0.25, lw=0, label=label)
+
+
+def _set_vertical_range(ax: Any, shown: Floats, limits: Floats) -> None:
+    """To hold all that is `shown`, and a band's `limits` as far as they do not squash that."""
+    shown = shown[np.isfinite(shown)]
+    room = _ROOM_FOR_BAND * np.ptp(shown)
+    if not room > 0:
+        return
+    within = np.clip(np.concatenate([shown, limits]), shown.min() - room, shown.max() + room)
+    low = np.nanmin(within)
+    high = np.nanmax(within)
+    ax.set_ylim(low - _MARGIN * (high - low), high + _MARGIN * (high - low))
+
+
+def _legend_text(label: str) -> str:
+    """matplotlib leaves out a label that starts with an underscore."""
+    if label.startswith("_"):
+        label = f"\N{ZERO WIDTH SPACE}{label}"
+    return label.replace("$", r"\$")
+
+
+def _finish(axes: list[Any], response: str, title: str, is_own_figure: bool) -> None:
+    """Add the title, the response's name and the legend, each once."""
+    first = axes[0]
+    for ax in axes:
+        if ax is first or ax.get_subplotspec().is_first_col():
+            ax.set_ylabel(wrapped(response))
+    if len(axes) == 1:
+        first.set_title(title)
+        entries = _legend_entries(first)
+        first.legend(entries.values(), entries.keys(), fontsize="small")
+        return
+
+    # Curves by level are named in their own panel, since each panel may have other levels.
+    common = {}
+    for ax in axes:
+        entries = _legend_entries(ax)
+        if len(ax.lines) > 1 and " = " in ax.lines[0].get_label():
+            ax.legend(handles=list(ax.lines), fontsize="x-small")
+        else:
+            common |= entries
+    if not is_own_figure:  # the rest of the figure is the caller's
+        return
+    first.figure.suptitle(title)
+    common = common or {name: own for name, own in entries.items() if " = " not in name}
+    first.figure.legend(
+        common.values(),
+        common.keys(),
+        loc="outside lower center",
+        ncols=3,
+        fontsize="small",
+        frameon=False,
     )
+
+
+def _legend_entries(ax: Any) -> dict[str, Any]:
+    """One handle for each label, with the lines first."""
+    entries: dict[str, Any] = {}
+    for artist in [*ax.lines, *ax.collections]:
+        if not artist.get_label().startswith("_"):
+            entries.setdefault(artist.get_label(), artist)
+    return entries
+
+
+# Forecasts
+
+
+def plot_forecast(outcome: Outcome, forecast: pd.DataFrame, alpha: float, ax: Any) -> Any:
+    """The figure of `Selection.plot_forecast`, for the table of `Selection.forecast`."""
+    timeline = outcome.timeline
+    assert timeline
+    name, times = _times(outcome)
+    observed = _response_on_all_rows(outcome)
+    order = timeline.chronology.order()
+    order = order[~np.isnan(observed[order])]
+
+    title = model_title(forecast.attrs["formula"])
+    forecasts = {(): forecast}
+    if timeline.is_panel:
+        labels = [label[:-1] for label in forecast.index]
+        units = list(dict.fromkeys(labels))
+        steps = len(forecast) // len(units)
+        if len(units) > _MOST_UNITS:
+            title += f"\nthe first {_MOST_UNITS} of {len(units):,} units; name others in data"
+        forecasts = {
+            unit: forecast.iloc[number * steps : (number + 1) * steps]
+            for number, unit in enumerate(units[:_MOST_UNITS])
+        }
+
+    axes = make_panels(ax, len(forecasts))
+    for panel, (unit, own) in zip(axes, forecasts.items(), strict=True):
+        n_past = max(_PAST_STEPS, _PAST_STEPS_PER_STEP_AHEAD * len(own))
+        past = _rows_of_unit(outcome, unit, order)[-n_past:]
+        panel.plot(times[past], observed[past], color=OTHER, lw=1.2, label="observed")
+        _draw_forecast(panel, own, f"{100 * (1 - alpha):g}% interval")
+        label_x_axis(panel, name, times[past])
+        if len(forecasts) > 1:
+            panel.set_title(wrapped(", ".join(map(str, unit)), 30), fontsize="medium")
+        elif unit:
+            title += "\n" + plot_text(", ".join(map(str, unit)))
+    _finish(axes, outcome.scores.chosen.response, title, is_own_figure=ax is None)
+    return axes[0].figure
+
+
+def _response_on_all_rows(outcome: Outcome) -> Floats:
+    """With the rows that lags kept out of the fit. Successes and failures give a proportion."""
+    columns = [outcome.encoding.responses[code][:, 0] for code in outcome.scores.chosen.responses]
+    if len(columns) == 1:
+        return columns[0]
+    with np.errstate(invalid="ignore"):
+        return columns[0] / sum(columns)
+
+
+def _rows_of_unit(outcome: Outcome, unit: tuple[Any, ...], rows: Ints) -> Ints:
+    """Those of some rows that belong to a unit, which is labelled as in a forecast's index."""
+    timeline = outcome.timeline
+    assert timeline
+    variables = outcome.encoding.dataset.variables
+    columns = [as_column(variables[name], name) for name in timeline.unit_names]
+    for label, column in zip(unit, columns or [pd.Series(timeline.chronology.units)], strict=False):
+        rows = rows[column.iloc[rows].isin([label]).to_numpy()]
+    return rows
+
+
+def _draw_forecast(ax: Any, forecast: pd.DataFrame, interval: str) -> None:
+    times = plottable(forecast.index.get_level_values(-1))
+    lower = forecast.obs_ci_lower.to_numpy()
+    upper = forecast.obs_ci_upper.to_numpy()
+    ax.plot(times, forecast["mean"].to_numpy(), ".-", color=CHOSEN, ms=4, label="forecast")
+    if len(times) == 1:  # a band would have no width
+        ax.vlines(times, lower, upper, color=CHOSEN, alpha=0.25, lw=6, label=interval)
+    else:
+        _draw_band(ax, times, lower, upper, CHOSEN, interval)

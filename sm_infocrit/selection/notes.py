@@ -1,21 +1,25 @@
 """Plain sentences on what a user should know before trusting a selection."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from ..arguments import listing
 from ..criteria.table import CRITERIA
 from ..data.dataset import describe_causes
+from ..formulas.columns import columns_of_models
 from ..formulas.encoding import Encoding
 from ..formulas.factor import Levels
-from ..likelihoods.least_squares import LeastSquares
 from ..likelihoods.predictor import Predictor
 from ..linalg.arrays import Floats
 from ..linalg.chronology import Chronology
 from ..search.note import Kind, Note, kind_of
 from ..search.run import Outcome
 
+# Two models predict differently if they are this far apart, in residual standard deviations.
+# If one of them is right, the other then has a quarter more error.
+_LARGE_DISTANCE = 0.5
 _STRONG_AUTOCORRELATION = 0.3  # weaker ones hardly move the choice
 _SIGNIFICANT = 2.5  # standard errors, which independent rows pass once in 160 times
 _SORTED_SHARE = 0.05  # of steps back: rows sorted in blocks have one at the end of each
@@ -26,13 +30,14 @@ def write_notes(
     outcome: Outcome, names: Sequence[str], preferred: Mapping[str, int], own: Sequence[str]
 ) -> Iterator[Note]:
     """`own` are those of the kind of selection."""
+    chosen = Predictor.fit(outcome.encoding, outcome.scores.chosen, outcome.likelihood)
     notes = [*_on_dropped(outcome.encoding), *_on_similar_levels(outcome.encoding)]
     notes += own
     notes += outcome.scores.remarks
     if outcome.request.options.rule == "min":
-        notes += _on_disagreement(outcome.scores.criterion, preferred, names)
+        notes += _on_disagreement(outcome, chosen, preferred, names)
     notes += _on_undefined(outcome, names)
-    notes += _on_winner(outcome)
+    notes += _on_winner(outcome, chosen)
     return (Note(note, kind_of(note)) for note in notes)
 
 
@@ -68,19 +73,49 @@ def _on_similar_levels(encoding: Encoding) -> Iterator[str]:
 
 
 def _on_disagreement(
-    criterion: str, preferred: Mapping[str, int], names: Sequence[str]
+    outcome: Outcome, chosen: Predictor, preferred: Mapping[str, int], names: Sequence[str]
 ) -> Iterator[str]:
+    """Criteria often differ by a term or a degree. That is news only if the predictions do too."""
     dissenters: dict[int, list[str]] = {}
     for name, position in preferred.items():
-        # The adjusted R-squared nearly always wants more, so its dissent is no news.
-        if position != preferred[criterion] and name != "rsquared_adj":
+        # The adjusted R-squared nearly always wants more.
+        if position != outcome.scores.winner and name != "rsquared_adj":
             dissenters.setdefault(position, []).append(name)
-    choices = [
-        f"{names[position]} is preferred by {listing(criteria, len(CRITERIA))}"
-        for position, criteria in dissenters.items()
-    ]
+    choices = []
+    for position, criteria in dissenters.items():
+        if _distance(outcome, chosen, position) > _LARGE_DISTANCE:
+            choices.append(f"{names[position]} is preferred by {listing(criteria, len(CRITERIA))}")
     if choices:
-        yield f"The criteria disagree: {'; '.join(choices)}."
+        yield (
+            f"The criteria disagree: {'; '.join(choices)}. That changes the predictions by over "
+            "half the residual standard deviation, so consider average()."
+        )
+
+
+def _distance(outcome: Outcome, chosen: Predictor, position: int) -> float:
+    """The root mean square difference of a candidate's fitted values from the chosen model's.
+
+    It is in residual standard deviations. With a family, deviances take the place of squares.
+    """
+    scores = outcome.scores
+    model = scores.models[position]
+    if model not in scores.peers:  # it has another response or family
+        return np.inf
+    errors = scores.table.get("mse", scores.table.get("deviance"))
+    if not errors[scores.winner] > 0:
+        return 0.0
+
+    first, second = columns_of_models(outcome.encoding, [scores.chosen, model])
+    shared = set(first.columns) & set(second.columns)
+    if len(shared) == min(len(first.columns), len(second.columns)):
+        # Between nested models, Pythagoras gives it from the table.
+        return float(np.sqrt(abs(errors[position] / errors[scores.winner] - 1)))
+
+    likelihood = outcome.request.search.likelihood_of(model, outcome.likelihood)
+    rival = Predictor.fit(outcome.encoding, model, likelihood).means(outcome.encoding)
+    means = chosen.means(outcome.encoding)
+    apart = likelihood.family.losses(replace(chosen.design, response=rival), means)
+    return float(np.sqrt(apart.sum() / likelihood.family.losses(chosen.design, means).sum()))
 
 
 def _on_undefined(outcome: Outcome, names: Sequence[str]) -> Iterator[str]:
@@ -98,9 +133,8 @@ def _on_undefined(outcome: Outcome, names: Sequence[str]) -> Iterator[str]:
         yield f"{listing(criteria, len(CRITERIA))} {verb} undefined for {where}. {reason}"
 
 
-def _on_winner(outcome: Outcome) -> Iterator[str]:
+def _on_winner(outcome: Outcome, predictor: Predictor) -> Iterator[str]:
     scores = outcome.scores
-    predictor = Predictor.fit(outcome.encoding, scores.chosen, outcome.likelihood)
     if not predictor.solution.identified.all():
         yield from _on_aliases(predictor)
     if "mse" in scores.table and scores.table["mse"][scores.winner] == 0:
@@ -141,7 +175,7 @@ def _on_autocorrelation(outcome: Outcome, predictor: Predictor) -> Iterator[str]
     if timeline:
         chronology = timeline.chronology.take(outcome.encoding.rows)
     remedy = "add lags of the response"
-    if isinstance(outcome.likelihood, LeastSquares):
+    if outcome.request.options.family is None and outcome.scores.errors != "ar1":
         remedy = f"pass time= and errors='ar1', or {remedy}"
     for later, earlier, _ in chronology.pairs(1):
         correlation = residuals[later] @ residuals[earlier] / (residuals @ residuals)

@@ -1,6 +1,9 @@
-"""How each kind of selection shows itself: its table, labels, summary, notes and plot."""
+"""How each kind of selection shows itself: its table, labels, notes, summary and plot.
 
-from collections.abc import Callable, Iterator, Sequence
+`View` serves a list of models. A subclass changes only what differs for its kind of search.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any, ClassVar
@@ -12,30 +15,48 @@ from ..arguments import brief, listing, one_of, whole_number
 from ..criteria.table import CRITERIA, QUANTITIES
 from ..inference.reference import Reference, require
 from ..inference.term_tests import table_of_tests
-from ..linalg.glm import Family
-from ..report.criterion_plots import (
-    MOST_DOTS,
-    plot_dots,
-    plot_grid,
-    plot_lines,
-    plot_terms,
-    ranking,
+from ..linalg.arrays import Floats
+from ..linalg.family import Family
+from ..report.criterion_plots import MOST_DOTS, CriterionPlot
+from ..report.summary import (
+    LABEL_WIDTH,
+    MARK,
+    MOST_ROWS,
+    WIDTH,
+    Summary,
+    column_width,
+    formatted,
+    label_texts,
+    p_value,
+    significant,
 )
-from ..report.summary import Summary, formatted, label_texts, p_value, selection_summary
-from ..search.base import Scores, preferred
+from ..search.base import NO_WINNER, Scores, preferred
 from ..search.note import Kind, Note
 from ..search.run import Outcome
 from ..search.sizes import Grid, points
 from ..search.subsets import Subsets, difference
-from ..storage.selections import Record
 from .notes import write_notes
+
+Pairs = list[tuple[str, str]]
+
+_LEADING = ("n_params", "mse", "deviance", "rho")  # columns that come before the criteria
+_USUAL_CRITERIA = ("cp", "aic", "bic", "loocv", "group_cv", "rcp")  # the last give way first
+_MOST_DIGITS = 15  # all that a float holds
+_COEFFICIENT_DIGITS = 3
+_MOST_TERMS_WRITTEN = 40
+
+
+def view_of(outcome: Outcome) -> "View":
+    search = outcome.request.search
+    view = {Grid: GridView, Subsets: SubsetsView}.get(type(search), View)
+    return view(outcome, search, outcome.scores)
 
 
 @dataclass(frozen=True)
 class View:
     """Of listed models."""
 
-    record: Record
+    outcome: Outcome
     search: Any
     scores: Scores
 
@@ -45,6 +66,7 @@ class View:
         return pd.DataFrame(self.scores.table, self.scores.labels.copy())
 
     def position(self, label: Any) -> int:
+        """Of the row of the table that the user names."""
         labels = self.scores.labels.tolist()
         if label not in labels:
             raise ValueError(
@@ -54,22 +76,14 @@ class View:
 
     def preferred(self) -> dict[str, int]:
         """The position that each criterion with a value prefers."""
-        positions = {
-            name: preferred(self.scores.table, name)
-            for name in CRITERIA
-            if name in self.scores.table
-        }
-        return {
-            name: p
-            for name, p in (positions | {self.scores.criterion: self.scores.winner}).items()
-            if p >= 0
-        }
+        table = self.scores.table
+        positions = {name: preferred(table, name) for name in CRITERIA if name in table}
+        positions[self.scores.criterion] = self.scores.winner
+        return {name: position for name, position in positions.items() if position != NO_WINNER}
 
-    def names(self) -> list[str]:
-        return list(self.search.names(self.scores.labels, self.scores.models, self.scores.winner))
-
-    def notes(self, outcome: Outcome) -> list[str]:
-        return list(write_notes(outcome, self.names(), self.preferred(), list(self._own_notes())))
+    def notes(self, *_: Any) -> list[str]:
+        own = list(self._own_notes())
+        return list(write_notes(self.outcome, self._names(), self.preferred(), own))
 
     def summary(
         self,
@@ -78,140 +92,263 @@ class View:
         columns: Any,
         digits: Any,
         title: Any,
+        coefficients: Mapping[str, pd.DataFrame] = {},
     ) -> Summary:
-        """`reference` is called only if the summary needs more than was stored."""
-        names = None if columns is None else self._columns(columns, "columns")
-        digits = None if digits is None else whole_number(digits, "digits", 1, 15)
-        title, facts = (
-            self.title if title is None else str(title),
-            [*self._facts(), *self._common_facts()],
-        )
-        return selection_summary(
-            title,
-            facts,
-            *self._row_labels(),
-            self.table(),
-            self.scores.criterion,
-            self.preferred(),
-            notes,
-            names,
-            digits,
-        )
+        """`reference` is called only if there are tests to show, since it takes a fit."""
+        if digits is not None:
+            digits = whole_number(digits, "digits", 1, _MOST_DIGITS)
+        if title is None:
+            title = self.title
+        shown = sorted(self._shown(MOST_ROWS))
+        if len(shown) < len(self.scores.models):
+            notes = [*notes, f"{self._describe_cut(len(shown))}; table has all."]
+
+        heading, labels = self._row_labels()
+        cells = [[heading, *(labels[position] for position in shown)]]  # by column
+        for name, estimates in coefficients.items():
+            cells.append([name, *_estimate_cells(estimates.iloc[shown], digits)])
+        if columns is None:
+            names = self._columns_that_fit(cells, shown, digits)
+        else:
+            names = self._checked_columns(columns, "columns")
+        cells += [self._column(name, shown, digits) for name in names]
+        header, *rows = (list(row) for row in zip(*cells, strict=True))
+
+        legend = self._legend(names)
+        if coefficients:
+            legend.insert(0, ("( )", self._describe_errors()))
+        facts = [*self._facts(), *self._sample_facts()]
+        summary = Summary(str(title), facts, header, rows, legend, notes)
+        return self._with_tests(summary, reference, digits)
 
     def plot(self, criteria: Any, ax: Any) -> Any:
-        table = self.table()
-        table.attrs["criterion"] = self.scores.criterion
-        return self._plot(
-            table, self._columns(self._plotted() if criteria is None else criteria, "criteria"), ax
-        )
+        if criteria is None:
+            criteria = self._default_criteria()
+        names = self._checked_columns(criteria, "criteria")
+        plot = CriterionPlot(self.table(), names, self.scores.criterion, self.preferred())
+        return self._draw(plot, ax)
 
-    def _columns(self, wanted: Any, argument: str) -> list[str]:
-        names = [
-            one_of(name, "column", self.scores.table)
-            for name in ([wanted] if isinstance(wanted, str) else wanted)
-        ]
-        if not names:
-            raise ValueError(f"{argument} is empty. Name at least one column of the table.")
-        return list(dict.fromkeys(names))
+    # What differs by the kind of search
 
-    def _common_facts(self) -> Iterator[tuple[str, str]]:
-        record, dataset, options = (
-            self.record,
-            self.record.request.dataset,
-            self.record.request.options,
-        )
-        rows = [f"{record.nobs:,}", "weighted" * ("weights" in dataset.roles)]
-        rows += [f"in {record.n_groups:,} groups"] * bool(record.n_groups)
-        rows += [f"after {len(dataset) - record.nobs:,} dropped"] * (len(dataset) > record.nobs)
-        yield "Rows", ", ".join(filter(None, rows))
-        if options.family is not None and len(self.scores.peers) == len(self.scores.models):
-            yield "Family", Family.of(options.family).name
-        for role in sorted(dataset.roles.keys() & {"offset", "exposure"}):
-            yield role.capitalize(), str(dataset.roles[role])
-        if options.absorbed:
-            yield "Absorbed", ", ".join(":".join(term) for term in options.absorbed)
-        if self.scores.errors == "ar1":
-            yield (
-                "Errors",
-                f"AR(1), with rho = {self.scores.table['rho'][self.scores.winner]:.3f} in the chosen model",
-            )
-        if options.sigma2 is not None:
-            yield (
-                "Noise",
-                "the largest model's variance"
-                if options.sigma2 == "largest"
-                else f"known variance {options.sigma2:g}",
-            )
-        if options.dk_params:
-            yield "Counting", f"aic and bic add {options.dk_params} to n_params"
-
-    def _rule(self) -> str:
-        is_least = self.record.request.options.rule == "min"
-        return f"by {self.scores.criterion}" + (
-            "" if is_least else " and the one-standard-error rule"
-        )
-
-    def _row_labels(self) -> tuple[str, list[str]]:
-        return ", ".join(self.scores.labels.names), label_texts(self.scores.labels)
-
-    def _facts(self) -> list[tuple[str, str]]:
-        return [("Chosen", f"{self.names()[self.scores.winner]}, {self._rule()}")]
+    def _facts(self) -> Pairs:
+        return [("Chosen", f"{self._names()[self.scores.winner]}, {self._rule()}")]
 
     def _own_notes(self) -> Iterator[str]:
         return iter(())
 
-    def _plotted(self) -> Sequence[str]:
+    def _row_labels(self) -> tuple[str, list[str]]:
+        """A heading, and a label for each candidate."""
+        return ", ".join(self.scores.labels.names), label_texts(self.scores.labels)
+
+    def _shown(self, most: int) -> list[int]:
+        """The positions of the candidates to show, best first. Each criterion's choice is there."""
+        scores = self.scores
+        losses = QUANTITIES[scores.criterion].loss(scores.table[scores.criterion])
+        ranked = list(dict.fromkeys([scores.winner, *np.argsort(losses, kind="stable").tolist()]))
+        kept = set(list(dict.fromkeys([*self.preferred().values(), *ranked]))[:most])
+        return [position for position in ranked if position in kept]
+
+    def _describe_cut(self, n_shown: int) -> str:
+        return (
+            f"{n_shown} of the {len(self.scores.models):,} candidates are shown, the best by "
+            f"{self.scores.criterion}"
+        )
+
+    def _with_tests(
+        self, summary: Summary, reference: Callable[[], Reference | None], digits: int | None
+    ) -> Summary:
+        return summary
+
+    def _default_criteria(self) -> list[str]:
         return [self.scores.criterion]
 
-    def _plot(self, table: pd.DataFrame, names: list[str], ax: Any) -> Any:
-        order = ranking(table, self.scores.criterion, self.scores.winner)
-        return plot_dots(table, label_texts(table.index), names, self.preferred(), order, ax)
+    def _draw(self, plot: CriterionPlot, ax: Any) -> Any:
+        return plot.dots(self._row_labels()[1], self._shown(MOST_DOTS), ax)
+
+    # The parts of every summary
+
+    def _names(self) -> list[str]:
+        return list(self.search.names(self.scores.labels, self.scores.models, self.scores.winner))
+
+    def _rule(self) -> str:
+        if self.outcome.request.options.rule == "min":
+            return f"by {self.scores.criterion}"
+        return f"by {self.scores.criterion} and the one-standard-error rule"
+
+    def _sample_facts(self) -> Iterator[tuple[str, str]]:
+        outcome = self.outcome
+        scores = self.scores
+        dataset = outcome.request.dataset
+        options = outcome.request.options
+        rows = f"{outcome.nobs:,}"
+        if "weights" in dataset.roles:
+            rows += ", weighted"
+        if outcome.n_groups:
+            rows += f", in {outcome.n_groups:,} groups"
+        if len(dataset) > outcome.nobs:
+            rows += f", after {len(dataset) - outcome.nobs:,} dropped"
+        yield "Rows", rows
+
+        if options.family is not None and len(scores.peers) == len(scores.models):
+            yield "Family", Family.of(options.family).name
+        for role in ("exposure", "offset"):
+            if role in dataset.roles:
+                yield role.capitalize(), str(dataset.roles[role])
+        if options.absorbed:
+            yield "Absorbed", ", ".join(":".join(term) for term in options.absorbed)
+        if scores.errors == "ar1":
+            rho = scores.table["rho"][scores.winner]
+            yield "Errors", f"AR(1), with rho = {rho:.3f} in the chosen model"
+        if options.sigma2 == "largest":
+            yield "Noise", "the largest model's variance"
+        elif options.sigma2 is not None:
+            yield "Noise", f"known variance {options.sigma2:g}"
+        if options.dk_params:
+            yield "Counting", f"aic and bic add {options.dk_params} to n_params"
+
+    def _checked_columns(self, wanted: Any, argument: str) -> list[str]:
+        if isinstance(wanted, str):
+            wanted = [wanted]
+        names = [one_of(name, "column", self.scores.table) for name in wanted]
+        if not names:
+            raise ValueError(f"{argument} is empty. Name at least one column of the table.")
+        return list(dict.fromkeys(names))
+
+    def _columns_that_fit(
+        self, taken: list[list[str]], shown: list[int], digits: int | None
+    ) -> list[str]:
+        """The usual columns that have room beside those `taken`, and always the criterion."""
+        table = self.scores.table
+        criterion = self.scores.criterion
+        usual = dict.fromkeys([*_LEADING, criterion, "std_error", *_USUAL_CRITERIA])
+        names = [name for name in usual if name in table and not np.isnan(table[name]).all()]
+        widths = {name: column_width(self._column(name, shown, digits)) for name in names}
+        labels, *estimates = taken
+        room = WIDTH - min(max(map(len, labels)), LABEL_WIDTH) - sum(map(column_width, estimates))
+        for name in names[::-1]:
+            if name != criterion and sum(widths[own] for own in names) > room:
+                names.remove(name)
+
+        def place(name: str) -> tuple[bool, bool]:
+            is_later = name not in _LEADING
+            return is_later, is_later and QUANTITIES[name].scale != "error"
+
+        return sorted((name for name in QUANTITIES if name in names), key=place)
+
+    def _column(self, name: str, shown: list[int], digits: int | None) -> list[str]:
+        """With its heading, and a mark on the candidate that it prefers."""
+        cells = _quantity_cells(name, np.asarray(self.scores.table[name])[shown], digits)
+        position = self.preferred().get(name)
+        if position in shown:
+            cells[shown.index(position)] += MARK
+        return [name, *cells]
+
+    def _legend(self, names: list[str]) -> Pairs:
+        legend = []
+        if self.preferred().keys() & set(names):
+            meaning = "the candidate that this criterion prefers; lower is better"
+            for name in names:
+                if QUANTITIES[name].maximised:
+                    meaning += f", except for {name}"
+            legend.append((MARK, meaning))
+        for name in names:
+            meaning = QUANTITIES[name].meaning
+            if "deviance" in self.scores.table:
+                meaning = meaning.replace("squared error", "deviance")
+                meaning = meaning.replace("mse", "the mean deviance")
+            elif name == "mse" and self.scores.errors == "ar1":
+                meaning = "mean squared innovation"
+            legend.append((name, meaning))
+        return legend
+
+    def _describe_errors(self) -> str:
+        covariance = self.outcome.covariance
+        kind = covariance.kind
+        if covariance.clusters:
+            kind = "clustered"
+        elif kind == "nonrobust":
+            kind = "classical"
+        if self.search.own_fit(self.scores.winner) is not None and not covariance.is_named:
+            kind = "each fit's own"
+        return f"standard errors ({kind}), which ignore the search"
+
+
+def _quantity_cells(name: str, values: Floats, digits: int | None) -> list[str]:
+    if name == "n_params":
+        return [str(value) for value in values]
+    if digits:
+        return formatted(values, digits, alike=False)
+    if name == "rho":
+        return [f"{value:.3f}" for value in values]
+    if QUANTITIES[name].scale in ("likelihood", "count"):
+        return [_with_decimals(value) for value in values]
+    return formatted(values)
+
+
+def _with_decimals(value: float) -> str:
+    """For a criterion whose differences matter whatever its size, as far as there is room."""
+    if abs(value) < 1e5:
+        return f"{value:.2f}"
+    if abs(value) < 1e9:
+        return f"{value:.1f}"
+    return significant(value, 5)
+
+
+def _estimate_cells(estimates: pd.DataFrame, digits: int | None) -> list[str]:
+    """Each estimate with its error in brackets; blank where a model has none."""
+    digits = digits or _COEFFICIENT_DIGITS
+    cells = []
+    for coef, std_err in zip(estimates.coef, estimates.std_err, strict=True):
+        if np.isnan(coef):
+            cells.append("")
+        else:
+            cells.append(f"{significant(coef, digits)} ({significant(std_err, digits)})")
+    return cells
 
 
 class GridView(View):
+    """Of the sizes that the placeholders of one formula can have."""
+
     title = "Degree selection"
 
-    def _facts(self) -> list[tuple[str, str]]:
+    def _facts(self) -> Pairs:
         return [("Formula", self.search.template.formula), *super()._facts()]
 
     def _own_notes(self) -> Iterator[str]:
-        grid, table = points(self.search.placeholders, self.scores.labels), self.scores.table
-        for name, value in grid[self.scores.winner].items():
-            if grid[0][name] < value == grid[-1][name] and (
-                "mse" not in table or table["mse"][self.scores.winner] > 0
-            ):
+        scores = self.scores
+        if "mse" in scores.table and scores.table["mse"][scores.winner] == 0:
+            return  # nothing is better than an exact fit
+        grid = points(self.search.placeholders, scores.labels)
+        for name, value in grid[scores.winner].items():
+            if grid[0][name] < value == grid[-1][name]:
                 yield Note(
-                    f"The chosen {name} = {value} is at the top of the range tried, so "
-                    "a larger one may be better.",
+                    f"The chosen {name} = {value} is at the top of the range tried, so a larger "
+                    "one may be better.",
                     Kind.TOP_OF_RANGE,
                 )
 
-    def _plotted(self) -> Sequence[str]:
-        criterion, companions = (
-            self.scores.criterion,
-            {"error": ["mse", "cp", "loocv"], "likelihood": ["aic", "bic"]},
-        )
-        companions["error"] = (
-            ["mse"] if criterion == "group_cv" else companions["error"]
-        )  # the others miss the groups
-        others = (
-            companions.get(QUANTITIES[criterion].scale, [])
-            if self.scores.labels.nlevels == 1 and "std_error" not in self.scores.table
-            else []
-        )
-        return [criterion, *(name for name in others if name in self.scores.table)]
+    def _default_criteria(self) -> list[str]:
+        """Along one size there is room for others on the same scale."""
+        scores = self.scores
+        if scores.labels.nlevels > 1 or "std_error" in scores.table:
+            return [scores.criterion]
+        companions = {"error": ["mse", "cp", "loocv"], "likelihood": ["aic", "bic"]}
+        others = companions.get(QUANTITIES[scores.criterion].scale, [])
+        if scores.criterion == "group_cv":
+            others = ["mse"]  # cp and loocv ignore the groups
+        return [scores.criterion, *(name for name in others if name in scores.table)]
 
-    def _plot(self, table: pd.DataFrame, names: list[str], ax: Any) -> Any:
-        if table.index.nlevels == 1:
-            return plot_lines(table, names, self.preferred(), ax)
-        return (
-            plot_grid(table, names, self.preferred(), ax)
-            if table.index.nlevels == 2
-            else super()._plot(table, names, ax)
-        )
+    def _draw(self, plot: CriterionPlot, ax: Any) -> Any:
+        if self.scores.labels.nlevels == 1:
+            return plot.lines(ax)
+        if self.scores.labels.nlevels == 2:
+            return plot.heat_maps(ax)
+        return super()._draw(plot, ax)
 
 
 class SubsetsView(View):
+    """Of the best subsets of some terms, or of the path of a greedy search."""
+
     title = "Term selection"
 
     def position(self, label: Any) -> int:
@@ -220,125 +357,115 @@ class SubsetsView(View):
         sizes = [len(self.search.terms.subset(model)) for model in self.scores.models]
         if label not in sizes:
             raise ValueError(
-                f"No row of the table has {brief(label)} terms beyond keep; they have {listing(sizes, 20)}."
+                f"No row of the table has {brief(label)} terms beyond keep; they have "
+                f"{listing(sizes, 20)}."
             )
         return sizes.index(label)
 
     def preferred(self) -> dict[str, int]:
+        """The other criteria's choices may be models that the table lacks."""
         return {self.scores.criterion: self.scores.winner}
 
-    def summary(
-        self,
-        reference: Callable[[], Reference | None],
-        notes: list[str],
-        columns: Any,
-        digits: Any,
-        title: Any,
-    ) -> Summary:
-        """With the tests of the chosen terms."""
-        summary, chosen = (
-            super().summary(reference, notes, columns, digits, title),
-            self.scores.chosen.term_names,
-        )
-        if not chosen:
-            return summary
-        try:
-            tests = table_of_tests(require(reference(), "term_tests"))
-        except ValueError as error:
-            return replace(
-                summary,
-                notes=[*summary.notes, f"The chosen fit's p-values ignore the search. {error}"],
-            )
-        summary = replace(summary, notes=[*summary.notes, *tests.attrs["notes"]])
-        tests = tests.filter(chosen, axis=0)
-        if tests.empty:
-            return summary
-        cells = zip(
-            formatted(tests.statistic.to_numpy(), digits or 3, False),
-            map(p_value, tests.pvalue),
-            strict=True,
-        )
-        rows = [
-            [term, str(df), *pair]
-            for term, df, pair in zip(tests.index, tests.df, cells, strict=True)
-        ]
-        meaning = (
-            "from term_tests; unlike those of the chosen fit, they allow for all the terms searched"
-        )
-        return replace(
-            summary,
-            further=[[["chosen term", "df", "F", "p-value"], *rows]],
-            legend=[*summary.legend, ("p-value", meaning)],
-        )
+    def _facts(self) -> Pairs:
+        whole = self.search.terms.whole
+        largest = whole.formula
+        if len(whole.term_names) > _MOST_TERMS_WRITTEN:
+            first = whole.term_names[:10]
+            n_more = len(whole.term_names) - len(first)
+            largest = f"{whole.response} ~ {' + '.join(first)} and {n_more:,} more terms"
+        facts = [("Largest", largest)]
+        kept = self.search.terms.model(()).term_names
+        if kept:
+            facts.append(("Kept", ", ".join(kept)))
+        return [*facts, ("Search", self._describe_search()), ("Chosen", self.scores.chosen.formula)]
+
+    def _describe_search(self) -> str:
+        search = self.search
+        text = f"{search.method}, {self._rule()}"
+        if search.max_terms is not None:
+            text += f", with max_terms={search.max_terms}"
+        if search.is_greedy:
+            return f"{text}; it is greedy, and may miss the best model"
+        if search.n_best is None:
+            return f"{text}; the table has the best model of each size"
+        return f"{text}; the table has the best models"
 
     def _row_labels(self) -> tuple[str, list[str]]:
         models = self.scores.models
-        if not self.search.is_greedy:
-            return "change", [difference(model, self.scores.chosen) for model in models]
-        return "step", ["start", *(difference(after, before) for before, after in pairwise(models))]
+        if self.search.is_greedy:
+            steps = [difference(after, before) for before, after in pairwise(models)]
+            return "step", ["start", *steps]
+        return "change", [difference(model, self.scores.chosen) for model in models]
 
-    def _facts(self) -> list[tuple[str, str]]:
-        search, kept = self.search, self.search.terms.model(()).term_names
-        how = f"{search.method}, {self._rule()}" + f", with max_terms={search.max_terms}" * (
-            search.max_terms is not None
+    def _shown(self, most: int) -> list[int]:
+        """A path keeps its first steps, which gain most, and the chosen one."""
+        if not self.search.is_greedy:
+            return super()._shown(most)
+        steps = range(len(self.scores.models))
+        return sorted(list(dict.fromkeys([self.scores.winner, *steps]))[:most])
+
+    def _describe_cut(self, n_shown: int) -> str:
+        if not self.search.is_greedy:
+            return super()._describe_cut(n_shown)
+        return (
+            f"{n_shown} of the {len(self.scores.models):,} models on the path are shown, the first "
+            "ones and the chosen one"
         )
-        if not search.is_greedy:
-            how += "; the table has " + (
-                "the best models" if search.n_best else "the best model of each size"
-            )
-        whole, names = search.terms.whole, search.terms.whole.term_names
-        largest = (
-            whole.formula
-            if len(names) <= 40
-            else f"{whole.response} ~ {' + '.join(names[:10])} and {len(names) - 10:,} more terms"
-        )
+
+    def _legend(self, names: list[str]) -> Pairs:
+        legend = super()._legend(names)
+        if self.search.is_greedy:
+            return legend
         return [
-            ("Largest", largest),
-            *[("Kept", ", ".join(kept))] * bool(kept),
-            ("Search", how),
-            ("Chosen", self.scores.chosen.formula),
+            ("+ -", "the terms that a model adds to the chosen one, and drops from it"),
+            *legend,
         ]
 
-    def _own_notes(self) -> Iterator[str]:
-        if self.search.is_greedy and len(self.search.terms.free) <= 30:
-            yield f"The {self.search.method} search is greedy. method='exhaustive' may find a better subset."
+    def _with_tests(
+        self, summary: Summary, reference: Callable[[], Reference | None], digits: int | None
+    ) -> Summary:
+        chosen = self.scores.chosen.term_names
+        if not chosen:
+            return summary
+        tests, notes = self._tests(reference)
+        summary = replace(summary, notes=[*summary.notes, *notes])
+        rows = [[term, *_test_cells(tests, term, digits)] for term in tests.index if term in chosen]
+        if not rows:
+            return summary
+        table = [["chosen term", *_TEST_HEADINGS], *rows]
+        return replace(summary, further=[table], legend=[*summary.legend, _P_VALUE_MEANING])
 
-    def _plot(self, table: pd.DataFrame, names: list[str], ax: Any) -> Any:
-        scores, is_greedy = self.scores, self.search.is_greedy
-        order = ranking(table, scores.criterion, scores.winner)
-        order = sorted({scores.winner, *range(len(table))[-MOST_DOTS:]} if is_greedy else order)
-        terms = [term for term in self.search.terms.whole.terms if term]
-        if len(terms) > MOST_DOTS:
-            terms = [
-                term
-                for term in terms
-                if any(term in scores.models[position].terms for position in order)
-            ]
-        holds = np.array(
-            [[term in model.terms for term in terms] for model in scores.models], dtype=bool
-        )
-        title = "Terms along the path" if is_greedy else "Terms of the best models"
-        labels = self._row_labels()[1]
-        return plot_terms(
-            table,
-            labels,
-            [":".join(term) for term in terms],
-            holds,
-            names,
-            self.preferred(),
-            order,
-            title,
-            ax,
-        )
+    def _tests(self, reference: Callable[[], Reference | None]) -> tuple[pd.DataFrame, list[str]]:
+        """The tests by term and the notes on them; no tests where there is no reference."""
+        try:
+            tests = table_of_tests(require(reference(), "term_tests"))
+        except ValueError as error:
+            return pd.DataFrame(), [f"The chosen fit's p-values ignore the search. {error}"]
+        return tests, tests.attrs["notes"]
+
+    def _draw(self, plot: CriterionPlot, ax: Any) -> Any:
+        shown = sorted(self._shown(MOST_DOTS))
+        marks = pd.DataFrame([self._marks(position) for position in shown])
+        marks = marks.reindex(columns=self.search.terms.whole.term_names)
+        if marks.shape[1] > MOST_DOTS:
+            marks = marks.dropna(axis=1, how="all")
+        title = "Terms of the best models"
+        if self.search.is_greedy:
+            title = "Terms along the path"
+        return plot.terms_and_dots(self._row_labels()[1], shown, marks, title, ax)
+
+    def _marks(self, position: int) -> dict[str, str]:
+        """For each term of a candidate, the text in its square."""
+        return dict.fromkeys(self.scores.models[position].term_names, "")
 
 
-def view_of(record: Record) -> View:
-    search = record.request.search
-    kind = (
-        GridView
-        if isinstance(search, Grid)
-        else SubsetsView
-        if isinstance(search, Subsets)
-        else View
-    )
-    return kind(record, search, record.scores)
+_TEST_HEADINGS = ["df", "F", "p-value"]
+_P_VALUE_MEANING = (
+    "p-value",
+    "from term_tests; unlike those of the chosen fit, they allow for all the terms searched",
+)
+
+
+def _test_cells(tests: pd.DataFrame, term: str, digits: int | None) -> list[str]:
+    statistic = significant(tests.statistic[term], digits or _COEFFICIENT_DIGITS)
+    return [str(tests.df[term]), statistic, p_value(tests.pvalue[term])]

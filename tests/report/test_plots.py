@@ -88,14 +88,14 @@ def test_curve_holds_other_regressors_at_typical_values(panel):
 
 
 def test_curve_of_a_basis_without_state_is_right_or_absent(curve):
-    def by_range(x, degree):
-        return np.vander((x - x.min()) / (x.max() - x.min()), degree + 1)[:, :-1]
+    def powers(x, degree):
+        return np.vander(x, degree + 1)[:, :-1]
 
     def by_rank(x, degree):
-        return by_range(x.rank(), degree)
+        return powers(x.rank(), degree)
 
     x, fitted = (
-        ic.select_degree("y ~ by_range(x, d)", curve, degrees=[3])
+        ic.select_degree("y ~ powers(x, d)", curve, degrees=[3])
         .plot_fit()
         .axes[0]
         .lines[0]
