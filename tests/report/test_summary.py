@@ -3,6 +3,8 @@ import shutil
 import subprocess
 from html.parser import HTMLParser
 
+import numpy as np
+import pandas as pd
 import pytest
 
 import sm_infocrit as ic
@@ -64,7 +66,9 @@ def summaries(panel):
     every_column = selections[0].summary(
         columns=list(selections[0].table), digits=9, title=HOSTILE[1]
     )
-    return [*(one.summary() for one in selections + assessments + others), every_column]
+    specifications = selections[5].summary(coefficients=["z", "w", "g[T.b]", "g[T.c]", "Intercept"])
+    usual = [one.summary() for one in selections + assessments + others]
+    return [*usual, every_column, specifications]
 
 
 def test_text_fits_80_columns(summaries):
@@ -146,3 +150,33 @@ def test_models_of_a_term_search_are_shown_by_their_change(panel):
         *("- x - z", "- z", "chosen", "+ w")
     ]
     assert selection.fit(1).model.formula == "y ~ x"
+
+
+def test_a_table_of_specifications(panel):
+    formulas = {"short": "y ~ x", "long": "y ~ x + z"}
+    summary = ic.compare(formulas, panel, cov_type="HC1").summary(coefficients=["x", "z"], digits=4)
+    assert summary.header[1:3] == ["x", "z"]
+    assert summary.rows[0][2] == ""
+    for row, formula in zip(summary.rows, formulas.values(), strict=True):
+        fit = refit(formula, panel).get_robustcov_results("HC1")
+        assert row[1] == f"{fit.params[1]:#.4g} ({fit.bse[1]:#.4g})"
+        assert all(row[1] in text for text in (str(summary), summary.as_html(), summary.as_latex()))
+    assert "standard errors (HC1)" in summary.as_latex()
+
+
+def test_the_glossary_stays_out_of_latex(curve):
+    summary = ic.select_degree("y ~ poly(x, d)", curve).summary()
+    assert "number of parameters" in summary.as_text()
+    assert "number of parameters" not in summary.as_latex()
+    assert "the candidate that this criterion prefers" in summary.as_latex()
+
+
+def test_a_path_that_is_cut_keeps_its_first_steps_and_its_end():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame(rng.normal(size=(400, 45))).add_prefix("x")
+    data["y"] = data.sum(axis=1) + 9 * data.x7 + rng.normal(size=400)
+    selection = ic.select_terms("y ~ .", data, method="forward", criterion="bic")
+    summary = selection.summary(columns=["n_params"])
+    assert [int(row[1]) for row in summary.rows] == [*range(1, 40), 46]
+    labels = [label.get_text() for label in selection.plot().axes[0].get_yticklabels()]
+    assert labels[:2] == [row[0] for row in summary.rows[:2]] == ["start", "+ x7"]
