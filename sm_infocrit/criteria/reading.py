@@ -40,7 +40,8 @@ _RESPONSE_ROUNDING = 1000 * EPS
 _DEVIANCE_TOLERANCE = 1e-5  # far above what converged iterations leave
 
 _REMOVED = (
-    "remove_data() has deleted what this needs. Ask before calling it, or fit the model again."
+    "This needs the fit's rows, which remove_data() has deleted, or which a fit to a Dask "
+    "DataFrame never holds. Ask before removing them, or fit the model to data in memory."
 )
 
 

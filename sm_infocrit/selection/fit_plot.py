@@ -19,7 +19,7 @@ from ..formulas.layout import Layout
 from ..formulas.terms.fourier import Harmonics
 from ..inference.intervals import Band
 from ..likelihoods.predictor import Predictor
-from ..linalg.arrays import Floats, Ints, factorize
+from ..linalg.arrays import Floats, Ints, factorize, needs_memory
 from ..report.plots import (
     CHOSEN,
     LEVEL_COLOURS,
@@ -62,6 +62,8 @@ def plot_fit(
     outcome: Outcome, predictor: Predictor, band: Callable[[], Band], x: Any, by: Any, ax: Any
 ) -> Any:
     """The figure of `Selection.plot_fit`. `band` is called only if there is one to draw."""
+    if not outcome.encoding.is_in_memory:
+        raise needs_memory("plot_fit")
     fit = _Fit(outcome, predictor, band)
     if x is None and by is None:
         is_over_time = fit.is_best_seen_over_time()

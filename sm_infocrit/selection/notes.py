@@ -11,6 +11,7 @@ from ..data.dataset import describe_causes
 from ..formulas.columns import columns_of_models
 from ..formulas.encoding import Encoding
 from ..formulas.factor import Levels
+from ..likelihoods.designs import observed_design
 from ..likelihoods.predictor import Predictor
 from ..linalg.arrays import Floats
 from ..linalg.chronology import Chronology
@@ -112,10 +113,13 @@ def _distance(outcome: Outcome, chosen: Predictor, position: int) -> float:
         return float(np.sqrt(abs(errors[position] / errors[scores.winner] - 1)))
 
     likelihood = outcome.request.search.likelihood_of(model, outcome.likelihood)
-    rival = Predictor.fit(outcome.encoding, model, likelihood).means(outcome.encoding)
-    means = chosen.means(outcome.encoding)
-    apart = likelihood.family.losses(replace(chosen.design, response=rival), means)
-    return float(np.sqrt(apart.sum() / likelihood.family.losses(chosen.design, means).sum()))
+    on = outcome.encoding.sample()
+    rival = Predictor.fit(outcome.encoding, model, likelihood).means(on)
+    means = chosen.means(on)
+    family = chosen.likelihood.family
+    observed = observed_design(on, scores.chosen, family)
+    apart = family.losses(replace(observed, response=rival), means)
+    return float(np.sqrt(apart.sum() / family.losses(observed, means).sum()))
 
 
 def _on_undefined(outcome: Outcome, names: Sequence[str]) -> Iterator[str]:
@@ -167,6 +171,8 @@ def _on_aliases(predictor: Predictor) -> Iterator[str]:
 
 
 def _on_autocorrelation(outcome: Outcome, predictor: Predictor) -> Iterator[str]:
+    if not outcome.encoding.is_in_memory:
+        return
     timeline = outcome.timeline
     if not (timeline and timeline.is_declared) and _is_sorted_by_outcome(predictor):
         return  # the order then comes from the noise, and says nothing of its dependence
