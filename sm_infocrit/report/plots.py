@@ -28,6 +28,7 @@ _MOST_BINS = 50
 # With fewer points than this, a band between them would suggest a curve that was not computed.
 _FEWEST_FOR_A_BAND = 8
 _NUMBERED_LEVEL = re.compile(r"(.*)\[(?:T\.)?(-?\d+(?:\.\d+)?)\](.*)")
+_BASE_LEVEL = re.compile(r"Treatment\((?:reference ?= ?)?(-?\d+(?:\.\d+)?)\)")
 
 
 # Axes and text
@@ -254,6 +255,9 @@ def plot_estimates(table: pd.DataFrame, quantity: str, ax: Any, null: float = 0)
     elif periods is not None:
         (panel,) = make_axes(ax)
         _draw_error_bars(panel, table, periods.to_numpy(), OTHER)
+        base = _BASE_LEVEL.search(periods.name)
+        if base:  # the period that an event study compares the others with
+            panel.scatter(float(base.group(1)), null, color="white", edgecolors=OTHER, zorder=3)
         label_x_axis(panel, periods.name, periods.to_numpy())
     else:
         return _plot_listed(table, quantity, ax, null)

@@ -571,10 +571,16 @@ def _draw_panels(axes: list[Any], panels: list[_Panel], fit: _Fit) -> None:
     for ax, panel in zip(axes, panels, strict=True):
         _draw_curves(ax, panel, needs_bins(fit.observed))
     curves = [curve for panel in panels for curve in panel.curves]
-    shown = np.concatenate([values for curve in curves for values in (curve.means, curve.y)])
-    limits = np.concatenate([values for curve in curves for values in (curve.lower, curve.upper)])
+    points = np.concatenate([curve.y for curve in curves])
+    means = np.concatenate([curve.means for curve in curves])
+    limits = np.concatenate([[curve.lower, curve.upper] for curve in curves], axis=None)
+    # A polynomial can swing far between sparse rows. The axis follows it only as far as the data.
+    data = np.concatenate([points, fit.observed])
+    shown = np.concatenate([points, np.clip(means, np.nanmin(data), np.nanmax(data))])
     for ax in axes:
-        _set_vertical_range(ax, shown, limits)
+        _set_vertical_range(ax, shown, np.concatenate([means, limits]))
+    for ax in axes[1:]:
+        ax.tick_params(labelleft=ax.get_subplotspec().is_first_col())
 
 
 def _draw_curves(ax: Any, panel: _Panel, is_binned: bool) -> None:
@@ -634,7 +640,7 @@ def _times(outcome: Outcome) -> tuple[str, Any]:
 
 def _draw_band(ax: Any, x: Any, lower: Floats, upper: Floats, colour: str, label: str) -> None:
     if not np.isnan(lower).all():
-        ax.fill_between(x, lower, upper, color=colour, alpha=0.25, lw=0, label=label)
+        ax.fill_between(x, lower, upper, color=colour, alpha=0.22, lw=0, label=label, zorder=0)
 
 
 def _set_vertical_range(ax: Any, shown: Floats, limits: Floats) -> None:

@@ -45,7 +45,7 @@ def test_the_jump_of_a_dummy_that_x_determines_is_drawn(cutoff, dummy, n_strays)
     for level, line in enumerate(lines):
         x, y = line.get_data()
         assert_allclose(x[[0, -1]], cutoff.x[level == cutoff.D].agg(["min", "max"]))
-        assert_allclose(y, fit.predict({"x": x, "D": np.full(len(x), level)}))
+        assert_allclose(y, fit.predict(pd.DataFrame({"x": x, "D": level})))
 
 
 def test_a_rare_dummy_or_one_that_sorts_the_rows_is_no_step(cutoff):

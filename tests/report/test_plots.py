@@ -126,3 +126,13 @@ def test_dummy_that_interacts_gets_a_curve_on_each_side(panel):
         ic.select_degree("y ~ D * poly(x, d)", data, degrees=[1, 2]).plot_fit().axes[0].lines
     )
     assert left.get_xdata().max() <= 2 < right.get_xdata().min()
+
+
+def test_an_event_study_is_drawn_by_period_with_its_base(panel):
+    data = panel.assign(period=panel.year - 2005)
+    term = "C(period, Treatment(-1))"
+    ax = ic.compare([f"y ~ {term}"], data).effect(term).plot().axes[0]
+    means = data.groupby("period").y.mean()
+    expected = means.drop(-1) - means[-1]
+    assert_allclose(np.array(ax.lines[0].get_data(), dtype=float), [expected.index, expected])
+    assert ax.collections[-1].get_offsets().tolist() == [[-1, 0]]
