@@ -18,11 +18,12 @@ from ..formulas.expression import Expression
 from ..formulas.factor import Factor, new_variables, read_new
 from ..formulas.layout import Layout
 from ..formulas.rare_levels import RareLevels
+from ..formulas.survey import survey_partitions
 from ..formulas.syntax import Model, Term
 from ..formulas.timeline import LAG_TIMES, lagged_response
 from ..likelihoods.base import FitStatistics, Likelihood
 from ..likelihoods.least_squares import LeastSquares
-from ..linalg.arrays import Bools, Floats
+from ..linalg.arrays import Bools, Floats, needs_memory
 from ..linalg.design import Column, Columns, Design
 from ..linalg.family import Family
 from ..linalg.triangle import Triangle
@@ -56,6 +57,10 @@ class Request:
 
     def encode(self, rows: Bools | None = None, refuses_remnant: bool = False) -> Encoding:
         """Learn the factors afresh, from all the rows or from some."""
+        if self.dataset.partitions:
+            if rows is not None:
+                raise needs_memory()
+            return survey_partitions(self.search.models, self.dataset)
         family = self.options.family
         return Encoding.learn(
             self.search.models,

@@ -16,7 +16,7 @@ from ..data.timeline import Timeline
 from ..formulas.columns import cells, effect_terms
 from ..formulas.encoding import Encoding
 from ..formulas.syntax import Model
-from ..linalg.arrays import Bools, Ints, factorize
+from ..linalg.arrays import Bools, Ints, factorize, needs_memory
 from ..linalg.chronology import Chronology
 from ..linalg.covariance import JACKKNIFE, Covariance
 
@@ -57,6 +57,8 @@ def read_covariance(
     if cov_type is None:
         cov_type = JACKKNIFE
     kind = _kind(cov_type)
+    if not encoding.is_in_memory and KEYWORDS[kind] in (_CLUSTERED, _SERIAL):
+        raise needs_memory(f"cov_type={kind!r}")
     unknown = keywords.keys() - {*KEYWORDS[kind], "use_t"}
     if unknown:
         known = ", ".join(KEYWORDS[kind]) or "no keywords"

@@ -114,7 +114,9 @@ def new_request(search: Search, dataset: Dataset, options: Options) -> Request:
     dataset = replace(dataset, timeline=timeline)
     refuse_misread_time(expressions, dataset)
     request = Request(search, dataset, options)
-    return replace(request, learnt=request.encode(refuses_remnant=True))
+    encoding = request.encode(refuses_remnant=True)
+    # Only now are the rows of a Dask DataFrame counted, so the encoding has the whole dataset.
+    return replace(request, dataset=encoding.dataset, learnt=encoding)
 
 
 def run(request: Request) -> Outcome:

@@ -11,6 +11,7 @@ from ..arguments import brief
 from ..data.dataset import Table
 from ..formulas.scope import caller_scope
 from ..formulas.syntax import parse
+from ..linalg.arrays import needs_memory
 from ..search.fits import read_fits
 from ..search.lists import Listed
 from ..search.options import MAX_CANDIDATES, read_options
@@ -74,7 +75,7 @@ def compare(
     >>> ic.compare(models, ic.datasets.load_curve()).name
     'cubic'
     """
-    table = Table(data)
+    table = Table(data, takes_dask=True)
     options = read_options(criterion, rule, sigma2, dk_params, errors, family)
     roles = roles_of(weights, groups, time, offset, exposure)
     listed, labels = _labelled(models)
@@ -92,6 +93,8 @@ def compare(
         offset=offset,
         exposure=exposure,
     )
+    if table.partitions:
+        raise needs_memory("A comparison of fitted results")
     if data is None:
         table = Table(_attribute(listed[0], "model", "data", "frame"))
     fitted, dataset = read_fits(listed, labels, table, roles)

@@ -108,7 +108,7 @@ def select_degree(
     >>> selection.degree, selection.best.model.formula
     (6, 'y ~ poly(x, 6)')
     """
-    table = Table(data)
+    table = Table(data, takes_dask=True)
     options = read_options(criterion, rule, sigma2, dk_params, errors, family)
     roles = roles_of(weights, groups, time, offset, exposure)
     formula = written_out(formula, table, roles, absorb, cov_kwds)

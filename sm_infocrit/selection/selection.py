@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from ..arguments import error_rate, one_of, whole_number
+from ..data.values import is_dask
 from ..formulas.encoding import Encoding
 from ..inference.assess import Assessment, assess
 from ..inference.average import INFORMATION_CRITERIA, Average, average, weights_of
@@ -16,6 +17,7 @@ from ..inference.cross_validation import CrossValidation, cross_validate
 from ..inference.effects import Effect, contrast, effects, slopes
 from ..inference.forecast import MAX_STEPS, forecast
 from ..inference.intervals import Band
+from ..inference.partitioned import cross_validate_partitions, predict_lazily
 from ..inference.reference import Reference, require
 from ..inference.term_tests import term_tests
 from ..likelihoods.predictor import Predictor
@@ -192,7 +194,7 @@ class Selection(Report):
         Returns
         -------
         Series
-            NaN where a regressor is missing.
+            NaN where a regressor is missing. For a Dask DataFrame, a lazy Dask Series.
 
         Examples
         --------
@@ -201,6 +203,11 @@ class Selection(Report):
         >>> selection.predict({"x": [0.5, 1.0]}).size
         2
         """
+        partitions = self._outcome.request.dataset.partitions
+        if data is None and partitions:
+            data = partitions.frame
+        if is_dask(data):
+            return predict_lazily(self._outcome, self._predictor, data)
         return self._predictor.predict(self._encoded(data, self._predictor))
 
     def intervals(
@@ -248,6 +255,11 @@ class Selection(Report):
         True
         """
         alpha = error_rate(alpha)
+        if data is None and self._outcome.request.dataset.partitions:
+            raise ValueError(
+                "The selection was made on a Dask DataFrame, so intervals needs the rows to give "
+                "them for, in memory: pass data=, such as frame.head(1000)."
+            )
         if simultaneous:
             require(self._reference, "A simultaneous band")
         on_chosen = self._encoded(data, self._predictor)
@@ -540,6 +552,10 @@ class Selection(Report):
         >>> bool(selection.cross_validate("loo").error > selection.table.loocv.min())
         True
         """
+        if self._outcome.request.dataset.partitions:
+            return cross_validate_partitions(
+                self._outcome, self.notes, folds, repeats, horizon, generator(rng), progress
+            )
         return cross_validate(
             self._outcome, self.notes, folds, repeats, horizon, generator(rng), n_jobs, progress
         )
@@ -689,6 +705,10 @@ class Selection(Report):
         return plot_chosen(self._outcome, self._predictor, lambda: self._band, x, by, ax)
 
     def __getstate__(self) -> State:
+        if self._outcome.request.dataset.partitions:
+            # A pickle cannot go back to the frame, so the passes that these need are made now.
+            self._fit(self._outcome.scores.winner)
+            self.summary()
         return write_outcome(self._outcome) | {"notes": write_notes(self.notes)}
 
     def __setstate__(self, state: State) -> None:
@@ -721,7 +741,8 @@ class Selection(Report):
 
     def _fit(self, position: int) -> Any:
         """A candidate's result. It is kept, unless the user has called `remove_data` on it."""
-        if position in self._fits and self._fits[position].model.exog is not None:
+        had_rows = not self._outcome.request.dataset.partitions
+        if position in self._fits and not (had_rows and self._fits[position].model.exog is None):
             return self._fits[position]
         if position == self._outcome.scores.winner:
             predictor = self._predictor

@@ -19,6 +19,7 @@ from ..formulas.scope import DEFAULT_NAMES, read_variables
 from ..formulas.shorthand import code_for, expand_dot
 from ..formulas.syntax import Term, checked_formula, codes_of, distinct, parse, read_code
 from ..likelihoods.glm import refuse_effects
+from ..linalg.arrays import needs_memory
 from ..linalg.family import Family
 from ..search.base import Request, Search
 from ..search.cov_type import read_covariance
@@ -67,6 +68,8 @@ def formula_request(
     """The request for a search among formulas. Names that `table` lacks come from `scope`."""
     factors, terms = _read_absorb(absorb, table)
     absorbs = bool(factors or terms)
+    if table.partitions:
+        _refuse_on_partitions(options, search, absorbs)
     _refuse_conflicts(options, roles, absorbs)
 
     codes = [*codes_of(search.models), *(code for term in terms for code in term)]
@@ -137,6 +140,17 @@ def _entries_of(absorb: Any, table: Table) -> list[Any]:
     return [absorb]
 
 
+def _refuse_on_partitions(options: Options, search: Search, absorbs: bool) -> None:
+    if absorbs:
+        raise needs_memory("absorb=")
+    if options.family is not None:
+        raise needs_memory("family=")
+    if options.errors == "ar1":
+        raise needs_memory("errors='ar1'")
+    if len({model.responses for model in search.models}) > 1:
+        raise needs_memory("A comparison of different responses")
+
+
 def _refuse_conflicts(options: Options, roles: Roles, absorbs: bool) -> None:
     if absorbs and options.errors == "ar1":
         raise ValueError(
@@ -177,7 +191,7 @@ class Arguments:  # TRANSITION
         self: Any = cls()
         self.given = dict(given)
         self.scope = scope
-        self.table = Table(given["data"])
+        self.table = Table(given["data"], takes_dask=True)
         names = ("criterion", "rule", "sigma2", "dk_params", "errors", "family")
         self.options = read_options(*(given[name] for name in names))
         self.roles = {r: given[r] for r in ("weights", "groups", "time", "offset", "exposure")}

@@ -34,6 +34,7 @@ PATHS = {
     "storage.fits.PortableData": "storage.fits.PortableData",
     # Format 3
     "criteria.identity.IdentityCheck": "criteria.identity.IdentityCheck",
+    "formulas.survey.Standardizer": "formulas.survey.Standardizer",
     "formulas.terms.poly.PolynomialBasis": "formulas.terms.poly.PolynomialBasis",
     "inference.assess.Assessment": "inference.assess.Assessment",
     "inference.average.Average": "inference.average.Average",
@@ -43,7 +44,9 @@ PATHS = {
     "likelihoods.absorbed.AbsorbedResults": "likelihoods.absorbed.AbsorbedResults",
     "likelihoods.ar1.AR1Model": "likelihoods.ar1.AR1Model",
     "likelihoods.ar1.AR1Results": "likelihoods.ar1.AR1Results",
+    "likelihoods.partitioned.PartitionedResults": "likelihoods.partitioned.PartitionedResults",
     "likelihoods.results.CheckedPredict": "likelihoods.results.CheckedPredict",
+    "linalg.sketch.Moments": "linalg.sketch.Moments",
     "report.summary.Summary": "report.summary.Summary",
     "simulation.OptimismEstimate": "simulation.OptimismEstimate",
     "storage.old_selections.OldFamily": "storage.old_selections.OldFamily",

@@ -25,6 +25,7 @@ from ..search.run import Outcome, with_likelihood
 from ..search.sizes import Grid
 from ..search.subsets import Subsets
 from .fits import portable_fit
+from .partitioned import read_partitioned, write_partitioned
 from .values import (
     FORMAT,
     State,
@@ -66,8 +67,13 @@ def read_outcome(state: State) -> Outcome:
 def write_request(request: Request) -> State:
     dataset = request.dataset
     options = request.options
+    partitioned = None
+    if dataset.partitions:
+        partitioned = write_partitioned(request.encoding)
+        dataset = Dataset(Variables({}, {}, dataset.variables.index))
     state = {
         "search": _write_search(request.search),
+        "partitioned": partitioned,
         "columns": dataset.variables.columns,
         "names": pack_all(dataset.variables.names),
         "index": dataset.variables.index,
@@ -108,7 +114,11 @@ def read_request(state: State) -> Request:
         most_dummies=state["most_dummies"],
         family_class=state.get("family_class", Family),
     )
-    return Request(_read_search(state["search"]), dataset, options)
+    search = _read_search(state["search"])
+    if state.get("partitioned"):
+        encoding = read_partitioned(state["partitioned"])
+        return Request(search, encoding.dataset, options, learnt=encoding)
+    return Request(search, dataset, options)
 
 
 def write_notes(notes: Iterable[str]) -> list[tuple[str, str]]:
