@@ -1,1 +1,1 @@
-"""Requests that can run on any rows: a grid of sizes, a list of models, or the subsets of some terms."""
+"""The candidates and how the best is found: among sizes, listed models or subsets of terms."""

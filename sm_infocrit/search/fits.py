@@ -375,7 +375,7 @@ def _family_and_responses(fit: AnyFit, response: Floats) -> tuple[str, list[Floa
 
 
 def on_all_rows(values: pd.Series, rows: Bools) -> Any:
-    """Values of the rows fitted, on all rows. The others, which are excluded, repeat a neighbour."""
+    """Values of the rows fitted, on all rows. An excluded row repeats a neighbour's."""
     return values.iloc[np.maximum(np.cumsum(rows) - 1, 0)].array
 
 

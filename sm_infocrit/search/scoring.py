@@ -407,9 +407,9 @@ def _on_failure(request: Request, model: Model, measure: FitStatistics) -> str:
 
 def _on_separation(request: Request, model: Model, measure: FitStatistics) -> Note:
     return Note(
-        f"Separation: {_diverging(request, model, measure)} predicts some rows perfectly. The chosen "
-        "model's deviance and predictions are sound, but those coefficients are infinite in truth; "
-        "do not report them. Merging levels helps.",
+        f"Separation: {_diverging(request, model, measure)} predicts some rows perfectly. The "
+        "chosen model's deviance and predictions are sound, but those coefficients are infinite in "
+        "truth; do not report them. Merging levels helps.",
         Kind.SEPARATION,
     )
 

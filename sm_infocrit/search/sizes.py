@@ -266,7 +266,7 @@ def _values_to_try(template: Template, name: str, values: list[int]) -> list[int
         return values
 
     if roles <= BASES.keys():
-        defaults = {BASES[role].default_sizes for role in roles}
+        defaults = {basis.default_sizes for role, basis in BASES.items() if role in roles}
         if len(defaults) == 1 and None not in defaults:
             return list(defaults.pop() or ())
     template.models([{name: 2}])  # a fault in the formula itself says more

@@ -27,7 +27,7 @@ from ..search.run import Outcome
 from ..storage.old_selections import read_old_notes, read_old_outcome
 from ..storage.selections import read_notes, read_outcome, write_notes, write_outcome
 from ..storage.values import FORMAT, State, format_of
-from .fit_plot import plot_chosen
+from .fit_plot import plot_fit, plot_forecast
 from .views import view_of
 
 
@@ -92,7 +92,7 @@ class Selection(Report):
 
     @cached_property
     def notes(self) -> list[str]:
-        return view_of(self._outcome).notes(self._outcome)
+        return view_of(self._outcome).notes()
 
     @property
     def best(self) -> Any:
@@ -616,6 +616,7 @@ class Selection(Report):
     def summary(
         self,
         *,
+        coefficients: str | Sequence[str] | None = None,
         columns: str | Sequence[str] | None = None,
         digits: int | None = None,
         title: str | None = None,
@@ -624,6 +625,9 @@ class Selection(Report):
 
         Parameters
         ----------
+        coefficients : str or list of str, optional
+            Regressors to show by candidate, which makes a table of specifications. Each estimate
+            has its standard error in brackets, as `coefficient` gives them.
         columns : str or list of str, optional
             Columns of `table`, in the order to show them. By default the main ones that fit the
             page.
@@ -644,8 +648,13 @@ class Selection(Report):
         Chosen:  degree 6, by cp
         ...
         """
+        if coefficients is None:
+            coefficients = []
+        if isinstance(coefficients, str):
+            coefficients = [coefficients]
+        estimates = {name: self.coefficient(name) for name in coefficients}
         return view_of(self._outcome).summary(
-            lambda: self._reference, self.notes, columns, digits, title
+            lambda: self._reference, self.notes, columns, digits, title, estimates
         )
 
     def plot(self, criteria: str | Sequence[str] | None = None, ax: Any = None) -> Any:
@@ -676,17 +685,20 @@ class Selection(Report):
         return view_of(self._outcome).plot(criteria, ax)
 
     def plot_fit(self, ax: Any = None, *, x: str | None = None, by: str | None = None) -> Any:
-        """Draw the data with the chosen curve and its 95% band from `intervals`.
+        """Draw the data with the chosen curves, and their 95% bands from `intervals`.
 
-        Other regressors are held at their means and factors at their most common level, and the
-        points are then partial residuals. A time series is drawn against time. Where no single
-        variable gives a curve, it draws observed against fitted values.
+        Each curve has a panel. Other regressors are held at their means and factors at their most
+        common level, and the points are then partial residuals. A dummy that is a function of x is
+        not held, so its jump is drawn. A binary response, or over 5,000 rows, is shown as binned
+        means. A time series with lags or seasons is drawn as observed and fitted values over time.
+        A model with no curve is drawn as observed against fitted values.
 
         Parameters
         ----------
         ax : matplotlib.axes.Axes, optional
+            Several panels share its space.
         x : str, optional
-            The variable to draw along. By default the one whose degree was chosen, or the only one.
+            The one variable to draw along. By default each that the search could curve.
         by : str, optional
             A variable with up to 12 values, each of which gets a curve over its own range of `x`.
             By default the dummies and factors that interact with `x`.
@@ -702,7 +714,38 @@ class Selection(Report):
         >>> selection.plot_fit().axes[0].get_title()
         'y ~ poly(x, 6)'
         """
-        return plot_chosen(self._outcome, self._predictor, lambda: self._band, x, by, ax)
+        return plot_fit(self._outcome, self._predictor, lambda: self._band, x, by, ax)
+
+    def plot_forecast(
+        self, steps: int, data: Any = None, ax: Any = None, *, alpha: float = 0.05
+    ) -> Any:
+        """Draw the series, its `forecast` and the interval. Each unit of a panel has its own axes.
+
+        A long series shows its last 150 steps, or eight times `steps` if that is more. At most 12
+        units are drawn; name those that you want in `data`.
+
+        Parameters
+        ----------
+        steps, data, alpha
+            As for `forecast`.
+        ax : matplotlib.axes.Axes, optional
+            Several units share its space.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+
+        Examples
+        --------
+        >>> import statsmodels.api as sm
+        >>> import sm_infocrit as ic
+        >>> data = sm.datasets.nile.load_pandas().data
+        >>> formula = "volume ~ lags(volume, d)"
+        >>> selection = ic.select_degree(formula, data, degrees=[1, 2], time="year")
+        >>> selection.plot_forecast(10).axes[0].get_xlabel()
+        'year'
+        """
+        return plot_forecast(self._outcome, self.forecast(steps, data, alpha=alpha), alpha, ax)
 
     def __getstate__(self) -> State:
         if self._outcome.request.dataset.partitions:
