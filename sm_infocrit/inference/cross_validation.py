@@ -1,423 +1,37 @@
-"""The error of a whole selection on new rows.
+"""The error of a whole selection on new rows, and the optimism of the usual measures of fit."""
 
-Where the columns span the same whichever rows they were learnt on, the triangles of the other
-folds merge into that of the training rows. Leaving out one row lowers each RSS by e^2 / (1 - h),
-so all rows take a single pass.
-"""
-
-import math
 import warnings
-from collections import Counter
-from collections.abc import Generator, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import special
+from statsmodels.genmod import families
+from statsmodels.genmod.generalized_linear_model import GLM
 
 from ..arguments import counted, listing
-from ..criteria.table import QUANTITIES, least
-from ..data.timeline import Timeline
-from ..formulas.columns import cells, effects_of
-from ..formulas.encoding import Encoding
-from ..formulas.expression import Expression
-from ..formulas.factor import Expansion, looks_only_back
-from ..formulas.syntax import Model, Term
 from ..formulas.terms.bs import ExtrapolationWarning
-from ..formulas.timeline import lagged_response
-from ..likelihoods.least_squares import LeastSquares
-from ..likelihoods.predictor import Predictor, training_error
-from ..linalg.arrays import Bools, Floats, Ints, factorize, is_nested, slices
-from ..linalg.chronology import Chronology
-from ..linalg.leave_one_out import leave_one_out
-from ..linalg.triangle import Triangle, block_rows, complements
+from ..likelihoods.designs import observed_design
+from ..likelihoods.predictor import Predictor
+from ..linalg.arrays import Bools, Floats, Ints
+from ..linalg.design import Design
 from ..linalg.validation import std_error_of_mean
-from ..parallel import progress_bar, run_each
+from ..report.plots import draw_observed_against_fitted, is_binary, make_axes
 from ..report.summary import Report, Summary, significant
-from ..report.winners import plot_winners, winners_table
-from ..search.base import Space
-from ..search.lists import ListSpace
+from ..report.winners import height_of_wins, plot_wins, shape_frequencies, wins_table
 from ..search.note import bearing_on_error
 from ..search.run import Outcome
-from ..storage.selections import read_request, write_request
-from .folds import MAX_RUNS, Fold, Plan, parts_of, plan_folds
-from .future import Unroller, carried_errors, flags_of, last_known, memory_of
+from .candidate import training_error
+from .folds import FoldResult, Plan, plan_folds, predict_fold
+from .repetition import on_folds
 
-_MOST_COLUMNS = 500  # beyond which the folds' triangles take too much memory
-_MOST_MAGNIFICATION = 1e7  # of rounding errors; a fold nearer to losing rank runs from the start
-_LEAST_SHARE_OF_RSS = 1e-6  # that a row may leave; the subtraction has lost the digits of less
-_SPARE_ROWS = 3  # with fewer, criteria such as aicc have no value on a fold
-_MOST_UNROLLED = 20  # times in one stretch of a rolling origin; each takes a pass for every step
 _FEWEST_FOR_OUTLIER = 20  # rows scored; among fewer, one often has half the error by chance
-
-
-@dataclass(frozen=True)
-class FoldResult:
-    """The test rows of some folds, as positions in the data.
-
-    A row that is not estimable has NaN for its prediction and its loss. One whose mean is outside
-    the family's range has NaN for its prediction, and an infinite loss.
-    """
-
-    rows: Ints
-    predictions: Floats
-    losses: Floats
-    wins: Counter[Model]
-    is_partialled: bool = False
-
-
-@dataclass(frozen=True)
-class MergedFolds:
-    outcome: Outcome
-    likelihood: LeastSquares
-    space: Space
-    triangle: Triangle
-
-    @classmethod
-    def of(cls, outcome: Outcome) -> "MergedFolds | None":
-        """None if a fold could differ from the whole in more than its rows."""
-        encoding = outcome.encoding
-        likelihood = outcome.likelihood
-        if not isinstance(likelihood, LeastSquares):
-            return None
-        if QUANTITIES[outcome.scores.criterion].cross_validated:
-            return None
-        if outcome.request.may_switch_to_ar1(encoding, outcome.timeline):
-            return None
-        responses = (code for code in encoding.responses if code not in encoding.dataset.given)
-        if not all(
-            Expression.of(code, encoding.dataset.variables).is_transparent() for code in responses
-        ):
-            return None
-        for source in encoding.sources.values():
-            if source.expression.learnt or (
-                isinstance(source, Expansion) and not source.basis.is_same_on_any_rows
-            ):
-                return None
-        if outcome.scores.table["n_params"].max() > _MOST_COLUMNS:
-            return None
-        space = outcome.space()
-        if space.design.effects or len(space.columns) > _MOST_COLUMNS:
-            return None
-        return cls(outcome, likelihood, space, Triangle.of(space.design, space.columns))
-
-    def results(self, labels: Ints) -> Generator[FoldResult, None, Ints]:
-        """Returns the folds that must run from the start, as those that lose a level."""
-        outcome = self.outcome
-        fitted = labels[outcome.encoding.rows]
-        largest = int(np.bincount(fitted).max())
-        search = outcome.request.search
-        if not search.is_same_with(outcome.task, outcome.scores, self.space, len(fitted) - largest):
-            return np.arange(labels.max() + 1)
-        if largest == 1 and isinstance(self.space, ListSpace):
-            rows_left = yield from self._each_row(self.space)
-            return fitted[rows_left]
-        return (yield from self._each_fold(parts_of(fitted)))
-
-    def _each_fold(self, parts: list[Ints]) -> Generator[FoldResult, None, Ints]:
-        space = self.space
-        rows = self.triangle.rows
-        criterion = self.outcome.scores.criterion
-        rank = self.triangle.span(space.columns).rank
-        factors = complements([rows.triangle(part) for part in parts], np.zeros((1, rows.width)))
-        left = []
-        for fold, factor in enumerate(factors):
-            part = parts[fold]
-            triangle = self.triangle.of_part(factor, rows.nobs - len(part))
-            whole = triangle.span(space.columns)
-            loses_rank = whole.rank < rank or whole.magnification[-1] > _MOST_MAGNIFICATION
-            if loses_rank or triangle.nobs < rank + _SPARE_ROWS:
-                left.append(fold)
-                continue
-            (key,) = space.choose(triangle, triangle.response[:, None], self.likelihood, criterion)
-            residualizer = triangle.residualizer(triangle.span(space.columns_of(key)))
-            blocks = slices(len(part), block_rows(rows.width))
-            errors = np.concatenate([residualizer @ rows.take(part[block]) for block in blocks])
-            yield self._result(part, errors, Counter([space.model_of(key)]))
-        return np.array(left, dtype=int)
-
-    def _each_row(self, space: ListSpace) -> Generator[FoldResult, None, Ints]:
-        triangle = self.triangle
-        n_training = triangle.nobs - 1
-        criterion = self.outcome.scores.criterion
-        chains = triangle.chains(space.model_columns)
-        rss = np.concatenate([triangle.rss(chain) for chain in chains])[:, None]
-        n_params = triangle.n_params(chains)
-        if n_training < n_params.max() + _SPARE_ROWS:
-            return np.arange(triangle.nobs)
-
-        # Each block of rows comes once for every model, before the next block does.
-        pieces = (piece for piece in leave_one_out(triangle, chains) if isinstance(piece[1], slice))
-        left = []
-        for count, (model, block, residuals, slack) in enumerate(pieces):
-            if count % len(rss) == 0:
-                errors = np.empty((len(rss), len(slack)))
-                remaining = np.empty((len(rss), len(slack)))
-                is_sound = np.ones(len(slack), dtype=bool)
-            np.divide(residuals[0], slack, out=errors[model])
-            np.subtract(rss[model], errors[model] * residuals[0], out=remaining[model])
-            is_sound &= (slack < np.inf) & (remaining[model] >= _LEAST_SHARE_OF_RSS * rss[model])
-            if (count + 1) % len(rss):
-                continue
-
-            rows = np.arange(triangle.nobs)[block]
-            losses = space.losses(
-                triangle, n_training, n_params, remaining, self.likelihood, criterion
-            )
-            winners = least(losses, n_params)[is_sound]
-            wins = Counter[Model]()
-            for position, number in enumerate(np.bincount(winners).tolist()):
-                if number:
-                    wins[space.models[position]] += number
-            yield self._result(rows[is_sound], errors[winners, np.flatnonzero(is_sound)], wins)
-            left.append(rows[~is_sound])
-        return np.concatenate(left)
-
-    def _result(self, rows: Ints, errors: Floats, wins: Counter[Model]) -> FoldResult:
-        """From weighted errors on some of the rows fitted."""
-        losses = errors**2
-        roots = self.triangle.rows.root_weights
-        if roots is not None:
-            errors = errors / roots[rows]
-        predictions = self.space.design.response[rows] - errors
-        fitted = self.outcome.encoding.rows
-        if len(fitted) > self.triangle.nobs:
-            rows = np.flatnonzero(fitted)[rows]
-        return FoldResult(rows, predictions, losses, wins)
-
-
-@dataclass
-class Totals:
-    """Arrays are by row of the data, and summed over the folds that predicted it."""
-
-    predictions: Floats
-    losses: Floats
-    counts: Ints
-    is_invalid: Bools  # some fold's mean was outside the family's range, so the loss is infinite
-    wins: Counter[Model] = field(default_factory=Counter)
-    n_not_estimable: int = 0  # predictions that their training rows did not determine
-    is_partialled: bool = False
-
-    @classmethod
-    def empty(cls, n_rows: int) -> "Totals":
-        return cls(
-            np.zeros(n_rows), np.zeros(n_rows), np.zeros(n_rows, int), np.zeros(n_rows, bool)
-        )
-
-    def add(self, result: FoldResult) -> None:
-        is_predicted = ~np.isnan(result.predictions)
-        rows = result.rows[is_predicted]
-        self.predictions[rows] += result.predictions[is_predicted]
-        self.losses[rows] += result.losses[is_predicted]
-        self.counts[rows] += 1
-        self.is_invalid[result.rows[~is_predicted & np.isinf(result.losses)]] = True
-        self.wins.update(result.wins)
-        self.n_not_estimable += int(np.isnan(result.losses).sum())
-        self.is_partialled |= result.is_partialled
-
-
-def run_folds(outcome: Outcome, plan: Plan, n_jobs: int | None, progress: bool) -> Totals:
-    _refuse_whole_columns(outcome.encoding)
-    totals = Totals.empty(len(outcome.encoding.rows))
-    with progress_bar(progress, "cross-validating", "folds", len(plan)) as bar:
-        for result in _fold_results(outcome, plan, n_jobs):
-            totals.add(result)
-            bar.update(result.wins.total())
-    if totals.n_not_estimable >= totals.counts.sum() + totals.is_invalid.sum():
-        raise ValueError(
-            "Most rows left out have a level, or a combination, that their training rows lack, so "
-            "they cannot be predicted. Hold such a factor in every candidate and name it as "
-            "groups=, or use folds that split its levels."
-        )
-    return totals
-
-
-def _fold_results(outcome: Outcome, plan: Plan, n_jobs: int | None) -> Iterator[FoldResult]:
-    """From merged triangles where those give the same, else by selecting from the start."""
-    waiting = list(plan.others)
-    merged = None
-    if plan.partitions:
-        merged = MergedFolds.of(outcome)
-    for labels in plan.partitions:
-        left = np.arange(labels.max() + 1)
-        if merged:
-            left = yield from merged.results(labels)
-        if len(left) + len(waiting) > MAX_RUNS:
-            raise ValueError(
-                f"These folds need {len(left) + len(waiting):,} selections from the start, and "
-                f"the limit is {MAX_RUNS:,}. Use fewer folds; ten are usually enough."
-            )
-        if len(left):
-            parts = parts_of(labels)
-            waiting += [Fold(parts[fold]) for fold in left]
-
-    nested = []
-    if not plan.horizon:
-        nested = _nested_in_groups(outcome)
-    stored = write_request(outcome.request)
-    task = FoldTask(stored, outcome.timeline, outcome.encoding.rows, nested, plan.horizon)
-    yield from run_each(task, waiting, n_jobs)
-
-
-@dataclass(frozen=True)
-class FoldTask:
-    """What all the folds share, in a form that can go to another process."""
-
-    stored_request: dict[str, Any]
-    timeline: Timeline | None
-    fitted: Bools
-    nested: list[Term]  # whose effects a new group fits on its own rows
-    horizon: int | None
-
-    def __call__(self, fold: Fold) -> FoldResult:
-        request = read_request(self.stored_request)
-        train = self._training_rows(fold)
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", ExtrapolationWarning)  # its cost is what is measured
-            try:
-                outcome = request.run(request.encode(train), self.timeline, is_brief=True)
-            except ValueError as error:
-                raise ValueError(
-                    f"The selection fails on the {train.sum():,} training rows of a fold. {error}"
-                ) from error
-            return self._result(outcome, np.sort(fold.test[self.fitted[fold.test]]))
-
-    def _training_rows(self, fold: Fold) -> Bools:
-        if self.timeline and fold.until is not None:
-            chronology = self.timeline.chronology
-            return (chronology.ticks <= fold.until) & (chronology.units >= 0)
-        if fold.train is None:
-            return ~flags_of(fold.test, len(self.fitted))
-        return flags_of(fold.train, len(self.fitted))
-
-    def _result(self, outcome: Outcome, test: Ints) -> FoldResult:
-        model = outcome.scores.chosen
-        likelihood = outcome.likelihood
-        encoding = outcome.encoding.only([model])
-        predictor = Predictor.fit(encoding, model, likelihood)
-        on = replace(encoding, rows=flags_of(test, len(encoding.rows)), effects={})
-        linear, is_partialled = _linear_predictor(predictor, on, self.nested)
-        means = likelihood.mean(linear)
-        is_invalid = np.isnan(means) & ~np.isnan(linear)
-
-        kept = np.ones(len(test), dtype=bool)
-        if self.horizon and self.timeline:
-            means = _ahead(predictor, self.timeline.chronology, test, means, self.horizon)
-            # A row is not a target if its origin has a gap, or was passed over.
-            kept = ~np.isnan(means) | np.isnan(linear) | is_invalid
-        losses = likelihood.losses(likelihood.observed(on, model), means)
-        losses[np.isnan(means)] = np.nan
-        losses[is_invalid] = np.inf
-        return FoldResult(test[kept], means[kept], losses[kept], Counter([model]), is_partialled)
-
-
-def _linear_predictor(
-    predictor: Predictor, on: Encoding, nested: list[Term]
-) -> tuple[Floats, bool]:
-    """NaN for the rows that are not estimable; and whether any group fitted its own effects."""
-    encoding = predictor.encoding
-    model = predictor.model
-    is_new_group = np.zeros(on.nobs, dtype=bool)
-    has_new_level = np.zeros(on.nobs, dtype=bool)
-    for term in (*model.terms, *encoding.absorbed):
-        if term in nested:
-            is_new_group |= ~np.isin(cells(on, term), cells(encoding, term))
-            continue
-        for code, source in encoding.levels(term).items():
-            if not any(code in other for other in nested):
-                has_new_level |= source.missing(on.values_of(code))[on.rows]
-
-    regressors = predictor.unchecked_regressors(on)
-    linear = predictor.linear(regressors)
-    if is_new_group.any():
-        # The training rows' encoding has no codes for these levels, so they are read again.
-        rows = flags_of(np.flatnonzero(on.rows)[is_new_group], len(on.rows))
-        own = Encoding.learn([model.with_terms(nested)], encoding.dataset, rows=rows)
-        observed = predictor.likelihood.observed(on, model).take(np.flatnonzero(is_new_group))
-        linear[is_new_group] = predictor.likelihood.with_own_effects(
-            observed, linear[is_new_group], effects_of(own, nested)
-        )
-    is_estimable = predictor.is_estimable(on, regressors) | is_new_group
-    linear[has_new_level | ~is_estimable] = np.nan
-    return linear, bool(is_new_group.any())
-
-
-def _ahead(
-    predictor: Predictor, chronology: Chronology, test: Ints, means: Floats, horizon: int
-) -> Floats:
-    """The forecasts made `horizon` steps before, from `means` that use the latest responses."""
-    encoding = predictor.encoding
-    ticks = chronology.ticks
-    if horizon == 1 or not lagged_response(encoding, predictor.model):
-        return means + _carried(predictor, chronology, test, ticks[test] - horizon)
-    if not predictor.likelihood.is_gaussian:
-        raise ValueError(
-            "With family=, a model with lags of the response is forecast one step ahead only. "
-            "Use horizon=1."
-        )
-
-    response = encoding.responses[predictor.model.responses[0]][:, 0]
-    variables = encoding.dataset.variables
-    variables = replace(variables, columns=variables.names | variables.columns)
-    memory = memory_of(encoding)
-    forecasts = np.full(len(test), np.nan)
-    targets = np.unique(ticks[test])
-    for target in targets[:: math.ceil(len(targets) / _MOST_UNROLLED)]:
-        origin = target - horizon
-        is_near = (origin - memory <= ticks) & (ticks <= target)
-        window = np.flatnonzero(is_near & (chronology.units >= 0))
-        is_hidden = ticks[window] > origin
-        unroller = Unroller.hiding(predictor, variables.take(window), response[window], is_hidden)
-        steps = [np.flatnonzero(ticks[window] == tick) for tick in range(origin + 1, target + 1)]
-        carried = [
-            _carried(predictor, chronology, window[rows], np.full(len(rows), origin))
-            for rows in steps
-        ]
-        path = unroller.unroll(steps, carried)
-
-        wanted = np.flatnonzero(ticks[test] == target)
-        forecasts[wanted] = path[np.searchsorted(window, test[wanted])]
-        has_gap = not all(map(len, steps)) or np.isnan(response[window]).any()
-        is_unexplained = np.isnan(forecasts[wanted]).all() and not np.isnan(means[wanted]).all()
-        if is_unexplained and not has_gap:
-            unroller.refuse_unknown_lags(steps[-1])
-    return forecasts
-
-
-def _carried(predictor: Predictor, chronology: Chronology, rows: Ints, origins: Ints) -> Floats:
-    """What AR(1) errors carry to some rows from the last residual known at their origins."""
-    if not predictor.solution.triangle.design.rho:
-        return np.zeros(len(rows))
-    encoding = predictor.encoding
-    response = encoding.responses[predictor.model.responses[0]][:, 0]
-    known = encoding.at(~np.isnan(response)).rows
-    last = last_known(chronology, known, chronology.units[rows], origins)
-    return carried_errors(predictor, encoding, chronology, last, chronology.ticks[rows])[0]
-
-
-def _nested_in_groups(outcome: Outcome) -> list[Term]:
-    """The terms of every candidate whose levels lie inside one group, as in group_cv."""
-    encoding = outcome.encoding
-    groups, _ = encoding.groups()
-    if groups is None:
-        return []
-    models = outcome.request.search.models
-    shared = [term for term in models[0].terms if all(term in model.terms for model in models)]
-    nested = []
-    for term in (*shared, *encoding.absorbed):
-        if encoding.levels(term) and is_nested(factorize(cells(encoding, term))[0], groups):
-            nested.append(term)
-    return nested
-
-
-def _refuse_whole_columns(encoding: Encoding) -> None:
-    for code, source in encoding.sources.items():
-        if not looks_only_back(source, encoding.dataset.variables):
-            raise ValueError(
-                f"{code} depends on the other rows of its column, so it cannot be learnt on a "
-                "fold's training rows and applied to the rest. If it does not use the response, "
-                "compute it as a column of the data."
-            )
+_LEAST_CHANCE = 1e-12  # keeps the log odds of a separated row finite
+_LEAST_SPREAD = 1e-9  # of predictions, relative to the largest, that is more than rounding
+_LOSSES = ("rmse", "mae", "brier")  # the scores that are better lower
+_FIGURE_WIDTH = 11.0  # inches, for two panels
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -431,10 +45,20 @@ class CrossValidation(Report):
         predicted a mean outside the range of the family.
     std_error : float
         Its standard error over those rows, or over their groups or stretches of time.
+    scores : DataFrame
+        The measures that people report: `rmse`, `mae` and `rsquared`, or for a binary response
+        `auc`, `brier` and `calibration_slope`. The column `training` has the chosen model's on its
+        own rows, `new_rows` those of the rows left out, and `optimism` how far the first flatters.
     predictions : Series
-        For each row fitted, its prediction when left out: the mean over repeats, or NaN.
+        For each row fitted, its prediction when left out: the mean over repeats, or NaN. None for
+        a Dask DataFrame.
+    observed, weights : Series
+        The response of those rows, and their weights times any trials; None if there are neither.
     frequencies : Series
         How often each candidate won; sums to 1.
+    shapes : DataFrame or None
+        After a search over terms and their sizes, how often each term was out, straight or
+        curved, beside what was `chosen` on all the rows.
     chosen : label
         The candidate that won on all the rows.
     training_error : float
@@ -443,47 +67,102 @@ class CrossValidation(Report):
         How the rows were split, and what was averaged.
     notes : tuple of str
 
+    Notes
+    -----
+    The scores pool the predictions of all folds and repeats, and both columns are for the rows
+    that were predicted. Their means are weighted, and `rsquared` is 1 - mse / var(y). The
+    calibration slope is that of a logistic regression of y on the predicted log odds; outside the
+    binomial family, that of a line in the predictions. Below 1, the predictions are too extreme.
+
+    References
+    ----------
+    Stone (1974), Cross-validatory choice and assessment of statistical predictions.
+    Harrell (2015), Regression Modeling Strategies, chapters 5 and 10.
+
     Examples
     --------
     >>> import sm_infocrit as ic
     >>> found = ic.select_degree("y ~ poly(x, d)", ic.datasets.load_curve()).cross_validate(rng=0)
     >>> found.error > found.training_error
     True
+    >>> found.scores.index.tolist()
+    ['rmse', 'mae', 'rsquared']
     """
 
     error: float
     std_error: float
-    predictions: pd.Series
+    predictions: pd.Series | None
     frequencies: pd.Series
     chosen: Any
     training_error: float
     folds: str
     loss: str
     notes: tuple[str, ...]
+    # Pickles of format 2 have none of these.
+    scores: pd.DataFrame | None = None
+    observed: pd.Series | None = None
+    weights: pd.Series | None = None
+    shapes: pd.DataFrame | None = None
 
     def summary(self) -> Summary:
-        """The error beside the training error, and the most frequent winners."""
+        """The error beside the training error, the scores, and the most frequent winners."""
         error = f"{significant(self.error, 4)} (standard error {significant(self.std_error, 2)})"
         facts = [
             ("Folds", self.folds),
             ("Error", error),
             ("Training", significant(self.training_error, 4)),
         ]
-        header, rows, legend, rest = winners_table(self.frequencies, self.chosen, "folds")
-        legend += [
-            (
-                "Error",
-                f"mean {self.loss} on new rows, with the whole selection repeated without them",
-            ),
-            ("Training", f"mean {self.loss} of the chosen model on its own rows"),
-        ]
-        return Summary(
-            "Cross-validation of the selection", facts, header, rows, legend, [*rest, *self.notes]
+        header, rows, legend, notes = wins_table(
+            self.frequencies, self.shapes, self.chosen, "folds"
         )
+        repeated = "with the whole selection repeated without them"
+        legend.append(("Error", f"mean {self.loss} on new rows, {repeated}"))
+        legend.append(("Training", f"mean {self.loss} of the chosen model on all its own rows"))
+
+        further = []
+        if self.scores is not None:
+            table = [["score", *self.scores.columns]]
+            for name, values in self.scores.iterrows():
+                table.append([name, *(significant(value, 4) for value in values)])
+            further.append(table)
+            legend.append(("optimism", "how far a training score flatters, on the rows predicted"))
+        title = "Cross-validation of the selection"
+        return Summary(title, facts, header, rows, legend, [*notes, *self.notes], further)
 
     def plot(self, ax: Any = None) -> Any:
-        """Draw how often each candidate wins, on `ax` or in a new figure; return the Figure."""
-        return plot_winners(self.frequencies, self.chosen, "folds", ax)
+        """Draw the response against its predictions when left out, and how often each choice won.
+
+        A binary response, or a great many rows, is drawn as binned means, which show calibration.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            The two panels share its space. By default they fill a new figure.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+        """
+        if self.observed is None or self.predictions is None:
+            return plot_wins(self.frequencies, self.shapes, self.chosen, "folds", ax)
+        height = height_of_wins(self.frequencies, self.shapes, self.chosen)
+        left, right = make_axes(ax, 2, (_FIGURE_WIDTH, height))
+
+        is_predicted = self.predictions.notna().to_numpy()
+        observed = self.observed.to_numpy()[is_predicted]
+        predictions = self.predictions.to_numpy()[is_predicted]
+        weights = None
+        if self.weights is not None:
+            weights = self.weights.to_numpy()[is_predicted]
+        draw_observed_against_fitted(left, observed, predictions, weights)
+        left.lines[-1].set_label("observed = predicted")
+        if is_binary(observed):
+            left.set(title="Calibration on new rows", xlabel="predicted chance")
+            left.set_ylabel("share observed")
+        else:
+            left.set(title="Predictions on new rows", xlabel="predicted", ylabel="observed")
+        left.legend(loc="upper left")
+        return plot_wins(self.frequencies, self.shapes, self.chosen, "folds", right)
 
 
 def cross_validate(
@@ -496,39 +175,65 @@ def cross_validate(
     n_jobs: int | None,
     progress: bool,
 ) -> CrossValidation:
+    """See `Selection.cross_validate`."""
     encoding = outcome.encoding
     scores = outcome.scores
-    column = "mse"
-    if "deviance" in scores.table:
-        column = "deviance"
-    if np.isnan(scores.table[column][scores.winner]):
+    family = outcome.likelihood.family
+    training_losses = scores.table.get("deviance", scores.table.get("mse"))
+    if np.isnan(np.asarray(training_losses)[scores.winner]):
         outcome.refuse_mixed_scales("cross_validate")
     plan = plan_folds(outcome, folds, repeats, horizon, rng)
-    totals = run_folds(outcome, plan, n_jobs, progress)
+    result = on_folds(outcome, plan, n_jobs, progress)
 
-    counts = np.where(totals.counts > 0, totals.counts, np.nan)[encoding.kept]
-    predictions = totals.predictions[encoding.kept] / counts
-    losses = totals.losses[encoding.kept] / counts
-    is_scored = ~np.isnan(counts)
+    observed = observed_design(encoding, scores.chosen, family)
+    tested = observed.take(result.rows)
+    losses = family.losses(tested, result.predictions)
+    losses_by_row = result.by_row(losses, encoding.nobs)
     error = np.inf
     std_error = np.nan
-    if not totals.is_invalid.any():
-        error = float(totals.losses.sum() / totals.counts.sum())
-        std_error = std_error_of_mean(losses[is_scored], _clusters(outcome, plan, is_scored))
-    loss = "deviance"
-    if outcome.likelihood.is_gaussian:
-        loss = "squared error"
+    if not np.isnan(result.predictions).any():
+        error = float(losses.mean())
+        is_scored = ~np.isnan(losses_by_row)
+        clusters = _clusters(outcome, plan, is_scored)
+        std_error = std_error_of_mean(losses_by_row[is_scored], clusters)
+
+    fitted = _training_predictions(outcome, plan)[result.rows]
+    predictions = result.by_row(result.predictions, encoding.nobs)
+    weights = None
+    if observed.weights is not None or observed.trials is not None:
+        weights = pd.Series(observed.precisions, encoding.index, name="weight", copy=True)
+    search = outcome.request.search
     return CrossValidation(
         error=error,
         std_error=std_error,
         predictions=pd.Series(predictions, encoding.index, name="prediction"),
-        frequencies=outcome.request.search.frequencies(scores, totals.wins),
-        chosen=scores.labels.tolist()[scores.winner],
+        frequencies=search.frequencies(scores, result.wins),
+        chosen=scores.chosen_label,
         training_error=training_error(outcome),
         folds=plan.description,
-        loss=loss,
-        notes=(*bearing_on_error(notes), *_notes_on_folds(outcome, plan, totals, losses)),
+        loss=family.loss_name,
+        notes=(*bearing_on_error(notes), *_notes_on_folds(outcome, plan, result, losses_by_row)),
+        scores=score_table(tested, fitted, result.predictions, family.kind == "binomial"),
+        observed=pd.Series(observed.response, encoding.index, name="observed", copy=True),
+        weights=weights,
+        shapes=shape_frequencies(search, scores.chosen, result.wins),
     )
+
+
+def _training_predictions(outcome: Outcome, plan: Plan) -> Floats:
+    """The chosen model's for the rows fitted. Under a rolling origin it forecasts as folds do."""
+    encoding = outcome.encoding
+    model = outcome.scores.chosen
+    chosen = Predictor.fit(encoding.only([model]), model, outcome.likelihood)
+    if not plan.horizon:
+        return chosen.means(chosen.encoding)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ExtrapolationWarning)
+        results = [
+            predict_fold(chosen, fold, encoding.rows, [], plan.horizon) for fold in plan.others
+        ]
+    pooled = FoldResult.pooled(results)
+    return pooled.by_row(pooled.predictions, encoding.nobs)
 
 
 def _clusters(outcome: Outcome, plan: Plan, is_scored: Bools) -> Ints | None:
@@ -545,11 +250,14 @@ def _clusters(outcome: Outcome, plan: Plan, is_scored: Bools) -> Ints | None:
     return np.asarray(groups[is_scored])
 
 
-def _notes_on_folds(outcome: Outcome, plan: Plan, totals: Totals, losses: Floats) -> Iterator[str]:
+def _notes_on_folds(
+    outcome: Outcome, plan: Plan, result: FoldResult, losses: Floats
+) -> Iterator[str]:
     """`losses` are by row fitted, and NaN for those not scored."""
     encoding = outcome.encoding
-    if totals.is_invalid.any():
-        labels = encoding.dataset.variables.index[totals.is_invalid]
+    is_out_of_range = np.isnan(result.predictions)
+    if is_out_of_range.any():
+        labels = encoding.index[np.unique(result.rows[is_out_of_range])]
         yield (
             f"For {counted(len(labels), 'row')} left out ({listing(labels, 3)}), the link gave a "
             "mean outside the range of the family, so the error is infinite. Use a link that "
@@ -563,9 +271,9 @@ def _notes_on_folds(outcome: Outcome, plan: Plan, totals: Totals, losses: Floats
                 "If it lies beyond the other rows, the chosen curves extrapolate badly: use ns "
                 "for poly, lower degrees, or criterion='loocv'."
             )
-    if totals.n_not_estimable:
+    if result.n_not_estimable:
         yield (
-            f"{counted(totals.n_not_estimable, 'row')} left out had a level, or a combination of "
+            f"{counted(result.n_not_estimable, 'row')} left out had a level, or a combination of "
             "values, that the training rows lacked. Such a row is not estimable, and did not count."
         )
     if plan.splits_groups(encoding):
@@ -578,8 +286,96 @@ def _notes_on_folds(outcome: Outcome, plan: Plan, totals: Totals, losses: Floats
             "Each fold decided anew whether the errors are AR(1). "
             "Select with errors='ar1' to hold that fixed."
         )
-    if totals.is_partialled:
+    if result.is_partialled:
         yield (
             "A new group's own effects are estimated from its rows, so the error is that within a "
             "new group."
         )
+
+
+# Scores
+
+
+def score_table(
+    observed: Design, fitted: Floats, predictions: Floats, is_binomial: bool
+) -> pd.DataFrame:
+    """The scores of the chosen model's `fitted` values and of the folds' `predictions`."""
+    response = observed.response
+    weights = observed.precisions
+    are_events = observed.trials is not None or (is_binary(response) and np.ptp(response) > 0)
+
+    def scores_of(means: Floats, rows: Bools | slice) -> dict[str, float]:
+        if are_events:
+            return _binary_scores(response[rows], means[rows], weights[rows], is_binomial)
+        return _continuous_scores(response[rows], means[rows], weights[rows])
+
+    # Far ahead, a model with lags forecasts only some of the times.
+    has_fit: Bools | slice = slice(None)
+    if np.isnan(fitted).any() and not np.isnan(fitted).all():
+        has_fit = ~np.isnan(fitted)
+    training = scores_of(fitted, has_fit)
+    new_rows = scores_of(predictions, slice(None))
+    table = {}
+    for name in training:
+        optimism = training[name] - new_rows[name]
+        if name in _LOSSES:
+            optimism = new_rows[name] - training[name]
+        table[name] = [training[name], new_rows[name], optimism]
+    return pd.DataFrame(table.values(), list(table), ["training", "new_rows", "optimism"])
+
+
+def _continuous_scores(response: Floats, means: Floats, weights: Floats) -> dict[str, float]:
+    shares = weights / weights.sum()
+    errors = response - means
+    mse = shares @ errors**2
+    variance = shares @ (response - shares @ response) ** 2
+    return {
+        "rmse": np.sqrt(mse),
+        "mae": shares @ np.abs(errors),
+        "rsquared": 1 - mse / (variance or np.nan),
+    }
+
+
+def _binary_scores(
+    response: Floats, chances: Floats, weights: Floats, is_binomial: bool
+) -> dict[str, float]:
+    """A row whose response is a share stands for its successes and its failures."""
+    losses = response * (1 - chances) ** 2 + (1 - response) * chances**2
+    brier = np.average(losses, weights=weights)
+    if np.isnan(brier):
+        return {"auc": np.nan, "brier": np.nan, "calibration_slope": np.nan}
+    slope = _calibration_slope(response, chances, weights, is_binomial)
+    return {"auc": _auc(response, chances, weights), "brier": brier, "calibration_slope": slope}
+
+
+def _auc(response: Floats, chances: Floats, weights: Floats) -> float:
+    """The chance that a success is ranked above a failure. A tie counts a half."""
+    ranks = np.unique(chances, return_inverse=True)[1]
+    successes = np.bincount(ranks, weights * response)
+    failures = np.bincount(ranks, weights * (1 - response))
+    failures_below = np.cumsum(failures) - failures / 2
+    n_pairs = successes.sum() * failures.sum()
+    return float(successes @ failures_below / (n_pairs or np.nan))
+
+
+def _calibration_slope(
+    response: Floats, chances: Floats, weights: Floats, is_binomial: bool
+) -> float:
+    """NaN where there is none: the predictions are constant, or they separate the responses."""
+    if np.ptp(chances) <= _LEAST_SPREAD * np.abs(chances).max():
+        return np.nan
+    if not is_binomial:
+        return float(np.polyfit(chances, response, 1, w=np.sqrt(weights))[0])
+
+    log_odds = special.logit(np.clip(chances, _LEAST_CHANCE, 1 - _LEAST_CHANCE))
+    of_successes = log_odds[response > 0]
+    of_failures = log_odds[response < 1]
+    if of_successes.min(initial=np.inf) >= of_failures.max(initial=-np.inf):
+        return np.nan
+    if of_failures.min() >= of_successes.max():
+        return np.nan
+    regressors = np.column_stack([np.ones(len(log_odds)), log_odds])
+    model = GLM(response, regressors, families.Binomial(), var_weights=weights / weights.mean())
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # statsmodels takes an exact fit of shares for separation
+        return float(model.fit().params[1])

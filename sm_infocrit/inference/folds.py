@@ -1,9 +1,11 @@
-"""Which rows each fold trains on and which it predicts."""
+"""Folds: which rows each trains on, which it tests, and how a winner predicts those."""
 
 import itertools
+import math
 import warnings
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,16 +13,24 @@ import pandas as pd
 
 from ..arguments import brief, counted, whole_number
 from ..data.dataset import Table, on_rows
+from ..data.timeline import Timeline
+from ..formulas.columns import cells, effects_of
 from ..formulas.encoding import Encoding
-from ..linalg.arrays import Bools, Ints
+from ..formulas.syntax import Model, Term
+from ..formulas.timeline import lagged_response
+from ..likelihoods.designs import observed_design
+from ..likelihoods.predictor import Predictor
+from ..linalg.arrays import Bools, Floats, Ints, factorize, is_nested
+from ..linalg.chronology import Chronology
 from ..search.run import Outcome
-from .future import MAX_STEPS
+from .future import MAX_STEPS, Unroller, carried_errors, flags_of, last_known, memory_of
 
 MAX_RUNS = 20_000  # selections from the start, which take minutes at the least
 _DEFAULT_FOLDS = 10
 _MAX_REPEATS = 1000
 _MOST_ORIGINS = 200
 _ROLLING_ROWS = 4 * 10**6  # over all the selections of a default rolling origin
+_MOST_UNROLLED = 20  # times in one stretch of a rolling origin; each takes a pass for every step
 
 
 @dataclass(frozen=True)
@@ -30,6 +40,14 @@ class Fold:
     test: Ints
     train: Ints | None = None  # None: all the others
     until: int | None = None  # if so, train on the rows up to this tick
+
+    def training_rows(self, timeline: Timeline | None, n_rows: int) -> Bools:
+        if timeline and self.until is not None:
+            chronology = timeline.chronology
+            return (chronology.ticks <= self.until) & (chronology.units >= 0)
+        if self.train is None:
+            return ~flags_of(self.test, n_rows)
+        return flags_of(self.train, n_rows)
 
 
 @dataclass(frozen=True)
@@ -57,13 +75,41 @@ class Plan:
         return any((codes >= 0).any() for codes in shared)
 
 
-def parts_of(labels: Ints) -> list[Ints]:
-    """The rows of each label from 0."""
-    keys: Any = labels
-    if labels.max() <= np.iinfo(np.int16).max:
-        keys = labels.astype(np.int16)  # which NumPy sorts in linear time
-    order = np.argsort(keys, kind="stable")
-    return [*np.split(order, np.cumsum(np.bincount(labels + 1))[:-1])[1:]]
+@dataclass(frozen=True)
+class FoldResult:
+    """The winners of some folds, and their predictions for the test rows that were estimable."""
+
+    rows: Ints  # positions among the rows fitted; a row comes once for each fold that tests it
+    predictions: Floats  # NaN where the link gave a mean outside the range of the family
+    wins: Counter[Model]
+    n_not_estimable: int = 0
+    is_partialled: bool = False  # some new group's effects were estimated from its own rows
+
+    @classmethod
+    def pooled(cls, results: Sequence["FoldResult"]) -> "FoldResult":
+        wins = Counter[Model]()
+        for result in results:
+            wins.update(result.wins)
+        return cls(
+            np.concatenate([result.rows for result in results]),
+            np.concatenate([result.predictions for result in results]),
+            wins,
+            sum(result.n_not_estimable for result in results),
+            any(result.is_partialled for result in results),
+        )
+
+    def by_row(self, values: Floats, nobs: int) -> Floats:
+        """For each row fitted, the mean of its finite `values`; NaN if it has none."""
+        rows = self.rows
+        is_finite = np.isfinite(values)
+        if not is_finite.all():
+            rows = rows[is_finite]
+            values = values[is_finite]
+        with np.errstate(invalid="ignore"):
+            return np.bincount(rows, values, nobs) / np.bincount(rows, minlength=nobs)
+
+
+# Planning
 
 
 def plan_folds(
@@ -272,3 +318,142 @@ def _everywhere(labels: Ints, rows: Bools) -> Ints:
     partition = np.full(len(rows), -1)
     partition[rows] = labels
     return partition
+
+
+def parts_of(labels: Ints) -> list[Ints]:
+    """The rows of each label from 0."""
+    keys: Any = labels
+    if labels.max() <= np.iinfo(np.int16).max:
+        keys = labels.astype(np.int16)  # which NumPy sorts in linear time
+    order = np.argsort(keys, kind="stable")
+    return [*np.split(order, np.cumsum(np.bincount(labels + 1))[:-1])[1:]]
+
+
+# Predicting
+
+
+def nested_in_groups(outcome: Outcome) -> list[Term]:
+    """The terms of every candidate whose levels lie inside one group, as in group_cv."""
+    encoding = outcome.encoding
+    groups, _ = encoding.groups()
+    if groups is None:
+        return []
+    nested = []
+    for term in (*outcome.request.search.held_terms(), *encoding.absorbed):
+        if encoding.levels(term) and is_nested(factorize(cells(encoding, term))[0], groups):
+            nested.append(term)
+    return nested
+
+
+def predict_fold(
+    predictor: Predictor, fold: Fold, fitted: Bools, nested: list[Term], horizon: int | None
+) -> FoldResult:
+    """Predict those test rows of a fold that `fitted` flags, `horizon` steps ahead if it is given.
+
+    A new group estimates the effects of the `nested` terms from its own rows.
+    """
+    encoding = predictor.encoding
+    test = np.sort(fold.test[fitted[fold.test]])
+    on = replace(encoding, rows=flags_of(test, len(fitted)), effects={})
+    linear, is_partialled = _linear_predictor(predictor, on, nested)
+    means = predictor.likelihood.family.mean(linear)
+    is_estimable = ~np.isnan(linear)
+    is_out_of_range = is_estimable & np.isnan(means)
+
+    timeline = encoding.dataset.timeline
+    if horizon and timeline:
+        # A row gets no forecast if its origin has a gap, or was passed over.
+        means = _ahead(predictor, timeline.chronology, test, means, horizon)
+    is_kept = ~np.isnan(means) | is_out_of_range
+    return FoldResult(
+        rows=np.searchsorted(np.flatnonzero(fitted), test[is_kept]),
+        predictions=means[is_kept],
+        wins=Counter([predictor.model]),
+        n_not_estimable=int(np.count_nonzero(~is_estimable & ~is_kept)),
+        is_partialled=is_partialled,
+    )
+
+
+def _linear_predictor(
+    predictor: Predictor, on: Encoding, nested: list[Term]
+) -> tuple[Floats, bool]:
+    """NaN for the rows that are not estimable; and whether any group fitted its own effects."""
+    encoding = predictor.encoding
+    model = predictor.model
+    is_new_group = np.zeros(on.nobs, dtype=bool)
+    has_new_level = np.zeros(on.nobs, dtype=bool)
+    for term in (*model.terms, *encoding.absorbed):
+        if term in nested:
+            is_new_group |= ~np.isin(cells(on, term), cells(encoding, term))
+            continue
+        for code, source in encoding.levels(term).items():
+            if not any(code in other for other in nested):
+                has_new_level |= source.missing(on.values_of(code))[on.rows]
+
+    regressors = predictor.unchecked_regressors(on)
+    linear = predictor.linear(regressors)
+    if is_new_group.any():
+        # The training rows' encoding has no codes for these levels, so they are read again.
+        rows = flags_of(np.flatnonzero(on.rows)[is_new_group], len(on.rows))
+        own = Encoding.learn([model.with_terms(nested)], encoding.dataset, rows=rows)
+        observed = observed_design(on, model, predictor.likelihood.family)
+        observed = observed.take(np.flatnonzero(is_new_group))
+        linear[is_new_group] = predictor.likelihood.with_own_effects(
+            observed, linear[is_new_group], effects_of(own, nested)
+        )
+    is_estimable = predictor.is_estimable(on, regressors) | is_new_group
+    linear[has_new_level | ~is_estimable] = np.nan
+    return linear, bool(is_new_group.any())
+
+
+def _ahead(
+    predictor: Predictor, chronology: Chronology, test: Ints, means: Floats, horizon: int
+) -> Floats:
+    """The forecasts made `horizon` steps before, from `means` that use the latest responses."""
+    encoding = predictor.encoding
+    ticks = chronology.ticks
+    if horizon == 1 or not lagged_response(encoding, predictor.model):
+        return means + _carried(predictor, chronology, test, ticks[test] - horizon)
+    if not predictor.likelihood.is_gaussian:
+        raise ValueError(
+            "With family=, a model with lags of the response is forecast one step ahead only. "
+            "Use horizon=1."
+        )
+
+    response = encoding.responses[predictor.model.responses[0]][:, 0]
+    variables = encoding.dataset.variables
+    variables = replace(variables, columns=variables.names | variables.columns)
+    memory = memory_of(encoding)
+    forecasts = np.full(len(test), np.nan)
+    targets = np.unique(ticks[test])
+    for target in targets[:: math.ceil(len(targets) / _MOST_UNROLLED)]:
+        origin = target - horizon
+        is_near = (origin - memory <= ticks) & (ticks <= target)
+        window = np.flatnonzero(is_near & (chronology.units >= 0))
+        is_hidden = ticks[window] > origin
+        unroller = Unroller.hiding(predictor, variables.take(window), response[window], is_hidden)
+        steps = [np.flatnonzero(ticks[window] == tick) for tick in range(origin + 1, target + 1)]
+        carried = [
+            _carried(predictor, chronology, window[rows], np.full(len(rows), origin))
+            for rows in steps
+        ]
+        path = unroller.unroll(steps, carried)
+
+        wanted = np.flatnonzero(ticks[test] == target)
+        forecasts[wanted] = path[np.searchsorted(window, test[wanted])]
+        has_gap = not all(map(len, steps)) or np.isnan(response[window]).any()
+        is_unexplained = np.isnan(forecasts[wanted]).all() and not np.isnan(means[wanted]).all()
+        if is_unexplained and not has_gap:
+            unroller.refuse_unknown_lags(steps[-1])
+    return forecasts
+
+
+def _carried(predictor: Predictor, chronology: Chronology, rows: Ints, origins: Ints) -> Floats:
+    """What AR(1) errors carry to some rows from the last residual known at their origins."""
+    if not predictor.solution.triangle.design.rho:
+        return np.zeros(len(rows))
+    encoding = predictor.encoding
+    response = encoding.responses[predictor.model.responses[0]][:, 0]
+    known = encoding.at(~np.isnan(response)).rows
+    last = last_known(chronology, known, chronology.units[rows], origins)
+    return carried_errors(predictor, encoding, chronology, last, chronology.ticks[rows])[0]

@@ -1,13 +1,10 @@
 """Intervals for the mean and for a new response, with the search counted.
 
-The selection is repeated on responses drawn about a fit between the chosen model and a larger one.
-Each winner's errors at the rows of the data are divided by its own standard errors. All of it
-happens in the triangle's coordinates, on the least-squares problem that the likelihood is near its
-maximum, so it does not grow with the rows.
+The band for the mean is the reference model's. A search that is too wide for a reference is
+repeated on drawn responses instead. new_response.py adds the noise to either.
 """
 
 import warnings
-from collections import defaultdict
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -21,25 +18,29 @@ from ..formulas.encoding import Encoding
 from ..likelihoods.least_squares import LeastSquares
 from ..likelihoods.predictor import Predictor, spread, warn_not_estimable
 from ..linalg.arrays import Bools, Floats, factorize, is_nested, slices, squared_norms
-from ..linalg.design import MAX_COLUMNS, Columns, union
+from ..linalg.design import Columns, union
 from ..linalg.solution import Solution
 from ..linalg.triangle import Triangle
-from ..search.base import Space
-from ..search.lists import ListSpace
+from ..parallel import progress_bar
 from ..search.run import Outcome
-from ..search.subsets import SubsetSpace
 from .new_response import NewResponse
-from .reference import Reference
+from .reference import SPARE_SHARE_OF_ROWS, Reference
+from .repetition import Shortcut
 
-# Of what the larger model adds to the chosen one, much is noise, which the draws would hold twice.
-SHARE_OF_LARGER = 0.75
-SPARE_TERMS = 3
-N_DRAWS = 200
-N_ROWS = 400  # at which the errors are measured
-DRAWS_BEYOND_QUANTILE = 200  # which gives a simultaneous band's level to about a fifteenth of alpha
-MAX_DRAWS = 50_000
+# For a simultaneous band
+DRAWS_BEYOND_QUANTILE = 200  # which gives its level to about a fifteenth of alpha
+MAX_DRAWS = 50_000  # enough for an alpha of 0.004
 MAX_SIMULATED_ENTRIES = 4 * 10**8  # draws times rows, or about two seconds
-BLOCK_ENTRIES = 2**20
+BLOCK_ENTRIES = 2**20  # of those, at a time
+
+# For a search without a reference
+SPARE_TERMS = 3  # that the larger model may add to the chosen one
+# Of what the larger model adds, much is noise, which the draws would hold twice.
+SHARE_OF_LARGER = 0.75
+N_DRAWS = 200  # few will do, since their errors are pooled over the rows
+N_ROWS = 400  # at which the errors are measured
+
+_ROUNDING_SHARE = 1e-9  # of a variance, which rounding alone can put in any direction
 
 OWN_MEAN_WARNING = (
     "The limits for the mean are NaN where it rests on one unit's own effect: the errors allow any "
@@ -49,93 +50,28 @@ OWN_MEAN_WARNING = (
 )
 
 
-def studentized_errors(outcome: Outcome) -> Floats:
-    """The sizes of those errors, pooled over draws and rows. They are the same on each call."""
-    space = _quick_space(outcome)
-    chosen = space.columns_of(space.key_of(outcome.scores.chosen))
-    triangle = Triangle.of(outcome.likelihood.linearised(space.design, chosen), space.columns)
-    larger = Solution.of(triangle, _larger_model(space, triangle, chosen))
-    if not larger.rss > triangle.rss_floor(np.inf) or larger.df_resid < 1:
-        return np.empty(0)
-
-    own_residuals = triangle.span(chosen).residual(triangle.response)
-    added = own_residuals - larger.span.residual(triangle.response)
-    centre = triangle.response - own_residuals + SHARE_OF_LARGER * added
-    deviation = np.sqrt(larger.rss / larger.df_resid)
-    rng = np.random.default_rng(0)
-    whole = triangle.span(space.columns)
-    noise = whole.basis @ rng.standard_normal((whole.rank, N_DRAWS))
-    if n_outside := triangle.nobs - triangle.absorbed_rank - whole.rank:
-        outside = whole.residual(triangle.response)
-        outside /= np.linalg.norm(outside) or 1
-        noise += np.outer(outside, np.sqrt(rng.chisquare(n_outside, N_DRAWS)))
-    responses = centre[:, None] + deviation * noise
-
-    draws_won = defaultdict(list)
-    winners = space.choose(triangle, responses, LeastSquares(), _criterion_of_rss(outcome))
-    for draw, key in enumerate(winners):
-        draws_won[key].append(draw)
-
-    rows = np.unique(np.linspace(0, triangle.nobs - 1, N_ROWS).astype(int))
-    points = triangle.rows.take(rows)[:-1].T / triangle.scales
-    truth = points[:, whole.kept] @ whole.coefficients(centre)
-    sizes = []
-    for key, draws in draws_won.items():
-        span = triangle.span(space.columns_of(key))
-        errors = points[:, span.kept] @ span.coefficients(responses[:, draws]) - truth[:, None]
-        std_errors = deviation * np.sqrt(squared_norms((points[:, span.kept] @ span.inverse).T))
-        sizes.append(np.abs(errors[std_errors > 0] / std_errors[std_errors > 0, None]).ravel())
-    return np.concatenate(sizes)
-
-
-def _quick_space(outcome: Outcome) -> Space:
-    """The search, cut down where repeating it whole would take too long."""
-    scores = outcome.scores
-    space = outcome.space()
-    if isinstance(space, SubsetSpace):
-        return space.greedily()
-    assert isinstance(space, ListSpace)
-    losses = QUANTITIES[scores.criterion].loss(scores.table[scores.criterion])
-    losses = losses[[scores.models.index(model) for model in space.models]]
-    kept = [space.key_of(scores.chosen)]
-    columns = set(space.model_columns[kept[0]])
-    for position in np.argsort(losses)[: np.isfinite(losses).sum()].tolist():
-        joined = columns.union(space.model_columns[position])
-        if position != kept[0] and len(joined) < MAX_COLUMNS / 4:
-            kept.append(position)
-            columns = joined
-    return space.among(sorted(kept))
-
-
-def _criterion_of_rss(outcome: Outcome) -> str:
-    """The selection's criterion if the RSS gives it; else aicc, which is near cross-validation."""
-    if QUANTITIES[outcome.scores.criterion].scale == "likelihood":
-        return outcome.scores.criterion
-    return "aicc"
-
-
-def _larger_model(space: Space, triangle: Triangle, chosen: Columns) -> Columns:
-    """The chosen model with the next likeliest terms, if the rows can bear them."""
-    if isinstance(space, SubsetSpace):
-        space = space.up_to(SPARE_TERMS + len(chosen) - len(space.base))
-    (key,) = space.choose(triangle, triangle.response[:, None], LeastSquares(), "aicc")
-    columns = union([chosen, space.columns_of(key)])
-    if len(columns) > 0.75 * (triangle.nobs - triangle.absorbed_rank):
-        return chosen
-    return columns
-
-
 @dataclass(frozen=True)
 class Band:
     """The reference model's interval for the mean, stretched to hold the chosen model's mean.
 
     A search that is too wide for a reference gets the chosen model's own interval, widened by as
     much as the winners stray when the search is repeated on drawn responses.
+
+    Notes
+    -----
+    On the scale of the link, the limits are m -+ t e, where m and e are the reference's estimate
+    and standard error, and t is Student's quantile with Satterthwaite's degrees of freedom.
+
+    References
+    ----------
+    Bell and McCaffrey (2002), Bias reduction in standard errors for linear regression with
+    multi-stage samples.
+    Montiel Olea and Plagborg-Moller (2019), Simultaneous confidence bands.
     """
 
     chosen: Predictor
     reference: Reference
-    strays: Floats | None = None  # from `studentized_errors`, if `reference` is the chosen model
+    studentized: Floats | None = None  # from `studentized_errors`, where there is no true reference
 
     @classmethod
     def of(cls, outcome: Outcome, chosen: Predictor, reference: Reference | None) -> "Band":
@@ -190,7 +126,7 @@ class Band:
 
     @cached_property
     def _new_response(self) -> NewResponse:
-        if self.strays is None:
+        if self.studentized is None:
             return NewResponse.of(self.reference.outcome, self.chosen, self.reference.predictor)
         return NewResponse.of(self.reference.outcome, self.chosen, None)
 
@@ -199,8 +135,9 @@ class Band:
     ) -> tuple[Floats, Floats]:
         """Of the linear predictor, with their degrees of freedom."""
         std_errors, dfs = self.reference.std_errors(regressors.matrix)
-        if self.strays is not None and len(self.strays):
-            std_errors *= max(np.quantile(self.strays, 1 - alpha) / stats.norm.isf(alpha / 2), 1)
+        if self.studentized is not None and len(self.studentized):
+            widening = np.quantile(self.studentized, 1 - alpha) / stats.norm.isf(alpha / 2)
+            std_errors *= max(widening, 1)
         return np.sqrt(std_errors**2 + effect_variances), dfs
 
     def _limits(
@@ -208,7 +145,7 @@ class Band:
     ) -> tuple[Floats, Floats]:
         predictor = self.reference.predictor
         half_widths = t_quantiles(alpha / 2, dfs) * std_errors
-        lower, upper = predictor.likelihood.limits(predictor.linear(regressors), half_widths)
+        lower, upper = predictor.likelihood.family.limits(predictor.linear(regressors), half_widths)
         lower[np.isnan(std_errors)] = np.nan
         upper[np.isnan(std_errors)] = np.nan
         return np.minimum(lower, means), np.maximum(upper, means)
@@ -244,7 +181,7 @@ class Band:
         return np.maximum(own, predictor.dispersion) * regressors.leverages * correlated_rows
 
     def _rests_on_own_dummy(self, regressors: Regressors) -> Bools:
-        """The rows that need a coefficient which one group alone gives, where most groups have one."""
+        """The rows that need a coefficient from one group alone, where most groups have one."""
         rests = np.zeros(len(regressors.known), dtype=bool)
         if not self.reference.covariance.clusters:
             return rests
@@ -252,7 +189,7 @@ class Band:
         for leverages in self.reference.errors.leverages:
             if len(np.unique(leverages.groups[leverages.is_alone])) > leverages.n_groups / 2:
                 own = squared_norms(leverages.directions[leverages.is_alone] @ combinations.T)
-                rests |= own > 1e-9 * squared_norms(combinations.T)
+                rests |= own > _ROUNDING_SHARE * squared_norms(combinations.T)
         return rests
 
     def _level_for_each(self, regressors: Regressors, rows: Bools, alpha: float) -> float:
@@ -286,3 +223,72 @@ def t_quantiles(tail: float, dfs: Floats) -> Floats:
     """Upper quantiles of t. They are slow to compute, so rows with nearly equal df share one."""
     distinct, positions = np.unique(dfs.round(2), return_inverse=True)
     return np.asarray(stats.t.isf(tail, distinct)[positions])
+
+
+# A search without a reference
+
+
+def studentized_errors(outcome: Outcome) -> Floats:
+    """How far the winners stray from a known truth, in units of their own standard errors.
+
+    The sizes are pooled over draws and rows, and are the same on each call.
+
+    Notes
+    -----
+    This is a parametric bootstrap-t of the whole selection, about a fit between the chosen model
+    and a larger one. It runs on the least-squares problem that the likelihood is near its maximum,
+    in the triangle's coordinates, so it does not grow with the rows.
+
+    References
+    ----------
+    Efron and Tibshirani (1993), An Introduction to the Bootstrap, chapter 12.
+    """
+    space = outcome.space().cut_down(outcome.scores)
+    chosen = space.columns_of(space.key_of(outcome.scores.chosen))
+    triangle = Triangle.of(outcome.likelihood.linearised(space.design, chosen), space.columns)
+    shortcut = Shortcut(space, triangle, LeastSquares(), _criterion_of_rss(outcome))
+    larger = Solution.of(triangle, _larger_model(shortcut, chosen))
+    if not larger.rss > triangle.rss_floor(np.inf) or larger.df_resid < 1:
+        return np.empty(0)
+
+    chosen_fit = triangle.response - triangle.span(chosen).residual(triangle.response)
+    larger_fit = triangle.response - larger.span.residual(triangle.response)
+    truth = chosen_fit + SHARE_OF_LARGER * (larger_fit - chosen_fit)
+    deviation = np.sqrt(larger.rss / larger.df_resid)
+
+    rows = np.unique(np.linspace(0, triangle.nobs - 1, N_ROWS).astype(int))
+    points = triangle.rows.take(rows)[:-1].T / triangle.scales
+    true_means = points[:, larger.span.kept] @ larger.span.coefficients(truth)
+    sizes = []
+    draws = shortcut.draws(truth, deviation, np.random.default_rng(0), N_DRAWS)
+    with progress_bar(True, "repeating the selection", "draws", N_DRAWS) as bar:
+        for keys, _, fitted in draws:
+            for key in dict.fromkeys(keys):
+                span = triangle.span(space.columns_of(key))
+                basis = points[:, span.kept] @ span.inverse
+                has_won = [winner == key for winner in keys]
+                errors = fitted[has_won] @ span.basis @ basis.T - true_means
+                std_errors = deviation * np.sqrt(squared_norms(basis.T))
+                is_random = std_errors > 0
+                sizes.append(np.abs(errors[:, is_random] / std_errors[is_random]).ravel())
+            bar.update(len(keys))
+    return np.concatenate(sizes)
+
+
+def _criterion_of_rss(outcome: Outcome) -> str:
+    """The selection's criterion if the RSS gives it; else aicc, which is near cross-validation."""
+    if QUANTITIES[outcome.scores.criterion].scale == "likelihood":
+        return outcome.scores.criterion
+    return "aicc"
+
+
+def _larger_model(shortcut: Shortcut, chosen: Columns) -> Columns:
+    """The chosen model with the next likeliest terms, if the rows can bear them."""
+    triangle = shortcut.triangle
+    space = shortcut.space.up_to(len(chosen) - len(shortcut.space.base) + SPARE_TERMS)
+    liberal = replace(shortcut, space=space, criterion="aicc")
+    (key,) = liberal.choose(triangle.response[:, None])
+    columns = union([chosen, space.columns_of(key)])
+    if len(columns) > (1 - SPARE_SHARE_OF_ROWS) * (triangle.nobs - triangle.absorbed_rank):
+        return chosen
+    return columns

@@ -1,13 +1,16 @@
 """Limits for a new response that follow the noise as it is.
 
+`NewResponse` takes errors on rows left out, and `Noise` splits them into a `Scale` and a `Shape`.
 The log of the scale is a sum of broken lines in a few covariates, such as the mean, fitted to the
 absolute errors as a gamma regression. The shape is a table of quantiles of the errors over their
 scale. Each departs from equal, normal noise only as far as the errors give evidence.
 """
 
+from __future__ import annotations
+
 import warnings
-from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterator, Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import special, stats
@@ -16,18 +19,29 @@ from ..data.values import as_numbers
 from ..formulas.columns import cells
 from ..formulas.encoding import Encoding
 from ..formulas.factor import Levels
-from ..likelihoods.glm import GLM
-from ..likelihoods.glm_noise import is_counts
+from ..likelihoods.partitioned import on_sample
 from ..likelihoods.predictor import Predictor
-from ..linalg.arrays import Floats, Ints, factorize, is_nested, slices
+from ..linalg.arrays import Floats, Ints, factorize, is_nested, slices, squared_norms
+from ..linalg.leave_one_out import REAL_SLACK, effect_leverages
 from ..linalg.validation import held_out_residuals
 from ..search.run import Outcome
-from .cross_validation import run_folds
-from .family_errors import new_trials
 from .folds import plan_folds
+from .future import flags_of
+from .repetition import on_folds
 
 Covariates = Mapping[Hashable, Floats]
 
+# The errors
+_MOST_ROWS = 20_000  # in the sample of errors; they give a coverage of 95% to about 0.15 points
+_FEWEST_ERRORS = 3
+_N_FOLDS = 5  # of a search too wide to have a reference
+_FEW_PARAMETERS = 20  # the knots of a scale cannot tell more levels apart by their means
+
+# Their scale
+_MOST_SCALE_ROWS = 5000  # which tell a scale of ten coefficients to about 3%
+_MOST_LEVELS = 12  # of a factor whose levels may each have their own scale
+_MEAN = ("mean",)  # names of covariates that no factor can have
+_WEIGHT = ("weight",)
 _SEGMENTS = (1, 2, 4, 8)  # of a broken line; each has the knots of those before it
 _ROWS_PER_SEGMENT = 15
 _MOST_STEPS = 8  # of the forward search for the scale
@@ -38,92 +52,414 @@ _SMALLEST_SIZE = 1e-3  # of the mean absolute error, so that exact fits keep a f
 _MOST_ITERATIONS = 30
 _TOLERANCE = 0.01  # in the log scale
 _BLOCK_ROWS = 8192  # few enough to stay in cache
+_ROUNDING = 1e-9  # relative differences between values of a covariate that do not count
+_LEAST_DISPERSION = 1e-12  # stands in for zero where all errors have one size
 
+# Their shape
 _USUAL_JARQUE_BERA = 3.0  # four normal samples in five have less
 _TAIL_ROWS = 8  # whose spacing carries a tail beyond the largest error
 _MOST_QUANTILES = 200  # evenly spread in the logit, so that the tails have most
-_N_FOLDS = 5  # of a search too wide to have a reference
-_MOST_SCALE_ROWS = 5000  # which tell a scale of ten coefficients to about 3%
-_MOST_LEVELS = 12  # of a factor whose levels may each have their own scale
-_FEW_PARAMETERS = 20  # the knots of a scale cannot tell more levels apart by their means
-_FEWEST_ERRORS = 3
-_MEAN = ("mean",)  # names of covariates that no factor can have
-_WEIGHT = ("weight",)
 
 
 @dataclass(frozen=True)
-class BrokenLine:
-    """A basis in asinh((value - centre) / spread), in which a power law has straight tails."""
+class NewResponse:
+    """What the limits need to know of the noise.
 
-    centre: float
-    spread: float
-    knots: Floats
+    Notes
+    -----
+    With m the predicted mean, e its standard error, s the fitted scale of the noise and q the
+    quantiles of the held-out errors over their scales, the upper limit is
 
-    def positions(self, values: Floats) -> Floats:
-        return np.arcsinh((values - self.centre) / self.spread)
+        m + s q(1/2) + sqrt(s^2 (q(1 - alpha/2) - q(1/2))^2 + t^2 e^2),
 
-    def hats(self, positions: Floats) -> "Hats":
-        """Flat beyond the ends."""
-        places = np.interp(positions, self.knots, np.arange(len(self.knots)))
-        segments = np.minimum(np.nan_to_num(places).astype(int), len(self.knots) - 2)
-        return Hats(segments, places - segments, len(self.knots))
+    and the lower is alike. For equal, normal noise this is the textbook interval. A positive
+    family's response is taken in cube roots. Counts and shares have their family's distribution.
 
-    def at(self, positions: Floats, heights: Floats) -> Floats:
-        """Beyond the ends the scale never shrinks, and grows at most as the distance does."""
-        slopes = np.diff(heights) / np.diff(self.knots)
-        below = np.maximum(self.knots[0] - positions, 0) * np.clip(-slopes[0], 0, 1)
-        above = np.maximum(positions - self.knots[-1], 0) * np.clip(slopes[-1], 0, 1)
-        return np.interp(positions, self.knots, heights) + below + above
+    References
+    ----------
+    Lei, G'Sell, Rinaldo, Tibshirani and Wasserman (2018), Distribution-free predictive inference
+    for regression, for the jackknife and for errors divided by a fitted scale.
+    """
+
+    predictor: Predictor
+    noise: Noise | None  # None where the likelihood's own distribution serves
+
+    @classmethod
+    def of(cls, outcome: Outcome, chosen: Predictor, reference: Predictor | None) -> NewResponse:
+        predictor = reference or chosen
+        if predictor.likelihood.family.has_fixed_scale:
+            return cls(predictor, None)
+        in_memory = on_sample(predictor)
+        rows = _sample_of_rows(in_memory.design.nobs)
+        if predictor.solution.triangle.design.rho:
+            errors, means = _serial_errors(predictor, rows)
+        elif reference is None:
+            errors, means = _errors_of_folds(outcome, chosen, rows)
+        else:
+            errors, means = _errors_left_out(in_memory, rows)
+        return cls(predictor, Noise.fit(in_memory, rows, errors, means))
+
+    def limits(
+        self,
+        on: Encoding,
+        std_errors: Floats,
+        mean_lower: Floats,
+        mean_upper: Floats,
+        alpha: float,
+    ) -> tuple[Floats, Floats]:
+        """On the complete rows of `on`, given the standard errors of their linear predictor."""
+        predictor = self.predictor
+        solution = predictor.solution
+        regressors = predictor.regressors(on)
+        linear = predictor.linear(regressors)
+
+        # A unit's own mean may have no robust error; the model's is near enough for a new row.
+        is_withheld = np.isnan(std_errors)
+        if is_withheld.any():
+            leverages = np.square(regressors.matrix @ solution.root).sum(axis=1)
+            std_errors = np.where(
+                is_withheld, np.sqrt(predictor.dispersion * leverages), std_errors
+            )
+        of_effects = np.where(is_withheld, regressors.leverages, 0)
+
+        if self.noise is None:
+            lower, upper = _family_limits(predictor, on, linear, std_errors, alpha)
+        else:
+            means = predictor.likelihood.family.mean(linear)
+            deviations = std_errors * np.abs(_slopes(predictor, means))
+            lower, upper = self.noise.limits(on, means, deviations, of_effects, alpha)
+        lower = np.where(mean_lower < lower, mean_lower, lower)
+        upper = np.where(mean_upper > upper, mean_upper, upper)
+        return lower, upper
+
+
+def _family_limits(
+    predictor: Predictor, on: Encoding, linear: Floats, std_errors: Floats, alpha: float
+) -> tuple[Floats, Floats]:
+    """From the likelihood's own distribution."""
+    likelihood = predictor.likelihood
+    solution = predictor.solution
+    design = predictor.design
+    dispersions = np.full(on.nobs, likelihood.noise_variance(solution))
+    if design.weights is not None:
+        errors = solution.residuals() / np.sqrt(design.weights)
+        if not likelihood.family.is_counts(design) and _weight_power(errors, design.weights):
+            dispersions /= _new_weights(on, 1 / np.mean(1 / design.weights))
+        else:  # they are sampling weights
+            dispersions /= design.weights.mean()
+    return likelihood.new_response(
+        design, linear, std_errors, dispersions, solution.df_resid, alpha, predictor.trials(on)
+    )
+
+
+# The errors. Each function gives those of some rows, and the means predicted for them.
+
+
+def _sample_of_rows(nobs: int) -> Ints:
+    """The positions of all the rows fitted, or of a random sample that is the same on each call."""
+    if nobs <= _MOST_ROWS:
+        return np.arange(nobs)
+    return np.sort(np.random.default_rng(0).choice(nobs, _MOST_ROWS, replace=False))
+
+
+def _errors_left_out(reference: Predictor, rows: Ints) -> tuple[Floats, Floats]:
+    """Each row's noise, from leaving out the row or its group, and its predicted mean.
+
+    A held-out error also holds the error of the estimates, which the limits add for each new row.
+    Its geometric mean with the residual has the variance of the noise alone.
+
+    The scale is fitted to the mean, which must not betray the row's own error. With many
+    parameters the fitted mean does, as an outlier lifts its own unit. With few the held-out mean
+    does, as it moves in step with the error about one of a few values.
+    """
+    family = reference.likelihood.family
+    solution = reference.solution
+    linear = _linear_predictor(reference, rows)
+    means = family.mean(linear)
+    residuals = _errors(reference, rows, means)
+    shifts = _shifts_when_left_out(reference, rows)
+    held_out = residuals + shifts * _slopes(reference, means)
+    errors = np.sign(held_out) * np.sqrt(np.abs(held_out * residuals))
+    if solution.n_params > _FEW_PARAMETERS:
+        means = family.mean(np.clip(linear - shifts, linear.min(), linear.max()))
+    return errors, means
+
+
+def _shifts_when_left_out(predictor: Predictor, rows: Ints) -> Floats:
+    """How far each linear predictor falls without its row or group; NaN if it is then unknown."""
+    solution = predictor.solution
+    triangle = solution.triangle
+    block = triangle.rows.take(rows)
+    residuals = triangle.residualizer(solution.span) @ block
+    groups = _groups_left_out(predictor)
+    if groups is None:
+        leverages = squared_norms(triangle.orthonormalizer(solution.span) @ block)
+        slack = 1 - leverages - effect_leverages(triangle.design.effects, rows)
+        held_out = residuals / np.where(slack > REAL_SLACK, slack, np.nan)
+    else:
+        held_out = held_out_residuals(triangle, triangle.chains([solution.columns]), groups)[
+            0, rows
+        ]
+        held_out[held_out == 0] = np.nan  # the effects fit the row alone
+    return (held_out - residuals) / np.sqrt(triangle.design.precisions[rows])
+
+
+def _groups_left_out(predictor: Predictor) -> Ints | None:
+    """A model with effects inside the groups predicts only groups that it knows, so rows go."""
+    groups = predictor.design.groups
+    if groups is None:
+        return None
+    encoding = predictor.encoding
+    for term in (*predictor.model.terms, *encoding.absorbed):
+        if encoding.levels(term) and is_nested(factorize(cells(encoding, term))[0], groups):
+            return None
+    return groups
+
+
+def _serial_errors(predictor: Predictor, rows: Ints) -> tuple[Floats, Floats]:
+    """Neighbours give away the error of a row left out, so the likelihood tells the variance."""
+    means = _linear_predictor(predictor, rows)
+    residuals = _errors(predictor, rows, means)
+    variance = np.mean(residuals**2 * predictor.design.precisions[rows])
+    wanted = predictor.likelihood.noise_variance(predictor.solution)
+    return residuals * np.sqrt(wanted / (variance or 1)), means
+
+
+def _errors_of_folds(outcome: Outcome, chosen: Predictor, rows: Ints) -> tuple[Floats, Floats]:
+    """As `_errors_left_out`, with the whole selection repeated in each of a few folds."""
+    nobs = chosen.design.nobs
+    n_folds = min(_N_FOLDS, outcome.n_groups or nobs)
+    try:
+        plan = plan_folds(outcome, n_folds, 1, None, np.random.default_rng(0))
+        result = on_folds(outcome, plan, n_jobs=None, progress=True)
+    except ValueError as error:
+        warnings.warn(
+            "The limits for a new response may be too narrow: their noise is the chosen model's, "
+            f"since the selection cannot be repeated on parts of the rows. {error}",
+            stacklevel=2,
+        )
+        return _errors_left_out(chosen, rows)
+    means = result.by_row(result.predictions, nobs)[rows]
+    share_of_noise = nobs / (nobs + chosen.solution.n_params)
+    return _errors(chosen, rows, means) * np.sqrt(share_of_noise), means
+
+
+def _on_rows(encoding: Encoding, rows: Ints) -> Encoding:
+    """The encoding with only some of its rows fitted."""
+    if len(rows) == encoding.nobs:
+        return encoding
+    flags = flags_of(np.flatnonzero(encoding.rows)[rows], len(encoding.rows))
+    return replace(encoding, rows=flags, effects={})
+
+
+def _linear_predictor(predictor: Predictor, rows: Ints) -> Floats:
+    return predictor.linear(predictor.unchecked_regressors(_on_rows(predictor.encoding, rows)))
+
+
+def _errors(predictor: Predictor, rows: Ints, means: Floats) -> Floats:
+    """Wilson and Hilferty's cube root makes a gamma response nearly normal."""
+    response = predictor.design.response[rows]
+    if predictor.likelihood.family.is_positive:
+        return 3 * (np.cbrt(response / means) - 1)
+    return response - means
+
+
+def _slopes(predictor: Predictor, means: Floats) -> Floats:
+    """The derivative of the mean, on the scale of the errors, in the linear predictor."""
+    family = predictor.likelihood.family
+    slopes, _ = family.working(means)
+    if family.is_positive:
+        return slopes / means
+    return slopes
+
+
+# The law of the noise
 
 
 @dataclass(frozen=True)
-class Hats:
-    """A column for each knot, which is 1 there and 0 at the others. A row has two entries."""
+class Noise:
+    """The law of a continuous response about its mean, in cube roots for a positive family."""
 
-    segments: Ints
-    fractions: Floats  # of the way along its segment
-    width: int
+    predictor: Predictor
+    weight_power: float  # the scale starts as the weight to this power: 0, or -1/2
+    typical_weight: float  # for new rows that bring none
+    scale: Scale
+    shape: Shape
 
-    def matrix(self) -> Floats:
-        rows = np.arange(len(self.segments))
-        matrix = np.zeros((len(rows), self.width))
-        matrix[rows, self.segments] = 1 - self.fractions
-        matrix[rows, self.segments + 1] = self.fractions
-        return matrix
+    @classmethod
+    def fit(cls, predictor: Predictor, rows: Ints, errors: Floats, means: Floats) -> Noise | None:
+        """From some rows' errors, NaN where they have none, and the means predicted for them."""
+        is_known = np.isfinite(errors) & np.isfinite(means)
+        rows = rows[is_known]
+        means = means[is_known]
+        errors = errors[is_known] / _family_scale(predictor, means)
+        if len(rows) < _FEWEST_ERRORS or not errors.any() or not predictor.dispersion > 0:
+            return None
+        weights = predictor.design.precisions[rows]
+        weight_power = _weight_power(errors, weights)
+        errors = errors / weights**weight_power
 
-    def totals(self, values: Floats) -> Floats:
-        """`values` times the matrix."""
-        later = np.bincount(self.segments, values * self.fractions, self.width)
-        totals = np.bincount(self.segments, values, self.width) - later
-        totals[1:] += later[:-1]
-        return np.asarray(totals, dtype=float)
+        covariates = _covariates(predictor, _on_rows(predictor.encoding, rows), means, weights)
+        sources = predictor.encoding.sources
+        factors: set[Hashable] = {key for key in sources if isinstance(sources[key], Levels)}
+        n_independent = len(rows) / _design_effect(predictor, errors, rows)
 
-    def gram(self) -> Floats:
-        """From each segment's products of its two columns, since a row's entries sum to 1."""
-        products = np.bincount(self.segments, self.fractions * (1 - self.fractions), self.width - 1)
-        neighbours = np.diag(products, 1) + np.diag(products, -1)
-        sums = self.totals(np.ones(len(self.segments)))
-        return neighbours + np.diag(sums - neighbours.sum(axis=0))
+        sample = np.arange(len(rows))
+        if len(rows) > _MOST_SCALE_ROWS:
+            # Evenly spread over the errors' ranks, so that the order of the rows does not matter.
+            ranks = (np.arange(_MOST_SCALE_ROWS) + 0.5) * len(rows) / _MOST_SCALE_ROWS
+            sample = np.argsort(np.abs(errors))[ranks.astype(int)]
+        sampled = {name: values[sample] for name, values in covariates.items()}
+        scale = Scale.fit(errors[sample], sampled, factors, min(n_independent, len(sample)))
+
+        scales = scale.at(covariates, len(rows))
+        df = min(predictor.solution.df_resid, n_independent)
+        shape = Shape.of(errors / scales, df, n_independent)
+        return cls(predictor, weight_power, 1 / np.mean(1 / weights), scale, shape)
+
+    def limits(
+        self,
+        on: Encoding,
+        means: Floats,
+        deviations: Floats,
+        leverages: Floats,
+        alpha: float,
+    ) -> tuple[Floats, Floats]:
+        """`deviations` are the standard errors of the means, on the scale of the errors.
+
+        They lack the error of any absorbed effects whose `leverages` are given. That is taken to
+        come from noise like the row's own.
+        """
+        weights = _new_weights(on, self.typical_weight)
+        covariates = _covariates(self.predictor, on, means, weights)
+        scales = self.scale.at(covariates, on.nobs)
+        scales *= weights**self.weight_power * _family_scale(self.predictor, means)
+
+        # An uncertain scale widens the limits as Student's t does, by its first-order term.
+        log_variances = self.scale.log_variances(covariates, on.nobs)
+        widening = 1 + log_variances * (1 + stats.norm.isf(alpha / 2) ** 2) / 2
+        low, median, high = self.shape.limits(alpha)
+        of_effects = scales * self.shape.deviation * np.sqrt(leverages * weights)
+        of_mean = stats.t.isf(alpha / 2, self.shape.df) * np.hypot(deviations, of_effects)
+        lower = scales * median - np.hypot(scales * widening * (median - low), of_mean)
+        upper = scales * median + np.hypot(scales * widening * (high - median), of_mean)
+        if self.predictor.likelihood.family.is_positive:
+            return means * np.maximum(1 + lower / 3, 0) ** 3, means * (1 + upper / 3) ** 3
+        return means + lower, means + upper
 
 
-def broken_lines(values: Floats, is_factor: bool, n_independent: float) -> list[BrokenLine]:
-    """Those worth trying for one covariate. A factor has a knot at each level."""
-    centre = float(np.median(values))
-    spread = float(np.abs(values - centre).mean())
-    if not spread > 1e-9 * abs(centre):  # constant but for rounding
-        return []
-    positions = np.sort(np.arcsinh((values - centre) / spread))
-    if is_factor:
-        return [BrokenLine(centre, spread, np.unique(positions))]
-    lines = []
-    for count in _SEGMENTS:
-        if count == 1 or count * _ROWS_PER_SEGMENT <= n_independent:
-            ranks = np.linspace(0, len(positions) - 1, count + 1)
-            knots = (
-                positions[np.floor(ranks).astype(int)] + positions[np.ceil(ranks).astype(int)]
-            ) / 2
-            lines.append(BrokenLine(centre, spread, np.unique(knots.round(9))))
-    return lines
+def _family_scale(predictor: Predictor, means: Floats) -> Floats:
+    """How the family expects the errors to vary with the mean."""
+    family = predictor.likelihood.family
+    if family.is_positive:
+        return np.sqrt(family.variance(means)) / means
+    return np.ones(len(means))
+
+
+def _weight_power(errors: Floats, weights: Floats) -> float:
+    """-1/2 if the errors are likelier with the weights as inverse variances; else 0."""
+    roots = np.sqrt(weights / np.exp(np.log(weights).mean()))
+    if np.abs(errors * roots).mean() < np.abs(errors).mean():
+        return -0.5
+    return 0.0
+
+
+def _new_weights(on: Encoding, typical: float) -> Floats:
+    name = on.dataset.roles.get("weights")
+    if name is None or name not in on.dataset.variables.columns:
+        return np.full(on.nobs, typical)
+    weights = as_numbers(on.dataset.variables[name], "weights")[on.rows]
+    return np.where(np.isfinite(weights) & (weights > 0), weights, typical)
+
+
+def _covariates(
+    predictor: Predictor, on: Encoding, means: Floats, weights: Floats
+) -> dict[Hashable, Floats]:
+    """What the scale may follow: the mean, the weight, and the variable behind each factor."""
+    covariates: dict[Hashable, Floats] = {_MEAN: means, _WEIGHT: np.log(weights)}
+    rows = np.flatnonzero(on.rows)
+    for key, source in predictor.encoding.only([predictor.model]).sources.items():
+        if isinstance(source, Levels) and len(source.levels) > _MOST_LEVELS:
+            continue
+        values = np.asarray(on.values[key])
+        if values.ndim == 1:
+            covariates[key] = values[rows].astype(float)
+        elif values.shape[1]:
+            covariates[key] = values[rows, 0].astype(float)
+    return covariates
+
+
+def _design_effect(predictor: Predictor, errors: Floats, rows: Ints) -> float:
+    """How many rows tell as much of the noise's variance as one independent row would.
+
+    For normal errors, that is the sum of a row's squared correlations with all rows.
+    """
+    rho = predictor.solution.triangle.design.rho
+    share_sampled = len(rows) / predictor.design.nobs
+    serial = 1 + share_sampled * 2 * rho**2 / (1 - rho**2)
+    grouped = 1.0
+    if predictor.design.groups is not None:
+        groups = predictor.design.groups[rows]
+        n_pairs = np.square(np.bincount(groups).astype(float)).sum() - len(rows)
+        products = np.square(np.bincount(groups, errors)).sum() - errors @ errors
+        correlation = min(products / max(n_pairs, 1) / np.mean(errors**2), 1)
+        grouped += correlation**2 * n_pairs / len(rows)
+    return min(max(serial, grouped), len(rows) / _FEWEST_ERRORS)
+
+
+@dataclass(frozen=True)
+class Shape:
+    """The quantiles of a new error: Student's, moved towards those of the errors seen."""
+
+    mean: float
+    deviation: float
+    df: float
+    trust: float  # the weight of the errors' own quantiles, from 0 to 1
+    logits: Floats  # of the chances at which they are kept
+    quantiles: Floats
+    lower_slope: float  # of the quantiles in the logit, beyond the smallest error
+    upper_slope: float
+
+    @classmethod
+    def of(cls, errors: Floats, df: float, n_independent: float) -> Shape:
+        nobs = len(errors)
+        ordered = np.sort(errors)
+        mean = float(errors.mean())
+        deviation = float(errors.std())
+
+        # A new error falls below the k-th smallest of n with chance k / (n + 1), whatever the law.
+        ranks = np.arange(1, nobs + 1)
+        if nobs > _MOST_QUANTILES:
+            chances = special.expit(np.log(nobs) * np.linspace(-1, 1, _MOST_QUANTILES))
+            ranks = np.unique(np.round(chances * (nobs + 1)).astype(int))
+        logits = special.logit(ranks / (nobs + 1))
+        quantiles = ordered[ranks - 1]
+
+        # In an exponential tail, the slope is the mean excess over a high threshold.
+        count = max(min(_TAIL_ROWS, nobs // 3), 1)
+        lower_slope = float(ordered[count] - ordered[:count].mean())
+        upper_slope = float(ordered[-count:].mean() - ordered[-count - 1])
+
+        trust = 0.0
+        if deviation > 0:
+            standard = (errors - mean) / deviation
+            squares = standard * standard
+            skewness = np.mean(squares * standard)
+            excess_kurtosis = np.mean(squares * squares) - 3
+            jarque_bera = n_independent * (skewness**2 / 6 + excess_kurtosis**2 / 24)
+            trust = 1 - _USUAL_JARQUE_BERA / max(jarque_bera, _USUAL_JARQUE_BERA)
+        return cls(mean, deviation, df, trust, logits, quantiles, lower_slope, upper_slope)
+
+    def limits(self, alpha: float) -> tuple[float, float, float]:
+        """The lower limit, the median and the upper limit, with alpha / 2 beyond each limit."""
+        logit = special.logit(alpha / 2)
+        own = np.interp([logit, 0, -logit], self.logits, self.quantiles)
+        beyond = max(self.logits[0] - logit, 0)
+        own += beyond * np.array([-self.lower_slope, 0, self.upper_slope])
+        half = self.deviation * stats.t.isf(alpha / 2, self.df)
+        student = self.mean + np.array([-half, 0, half])
+        lower, median, upper = self.trust * own + (1 - self.trust) * student
+        return lower, median, upper
 
 
 @dataclass(frozen=True)
@@ -137,38 +473,39 @@ class Scale:
     @classmethod
     def fit(
         cls, errors: Floats, covariates: Covariates, factors: set[Hashable], n_independent: float
-    ) -> "Scale":
+    ) -> Scale:
         """Add or refine one line at a time, while its score statistic exceeds its cost."""
         sizes = np.abs(errors) + _SMALLEST_SIZE * np.abs(errors).mean()
         share = min(n_independent / len(sizes), 1)
-        candidates = []
+        candidates = {}
         for name, values in covariates.items():
-            for line in broken_lines(values, name in factors, n_independent):
-                hats = line.hats(line.positions(values))
-                ridged = hats.gram() + _RIDGE * np.eye(hats.width)
-                candidates.append((name, line, hats, np.linalg.inv(ridged)))
+            candidate = Refinements.of(values, name in factors, n_independent)
+            if candidate:
+                candidates[name] = candidate
         cost_of_looking = 2 * np.log(1 + len(covariates))
 
         lines: dict[Hashable, BrokenLine] = {}
         for step in range(_MOST_STEPS + 1):
             matrix = _matrix(lines, covariates, len(sizes))
             coefficients, inverse, scores = _gamma_regression(matrix, sizes)
-            dispersion = max(scores.var(), 1e-12) / share
-            gains = np.full(len(candidates), -np.inf)
-            for position, (name, line, hats, own_inverse) in enumerate(candidates):
+            dispersion = max(scores.var(), _LEAST_DISPERSION) / share
+            best_gain = 0.0
+            best = {}
+            for name, candidate in candidates.items():
+                n_knots = 1  # the constant
+                entry_cost = cost_of_looking
                 if name in lines:
-                    n_added = len(line.knots) - len(lines[name].knots)
-                    cost = _COST_PER_COEFFICIENT * n_added
-                else:
-                    n_added = len(line.knots) - 1
-                    cost = _COST_PER_COEFFICIENT * n_added + cost_of_looking
-                if n_added > 0:
-                    totals = hats.totals(scores)
-                    gains[position] = totals @ own_inverse @ totals / dispersion - cost
-            if step == _MOST_STEPS or not (gains > 0).any():
+                    n_knots = len(lines[name].knots)
+                    entry_cost = 0.0
+                for line, statistic in candidate.score_statistics(scores):
+                    n_added = len(line.knots) - n_knots
+                    gain = statistic / dispersion - _COST_PER_COEFFICIENT * n_added - entry_cost
+                    if n_added > 0 and gain > best_gain:
+                        best_gain = gain
+                        best = {name: line}
+            if step == _MOST_STEPS or not best:
                 break
-            name, line, _, _ = candidates[int(gains.argmax())]
-            lines[name] = line
+            lines.update(best)
         inverse[0, 0] -= 1 / len(sizes)
         return cls(lines, coefficients, dispersion * inverse)
 
@@ -213,363 +550,107 @@ def _gamma_regression(matrix: Floats, sizes: Floats) -> tuple[Floats, Floats, Fl
 
 
 @dataclass(frozen=True)
-class Shape:
-    """The quantiles of a new error: Student's, moved towards those of the errors seen."""
+class BrokenLine:
+    """A basis in asinh((value - centre) / spread), in which a power law has straight tails."""
 
-    mean: float
-    deviation: float
-    df: float
-    trust: float  # the weight of the errors' own quantiles, from 0 to 1
-    logits: Floats  # of the chances at which they are kept
-    quantiles: Floats
-    lower_slope: float  # of the quantiles in the logit, beyond the smallest error
-    upper_slope: float
+    centre: float
+    spread: float
+    knots: Floats
 
-    @classmethod
-    def of(cls, errors: Floats, df: float, n_independent: float) -> "Shape":
-        nobs = len(errors)
-        ordered = np.sort(errors)
-        mean = float(errors.mean())
-        deviation = float(errors.std())
+    def positions(self, values: Floats) -> Floats:
+        return np.arcsinh((values - self.centre) / self.spread)
 
-        # A new error falls below the k-th smallest of n with chance k / (n + 1), whatever the law.
-        ranks = np.arange(1, nobs + 1)
-        if nobs > _MOST_QUANTILES:
-            chances = special.expit(np.log(nobs) * np.linspace(-1, 1, _MOST_QUANTILES))
-            ranks = np.unique(np.round(chances * (nobs + 1)).astype(int))
-        logits = special.logit(ranks / (nobs + 1))
-        quantiles = ordered[ranks - 1]
+    def hats(self, positions: Floats) -> Hats:
+        """Flat beyond the ends."""
+        places = np.interp(positions, self.knots, np.arange(len(self.knots)))
+        segments = np.minimum(np.nan_to_num(places).astype(int), len(self.knots) - 2)
+        return Hats(segments, places - segments, len(self.knots))
 
-        # In an exponential tail, the slope is the mean excess over a high threshold.
-        count = max(min(_TAIL_ROWS, nobs // 3), 1)
-        lower_slope = float(ordered[count] - ordered[:count].mean())
-        upper_slope = float(ordered[-count:].mean() - ordered[-count - 1])
-
-        trust = 0.0
-        if deviation > 0:
-            standard = (errors - mean) / deviation
-            squares = standard * standard
-            skewness = np.mean(squares * standard)
-            excess_kurtosis = np.mean(squares * squares) - 3
-            jarque_bera = n_independent * (skewness**2 / 6 + excess_kurtosis**2 / 24)
-            trust = 1 - _USUAL_JARQUE_BERA / max(jarque_bera, _USUAL_JARQUE_BERA)
-        return cls(mean, deviation, df, trust, logits, quantiles, lower_slope, upper_slope)
-
-    def limits(self, alpha: float) -> tuple[float, float, float]:
-        """The lower limit, the median and the upper limit, with alpha / 2 beyond each limit."""
-        logit = special.logit(alpha / 2)
-        own = np.interp([logit, 0, -logit], self.logits, self.quantiles)
-        beyond = max(self.logits[0] - logit, 0)
-        own += beyond * np.array([-self.lower_slope, 0, self.upper_slope])
-        half = self.deviation * stats.t.isf(alpha / 2, self.df)
-        student = self.mean + np.array([-half, 0, half])
-        lower, median, upper = self.trust * own + (1 - self.trust) * student
-        return lower, median, upper
+    def at(self, positions: Floats, heights: Floats) -> Floats:
+        """Beyond the ends the scale never shrinks, and grows at most as the distance does."""
+        slopes = np.diff(heights) / np.diff(self.knots)
+        below = np.maximum(self.knots[0] - positions, 0) * np.clip(-slopes[0], 0, 1)
+        above = np.maximum(positions - self.knots[-1], 0) * np.clip(slopes[-1], 0, 1)
+        return np.interp(positions, self.knots, heights) + below + above
 
 
 @dataclass(frozen=True)
-class NewResponse:
-    """What the limits need to know of the noise.
+class Hats:
+    """A column for each knot, which is 1 there and 0 at the others. A row has two entries."""
 
-    Notes
-    -----
-    With m the predicted mean, e its standard error, s the fitted scale of the noise and q the
-    quantiles of the held-out errors over their scales, the upper limit is
+    segments: Ints
+    fractions: Floats  # of the way along its segment
+    width: int
 
-        m + s q(1/2) + sqrt(s^2 (q(1 - alpha/2) - q(1/2))^2 + t^2 e^2),
+    def matrix(self) -> Floats:
+        rows = np.arange(len(self.segments))
+        matrix = np.zeros((len(rows), self.width))
+        matrix[rows, self.segments] = 1 - self.fractions
+        matrix[rows, self.segments + 1] = self.fractions
+        return matrix
 
-    and the lower is alike. For equal, normal noise this is the textbook interval. A positive
-    family's response is taken in cube roots. Counts and shares have their family's distribution.
+    def totals(self, values: Floats) -> Floats:
+        """`values` times the matrix."""
+        later = np.bincount(self.segments, values * self.fractions, self.width)
+        totals = np.bincount(self.segments, values, self.width) - later
+        totals[1:] += later[:-1]
+        return np.asarray(totals, dtype=float)
 
-    References
-    ----------
-    Lei, G'Sell, Rinaldo, Tibshirani and Wasserman (2018), Distribution-free predictive inference
-    for regression, for the jackknife and for errors divided by a fitted scale.
-    """
-
-    predictor: Predictor
-    noise: "Noise | None"  # None where the likelihood's own distribution serves
-
-    @classmethod
-    def of(cls, outcome: Outcome, chosen: Predictor, reference: Predictor | None) -> "NewResponse":
-        predictor = reference or chosen
-        likelihood = predictor.likelihood
-        if isinstance(likelihood, GLM) and likelihood.family.has_fixed_scale:
-            return cls(predictor, None)
-        if predictor.solution.triangle.design.rho:
-            errors, means = _serial_errors(predictor)
-        elif reference is None:
-            errors, means = _errors_of_folds(outcome, chosen)
-        else:
-            errors, means = _errors_left_out(reference)
-        return cls(predictor, Noise.fit(predictor, errors, means))
-
-    def limits(
-        self,
-        on: Encoding,
-        std_errors: Floats,
-        mean_lower: Floats,
-        mean_upper: Floats,
-        alpha: float,
-    ) -> tuple[Floats, Floats]:
-        """On the complete rows of `on`, given the standard errors of their linear predictor."""
-        predictor = self.predictor
-        solution = predictor.solution
-        regressors = predictor.regressors(on)
-        linear = predictor.linear(regressors)
-
-        # A unit's own mean may have no robust error; the model's is near enough for a new row.
-        is_withheld = np.isnan(std_errors)
-        if is_withheld.any():
-            leverages = np.square(regressors.matrix @ solution.root).sum(axis=1)
-            std_errors = np.where(
-                is_withheld, np.sqrt(predictor.dispersion * leverages), std_errors
-            )
-        effect_leverages = np.where(is_withheld, regressors.leverages, 0)
-
-        if self.noise is None:
-            lower, upper = _family_limits(predictor, on, linear, std_errors, alpha)
-        else:
-            means = predictor.likelihood.mean(linear)
-            deviations = std_errors * np.abs(_slopes(predictor, means))
-            lower, upper = self.noise.limits(on, means, deviations, effect_leverages, alpha)
-        lower = np.where(mean_lower < lower, mean_lower, lower)
-        upper = np.where(mean_upper > upper, mean_upper, upper)
-        return lower, upper
+    def gram(self) -> Floats:
+        """From each segment's products of its two columns, since a row's entries sum to 1."""
+        products = np.bincount(self.segments, self.fractions * (1 - self.fractions), self.width - 1)
+        neighbours = np.diag(products, 1) + np.diag(products, -1)
+        sums = self.totals(np.ones(len(self.segments)))
+        return neighbours + np.diag(sums - neighbours.sum(axis=0))
 
 
 @dataclass(frozen=True)
-class Noise:
-    """The law of a continuous response about its mean, in cube roots for a positive family."""
+class Refinements:
+    """The broken lines that are worth trying for one covariate, from coarse to fine.
 
-    predictor: Predictor
-    weight_power: float  # the scale starts as the weight to this power: 0, or -1/2
-    typical_weight: float  # for new rows that bring none
-    scale: Scale
-    shape: Shape
+    The finest has the knots of all the others, so only its hats are computed on the rows.
+    """
+
+    lines: list[BrokenLine]
+    hats: Hats
+    forms: list[Floats]  # each line's score statistic, as a quadratic form in the totals of `hats`
 
     @classmethod
-    def fit(cls, predictor: Predictor, errors: Floats, means: Floats) -> "Noise | None":
-        """From each row's error, NaN where it has none, and the mean that was predicted for it."""
-        rows = np.flatnonzero(np.isfinite(errors) & np.isfinite(means))
-        if len(rows) < _FEWEST_ERRORS or not errors[rows].any() or not predictor.dispersion > 0:
+    def of(cls, values: Floats, is_factor: bool, n_independent: float) -> Refinements | None:
+        """A factor has a knot at each level. None for a constant."""
+        ordered = np.sort(values)
+        centre = float(_quantiles(ordered, 2)[1])
+        spread = float(np.abs(values - centre).mean())
+        if not spread > _ROUNDING * abs(centre):
             return None
-        errors = errors[rows] / _family_scale(predictor, means[rows])
-        weights = predictor.design.precisions[rows]
-        weight_power = _weight_power(errors, weights)
-        errors = errors / weights**weight_power
+        positions = np.arcsinh((ordered - centre) / spread)
+        lines = []
+        if is_factor:
+            lines.append(BrokenLine(centre, spread, np.unique(positions)))
+        else:
+            for count in _SEGMENTS:
+                if count == 1 or count * _ROWS_PER_SEGMENT <= n_independent:
+                    knots = np.round(_quantiles(positions, count) / _ROUNDING) * _ROUNDING
+                    lines.append(BrokenLine(centre, spread, np.unique(knots)))
 
-        every = _covariates(predictor, predictor.encoding, means, predictor.design.precisions)
-        covariates = {name: values[rows] for name, values in every.items()}
-        sources = predictor.encoding.sources
-        factors: set[Hashable] = {key for key in sources if isinstance(sources[key], Levels)}
-        n_independent = len(rows) / _design_effect(predictor, errors, rows)
+        finest = lines[-1]
+        hats = finest.hats(finest.positions(values))
+        gram = hats.gram()
+        forms = []
+        for line in lines:
+            from_finest = line.hats(finest.knots).matrix()
+            information = from_finest.T @ gram @ from_finest + _RIDGE * np.eye(len(line.knots))
+            forms.append(from_finest @ np.linalg.solve(information, from_finest.T))
+        return cls(lines, hats, forms)
 
-        sample = np.arange(len(rows))
-        if len(rows) > _MOST_SCALE_ROWS:
-            # Evenly spread over the errors' ranks, so that the order of the rows does not matter.
-            ranks = (np.arange(_MOST_SCALE_ROWS) + 0.5) * len(rows) / _MOST_SCALE_ROWS
-            sample = np.argsort(np.abs(errors))[ranks.astype(int)]
-        sampled = {name: values[sample] for name, values in covariates.items()}
-        scale = Scale.fit(errors[sample], sampled, factors, min(n_independent, len(sample)))
-
-        scales = scale.at(covariates, len(rows))
-        df = min(predictor.solution.df_resid, n_independent)
-        shape = Shape.of(errors / scales, df, n_independent)
-        return cls(predictor, weight_power, 1 / np.mean(1 / weights), scale, shape)
-
-    def limits(
-        self,
-        on: Encoding,
-        means: Floats,
-        deviations: Floats,
-        effect_leverages: Floats,
-        alpha: float,
-    ) -> tuple[Floats, Floats]:
-        """`deviations` are the standard errors of the means, on the scale of the errors.
-
-        They lack the error of any absorbed effects whose leverages are given. That is taken to
-        come from noise like the row's own.
-        """
-        weights = _new_weights(on, self.typical_weight)
-        covariates = _covariates(self.predictor, on, means, weights)
-        scales = self.scale.at(covariates, on.nobs)
-        scales *= weights**self.weight_power * _family_scale(self.predictor, means)
-
-        # An uncertain scale widens the limits as Student's t does, by its first-order term.
-        log_variances = self.scale.log_variances(covariates, on.nobs)
-        widening = 1 + log_variances * (1 + stats.norm.isf(alpha / 2) ** 2) / 2
-        low, median, high = self.shape.limits(alpha)
-        of_effects = scales * self.shape.deviation * np.sqrt(effect_leverages * weights)
-        of_mean = stats.t.isf(alpha / 2, self.shape.df) * np.hypot(deviations, of_effects)
-        lower = scales * median - np.hypot(scales * widening * (median - low), of_mean)
-        upper = scales * median + np.hypot(scales * widening * (high - median), of_mean)
-        if _is_positive(self.predictor):
-            return means * np.maximum(1 + lower / 3, 0) ** 3, means * (1 + upper / 3) ** 3
-        return means + lower, means + upper
+    def score_statistics(self, scores: Floats) -> Iterator[tuple[BrokenLine, float]]:
+        """Each line with its statistic, for rows' scores of variance 1."""
+        totals = self.hats.totals(scores)
+        for line, form in zip(self.lines, self.forms, strict=True):
+            yield line, float(totals @ form @ totals)
 
 
-def _errors_left_out(reference: Predictor) -> tuple[Floats, Floats]:
-    """Each row's noise, from leaving out the row or its group, and its predicted mean.
-
-    A held-out error also holds the error of the estimates, which the limits add for each new row.
-    Its geometric mean with the residual has the variance of the noise alone.
-
-    The scale is fitted to the mean, which must not betray the row's own error. With many
-    parameters the fitted mean does, as an outlier lifts its own unit. With few the held-out mean
-    does, as it moves in step with the error about one of a few values.
-    """
-    solution = reference.solution
-    linear = reference.linear(reference.regressors(reference.encoding))
-    means = reference.likelihood.mean(linear)
-    residuals = _errors(reference, means)
-    triangle = solution.triangle
-    groups = _groups_left_out(reference)
-    (held_out,) = held_out_residuals(triangle, triangle.chains([solution.columns]), groups)
-    fitted = solution.residuals()
-    shifts = (held_out - fitted) / np.sqrt(triangle.design.precisions)
-    held_errors = residuals + shifts * _slopes(reference, means)
-    errors = np.sign(held_errors) * np.sqrt(np.abs(held_errors * residuals))
-    errors[held_out == 0] = np.nan  # the effects fit the row alone
-    if solution.n_params > _FEW_PARAMETERS:
-        means = reference.likelihood.mean(np.clip(linear - shifts, linear.min(), linear.max()))
-    return errors, means
-
-
-def _serial_errors(predictor: Predictor) -> tuple[Floats, Floats]:
-    """Neighbours give away the error of a row left out, so the likelihood tells the variance."""
-    means = predictor.means(predictor.encoding)
-    residuals = _errors(predictor, means)
-    variance = np.mean(residuals**2 * predictor.design.precisions)
-    wanted = predictor.likelihood.noise_variance(predictor.solution)
-    return residuals * np.sqrt(wanted / (variance or 1)), means
-
-
-def _groups_left_out(predictor: Predictor) -> Ints | None:
-    """A model with effects inside the groups predicts only groups that it knows, so rows go."""
-    groups = predictor.design.groups
-    if groups is None:
-        return None
-    encoding = predictor.encoding
-    for term in (*predictor.model.terms, *encoding.absorbed):
-        if encoding.levels(term) and is_nested(factorize(cells(encoding, term))[0], groups):
-            return None
-    return groups
-
-
-def _errors_of_folds(outcome: Outcome, chosen: Predictor) -> tuple[Floats, Floats]:
-    """As `_errors_left_out`, with the whole selection repeated in each of a few folds."""
-    groups = chosen.design.groups
-    n_units = chosen.design.nobs if groups is None else int(groups.max()) + 1
-    try:
-        plan = plan_folds(outcome, min(_N_FOLDS, n_units), 1, None, np.random.default_rng(0))
-        totals = run_folds(outcome, plan, None, False)
-    except ValueError as error:
-        warnings.warn(
-            "The limits for a new response may be too narrow: their noise is the chosen model's, "
-            f"since the selection cannot be repeated on parts of the rows. {error}",
-            stacklevel=2,
-        )
-        return _errors_left_out(chosen)
-    counts = np.where(totals.counts > 0, totals.counts, np.nan)
-    means = (totals.predictions / counts)[chosen.encoding.rows]
-    share_of_noise = chosen.design.nobs / (chosen.design.nobs + chosen.solution.n_params)
-    return _errors(chosen, means) * np.sqrt(share_of_noise), means
-
-
-def _is_positive(predictor: Predictor) -> bool:
-    likelihood = predictor.likelihood
-    return isinstance(likelihood, GLM) and likelihood.family.bounds[0] == 0
-
-
-def _errors(predictor: Predictor, means: Floats) -> Floats:
-    """Wilson and Hilferty's cube root makes a gamma response nearly normal."""
-    if _is_positive(predictor):
-        return 3 * (np.cbrt(predictor.design.response / means) - 1)
-    return predictor.design.response - means
-
-
-def _slopes(predictor: Predictor, means: Floats) -> Floats:
-    """Of the mean, on the scale of the errors, in the linear predictor."""
-    if not isinstance(predictor.likelihood, GLM):
-        return np.ones(len(means))
-    slopes, _ = predictor.likelihood.family.working(means)
-    if _is_positive(predictor):
-        return slopes / means
-    return slopes
-
-
-def _family_scale(predictor: Predictor, means: Floats) -> Floats:
-    """How the family expects the errors to vary with the mean."""
-    if isinstance(predictor.likelihood, GLM) and _is_positive(predictor):
-        return np.sqrt(predictor.likelihood.family.variance(means)) / means
-    return np.ones(len(means))
-
-
-def _weight_power(errors: Floats, weights: Floats) -> float:
-    """-1/2 if the errors are likelier with the weights as inverse variances; else 0."""
-    roots = np.sqrt(weights / np.exp(np.log(weights).mean()))
-    if np.abs(errors * roots).mean() < np.abs(errors).mean():
-        return -0.5
-    return 0.0
-
-
-def _new_weights(on: Encoding, typical: float) -> Floats:
-    name = on.dataset.roles.get("weights")
-    if name is None or name not in on.dataset.variables.columns:
-        return np.full(on.nobs, typical)
-    weights = as_numbers(on.dataset.variables[name], "weights")[on.rows]
-    return np.where(np.isfinite(weights) & (weights > 0), weights, typical)
-
-
-def _covariates(
-    predictor: Predictor, on: Encoding, means: Floats, weights: Floats
-) -> dict[Hashable, Floats]:
-    """What the scale may follow: the mean, the weight, and the variable behind each factor."""
-    covariates: dict[Hashable, Floats] = {_MEAN: means, _WEIGHT: np.log(weights)}
-    for key, source in predictor.encoding.only([predictor.model]).sources.items():
-        if isinstance(source, Levels) and len(source.levels) > _MOST_LEVELS:
-            continue
-        values = np.asarray(on.values[key])
-        if values.ndim == 1:
-            covariates[key] = values[on.kept].astype(float)
-        elif values.shape[1]:
-            covariates[key] = values[on.kept, 0].astype(float)
-    return covariates
-
-
-def _design_effect(predictor: Predictor, errors: Floats, rows: Ints) -> float:
-    """How many rows tell as much of the noise's variance as one independent row would.
-
-    For normal errors, that is the sum of a row's squared correlations with all rows.
-    """
-    rho = predictor.solution.triangle.design.rho
-    serial = (1 + rho**2) / (1 - rho**2)
-    grouped = 1.0
-    if predictor.design.groups is not None:
-        groups = predictor.design.groups[rows]
-        n_pairs = np.square(np.bincount(groups).astype(float)).sum() - len(rows)
-        products = np.square(np.bincount(groups, errors)).sum() - errors @ errors
-        correlation = min(products / max(n_pairs, 1) / np.mean(errors**2), 1)
-        grouped += correlation**2 * n_pairs / len(rows)
-    return min(max(serial, grouped), len(rows) / _FEWEST_ERRORS)
-
-
-def _family_limits(
-    predictor: Predictor, on: Encoding, linear: Floats, std_errors: Floats, alpha: float
-) -> tuple[Floats, Floats]:
-    likelihood = predictor.likelihood
-    solution = predictor.solution
-    dispersions = np.full(on.nobs, likelihood.noise_variance(solution))
-    design = predictor.design
-    if design.weights is not None:
-        is_count = isinstance(likelihood, GLM) and is_counts(likelihood.family, design)
-        errors = solution.residuals() / np.sqrt(design.weights)
-        if not is_count and _weight_power(errors, design.weights):
-            dispersions /= _new_weights(on, 1 / np.mean(1 / design.weights))
-        else:  # they are sampling weights
-            dispersions /= design.weights.mean()
-    arguments = (design, linear, std_errors, dispersions, solution.df_resid, alpha)
-    if isinstance(likelihood, GLM):
-        return likelihood.new_response(*arguments, trials=new_trials(predictor, on))
-    return likelihood.new_response(*arguments)
+def _quantiles(ordered: Floats, n_segments: int) -> Floats:
+    """The ends of some segments with equal numbers of rows, midway between rows where need be."""
+    ranks = np.arange(n_segments + 1) * (len(ordered) - 1) / n_segments
+    return (ordered[np.floor(ranks).astype(int)] + ordered[np.ceil(ranks).astype(int)]) / 2

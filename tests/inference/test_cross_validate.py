@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
-from scipy import signal
+from scipy import signal, special, stats
 
 import sm_infocrit as ic
 
@@ -257,3 +257,97 @@ def test_a_row_that_is_not_estimable_does_not_count(panel):
     found = ic.compare(["y ~ x + copy"], data).cross_validate(np.arange(120) % 4)
     assert found.predictions.isna().tolist() == [row == 7 for row in range(120)]
     assert "not estimable" in str(found.notes)
+
+
+def continuous_scores(y, predictions, weights):
+    errors = y - predictions
+    mse = np.average(errors**2, weights=weights)
+    variance = np.average((y - np.average(y, weights=weights)) ** 2, weights=weights)
+    return [mse**0.5, np.average(np.abs(errors), weights=weights), 1 - mse / variance]
+
+
+@pytest.mark.parametrize("options", [{}, {"weights": "w"}, {"family": "poisson"}], ids=str)
+def test_scores_of_a_continuous_response(panel, options):
+    data = panel.assign(y=np.random.default_rng(0).poisson(panel.y))
+    selection = SEARCHES["degree"](data, **options)
+    found = selection.cross_validate(4, rng=0)
+    weights = data.get(options.get("weights"))
+    training = continuous_scores(data.y, selection.predict(), weights)
+    new_rows = continuous_scores(data.y, found.predictions, weights)
+    optimism = np.subtract(new_rows, training) * [1, 1, -1]
+    assert_allclose(found.scores.T, [training, new_rows, optimism], rtol=1e-6)
+    assert "rsquared" in str(found)
+
+
+def test_repeats_are_scored_before_their_predictions_are_averaged(panel):
+    found = SEARCHES["degree"](panel).cross_validate(3, repeats=5, rng=0)
+    assert_allclose(found.scores.new_rows["rmse"] ** 2, found.error)
+    assert found.error > 1.01 * ((panel.y - found.predictions) ** 2).mean()
+
+
+def test_scores_of_a_binary_response(panel):
+    data = panel.assign(y=np.random.default_rng(0).random(120) < panel.x.rank(pct=True))
+    found = ic.select_terms("y ~ x + z + g", data, family="binomial").cross_validate(4, rng=0)
+    chances = found.predictions
+    wins = stats.mannwhitneyu(chances[data.y], chances[~data.y]).statistic
+    logit = sm.Logit(data.y * 1, sm.add_constant(special.logit(chances))).fit(disp=False)
+    auc = wins / data.y.sum() / (~data.y).sum()
+    expected = [auc, ((data.y - chances) ** 2).mean(), logit.params.iloc[1]]
+    assert_allclose(found.scores.new_rows, expected, rtol=1e-6)
+    assert_allclose(found.scores.training["calibration_slope"], 1, rtol=1e-5)
+
+    linear = ic.compare(["I(1 * y) ~ x"], data).cross_validate(4, rng=0)
+    slope = stats.linregress(linear.predictions, data.y * 1).slope
+    assert_allclose(linear.scores.loc["calibration_slope"], [1, slope, 1 - slope])
+
+
+def test_counts_of_successes_score_as_their_trials_would(panel):
+    data = panel.assign(s=np.random.default_rng(0).binomial(3, panel.x.rank(pct=True)))
+    trials = data.loc[data.index.repeat(3)]
+    trials["y"] = np.tile(range(3), 120) < trials.s
+    found = ic.compare(["s + I(3 - s) ~ x"], data, family="binomial")
+    expected = ic.compare(["y ~ x"], trials.reset_index(), family="binomial")
+    assert_allclose(
+        found.cross_validate(np.arange(120) % 3).scores,
+        expected.cross_validate(np.arange(360) // 3 % 3).scores,
+        atol=1e-6,
+    )
+
+
+def test_a_constant_prediction_has_no_calibration_slope(panel):
+    data = panel.assign(y=panel.index % 3 == 0)
+    scores = ic.compare(["y ~ 1"], data, family="binomial").cross_validate(rng=0).scores
+    assert scores.training["auc"] == 0.5
+    assert np.isnan(scores.training["calibration_slope"])
+
+
+def test_a_rolling_origin_scores_the_same_forecasts_in_both_columns():
+    y = pd.Series(signal.lfilter([1], [1, -0.9], np.random.default_rng(2).normal(size=60)))
+    selection = ic.compare(["y ~ lags(y, 1)"], {"y": y, "t": range(60)}, time="t")
+    found = selection.cross_validate(5, horizon=2)
+    constant, slope = selection.best.params
+    two_ahead = constant + slope * (constant + slope * y.shift(2))
+    rows = found.predictions.dropna().index
+    assert_allclose(found.scores.training, continuous_scores(y[rows], two_ahead[rows], None))
+    assert_allclose(
+        found.scores.new_rows, continuous_scores(y[rows], found.predictions[rows], None)
+    )
+
+
+def test_the_plot_has_the_predictions_beside_the_winners(panel):
+    import matplotlib.pyplot as plt
+
+    found = SEARCHES["degree"](panel).cross_validate(rng=0)
+    figure, ax = plt.subplots()
+    assert found.plot(ax) is figure
+    points = ax.collections[0].get_offsets()
+    assert_allclose(points, np.column_stack([found.predictions, panel.y]))
+    assert_allclose(sum(bar.get_height() for bar in figure.axes[1].patches), 1)
+
+
+def test_a_pickle_without_scores_still_summarises_and_plots(panel):
+    found = SEARCHES["degree"](panel).cross_validate(rng=0)
+    for name in ("scores", "observed", "weights", "shapes"):
+        del vars(found)[name]
+    assert "folds won" in str(found)
+    assert len(found.plot().axes) == 1

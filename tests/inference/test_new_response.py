@@ -180,3 +180,17 @@ def test_a_search_too_wide_for_a_reference_is_counted():
 def test_an_exact_fit_has_limits_of_no_width():
     band = ic.compare(["y ~ x"], {"x": X, "y": 2 * X}).intervals()
     assert_allclose(band[["obs_ci_lower", "obs_ci_upper"]].T, [2 * X, 2 * X], atol=1e-12)
+
+
+@pytest.mark.parametrize("options", [{}, {"absorb": "unit"}, {"groups": "unit"}], ids=str)
+@pytest.mark.filterwarnings("ignore:The limits for the mean are NaN")
+def test_a_sample_of_many_rows_tells_the_noise(options):
+    rng = np.random.default_rng(0)
+    x = np.sort(rng.uniform(0, 1, 60_000))
+    law = stats.expon(x, 0.2 + x)
+    data = pd.DataFrame({"x": x, "y": law.rvs(random_state=rng), "unit": np.arange(len(x)) % 20})
+    data.loc[::7, "y"] = np.nan
+    band = ic.compare(["y ~ x"], data, **options).intervals(data[::1000])
+    law = stats.expon(x[::1000], 0.2 + x[::1000])
+    assert np.abs(law.sf(band.obs_ci_upper) - 0.025).max() < 0.012
+    assert np.abs(law.cdf(band.obs_ci_lower).mean() - 0.025) < 0.012
