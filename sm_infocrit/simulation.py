@@ -32,8 +32,9 @@ from .linalg.design import Design
 from .linalg.triangle import Chain, Triangle, triangles
 from .linalg.validation import validate
 from .parallel import checked_draws, generator, run_draws, standard_error
+from .search.base import Request
 from .search.options import Options
-from .search.run import Request
+from .search.run import new_request, run
 from .search.sizes import Grid
 
 Draw = Callable[[np.random.Generator, int], Any]
@@ -241,8 +242,8 @@ def decompose_error(
     """
     sigma2 = noise_variance(sigma2)
     request = degree_request(formula, degrees, Table(data), caller_scope(), sigma2)
-    encoding = request.encode()
-    scores = request.run(encoding, None, is_brief=True).scores
+    encoding = request.encoding
+    scores = run(request).scores
     rss = scores.table["mse"] * encoding.nobs
     statistics = Statistics(encoding.nobs, scores.table["n_params"], rss, sigma2)
     forecast_error = statistics.mse + statistics.variance + sigma2
@@ -322,7 +323,7 @@ def simulate_random_x(
 
     # A first data set settles which degrees there are.
     request = degree_request(formula, degrees, _drawn(draw, rng, nobs), caller_scope())
-    pilot = request.run(request.encode(), None, is_brief=True).scores
+    pilot = run(request).scores
     task = partial(_one_data_set, pilot.models, request.dataset.variables.names, draw, nobs)
 
     # Welford's running means and sums of squared deviations, by degree and column.
@@ -355,7 +356,7 @@ def degree_request(
     formula = expand_dot(checked_formula(formula), table, ())
     grid = Grid.checked(formula, degrees, table)
     dataset = Dataset(read_variables(codes_of(grid.models), table, scope))
-    return Request(grid, dataset, Options("cp", sigma2))
+    return new_request(grid, dataset, Options("cp", sigma2))
 
 
 def _drawn(draw: Draw, rng: np.random.Generator, nobs: int) -> Table:
