@@ -24,7 +24,6 @@ from ..linalg.triangle import Rows
 from ..parallel import progress_bar
 from ..search.note import bearing_on_error
 from ..search.run import Outcome, run
-from .candidate import training_error
 from .cross_validation import CrossValidation
 
 _DEFAULT_FOLDS = 10
@@ -113,7 +112,7 @@ def cross_validate_partitions(
         predictions=None,
         frequencies=search.frequencies(outcome.scores, wins),
         chosen=outcome.scores.chosen_label,
-        training_error=training_error(outcome),
+        training_error=float(outcome.scores.table["mse"][outcome.scores.winner]),
         folds=description,
         loss=outcome.likelihood.family.loss_name,
         notes=tuple(remarks),
