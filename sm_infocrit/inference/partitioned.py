@@ -22,6 +22,7 @@ from ..linalg.design import CONSTANT, union
 from ..linalg.sketch import Moments
 from ..linalg.triangle import Rows
 from ..parallel import progress_bar
+from ..report.winners import shape_frequencies
 from ..search.note import bearing_on_error
 from ..search.run import Outcome, run
 from .cross_validation import CrossValidation
@@ -117,6 +118,7 @@ def cross_validate_partitions(
         loss=outcome.likelihood.family.loss_name,
         notes=tuple(remarks),
         scores=sums.scores(),
+        shapes=shape_frequencies(search, outcome.scores.chosen, wins),
     )
 
 
