@@ -118,7 +118,6 @@ class Levels(Factor):
     """A categorical factor. Its values are positions among the levels, or -1 if missing."""
 
     levels: pd.Index
-    unfitted: Any = None
     contrast: Any = None
     is_declared: bool = False  # the formula lists the levels, or codes them by a matrix
 

@@ -220,10 +220,6 @@ def _from_patsy(info: patsy.FactorInfo, fitted: Variables | None) -> Factor:
     return factor_from_patsy(code, names, transforms, info.num_columns, info.categories, fitted)
 
 
-def patsy_factor(*state: Any) -> Factor:
-    return factor_from_patsy(*state[:5], *state[6:])
-
-
 def factor_from_patsy(
     code: str,
     names: dict[str, Any],
