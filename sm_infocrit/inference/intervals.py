@@ -198,7 +198,7 @@ class Band:
         It comes from draws of the largest standardised error (the sup-t band). Past the limits of
         that, it is the better of Bonferroni's and Scheffe's bounds.
         """
-        bonferroni = alpha / max(np.count_nonzero(rows), 1)
+        bonferroni = alpha / max(int(rows.sum()), 1)
         if regressors.leverages.any() or not rows.any():
             return float(bonferroni)
         variances, axes = np.linalg.eigh(self.reference.errors.covariance)
