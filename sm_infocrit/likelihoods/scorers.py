@@ -14,6 +14,13 @@ from ..linalg.subsets import Subset, Terms
 from ..linalg.triangle import Triangle
 from ..parallel import Advance
 
+# A fit costs this many operations in Python's overhead, and so many passes over the rows. In each
+# pass a column costs one operation for every other column, and `_ROW_WORK` more. A core does about
+# ten billion operations a second.
+FIT_OVERHEAD = 2e6
+_PASSES = 5
+_ROW_WORK = 30
+
 
 @dataclass(frozen=True)
 class Moves:
@@ -37,6 +44,10 @@ class SubsetScorer(ABC):
     most_exact: ClassVar[int] = 64  # terms for the branch and bound
     most_small: ClassVar[int] = 200_000_000  # subsets, where max_terms lets all be visited
 
+    def work(self, n_columns: int) -> float:
+        """About how many operations it takes to score a model, with Python's overhead."""
+        return FIT_OVERHEAD + _PASSES * self.statistics.nobs * n_columns * (n_columns + _ROW_WORK)
+
     @abstractmethod
     def score(self, subsets: Sequence[Subset]) -> Moves:
         """Fit each of the subsets."""
@@ -51,6 +62,17 @@ class SubsetScorer(ABC):
     def lower_bounds(self, subsets: Sequence[Subset]) -> list[Floats]:
         """Entry j of each: no subset of it that has its first j terms has a lower loss."""
 
+    def _bounds_from(self, best_case: Statistics, subsets: Sequence[Subset]) -> list[Floats]:
+        """`lower_bounds`, given the best fit and fewest parameters after each prefix of each."""
+        prefixes = [subset[:length] for subset in subsets for length in range(len(subset) + 1)]
+        wholes = [subset for subset in subsets for _ in range(len(subset) + 1)]
+        # ebic's penalty for the number of terms is concave, so it is least at one end or the other.
+        bounds = np.minimum(
+            best_case.losses(self.criterion, **self.terms.counts(prefixes)),
+            best_case.losses(self.criterion, **self.terms.counts(wholes)),
+        )
+        return np.split(bounds, np.cumsum([len(subset) + 1 for subset in subsets])[:-1])
+
     def tails(self) -> GroupSweeps | None:
         """Lower bounds for all subsets of a model's last few terms at once, if there are any."""
         return None
@@ -61,9 +83,14 @@ class SubsetScorer(ABC):
         """By first and second term, a lower bound to the loss of the subset with those two."""
         return np.full((len(firsts), len(seconds)), -np.inf)
 
-    def best(self, n_best: int | None, advance: Advance) -> list[Subset] | None:
-        """The result of the exact search, if there is a quicker way than the general one."""
-        return None
+    @property
+    def has_kernel(self) -> bool:
+        """Whether `best` can search exactly."""
+        return False
+
+    def best(self, n_best: int | None, advance: Advance) -> list[Subset]:
+        """The result of the exact search by a kernel, which is quicker than the general search."""
+        raise NotImplementedError
 
 
 def neighbours(subset: Subset, drops: Sequence[int], adds: Sequence[int]) -> list[Subset]:
@@ -92,8 +119,8 @@ class RefitScorer(SubsetScorer):
 
     def score(self, subsets: Sequence[Subset]) -> Moves:
         found = self.maxima(subsets, as_bounds=False)
-        n_terms = np.array([len(subset) for subset in subsets])
-        return Moves(found.n_params, found.deviance, found.losses(self.criterion, n_terms=n_terms))
+        losses = found.losses(self.criterion, **self.terms.counts(subsets))
+        return Moves(found.n_params, found.deviance, losses)
 
     def lower_bounds(self, subsets: Sequence[Subset]) -> list[Floats]:
         """A subset fits no better than its superset, and pays at least for the terms fixed."""
@@ -113,14 +140,7 @@ class RefitScorer(SubsetScorer):
             deviance=deviances,
             given_llf=np.repeat(found.given_llf, lengths),
         )
-        # ebic's penalty for the number of terms is concave, so it is least at one end or the other.
-        fewest_terms = np.concatenate([np.arange(length) for length in lengths])
-        most_terms = np.repeat(lengths - 1, lengths)
-        bounds = np.minimum(
-            best_case.losses(self.criterion, n_terms=fewest_terms),
-            best_case.losses(self.criterion, n_terms=most_terms),
-        )
-        return np.split(bounds, starts)
+        return self._bounds_from(best_case, subsets)
 
     def _ranks_after(self, subset: Subset) -> Ints:
         """Entry j: the rank that the terms from the jth on add."""

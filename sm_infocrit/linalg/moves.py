@@ -29,6 +29,11 @@ _SHARE_ERROR_MARGIN = 8
 _LARGEST_SHARE_ERROR = 1e-3
 # I - C'C is not solved below this determinant, at which the error is too large anyway.
 _SINGULAR_DETERMINANT = 1e-12
+# Normal equations cannot tell less than this share of a sum of squares from zero.
+_LEAST_SQUARED_SHARE = 1e-12
+
+# The position of the columns to drop, in a list of such, and the columns to add.
+Replacement = tuple[int, list[int]]
 
 
 def rss_after_moves(
@@ -91,6 +96,74 @@ def _after_adds(
             yield next(single_results)
         else:
             yield _rank_and_rss(span.plus(columns), response)
+
+
+def rss_after_replacements(
+    span: Span, response: Floats, leaving: Sequence[list[int]], changes: Sequence[Replacement]
+) -> tuple[Ints, Floats]:
+    """The rank and RSS after each change, which drops one of `leaving` and adds some columns.
+
+    Let D be orthonormal directions for what is dropped. The residual of a vector v on the smaller
+    model is its residual on the present one, joined with D'v. The residuals of the response are
+    regressed on those of the new columns, by normal equations that are solved many at a time.
+    """
+    lost = [_lost_despite_aliases(span, columns) for columns in leaving]
+    n_lost = np.array([directions.shape[1] for directions in lost])
+    padded = np.zeros((len(lost), span.rank, n_lost.max()))
+    for own, directions in zip(padded, lost, strict=True):
+        own[:, : directions.shape[1]] = directions
+
+    response_residual = span.residual(response)
+    response_lost = response @ span.basis @ padded
+    coordinates = span.matrix.T @ span.basis
+    residuals = span.matrix.T - coordinates @ span.basis.T
+    rounding = span.tolerance * (1 + span.magnification[-1])
+
+    drops = np.array([drop for drop, _ in changes])
+    widths = np.array([len(columns) for _, columns in changes])
+    ranks = span.rank - n_lost[drops]
+    rss = response_residual @ response_residual + squared_norms(response_lost.T)[drops]
+    for width in np.unique(widths[widths > 0]).tolist():
+        members = np.flatnonzero(widths == width)
+        columns = np.array([changes[member][1] for member in members.tolist()])
+        vectors = residuals[columns]  # by change, column and coordinate
+        along_lost = coordinates[columns] @ padded[drops[members]]
+        grams = vectors @ vectors.transpose(0, 2, 1) + along_lost @ along_lost.transpose(0, 2, 1)
+        products = vectors @ response_residual
+        products += np.einsum("mcd,md->mc", along_lost, response_lost[drops[members]])
+        added_ranks, explained = _regress_each(grams, products, rounding)
+        ranks[members] += added_ranks
+        left = rss[members] - explained
+        rss[members] = np.where(left > _LEAST_SQUARED_SHARE * rss[members], left, 0)
+    return ranks, rss
+
+
+def _lost_despite_aliases(span: Span, columns: list[int]) -> Floats:
+    """`_directions_lost`, less those that aliased columns of other terms go on to supply."""
+    kept = [column for column in columns if column in span.kept]
+    if not kept:
+        return np.empty((span.rank, 0))
+    lost = _directions_lost(span, kept)
+    staying = [column for column in span.aliased if column not in columns]
+    if not staying:
+        return lost
+    _, lengths, axes = np.linalg.svd(span.matrix[:, staying].T @ span.basis @ lost)
+    n_supplied = np.count_nonzero(lengths > span.tolerance * (1 + span.magnification[-1]))
+    return lost @ axes[n_supplied:].T
+
+
+def _regress_each(grams: Floats, products: Floats, rounding: float) -> tuple[Ints, Floats]:
+    """The rank and explained sum of squares of many regressions, by Cholesky's method."""
+    n_systems, width = products.shape
+    least_pivots = np.maximum(_LEAST_SQUARED_SHARE * grams.diagonal(0, 1, 2), rounding**2)
+    factors = np.concatenate([grams, products[:, :, None]], axis=2)  # overwritten row by row
+    ranks = np.zeros(n_systems, dtype=np.int64)
+    for j in range(width):
+        row = factors[:, j, j:] - (factors[:, None, :j, j] @ factors[:, :j, j:])[:, 0]
+        adds_rank = row[:, 0] > least_pivots[:, j]
+        factors[:, j, j:] = row / np.sqrt(np.where(adds_rank, row[:, 0], np.inf))[:, None]
+        ranks += adds_rank
+    return ranks, squared_norms(factors[:, :, -1].T)
 
 
 def held_out_rss_after_moves(

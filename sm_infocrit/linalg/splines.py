@@ -35,6 +35,8 @@ _LEAST_SHARE_LEFT = 1e-5
 # also be well clear of the rounding in the subtraction.
 _LEAST_SLACK_IN_ERRORS = 1e6
 _LEAST_SLACK = 1e-7
+# Comparing x with each of this many knots is quicker than a binary search, whose branches mislead.
+_MOST_KNOTS_TO_COUNT = 64
 
 
 @dataclass(frozen=True)
@@ -84,12 +86,38 @@ def b_splines(knots: Floats, degree: int, x: Floats) -> Floats:
     `knots` has each boundary once. Past the boundaries, the end polynomials continue.
     """
     columns = np.zeros((len(knots) - 1 + degree, len(x)))
-    if len(x):
-        nonzero = BSpline.design_matrix(x, clamped(knots, degree), degree, extrapolate=True).T
-        # Each inner knot on the lower boundary has a B-spline of zeros, and those come first.
-        first = np.count_nonzero(knots == knots[0]) - 1
-        nonzero.toarray(out=columns[first : first + nonzero.shape[0]])
+    edges = clamped(knots, degree)
+    intervals = _intervals_of(x, edges[degree + 1 : -degree - 1])
+    # Each inner knot on the lower boundary has a B-spline of zeros, and those come first.
+    n_empty = np.count_nonzero(knots == knots[0]) - 1
+    places = (intervals + n_empty) * len(x) + np.arange(len(x))
+    for offset, values in enumerate(_nonzero_b_splines(edges, degree, x, intervals)):
+        columns.ravel()[offset * len(x) :][places] = values
     return columns
+
+
+def _intervals_of(x: Floats, inner_knots: Floats) -> Ints:
+    """How many of the knots are at or below each x."""
+    if len(inner_knots) > _MOST_KNOTS_TO_COUNT:
+        return np.searchsorted(inner_knots, x, "right")
+    is_past = (x >= inner_knots[:, None]).view(np.uint8)
+    return np.asarray(is_past.sum(axis=0, dtype=np.uint8), dtype=np.intp)
+
+
+def _nonzero_b_splines(edges: Floats, degree: int, x: Floats, intervals: Ints) -> list[Floats]:
+    """The degree + 1 B-splines that are not zero at each x, by the recurrence of Cox and de Boor."""
+    to_below = [x - edges[degree - j :].take(intervals) for j in range(degree)]
+    to_above = [edges[degree + 1 + j :].take(intervals) - x for j in range(degree)]
+    values = [np.ones(len(x))]
+    for order in range(1, degree + 1):
+        carried: Floats | float = 0.0
+        for j in range(order):
+            below = to_below[order - 1 - j]
+            share = values[j] / (to_above[j] + below)
+            values[j] = carried + to_above[j] * share
+            carried = below * share
+        values.append(np.asarray(carried))
+    return values
 
 
 @dataclass(frozen=True)

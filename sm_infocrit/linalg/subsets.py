@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from ..parallel import Advance
-from .arrays import TINY, Floats
-from .design import Columns
+from .arrays import EPS, TINY, Floats
+from .design import CONSTANT, Columns, Design, refuse_too_wide, union
 from .span import Span
-from .triangle import Triangle
+from .triangle import Rows, Triangle
 
 # A model, as the alternative that it takes of each of its free terms.
 Subset = tuple[int, ...]
@@ -28,6 +28,10 @@ _COMPILED_BUDGET = 10**8
 _TIE_BREAK = 1e-12
 # No pivot above this is taken for zero. It is the tolerance of R's `lm`.
 _LARGEST_ALIAS_TOLERANCE = 1e-7
+# From this many rows, the normal equations save enough time over QR to be worth trying.
+_FEWEST_ROWS_FOR_CHOLESKY = 10_000
+# They leave a relative error of up to EPS times their condition number, so this keeps nine digits.
+_LARGEST_CONDITION = 1e7
 
 
 @dataclass(frozen=True)
@@ -128,18 +132,34 @@ class Terms:
         others = [one for one in smaller if one not in self.combinations]
         return [largest, *(one for one in others if not held.issuperset(self.columns[one]))]
 
+    @property
+    def n_searched(self) -> dict[str, Any]:
+        """How many terms may be left out, named as in `Statistics`."""
+        return {
+            "n_searched": len(self) - len(self.required),
+            "n_interactions_searched": len(self.interactions - self.required),
+        }
+
     def counts(self, subsets: Sequence[Subset]) -> dict[str, Any]:
         """The numbers of terms that the extended criteria pay for, named as in `Statistics`."""
         chosen: Sequence[Any] = subsets
         if self.has_sizes:
             chosen = [self.held(subset).keys() - self.required for subset in subsets]
         n_interactions = [len(self.interactions.intersection(terms)) for terms in chosen]
-        return {
+        return self.n_searched | {
             "n_terms": np.array([len(terms) for terms in chosen], dtype=int),
-            "n_searched": len(self) - len(self.required),
             "n_interactions": np.array(n_interactions, dtype=int),
-            "n_interactions_searched": len(self.interactions - self.required),
         }
+
+    def counts_after(
+        self, subset: Subset, terms: Sequence[int], steps: Sequence[int]
+    ) -> dict[str, Any]:
+        """`counts` after each of some terms is added (a step of 1), resized (0) or dropped (-1)."""
+        counts = self.counts([subset])
+        are_interactions = np.array([term in self.interactions for term in terms])
+        counts["n_terms"] = counts["n_terms"] + steps
+        counts["n_interactions"] = counts["n_interactions"] + are_interactions * steps
+        return counts
 
     def allows(self, subset: Subset) -> bool:
         held = self.held(subset).keys()
@@ -227,6 +247,49 @@ class Terms:
                     return
             elif self.margins[term].issubset(start):
                 yield from self._sets_of_terms((*start, term), candidates[position + 1 :])
+
+
+def triangle_of(design: Design, terms: Terms) -> Triangle:
+    """The triangle of every alternative. The rows are read only for columns that need them.
+
+    If X = ZC, and R is a factor of Z, then RC is a factor of X.
+    """
+    if not terms.combinations or design.effects:
+        return Triangle.of(design, terms.whole)
+    built = [own for one, own in enumerate(terms.columns) if one not in terms.combinations]
+    sources = union([[CONSTANT], terms.base, *built])
+    refuse_too_wide(len(sources))
+    factor = _factor(Rows(design, sources))
+
+    positions = {column: position for position, column in enumerate(sources)}
+    columns = list(sources)
+    parts = [factor[:, :-1]]
+    for alternative, combination in terms.combinations.items():
+        columns += terms.columns[alternative]
+        located = [positions[column] for column in combination.sources]
+        parts.append(factor[:, located] @ combination.coefficients)
+    factor = np.hstack([*parts, factor[:, -1:]])
+    return Triangle.of_factor(design, Rows(design, columns), tuple(columns), factor)
+
+
+def _factor(rows: Rows) -> Floats:
+    """By Cholesky's method where that is quicker and accurate, as it mostly is for B-splines."""
+    if rows.nobs < _FEWEST_ROWS_FOR_CHOLESKY:
+        return rows.triangle()
+    with np.errstate(all="ignore"):
+        gram = rows.reduce(_inner_products, np.add, np.zeros((rows.width, rows.width)), "gram")
+        lengths = np.sqrt(gram.diagonal())
+        gram = gram / lengths / lengths[:, None]
+    if not np.isfinite(gram).all() or lengths.min() < np.sqrt(TINY) / EPS:
+        return rows.triangle()
+    eigenvalues = np.linalg.eigvalsh(gram)
+    if eigenvalues[0] * _LARGEST_CONDITION < eigenvalues[-1]:
+        return rows.triangle()
+    return np.asarray(np.linalg.cholesky(gram).T * lengths)
+
+
+def _inner_products(block: Floats, rows: slice) -> Floats:
+    return block @ block.T
 
 
 class BestSubsets:

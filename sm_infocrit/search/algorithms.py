@@ -1,39 +1,140 @@
-"""The greedy and the exact ways to search subsets, for any likelihood and criterion."""
+"""The three ways to search subsets of terms, for any likelihood and criterion.
 
-from collections.abc import Iterable, Iterator
+- `greedy_path` follows R's `step`.
+- `LocalSearch` descends from two starts, by the best change of one term's size. It is like the
+  backfitting of multivariable fractional polynomials (Royston and Sauerbrei, 2008).
+- `best_subsets` is exact, by branch and bound (Furnival and Wilson, 1974).
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import compress, islice, takewhile
+from itertools import compress, islice
 
 import numpy as np
 
 from ..criteria.table import least
-from ..likelihoods.base import Moves, SubsetScorer, neighbours
+from ..likelihoods.least_squares import LeastSquaresScorer
+from ..likelihoods.scorers import Moves, SubsetScorer, neighbours
 from ..linalg.arrays import Floats, slices
 from ..linalg.lower_bounds import GroupSweeps
-from ..linalg.subsets import Subset, Terms
+from ..linalg.subsets import Change, Subset, Terms
 from ..parallel import Advance
 
+# So few subsets are simply all scored.
 _FEW_SUBSETS = 64
+# Subsets are scored or bounded this many at a time, to hide Python's overhead.
 _BATCH = 64
+# Losses within this share of each other may be ties.
+_TIE = 1e-9
+# The exact search of terms with sizes prunes little, and more models than this would take hours.
+MOST_SIZED_MODELS = 10**7
+
+# What counts as quick for the exact search: about a quarter of a minute. It is measured in work and
+# not in time, so that a selection is the same on any machine.
+_QUICK_WORK = 1.5e11  # in the operations of `SubsetScorer.work`
+_QUICK_ROUNDS = 250  # of the kernel
+_QUICK_SHARE_OF_SMALL = 0.15  # of the subsets that a small `max_terms` may leave
+# Three curves, at most. With more, the local search is far quicker and nearly always as good.
+_QUICK_SIZED_MODELS = 400
+
+# The local search scores the few changes that its guide likes best. If none helps, it goes on to
+# others for up to this much work (half a second).
+_FIRST_CHANGES = 4
+_STEP_WORK = 5e9
+# Once a model costs this much to score, many changes are also tried at once, to save steps.
+_WORTH_A_LEAP = 1e8
+# Unless `max_terms` asks for more, a local search lists models by size this far, or to its winner.
+_MOST_LISTED_SIZES = 64
+
+# For a subset: a least-squares scorer that ranks the changes to it about as the true scorer does.
+Guide = Callable[[Subset], LeastSquaresScorer]
+
+
+class Leaders:
+    """The best models so far: `n_best` of them, or with None the best for each number of terms."""
+
+    def __init__(self, scorer: SubsetScorer, n_best: int | None) -> None:
+        self._scorer = scorer
+        self._n_best = n_best
+        self._found: dict[Subset, tuple[float, int]] = {}  # the loss and the parameters of each
+        # By number of terms, the loss that a model needs to be among the best.
+        self.to_beat = np.full(len(scorer.terms) + 1, -np.inf)
+        self.to_beat[: scorer.terms.max_terms + 1] = np.inf
+
+    def offer(self, subsets: Iterable[Subset]) -> None:
+        distinct = dict.fromkeys(tuple(sorted(subset)) for subset in subsets)
+        new = [subset for subset in distinct if subset not in self._found]
+        if new:
+            self.record(new, self._scorer.score(new))
+
+    def record(self, subsets: Sequence[Subset], moves: Moves) -> None:
+        """Offer subsets, each in rising order, that are already scored."""
+        most = self._scorer.terms.max_terms
+        figures = zip(subsets, moves.losses.tolist(), moves.n_params.tolist(), strict=True)
+        for subset, loss, n_params in figures:
+            if loss <= self.to_beat[len(subset)] and len(subset) <= most:
+                self._found[subset] = (loss, n_params)
+                if self._n_best is None:
+                    self.to_beat[len(subset)] = _with_ties(loss)
+        if self._n_best and len(self._found) >= self._n_best:
+            last_loss, _ = sorted(self._found.values())[self._n_best - 1]
+            limit = _with_ties(last_loss)
+            self.to_beat[: most + 1] = limit
+            self._found = {key: own for key, own in self._found.items() if own[0] <= limit}
+
+    def best(self) -> list[Subset]:
+        """Best first, or by number of terms. Ties go to the fewer parameters, terms and columns."""
+        if not self._found:
+            return []
+        terms = self._scorer.terms
+        subsets = sorted(self._found, key=lambda subset: (len(subset), subset))
+        losses, n_params = np.array([self._found[subset] for subset in subsets]).T
+        sizes = np.array([len(subset) for subset in subsets])
+        chosen = []
+        for place in range(self._n_best or terms.max_terms + 1):
+            eligible = losses
+            if self._n_best is None:
+                eligible = np.where(sizes == place, losses, np.nan)
+            position = _least(eligible, n_params)
+            if position >= 0:
+                chosen.append(subsets[position])
+                losses[position] = np.nan
+        return chosen
+
+
+def _least(losses: Floats, n_params: np.ndarray) -> int:
+    return int(least(losses[:, None], n_params)[0])
+
+
+def _with_ties(loss: float) -> float:
+    if not np.isfinite(loss):
+        return loss
+    return loss + _TIE * abs(loss)
+
+
+# The greedy searches
 
 
 def greedy_path(scorer: SubsetScorer, method: str) -> Iterator[Subset]:
-    """The models visited."""
-    start: Subset = () if method == "forward" else tuple(range(len(scorer.terms)))
-    if method != "forward" and scorer.criterion == "ebic":
-        # Its penalty falls again near the whole formula, where the first step would seem the last worth taking.
+    """The models that a forward, backward or stepwise search visits."""
+    terms = scorer.terms
+    if method == "forward":
+        yield from _walk(scorer, method, terms.smallest)
+        return
+    start = terms.largest
+    if scorer.criterion == "ebic" and not terms.has_sizes:
+        # Its penalty falls again near the whole formula, where the first step would seem the last
+        # worth taking.
         path, losses = zip(*eliminations(scorer, start), strict=True)
-        allowed = np.where(
-            [len(subset) <= scorer.terms.max_terms for subset in path], losses, np.nan
-        )
-        last = int(least(allowed[:, None], np.array([len(subset) for subset in path]))[0])
-        yield from path[:last]
-        start = path[last]
+        sizes = np.array([len(subset) for subset in path])
+        best = _least(np.where(sizes <= terms.max_terms, losses, np.nan), sizes)
+        yield from path[:best]
+        start = path[best]
     yield from _walk(scorer, method, start)
 
 
 def eliminations(scorer: SubsetScorer, subset: Subset) -> Iterator[tuple[Subset, float]]:
-    """The best drop at each step, down to no terms, with each model's loss."""
+    """The best drop at each step, for as long as there is one, with each model's loss."""
     moves = None
     while True:
         drops = scorer.terms.droppable(subset)
@@ -41,230 +142,479 @@ def eliminations(scorer: SubsetScorer, subset: Subset) -> Iterator[tuple[Subset,
         yield subset, moves.losses[0]
         if not drops:
             return
-        move = int(least(moves.losses[1:, None], moves.n_params[1:])[0])
-        subset = neighbours(subset, drops, [])[
-            1 + move if move >= 0 else _cheapest_drop(moves, len(drops))
-        ]
+        move = 1 + _least(moves.losses[1:], moves.n_params[1:])
+        if move == 0:
+            move = _cheapest_drop(moves.deviances, len(drops))
+        subset = neighbours(subset, drops, [])[move]
 
 
 def _walk(scorer: SubsetScorer, method: str, subset: Subset) -> Iterator[Subset]:
-    """Above `max_terms` it drops terms whether or not that helps."""
-    terms, visited, moves = scorer.terms, set(), None
+    """Take the best move until none helps. Above `max_terms`, drop terms whether or not it does."""
+    terms = scorer.terms
+    visited = set()
+    moves = None
     while True:
         yield subset
         visited.add(frozenset(subset))
-        drops = terms.droppable(subset) if method != "forward" else []
-        adds = (
-            terms.addable(subset) if method != "backward" and len(subset) < terms.max_terms else []
-        )
-        adds = [term for term in adds if frozenset((*subset, term)) not in visited]
-        moves, reached = scorer.moves(subset, drops, adds, moves), neighbours(subset, drops, adds)
-        losses, is_idle = moves.losses.copy(), moves.n_params == moves.n_params[0]
-        idle_drops = [move for move in range(1, len(drops) + 1) if is_idle[move]]
-        losses[1:][is_idle[1:]] = np.nan
-        losses[
-            [move for move in range(1, len(drops) + 1) if frozenset(reached[move]) in visited]
-        ] = np.nan
-        if len(subset) > terms.max_terms:
-            losses[0] = np.nan
-        move = int(least(losses[:, None], moves.n_params)[0])
-        # As in R, a term that adds no rank goes first; but one inside a wider term waits for that to be judged.
-        if urgent := [
-            m for m in idle_drops if move <= 0 or not _is_inside_wider(terms, drops[m - 1], subset)
-        ]:
-            move = urgent[-1]
-        elif (
-            move < 0 and drops
-        ):  # nothing nearby has a value, and smaller models are the way to one
-            move = _cheapest_drop(moves, len(drops))
+        drops = []
+        if method != "forward":
+            drops = terms.droppable(subset)
+        adds = []
+        if method != "backward" and len(subset) < terms.max_terms:
+            adds = terms.addable(subset)
+        moves = scorer.moves(subset, drops, adds, moves)
+        reached = neighbours(subset, drops, adds)
+        losses = moves.losses.copy()
+        n_params = moves.n_params
+        resized = _resized(terms, subset, method)
+        if resized and len(subset) <= terms.max_terms:
+            more = scorer.score(resized)
+            reached += resized
+            losses = np.append(losses, more.losses)
+            n_params = np.append(n_params, more.n_params)
+
+        keeps_rank = n_params == n_params[0]
+        is_barred = keeps_rank | [frozenset(other) in visited for other in reached]
+        is_barred[0] = len(subset) > terms.max_terms
+        losses[is_barred] = np.nan
+        move = _least(losses, n_params)
+
+        # As in R, a term that adds no rank goes first. But one that lies inside a wider term waits
+        # for that to be judged.
+        idle = [drop for drop in range(1, len(drops) + 1) if keeps_rank[drop]]
+        if move > 0:
+            idle = [drop for drop in idle if not _is_inside_wider(terms, drops[drop - 1], subset)]
+        if idle:
+            move = idle[-1]
+        elif move < 0 and drops:  # nothing nearby has a value, and smaller models lead to one
+            move = _cheapest_drop(moves.deviances, len(drops))
         if move <= 0:
             return
         subset = reached[move]
 
 
-def _cheapest_drop(moves: Moves, n_drops: int) -> int:
-    return 1 + int(np.nan_to_num(moves.deviances[1 : n_drops + 1], nan=np.inf).argmin())
+def _resized(terms: Terms, subset: Subset, method: str) -> list[Subset]:
+    """A forward search may enlarge a term, a backward one shrink it, and a stepwise one either."""
+    held = terms.held(subset)
+    resized = []
+    for term, alternative in terms.resizings(subset):
+        assert alternative is not None
+        is_larger = alternative > held[term]
+        if method == "stepwise" or is_larger == (method == "forward"):
+            resized.append(terms.changed(subset, term, alternative))
+    return resized
+
+
+def _cheapest_drop(deviances: Floats, n_drops: int) -> int:
+    return 1 + int(np.nan_to_num(deviances[1 : n_drops + 1], nan=np.inf).argmin())
 
 
 def _is_inside_wider(terms: Terms, term: int, subset: Subset) -> bool:
-    return any(set() < set(terms.columns[term]) < set(terms.columns[other]) for other in subset)
+    columns = set(terms.columns[term])
+    return bool(columns) and any(columns < set(terms.columns[other]) for other in subset)
 
 
-class _Leaders:
-    """The best models so far: `n_best` of them, or with None the best of each size."""
+# The local search
 
-    def __init__(self, scorer: SubsetScorer, n_best: int | None) -> None:
-        self._scorer, self._n_best = scorer, n_best
-        self._found: dict[Subset, tuple[float, int]] = {}
-        self.to_beat = np.full(len(scorer.terms) + 1, -np.inf)  # by size
-        self.to_beat[: scorer.terms.max_terms + 1] = np.inf
 
-    def offer(self, subsets: Iterable[Subset]) -> None:
-        new = [
-            own
-            for own in dict.fromkeys(tuple(sorted(subset)) for subset in subsets)
-            if own not in self._found
-        ]
-        if not new:
-            return
-        moves, most = self._scorer.score(new), self._scorer.terms.max_terms
-        for subset, loss, n_params in zip(
-            new, moves.losses.tolist(), moves.n_params.tolist(), strict=True
-        ):
-            if loss <= self.to_beat[len(subset)] and len(subset) <= most:
-                self._found[subset] = loss, n_params
-                if self._n_best is None:
-                    self.to_beat[len(subset)] = _with_ties(loss)
-        if self._n_best and len(self._found) >= self._n_best:
-            self.to_beat[: most + 1] = limit = _with_ties(
-                sorted(self._found.values())[self._n_best - 1][0]
-            )
-            self._found = {
-                subset: found for subset, found in self._found.items() if found[0] <= limit
-            }
+class LocalSearch:
+    """Descents by changes of one term, with the best models that they meet.
+
+    A guide ranks all the changes at once, by least squares. The scorer itself judges those that are
+    ranked first, so every loss that is compared or listed is the true one.
+    """
+
+    def __init__(
+        self, scorer: SubsetScorer, guide_at: Guide, n_best: int | None, advance: Advance
+    ) -> None:
+        self._scorer = scorer
+        self._terms = scorer.terms
+        self._guide_at = guide_at
+        self._n_best = n_best
+        self._advance = advance
+        self._leaders = Leaders(scorer, n_best)
+        self._losses: dict[Subset, float] = {}
 
     def best(self) -> list[Subset]:
-        subsets, chosen = sorted(self._found, key=lambda subset: (len(subset), subset)), []
-        losses, n_params = np.reshape([self._found[subset] for subset in subsets], (-1, 2)).T
-        sizes = np.array([len(subset) for subset in subsets])
-        for place in range((self._n_best or self._scorer.terms.max_terms + 1) if subsets else 0):
-            position = least(
-                np.where(bool(self._n_best) | (sizes == place), losses, np.nan)[:, None], n_params
-            )[0]
-            if position >= 0:
-                chosen.append(subsets[position])
-                losses[position] = np.nan
-        return chosen
+        """The best models met, in the order of `best_subsets`."""
+        starts = [start for start in self._starts() if self._loss(start) < np.inf]
+        ends = [self._descend(start) for start in starts]
+        if not ends:
+            return []
+        winner = min(ends, key=self._loss)
+        guide = self._guide_at(winner)
+        if self._n_best is None:
+            self._score(list(self._growth(guide, winner)))
+            self._score(list(shrinkage(guide, winner)))
+        elif self._n_best > 1:
+            changes = self._ranked(guide, winner, self._terms.changes(winner))
+            self._score([self._terms.changed(winner, *own) for own in changes[: self._n_best]])
+        return self._leaders.best()
+
+    def _starts(self) -> list[Subset]:
+        """No terms; and every main effect at its smallest size, if that leaves half the rows."""
+        terms = self._terms
+        main_effects = set(range(len(terms))) - terms.interactions
+        straight = tuple(sorted(main_effects | terms.required))
+        n_params = len(terms.model(straight)) + self._scorer.triangle.absorbed_rank
+        if terms.allows(straight) and 2 * n_params <= self._scorer.statistics.nobs:
+            return [terms.smallest, straight]
+        return [terms.smallest]
+
+    def _descend(self, subset: Subset) -> Subset:
+        """Settle the main effects first, so that no interaction stands in for a curve."""
+        subset = self._descend_without(self._terms.interactions, subset)
+        if self._terms.interactions:
+            subset = self._descend_without(frozenset(), subset)
+        return subset
+
+    def _descend_without(self, barred: frozenset[int], subset: Subset) -> Subset:
+        guide = self._guide_at(subset)
+        while True:
+            self._advance(1)
+            changes = [own for own in self._terms.changes(subset) if own[0] not in barred]
+            ranked = self._ranked(guide, subset, changes)
+            better = self._improvement(subset, self._first_tries(guide, subset, ranked))
+            if better is None:
+                # A guide is costly to make, so it serves until its advice fails.
+                fresh = self._guide_at(subset)
+                if fresh is not guide:
+                    guide = fresh
+                    ranked = self._ranked(guide, subset, changes)
+                if guide is not self._scorer:
+                    better = self._later_improvement(subset, ranked)
+            if better is None:
+                return subset
+            subset = better
+
+    def _ranked(
+        self, guide: LeastSquaresScorer, subset: Subset, changes: list[Change]
+    ) -> list[Change]:
+        """The changes, likeliest first. Among equals, a drop or a smaller size comes first."""
+        if not changes:
+            return []
+        losses = guide.after_changes(subset, changes).losses
+        return [changes[j] for j in np.argsort(losses, kind="stable").tolist()]
+
+    def _first_tries(
+        self, guide: LeastSquaresScorer, subset: Subset, ranked: list[Change]
+    ) -> list[Subset]:
+        terms = self._terms
+        tries = [terms.changed(subset, *change) for change in ranked[:_FIRST_CHANGES]]
+        if guide is self._scorer and tries and self._improvement(subset, tries[:1]):
+            del tries[1:]  # the guide is exact
+        if ranked and self._scorer.work(len(terms.model(subset))) > _WORTH_A_LEAP:
+            tries.append(self._leap(guide, subset, ranked))
+        return tries
+
+    def _leap(self, guide: LeastSquaresScorer, subset: Subset, ranked: list[Change]) -> Subset:
+        """The subset after the better half of the changes that help, one for each term."""
+        present = guide.score([subset]).losses[0]
+        helpful: dict[int, Change] = {}
+        for change in compress(ranked, guide.after_changes(subset, ranked).losses < present):
+            helpful.setdefault(change[0], change)
+        for change in islice(helpful.values(), len(helpful) // 2):
+            changed = self._terms.changed(subset, *change)
+            if self._terms.allows(changed):
+                subset = changed
+        return subset
+
+    def _later_improvement(self, subset: Subset, ranked: list[Change]) -> Subset | None:
+        """Try the changes in ever larger batches, for as long as that is cheap."""
+        work = self._scorer.work(len(self._terms.model(subset)))
+        most = min(len(ranked), max(2 * _FIRST_CHANGES, int(_STEP_WORK / work)))
+        count = 0
+        while count < most:
+            count = min(most, max(_FIRST_CHANGES, 2 * count))
+            tries = [self._terms.changed(subset, *change) for change in ranked[:count]]
+            better = self._improvement(subset, tries)
+            if better is not None:
+                return better
+        return None
+
+    def _improvement(self, subset: Subset, tries: list[Subset]) -> Subset | None:
+        """The best of some subsets if it has a lower loss, or one as good with fewer columns."""
+        self._score(tries)
+        loss = self._loss(subset)
+        best = min(tries, key=self._loss, default=subset)
+        if _with_ties(self._loss(best)) < loss:
+            return best
+        width = len(self._terms.model(subset))
+        for other in tries:
+            if len(self._terms.model(other)) < width and self._is_tie(other, subset):
+                return other
+        return None
+
+    def _is_tie(self, first: Subset, second: Subset) -> bool:
+        return bool(np.isclose(self._loss(first), self._loss(second), rtol=_TIE / 1000, atol=0))
+
+    def _growth(self, guide: LeastSquaresScorer, subset: Subset) -> Iterator[Subset]:
+        """The best addition of a term at each step, whether or not it helps."""
+        terms = self._terms
+        most = terms.max_terms
+        if most == len(terms):
+            most = min(most, _MOST_LISTED_SIZES)
+        while len(subset) < most and len(terms.model(subset)) < self._scorer.statistics.nobs:
+            changes: list[Change] = [(terms.term_of(one), one) for one in terms.addable(subset)]
+            subset = terms.changed(subset, *self._ranked(guide, subset, changes)[0])
+            yield subset
+
+    def _score(self, subsets: list[Subset]) -> None:
+        new = [subset for subset in dict.fromkeys(subsets) if subset not in self._losses]
+        if new:
+            moves = self._scorer.score(new)
+            self._leaders.record(new, moves)
+            losses = np.where(np.isnan(moves.losses), np.inf, moves.losses)
+            self._losses.update(zip(new, losses.tolist(), strict=True))
+
+    def _loss(self, subset: Subset) -> float:
+        """Infinite where the criterion has no value."""
+        self._score([subset])
+        return self._losses[subset]
 
 
-def _with_ties(loss: float) -> float:
-    return loss + 1e-9 * abs(loss) if np.isfinite(loss) else loss
+def shrinkage(guide: LeastSquaresScorer, subset: Subset) -> Iterator[Subset]:
+    """The drop or smaller size that costs least at each step, down to the smallest model."""
+    terms = guide.terms
+    while True:
+        held = terms.held(subset)
+        changes = []
+        for term, alternative in terms.changes(subset):
+            if term in held and (alternative is None or alternative < held[term]):
+                changes.append((term, alternative))
+        if not changes:
+            return
+        losses = np.nan_to_num(guide.after_changes(subset, changes).losses, nan=np.inf)
+        subset = terms.changed(subset, *changes[losses.argmin()])
+        yield subset
+
+
+# The exact search
+
+
+class _TooSlow(Exception):
+    """The exact search has used up the work that counts as quick."""
+
+
+def best_subsets_if_quick(
+    scorer: SubsetScorer, n_best: int | None, advance: Advance
+) -> list[Subset] | None:
+    """The result of `best_subsets`, or None if that takes long."""
+    terms = scorer.terms
+    n_fits = _QUICK_WORK / scorer.work(len(terms.model(terms.largest)))
+    if _has_few_subsets(terms):
+        return best_subsets(scorer, n_best, advance)
+    if terms.has_sizes:
+        if terms.count(_QUICK_SIZED_MODELS) > min(_QUICK_SIZED_MODELS, n_fits):
+            return None
+        return best_subsets(scorer, n_best, advance)
+
+    uses_kernel = scorer.has_kernel and len(terms) <= scorer.most_exact
+    if not uses_kernel and _is_small(scorer, terms):
+        most = int(scorer.most_small * _QUICK_SHARE_OF_SMALL)
+        if terms.count(most) > most:
+            return None
+        return best_subsets(scorer, n_best, advance)
+    if len(terms) > scorer.most_exact or (not uses_kernel and len(terms) ** 2 > 2 * n_fits):
+        return None
+
+    n_rounds = 0
+    n_nodes = 0
+
+    def advance_within_limit(count: int) -> None:
+        nonlocal n_rounds, n_nodes
+        advance(count)
+        n_rounds += 1
+        n_nodes += count
+        if (uses_kernel and n_rounds > _QUICK_ROUNDS) or (not uses_kernel and n_nodes > n_fits):
+            raise _TooSlow
+
+    try:
+        return best_subsets(scorer, n_best, advance_within_limit)
+    except _TooSlow:
+        return None
 
 
 def best_subsets(scorer: SubsetScorer, n_best: int | None, advance: Advance) -> list[Subset]:
-    """Best first, or with `n_best=None` the best of each size."""
-    terms, leaders = scorer.terms, _Leaders(scorer, n_best)
-    is_small = (
-        terms.max_terms <= len(terms) / 4 and terms.count(scorer.most_small) <= scorer.most_small
-    )
-    if len(terms) > scorer.most_exact and not is_small:
-        sizes = takewhile(
-            lambda size: (
-                replace(terms, max_terms=size).count(scorer.most_small) <= scorer.most_small
-            ),
-            range(len(terms) // 4 + 1),
-        )
-        raise ValueError(
-            f"The exhaustive search takes at most {scorer.most_exact} terms beyond keep, and the formula has "
-            f"{len(terms):,}. Use method='forward', 'backward' or 'stepwise', or max_terms={max(sizes)} or fewer."
-        )
-    if len(terms) <= scorer.most_exact and (found := scorer.best(n_best, advance)) is not None:
-        return found
-    if len(few := list(islice(terms.subsets(), _FEW_SUBSETS + 1))) <= _FEW_SUBSETS:
-        leaders.offer(few)
+    """Best first, or with `n_best=None` the best for each number of terms."""
+    terms = scorer.terms
+    _refuse_too_many(scorer)
+    if scorer.has_kernel and len(terms) <= scorer.most_exact:
+        return scorer.best(n_best, advance)
+    leaders = Leaders(scorer, n_best)
+    if _has_few_subsets(terms):
+        leaders.offer(terms.subsets())
+    elif terms.has_sizes:
+        _branch_on_sizes(scorer, leaders, advance)
+    elif _is_small(scorer, terms):
+        _small_subsets(scorer, leaders, advance)
     else:
-        (_small_subsets if is_small else _branch_and_bound)(scorer, leaders, advance)
+        _branch_and_bound(scorer, leaders, advance)
     return leaders.best()
 
 
-def _small_subsets(scorer: SubsetScorer, leaders: _Leaders, advance: Advance) -> None:
-    """Every subset, as a stem and its last two terms. The pairs after one stem get their floors together."""
+def _has_few_subsets(terms: Terms) -> bool:
+    return terms.count(_FEW_SUBSETS) <= _FEW_SUBSETS
+
+
+def _is_small(scorer: SubsetScorer, terms: Terms) -> bool:
+    """Whether `max_terms` is so low that visiting every subset beats branch and bound."""
+    if terms.max_terms > len(terms) / 4:
+        return False
+    return terms.count(scorer.most_small) <= scorer.most_small
+
+
+def _refuse_too_many(scorer: SubsetScorer) -> None:
     terms = scorer.terms
-    leaders.offer(
-        [
-            *replace(terms, max_terms=min(terms.max_terms, 1)).subsets(),
-            *greedy_path(scorer, "forward"),
-        ]
-    )
-    for stem in (
-        replace(terms, max_terms=terms.max_terms - 2).subsets() if terms.max_terms > 1 else []
-    ):
-        lacking = {
-            t: terms.margins[t].difference(stem)
-            for t in range(stem[-1] + 1 if stem else 0, len(terms))
-        }
-        later = np.array([term for term, margins in lacking.items() if len(margins) < 2], dtype=int)
-        needs = np.array([min(lacking[term], default=-1) for term in later], dtype=int)
+    if terms.has_sizes:
+        if terms.count(MOST_SIZED_MODELS) > MOST_SIZED_MODELS:
+            raise ValueError(
+                f"The exhaustive search takes at most {MOST_SIZED_MODELS:,} models when terms have "
+                "sizes, and the formula has more. Leave method out, or try fewer degrees."
+            )
+    elif len(terms) > scorer.most_exact and not _is_small(scorer, terms):
+        most = 0
+        while _is_small(scorer, replace(terms, max_terms=most + 1)):
+            most += 1
+        raise ValueError(
+            f"The exhaustive search takes at most {scorer.most_exact} terms beyond keep, and the "
+            f"formula has {len(terms):,}. Leave method out, use method='forward', 'backward' or "
+            f"'stepwise', or pass max_terms={most} or fewer."
+        )
+
+
+def _branch_on_sizes(scorer: SubsetScorer, leaders: Leaders, advance: Advance) -> None:
+    """Decide the terms in turn. The undecided ones fit no better than all their sizes together."""
+    terms = scorer.terms
+    last = len(terms) - 1
+    stack: list[tuple[float, Subset, int]] = [(-np.inf, (), 0)]  # a bound, a subset, the next term
+    while stack:
+        bound, subset, term = stack.pop()
+        if bound > leaders.to_beat[len(subset) :].max():
+            continue
+        advance(1)
+        children = []
+        if term not in terms.required:
+            children.append(subset)
+        if len(subset) < terms.max_terms and terms.margins[term] <= terms.held(subset).keys():
+            children += [(*subset, alternative) for alternative in terms.alternatives(term)]
+        if term == last or not children:
+            leaders.offer(children)
+            continue
+        undecided = [one for later in range(term + 1, len(terms)) for one in terms.spanning(later)]
+        found = scorer.lower_bounds([(*child, *undecided) for child in children])
+        nodes = []
+        for child, bounds in zip(children, found, strict=True):
+            nodes.append((float(np.fmax(bounds[len(child)], -np.inf)), child, term + 1))
+        stack += sorted(nodes, reverse=True)  # the likeliest is taken next
+
+
+def _small_subsets(scorer: SubsetScorer, leaders: Leaders, advance: Advance) -> None:
+    """Every subset, as a stem and its last two terms. The pairs after a stem are bounded at once."""
+    terms = scorer.terms
+    singles = replace(terms, max_terms=min(terms.max_terms, 1)).subsets()
+    leaders.offer([*singles, *greedy_path(scorer, "forward")])
+    if terms.max_terms < 2:
+        return
+    for stem in replace(terms, max_terms=terms.max_terms - 2).subsets():
+        # A later term may lack one margin, if that is the first of its pair.
+        later = []
+        needed = []
+        for term in range(max(stem, default=-1) + 1, len(terms)):
+            lacking = terms.margins[term].difference(stem)
+            if len(lacking) < 2:
+                later.append(term)
+                needed.append(min(lacking, default=-1))
         for part in slices(len(later) - 1, 2 * _BATCH):
-            firsts, seconds, needed = later[part], later[part.start + 1 :], needs[part.start + 1 :]
-            floors = np.fmax(
-                scorer.pair_lower_bounds(stem, firsts.tolist(), seconds.tolist()), -np.inf
-            )
-            i, j = np.nonzero(floors <= leaders.to_beat[len(stem) + 2])
-            is_allowed = (
-                (firsts[i] < seconds[j])
-                & (needs[part][i] < 0)
-                & ((needed[j] < 0) | (needed[j] == firsts[i]))
-            )
-            i, j = i[is_allowed], j[is_allowed]
-            order = np.argsort(floors[i, j], kind="stable")
-            for batch in (order[own] for own in slices(len(order), _BATCH)):
-                if floors[i[batch[0]], j[batch[0]]] > leaders.to_beat[len(stem) + 2]:
-                    break
-                pairs = zip(firsts[i[batch]].tolist(), seconds[j[batch]].tolist(), strict=True)
-                leaders.offer((*stem, *pair) for pair in pairs)
+            rest = slice(part.start + 1, None)
+            firsts = np.array(later[part])
+            seconds = np.array(later[rest])
+            bounds = np.fmax(scorer.pair_lower_bounds(stem, later[part], later[rest]), -np.inf)
+            i, j = np.nonzero(bounds <= leaders.to_beat[len(stem) + 2])
+            first_needs = np.array(needed[part])[i]
+            second_needs = np.array(needed[rest])[j]
+            has_margins = (first_needs < 0) & ((second_needs < 0) | (second_needs == firsts[i]))
+            is_allowed = has_margins & (firsts[i] < seconds[j])
+            pairs = np.column_stack([firsts[i], seconds[j]])[is_allowed]
+            _offer_pairs(leaders, stem, pairs, bounds[i, j][is_allowed])
             advance(len(firsts))
 
 
-def _branch_and_bound(scorer: SubsetScorer, leaders: _Leaders, advance: Advance) -> None:
+def _offer_pairs(leaders: Leaders, stem: Subset, pairs: np.ndarray, bounds: Floats) -> None:
+    """In order of their bounds, until the rest cannot be among the best."""
+    order = np.argsort(bounds, kind="stable")
+    for part in slices(len(order), _BATCH):
+        if bounds[order[part.start]] > leaders.to_beat[len(stem) + 2]:
+            return
+        leaders.offer((*stem, *pair) for pair in pairs[order[part]].tolist())
+
+
+def _branch_and_bound(scorer: SubsetScorer, leaders: Leaders, advance: Advance) -> None:
     """A node is a model with its first few terms fixed, and stands for its subsets that have those.
 
-    Child j drops term j and fixes those before it. The terms that matter most come first, so that the largest subtrees
-    are the likeliest to be cut.
+    Child j drops term j and fixes those before it. The terms that matter most come first, so that
+    the largest subtrees are the likeliest to be cut.
     """
-    terms, to_beat, tails = scorer.terms, leaders.to_beat, scorer.tails()
-    path = [subset for subset, _ in eliminations(scorer, tuple(range(len(terms))))]
-    leaders.offer(
-        near
-        for subset in path
-        for near in neighbours(subset, terms.droppable(subset), terms.addable(subset))
-    )
+    terms = scorer.terms
+    to_beat = leaders.to_beat
+    tails = scorer.tails()
+    path = [subset for subset, _ in eliminations(scorer, terms.largest)]
+    near_path = []
+    for subset in path:
+        near_path += neighbours(subset, terms.droppable(subset), terms.addable(subset))
+    leaders.offer(near_path)
+
     order = tuple(dict.fromkeys(term for subset in reversed(path) for term in subset))
-    stack: list[tuple[float, Subset, int]] = [(-np.inf, order, 0)]
+    stack: list[tuple[float, Subset, int]] = [(-np.inf, order, 0)]  # a bound, a model, terms fixed
     while stack:
-        nodes, stack[-_BATCH:] = stack[-_BATCH:], []
-        nodes = [
-            (floor, s, n_fixed)
-            for floor, s, n_fixed in nodes
-            if floor <= to_beat[n_fixed : len(s) + 1].max()
-        ]
-        floors = scorer.lower_bounds([subset for _, subset, _ in nodes]) if nodes else []
-        promising = list[Subset]()
-        for (_, subset, n_fixed), own in zip(nodes, floors, strict=True):
-            n_head = max(n_fixed, len(subset) - (tails.max_tail_terms if tails else 0))
-            if (
-                n_head <= terms.max_terms
-                and not own[n_head] > to_beat[n_head : len(subset) + 1].max()
-            ):
-                promising += (
-                    _promising(tails, terms, subset[:n_head], subset[n_head:], to_beat)
-                    if tails
-                    else [subset]
-                )
+        nodes = []
+        for bound, subset, n_fixed in stack[-_BATCH:]:
+            if bound <= to_beat[n_fixed : len(subset) + 1].max():
+                nodes.append((subset, n_fixed))
+        del stack[-_BATCH:]
+        if not nodes:
+            continue
+
+        promising: list[Subset] = []
+        found = scorer.lower_bounds([subset for subset, _ in nodes])
+        for (subset, n_fixed), bounds in zip(nodes, found, strict=True):
+            # All subsets of the last few terms may be bounded at once, and then need no children.
+            n_head = len(subset)
+            if tails:
+                n_head = max(n_fixed, len(subset) - tails.max_tail_terms)
+            is_hopeless = bounds[n_head] > to_beat[n_head : len(subset) + 1].max()
+            if n_head <= terms.max_terms and not is_hopeless:
+                if tails:
+                    promising += _promising(tails, terms, subset[:n_head], subset[n_head:], to_beat)
+                else:
+                    promising.append(subset)
             for j in range(n_fixed, min(n_head, terms.max_terms + 1)):
-                if (floor := np.fmax(own[j], -np.inf)) <= to_beat[j : len(subset)].max():
-                    later = subset[j + 1 :] if j < terms.max_terms else ()
-                    stack.append(
-                        (
-                            floor,
-                            (*subset[:j], *(t for t in later if subset[j] not in terms.margins[t])),
-                            j,
-                        )
-                    )
+                bound = np.fmax(bounds[j], -np.inf)
+                if bound <= to_beat[j : len(subset)].max():
+                    stack.append((bound, _child(terms, subset, j), j))
         leaders.offer(promising)
         advance(len(nodes))
+
+
+def _child(terms: Terms, subset: Subset, position: int) -> Subset:
+    """The subset without one term, and without the later ones that can then no longer be held."""
+    if position >= terms.max_terms:
+        return subset[:position]
+    dropped = subset[position]
+    later = [term for term in subset[position + 1 :] if dropped not in terms.margins[term]]
+    return (*subset[:position], *later)
 
 
 def _promising(
     tails: GroupSweeps, terms: Terms, head: Subset, tail: Subset, to_beat: Floats
 ) -> list[Subset]:
-    """`head` with those allowed subsets of `tail` that might be leaders."""
-    floors = tails.lower_bounds(head, tail)
-    codes = np.flatnonzero(floors <= to_beat[len(head) : len(head) + len(tail) + 1].max())
-    holds = (codes[:, None] >> np.arange(len(tail))) & 1 > 0
-    needs = np.array(
-        [[margin in terms.margins[term] for margin in tail] for term in tail], bool, ndmin=2
-    )
-    is_allowed = ~(holds @ needs[: len(tail)] & ~holds).any(axis=1)
-    is_low = floors[codes] <= to_beat[len(head) + holds.sum(axis=1)]
+    """`head` with those allowed subsets of `tail` that might be among the best."""
+    bounds = tails.lower_bounds(head, tail)
+    codes = np.flatnonzero(bounds <= to_beat[len(head) : len(head) + len(tail) + 1].max())
+    holds = (codes[:, None] >> np.arange(len(tail))) & 1 > 0  # by subset and term
+    needs = np.zeros((len(tail), len(tail)), dtype=bool)
+    for position, term in enumerate(tail):
+        needs[position] = [margin in terms.margins[term] for margin in tail]
+    is_allowed = ~(holds @ needs & ~holds).any(axis=1)
+    is_low = bounds[codes] <= to_beat[len(head) + holds.sum(axis=1)]
     return [(*head, *compress(tail, own)) for own in holds[is_allowed & is_low]]

@@ -1,159 +1,459 @@
-"""A search over the subsets of a formula's terms."""
+"""A search over the subsets of a formula's terms, and over the sizes of those that have one."""
 
 import importlib.util
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ..arguments import brief, listing, suggestion
+from ..arguments import listing
 from ..criteria.table import QUANTITIES
-from ..formulas.columns import coding
 from ..formulas.encoding import Encoding
+from ..formulas.factor import Expansion
 from ..formulas.rare_levels import RareLevels
-from ..formulas.syntax import Model, Term, parse
-from ..likelihoods.base import Candidates, SubsetScorer
-from ..likelihoods.glm import GLM
-from ..likelihoods.least_squares import LeastSquares
+from ..formulas.syntax import Model, Term
+from ..formulas.terms.ns import NaturalSplines
+from ..likelihoods.base import Candidates, Likelihood
+from ..likelihoods.designs import build_design
+from ..likelihoods.least_squares import LeastSquares, LeastSquaresScorer
+from ..likelihoods.scorers import SubsetScorer
 from ..linalg.arrays import Floats
-from ..linalg.design import Column, Columns, Design, union
-from ..linalg.subsets import Subset, Terms
+from ..linalg.design import CONSTANT, Column, Columns, Design, union
+from ..linalg.subsets import Combination, Subset, Terms
 from ..linalg.triangle import Triangle
 from ..parallel import progress_bar
-from . import scoring as remarks
-from .algorithms import best_subsets, eliminations, greedy_path
-from .base import Scores, Search, Space, Task, preferred
+from .algorithms import (
+    Guide,
+    LocalSearch,
+    best_subsets,
+    best_subsets_if_quick,
+    eliminations,
+    greedy_path,
+    shrinkage,
+)
+from .base import Request, Scores, Search, Space, preferred
 from .scoring import (
-    Measured,
-    concluded,
+    conclude,
     criterion_for,
     rarities_for,
     scored_columns,
+    unscorable,
     validated_rows,
 )
+from .sizes import SPARE_COLUMNS
+from .term_space import Sizes, TermSpace
 
-METHODS = ("exhaustive", "forward", "backward", "stepwise")
+GREEDY_METHODS = ("forward", "backward", "stepwise")
+METHODS = ("exhaustive", "local", *GREEDY_METHODS)
+# AR(1) errors are tried unasked with at most this many terms, since each model is then iterated.
+_MOST_TERMS_TO_REFIT = 20
+_MOST_TERMS_TO_REFIT_GREEDILY = 100
+# With fewer rows to spare, the whole formula is so near an exact fit that no penalty is enough.
+_FEWEST_SPARE_ROWS = 15
+# With more rows, a table of sizes has no cross-validation unless that chooses. It would take longer
+# than the search, and hardly differ from gcv.
+_MOST_ROWS_TO_VALIDATE_SIZES = 50_000
+# The models that gcv lists for loocv to choose among, where the rows are not in memory.
+_REMOTE_FINALISTS = 30
+# The most work (ten seconds) that goes into naming the terms that had no score.
+_MOST_WORK_FOR_REMARK = 1e11
 
 
 @dataclass(frozen=True)
-class TermSpace:
-    whole: Model
-    kept: frozenset[Term]  # the intercept too
-    free: list[Term]  # margins before their interactions
-    margins: list[frozenset[int]]  # of each free term, among those
+class Subsets(Search):
+    """The search of `select_terms`."""
+
+    terms: TermSpace
+    method: str | None  # None: exhaustive if that is quick, and otherwise local
+    max_terms: int | None
+    n_best: int | None  # None: the best for each number of terms
 
     @classmethod
-    def of(cls, whole: Model, keep: Any) -> "TermSpace":
-        """Keeping an interaction keeps its margins."""
-        if isinstance(keep, str) or not isinstance(keep, Iterable):
-            keep = [] if keep is None else [keep]
-        keep = list(keep)
-        if not all(isinstance(name, str) for name in keep):
-            raise TypeError(
-                f"keep must be a list of terms such as ['x', 'C(year)'], not {brief(keep)}."
+    def of(
+        cls,
+        whole: Model,
+        keep: Any,
+        method: str | None,
+        max_terms: int | None,
+        n_best: int | None,
+        sizes: Mapping[Term, Sizes] | None = None,
+    ) -> "Subsets":
+        terms = TermSpace.of(whole, keep, sizes or {})
+        return cls(terms.models_to_learn(), terms, method, max_terms, n_best)
+
+    def run(self, request: Request) -> Scores:
+        likelihood = request.likelihood
+        space = self.space(request)
+        design = space.design
+        criterion = criterion_for(request, design, space.default_criterion)
+        # On many rows, the table is read from the one pass that the search makes.
+        is_one_pass = self.terms.has_sizes and design.nobs > _MOST_ROWS_TO_VALIDATE_SIZES
+        brief = replace(request, is_brief=request.is_brief or is_one_pass)
+        rarities = rarities_for(brief, design, self.models[:2], criterion)
+        rows = validated_rows(rarities)
+
+        terms = space.terms
+        if self.n_best is None and self.max_terms is None:  # every size is listed, whatever may win
+            terms = replace(terms, max_terms=len(terms))
+        scorer = likelihood.scorer(design, terms, criterion)
+        if criterion in ("ebic", "ehqic") and likelihood.needs_pilot(design, terms):
+            scorer = self._with_pilot_dispersion(likelihood, design, scorer)
+
+        search = self
+        searching = scorer
+        remarks = []
+        scored_rows = rows.get(criterion)
+        if design.remote and QUANTITIES[criterion].cross_validated:
+            searching = replace(scorer, criterion="gcv")
+            search = replace(self, n_best=self.n_best and max(self.n_best, _REMOTE_FINALISTS))
+            remarks.append(
+                f"On a Dask DataFrame the search goes by gcv, and {criterion} chooses among the "
+                "models that it lists."
             )
-        known, names = {frozenset(term) for term in whole.terms}, whole.term_names
-        wanted = {frozenset[str]()}
-        for name in keep:
-            terms = (
-                set()
-                if name == "Intercept"
-                else {frozenset(term) for term in parse(f"y ~ {name}").terms if term}
+        elif scored_rows is not None:
+            design_scored = design.take(np.flatnonzero(scored_rows))
+            searching = likelihood.scorer(design_scored, terms, criterion)
+        guide_at = _guide(likelihood, searching, design)
+        subsets, method = search.listed(searching, guide_at, request.progress)
+        with_spread = request.options.rule == "one_se"
+        if with_spread:
+            subsets = self._with_smaller_models(searching, guide_at, subsets)
+
+        triangle: Triangle | None = scorer.triangle
+        if self.terms.has_sizes and rows:
+            triangle = None  # its rows have every size, and the table needs few of them
+        columns = [terms.model(subset) for subset in subsets]
+        measures = likelihood.measure(
+            Candidates(design, columns, terms.base, rows, (), triangle, with_spread)
+        )
+        table = likelihood.table(replace(scorer.statistics, **terms.counts(subsets)), measures)
+        if criterion != "ehqic" and not self.terms.has_sizes:
+            table.pop("ehqic", None)
+
+        winner = len(subsets) - 1
+        if not self.is_greedy or with_spread:
+            is_eligible = [len(subset) <= space.terms.max_terms for subset in subsets]
+            eligible = np.where(is_eligible, table[criterion], np.nan)
+            winner = preferred(table | {criterion: eligible}, criterion)
+        models = [self.terms.model(subset) for subset in subsets]
+        labels = pd.Index([model.formula for model in models], name="formula")
+        scores = Scores(labels, models, table, criterion, measures=measures, rarities=rarities)
+        scores = conclude(request, replace(scores, method=method), winner)
+        if request.is_brief:
+            return scores
+        chosen = subsets[scores.winner]
+        remarks += self._on_unscored(likelihood, searching, chosen, rarities.get(criterion))
+        if criterion == "ebic" and request.options.criterion is None:
+            remarks += self._on_width(space, chosen)
+        return replace(scores, remarks=[*remarks, *scores.remarks])
+
+    def space(self, request: Request, scores: Scores | None = None) -> "SubsetSpace":
+        """With `scores`, it searches again by the method that found those."""
+        self.terms.refuse_recoding(request.encoding)
+        larger = self.terms.larger_sizes(request.encoding)
+        n_free = len(self.terms.free)
+        allowed = [*range(n_free), *(one for own in larger.values() for one in own)]
+        every, smallest = scored_columns(request, [self.terms.model(allowed), self.models[1]])
+        design = build_design(
+            request.encoding, self.terms.whole, [every, smallest], request.likelihood
+        )
+
+        optional = [term for _, _, term in self.terms.alternatives]
+        columns = [every.by_term.get(term, ()) for term in optional]
+        searched = set(optional)
+        base = union(own for term, own in every.by_term.items() if term not in searched)
+        required = self.terms.required
+        max_terms = n_free
+        if self.max_terms is not None:
+            max_terms = min(self.max_terms + len(required), n_free)
+        interactions = frozenset(j for j, term in enumerate(self.terms.free) if len(term) > 1)
+        terms = Terms(base, columns, self.terms.margins, max_terms, larger, required, interactions)
+        terms = replace(terms, combinations=_combinations(request.encoding, terms, optional))
+
+        search = self
+        if scores is not None and self.method is None:
+            search = replace(self, method=scores.method or None)
+        largest = union([terms.model(terms.largest)])
+        space = SubsetSpace(design, union([terms.whole]), base, largest, search, terms)
+        options = request.options
+        is_default = self.max_terms is None and options.criterion is None and options.rule == "min"
+        if is_default and space.default_criterion == "ebic":
+            n_spare = space.n_spare
+            if n_spare - len(terms.free_columns) < _FEWEST_SPARE_ROWS:
+                return space.up_to(int(n_spare / np.log(max(n_spare, 3))))
+        return space
+
+    def listed(
+        self, scorer: SubsetScorer, guide_at: Guide, progress: bool
+    ) -> tuple[list[Subset], str]:
+        """The best models, or the path to one; and the method that found them.
+
+        If no model has a value, the smallest stands in, so that the error can say what is lacking.
+        """
+        if self.method in GREEDY_METHODS:
+            self._refuse_saturated_start(scorer)
+            path: Iterable[Subset] = greedy_path(scorer, self.method)
+            if progress:
+                path = progress_bar(progress, f"{self.method} search", "steps", steps=path)
+            return list(path), self.method
+
+        if self.method != "local":
+            description = "exact search"
+            if progress and importlib.util.find_spec("numba") is None:
+                description += " (the extra `fast`, numba, may speed this up)"
+            with progress_bar(progress, description, "nodes") as bar:
+                found: list[Subset] | None
+                if self.method == "exhaustive":
+                    found = best_subsets(scorer, self.n_best, bar.update)
+                else:
+                    found = best_subsets_if_quick(scorer, self.n_best, bar.update)
+            if found is not None:
+                return found or [scorer.terms.smallest], "exhaustive"
+
+        with progress_bar(progress, "local search", "steps") as bar:
+            found = LocalSearch(scorer, guide_at, self.n_best, bar.update).best()
+        return found or [scorer.terms.smallest], "local"
+
+    def _refuse_saturated_start(self, scorer: SubsetScorer) -> None:
+        if self.method == "forward":
+            return
+        triangle = scorer.triangle
+        nobs = scorer.statistics.nobs
+        start = scorer.terms.model(scorer.terms.largest)
+        if triangle.n_params(triangle.chains([start]))[0] >= nobs:
+            raise ValueError(
+                f"The {self.method} search starts from the whole formula, which has at least as "
+                f"many columns as the {nobs:,} rows. Leave method out, or use method='forward'."
             )
-            if not terms <= known:
-                raise ValueError(
-                    f"keep names {name!r}, which is not a term of the formula. Its terms are {listing(names, 12)}."
-                    f"{suggestion(name, names)}"
-                )
-            wanted |= terms
-        kept = frozenset(
-            term for term in whole.terms if any(other.issuperset(term) for other in wanted)
+
+    def _with_smaller_models(
+        self, scorer: SubsetScorer, guide_at: Guide, subsets: list[Subset]
+    ) -> list[Subset]:
+        """With those that the one-standard-error rule may prefer, if the search passed them by."""
+        smaller: Iterable[Subset] = []
+        if scorer.terms.has_sizes:
+            losses = np.nan_to_num(scorer.score(subsets).losses, nan=np.inf)
+            best = subsets[losses.argmin()]
+            if losses.min() < np.inf:
+                smaller = shrinkage(guide_at(best), best)
+        elif self.method in ("backward", "stepwise"):
+            smaller = (subset for subset, _ in eliminations(scorer, subsets[-1]))
+        seen = set(map(frozenset, subsets))
+        return subsets + [subset for subset in smaller if frozenset(subset) not in seen]
+
+    def _with_pilot_dispersion(
+        self, likelihood: Likelihood, design: Design, scorer: SubsetScorer
+    ) -> SubsetScorer:
+        """Where the whole formula leaves too few rows for the dispersion, a pilot model gives it.
+
+        The smallest model's dispersion takes all the signal for noise. It serves to make a path by
+        cp. The pilot is the model on that path that ebic would choose if the deviance were a sum of
+        squares.
+        """
+        terms = scorer.terms
+        by_cp = replace(scorer, criterion="cp")
+        if terms.has_sizes or self.method == "local":
+            guide_at = _guide(likelihood, by_cp, design)
+            path = LocalSearch(by_cp, guide_at, 1, lambda steps: None).best() or [terms.smallest]
+            path += shrinkage(guide_at(path[0]), path[0])
+        else:
+            path = list(greedy_path(by_cp, "forward"))
+        measures = likelihood.measure(Candidates(design, [terms.model(subset) for subset in path]))
+        losses = scorer.statistics.losses(
+            "ebic",
+            n_params=np.array([measure.n_params for measure in measures]),
+            deviance=np.array([measure.deviance for measure in measures]),
+            quasi_scale=1.0,
+            **terms.counts(path),
         )
-        free = sorted((term for term in whole.terms if term not in kept), key=len)
-        sets = [set(term) for term in free]
-        margins = [
-            frozenset(j for j, other in enumerate(sets) if other < term)
-            if len(term) > 1
-            else frozenset()
-            for term in sets
-        ]
-        return cls(whole, kept, free, margins)
+        pilot = measures[np.nan_to_num(losses, nan=np.inf).argmin()]
+        statistics = likelihood.statistics(design.nobs, 0, [pilot])
+        return replace(scorer, statistics=replace(statistics, **terms.n_searched))
 
-    def model(self, subset: Iterable[int]) -> Model:
-        held = self.kept.union(self.free[term] for term in subset)
-        return Model(self.whole.responses, tuple(term for term in self.whole.terms if term in held))
-
-    def subset(self, model: Model) -> tuple[int, ...]:
-        held = set(model.terms)
-        return tuple(j for j, term in enumerate(self.free) if term in held)
-
-    def extremes(self) -> list[Model]:
-        """The largest model, the smallest, and the smallest with each term whose columns might depend on the others."""
-        particular = (
-            j
-            for j, term in enumerate(self.free)
-            if len(term) > 1 or "(" in term[0] or () not in self.kept
+    def _on_unscored(
+        self, likelihood: Likelihood, scorer: SubsetScorer, chosen: Subset, rare: RareLevels | None
+    ) -> Iterator[str]:
+        """Name the terms that stayed out for want of a value, and not on their merits."""
+        terms = scorer.terms
+        held = terms.held(chosen)
+        absent = [term for term in range(len(terms)) if term not in held]
+        if not absent or not (likelihood.failure or QUANTITIES[scorer.criterion].cross_validated):
+            return
+        if len(absent) * scorer.work(len(terms.model(chosen))) > _MOST_WORK_FOR_REMARK:
+            return
+        with_each = [(*chosen, *terms.margins[term].difference(held), term) for term in absent]
+        moves = scorer.score(with_each)
+        lacks_value = np.isnan(moves.losses) & (moves.n_params < scorer.statistics.nobs)
+        if not lacks_value.any():
+            return
+        if np.isnan(moves.deviances[lacks_value]).any():
+            reason = (
+                f"That model {likelihood.failure}. Look for a term that gives the response away."
+            )
+        elif rare and rare.unscorable:
+            reason = unscorable(rare, scorer.criterion)
+        else:
+            reason = (
+                f"It needs {QUANTITIES[scorer.criterion].needs}; choose by another criterion to "
+                "give them a chance."
+            )
+        names = [":".join(self.terms.free[absent[j]]) for j in np.flatnonzero(lacks_value)]
+        yield (
+            f"{scorer.criterion} cannot score {listing(names, 12)}, which therefore stayed out. "
+            f"{reason}"
         )
-        return [
-            self.whole,
-            self.model(()),
-            *(self.model([*self.margins[j], j]) for j in particular),
-        ]
 
-    def refuse_recoding(self, encoding: Encoding, extremes: list[Model]) -> None:
-        """Each term must have the same columns in every model, or subsets of columns would not be the models."""
-        in_whole = coding(encoding, self.whole)
-        for model in extremes[1:]:
-            for term, subterms in coding(encoding, model).items():
-                if term in in_whole and set(map(frozenset, subterms)) != set(
-                    map(frozenset, in_whole[term])
-                ):
-                    raise ValueError(
-                        f"Dropping other terms would recode {':'.join(term)}, since patsy gives a factor an extra "
-                        "column when the intercept or a margin is absent. Add the intercept and the margins to the "
-                        "formula, or keep the first factor."
-                    )
+    def _on_width(self, space: "SubsetSpace", chosen: Subset) -> Iterator[str]:
+        yield (
+            f"With {len(space.columns):,} columns for {space.design.nobs:,} rows, ebic chose: the "
+            "other criteria would take many terms that are only lucky."
+        )
+        most = space.terms.max_terms
+        if self.max_terms is None and len(chosen) == most < len(space.terms):
+            yield (
+                f"So few rows allow {most} terms by default, and all were used. max_terms= allows "
+                "more."
+            )
+
+    # What the methods after the choice ask
+
+    @property
+    def is_greedy(self) -> bool:
+        """Whether the table is a path."""
+        return self.method in GREEDY_METHODS
+
+    @property
+    def is_quick_to_refit(self) -> bool:
+        if self.is_greedy or self.method == "local":
+            return len(self.terms.free) <= _MOST_TERMS_TO_REFIT_GREEDILY
+        return len(self.terms.free) <= _MOST_TERMS_TO_REFIT
+
+    def searched(self, scores: Scores) -> list[Model]:
+        if not self.terms.has_sizes:
+            return self.models[:1]
+        return [self.models[0], *scores.models]
+
+    def held_terms(self) -> list[Term]:
+        terms = self.terms
+        return [term for term in terms.whole.terms if term in terms.kept - terms.sizes.keys()]
+
+    def varying(self, model: Model) -> list[str]:
+        """Of a curve at size 1, that is the code of its variable."""
+        codes = []
+        for term in model.terms:
+            written = self.terms.written(term)
+            codes += [code for code in term if code not in written]
+        return codes
+
+    def shapes(self, model: Model) -> dict[str, str]:
+        if not self.terms.has_sizes:
+            return {}
+        return self.terms.shapes_in(model)
+
+    def joined(self, request: Request, scores: Scores, models: Sequence[Model]) -> Model:
+        """Each term of any of the models, at the largest size that it has in them."""
+        largest = {}
+        for alternative in sorted({one for model in models for one in self.terms.subset(model)}):
+            largest[self.terms.alternatives[alternative][0]] = alternative
+        return self.terms.model(largest.values())
+
+    def reference_models(self, request: Request, scores: Scores) -> Iterator[Model]:
+        """Every term, with `SPARE_COLUMNS` more than were chosen in each size; then ever fewer."""
+        if not self.terms.has_sizes:
+            yield self.terms.whole
+            return
+        terms = self.space(request).terms
+        chosen = terms.held(self.terms.subset(scores.chosen))
+        tried = []
+        for n_spare in range(SPARE_COLUMNS, -1, -1):
+            subset = []
+            for term in range(len(terms)):
+                wanted = n_spare
+                if term in chosen:
+                    wanted += len(terms.columns[chosen[term]])
+                offered = terms.alternatives(term)
+                enough = [one for one in offered if len(terms.columns[one]) >= wanted]
+                subset.append(min(enough, default=offered[-1]))
+            if subset not in tried:
+                tried.append(subset)
+                yield self.terms.model(subset)
+
+    def written(self, term: Term) -> Term:
+        return self.terms.written(term)
+
+    def keeping(self, terms: Iterable[Term]) -> "Subsets":
+        """A quick search in which some terms of its models are kept as well."""
+        names = [":".join(self.terms.written(term)) for term in terms if term]
+        keep = [*self.terms.kept_names, *names]
+        whole = self.terms.whole
+        search = Subsets.of(whole, keep, self.method, self.max_terms, self.n_best, self.terms.sizes)
+        return search.quickly()
+
+    def quickly(self) -> "Subsets":
+        """By the quickest sound method."""
+        if self.terms.has_sizes:
+            return replace(self, method="local")
+        return replace(self, method="forward")
+
+    def is_same_with(self, request: Request, scores: Scores, space: Space, nobs: int) -> bool:
+        if self.terms.has_sizes:
+            return False  # the rows decide the knots, and which sizes are possible
+        assert isinstance(space, SubsetSpace)
+        return bool(request.options.criterion) or not space.is_wide_with(nobs)
+
+    def names(self, labels: pd.Index, models: Sequence[Model], winner: int) -> list[str]:
+        names = [f"the model with {difference(model, models[winner])}" for model in models]
+        names[winner] = "the chosen model"
+        return names
+
+    def frequencies(self, scores: Scores, wins: Counter[Model]) -> pd.Series:
+        """The models that won, most often first, and then the rest of the table."""
+        counts = dict.fromkeys(scores.labels, 0)
+        counts.update({model.formula: count for model, count in wins.items()})
+        shares = pd.Series(counts, name="frequency").rename_axis("formula") / wins.total()
+        return shares.sort_values(ascending=False, kind="stable")
 
 
 @dataclass(frozen=True)
 class SubsetSpace(Space):
     """Its keys are subsets."""
 
-    search: "Subsets"
+    search: Subsets
     terms: Terms
 
     def choose(
         self, triangle: Triangle, responses: Floats, likelihood: LeastSquares, criterion: str
     ) -> list[Hashable]:
-        scorer, whole = (
-            likelihood.scorer_on(triangle, self.terms, criterion),
-            triangle.chains([self.terms.whole]),
-        )
-        search, winners = replace(self.search, n_best=1), list[Hashable]()
-        for response, rss in zip(responses.T, whole[0].rss(responses)[0], strict=True):
-            statistics = likelihood.with_noise(scorer.statistics, triangle.n_params(whole)[0], rss)
+        scorer = likelihood.scorer_on(triangle, self.terms, criterion)
+        (largest,) = triangle.chains([self.terms.model(self.terms.largest)])
+        most_params = triangle.n_params([largest])[0]
+        search = replace(self.search, n_best=1)
+        winners: list[Hashable] = []
+        for response, rss in zip(responses.T, largest.rss(responses)[0], strict=True):
             own = replace(
                 scorer,
                 triangle=replace(triangle, response=response),
-                statistics=statistics,
+                statistics=likelihood.with_noise(scorer.statistics, most_params, rss),
                 is_repeated=True,
             )
-            winners.append(tuple(sorted(search.listed(own, False)[-1])))
+            subsets, _ = search.listed(own, _guide(likelihood, own, self.design), False)
+            winners.append(tuple(sorted(subsets[-1])))
         return winners
 
     def without(self, column: Column) -> "SubsetSpace":
-        return replace(
-            self, terms=replace(self.terms, base=tuple(c for c in self.base if c != column))
-        )
+        base = tuple(own for own in self.base if own != column)
+        return replace(self, terms=replace(self.terms, base=base))
 
     def up_to(self, max_terms: int) -> "SubsetSpace":
-        return replace(self, terms=replace(self.terms, max_terms=min(max_terms, len(self.terms))))
+        most = min(max_terms + len(self.terms.required), len(self.terms))
+        return replace(self, terms=replace(self.terms, max_terms=most))
 
     def greedily(self) -> "SubsetSpace":
-        return replace(self, search=replace(self.search, method="forward"))
+        return replace(self, search=self.search.quickly())
 
     def keys(self) -> Iterator[Subset]:
         return self.terms.subsets()
@@ -168,258 +468,89 @@ class SubsetSpace(Space):
         return self.search.terms.subset(model)
 
     @property
+    def default_criterion(self) -> str | None:
+        """None where the likelihood's default serves."""
+        is_wide = self.is_wide_with(self.design.nobs)
+        if self.search.terms.has_sizes and (is_wide or self.design.groups is None):
+            return "ehqic"
+        if is_wide:
+            return "ebic"
+        return None
+
+    @property
     def n_spare(self) -> int:
         """The rows that the smallest model leaves."""
-        return (
-            self.design.nobs
-            - len(self.base)
-            - (self.design.effects.rank if self.design.effects else 0)
-        )
+        n_params = len(self.base)
+        if self.design.effects:
+            n_params += self.design.effects.rank
+        return self.design.nobs - n_params
 
-    @property
-    def is_wide(self) -> bool:
-        """Whether a criterion that ignores the number of terms would take many by chance."""
-        spare = self.n_spare
-        return len(self.terms) > 3 and len(self.columns) - len(self.base) > max(
-            spare / 4, min(10, spare / 2)
-        )
+    def is_wide_with(self, nobs: int) -> bool:
+        """Whether a criterion that ignores the number of terms would take many by chance.
+
+        That is so if there are over three, and their columns exceed a quarter of the spare rows. Ten
+        columns are never too many, unless they are over half of those rows.
+        """
+        n_spare = self.n_spare - (self.design.nobs - nobs)
+        n_columns = len(union([self.terms.model(range(len(self.terms)))])) - len(self.base)
+        return len(self.terms) > 3 and n_columns > max(n_spare / 4, min(10, n_spare / 2))
 
 
-@dataclass(frozen=True)
-class Subsets(Search):
-    terms: TermSpace
-    method: str
-    max_terms: int | None
-    n_best: int | None  # None: the best of each size
+def _guide(likelihood: Likelihood, scorer: SubsetScorer, design: Design) -> Guide:
+    """Least squares on the same rows, or on those that linearise the likelihood at a subset."""
+    criterion = scorer.criterion
+    if QUANTITIES[criterion].cross_validated:
+        criterion = "gcv"
+    if isinstance(scorer, LeastSquaresScorer):
+        guide = scorer
+        if criterion != scorer.criterion:
+            guide = replace(scorer, criterion=criterion)
+        return lambda subset: guide
 
-    @classmethod
-    def of(
-        cls, whole: Model, keep: Any, method: str, max_terms: int | None, n_best: int | None
-    ) -> "Subsets":
-        terms = TermSpace.of(whole, keep)
-        return cls(terms.extremes(), terms, method, max_terms, n_best)
+    @lru_cache(maxsize=1)
+    def guide_at(subset: Subset) -> LeastSquaresScorer:
+        linearised = likelihood.linearised(design, scorer.terms.model(subset))
+        return LeastSquares().scorer(linearised, scorer.terms, criterion)
 
-    @property
-    def is_greedy(self) -> bool:
-        return self.method != "exhaustive"
+    return guide_at
 
-    @property
-    def is_quick_to_refit(self) -> bool:
-        return len(self.terms.free) <= (100 if self.is_greedy else 20)
 
-    def run(self, task: Task) -> Scores:
-        likelihood, space = task.likelihood, self.space(task)
-        design, terms, most = space.design, space.terms, space.terms.max_terms
-        if (
-            self.n_best is None and self.max_terms is None
-        ):  # the table has every size, whatever may win
-            terms = replace(terms, max_terms=len(terms))
-        default = None
-        if space.is_wide:
-            default = "ebic"
-        criterion = criterion_for(task, design, default)
-        rarities = rarities_for(task, design, self.models[:2], criterion)
-        rows = validated_rows(rarities)
-        scorer = likelihood.scorer(design, terms, criterion)
-        if criterion == "ebic" and isinstance(likelihood, GLM):
-            scorer = _with_pilot_dispersion(likelihood, design, scorer)
-        searching = scorer
-        if (kept := rows.get(criterion)) is not None:
-            searching = likelihood.scorer(design.take(np.flatnonzero(kept)), terms, criterion)
-        subsets = self.listed(searching, task.progress)
-
-        with_spread = task.options.rule == "one_se"
-        if with_spread and self.method in (
-            "backward",
-            "stepwise",
-        ):  # the smaller models lie past the end of the path
-            seen = set(map(frozenset, subsets))
-            subsets += [
-                subset
-                for subset, _ in eliminations(searching, subsets[-1])
-                if frozenset(subset) not in seen
-            ]
-
-        columns, triangle = [terms.model(subset) for subset in subsets], scorer.triangle
-        measures = likelihood.measure(
-            Candidates(
-                design, columns, terms.base, rows, triangle=triangle, with_spread=with_spread
-            )
-        )
-        statistics = replace(
-            scorer.statistics, n_terms=np.array([len(subset) for subset in subsets])
-        )
-        measured = Measured(criterion, likelihood.table(statistics, measures), measures, rarities)
-        models = [self.terms.model(subset) for subset in subsets]
-        labels = pd.Index([model.formula for model in models], name="formula")
-        eligible = measured.table | {
-            criterion: np.where(
-                [len(s) <= most for s in subsets], measured.table[criterion], np.nan
-            )
-        }
-        winner = (
-            len(models) - 1
-            if self.is_greedy and not with_spread
-            else preferred(eligible, criterion)
-        )
-        scores = concluded(self, task, labels, models, measured, winner)
-        if task.is_brief:
-            return scores
-        said = list(
-            self._on_unscored(task, searching, subsets[scores.winner], rarities.get(criterion))
-        )
-        if criterion == "ebic" and task.options.criterion is None:
-            said.append(
-                f"With {len(space.columns):,} columns for {design.nobs:,} rows, ebic chose: the "
-                "other criteria would take many terms that are only lucky."
-            )
-            if self.max_terms is None and len(subsets[scores.winner]) == most < len(terms):
-                said.append(
-                    f"So few rows allow {most} terms by default, and all were used. max_terms= "
-                    "allows more."
-                )
-        return replace(scores, remarks=[*said, *scores.remarks])
-
-    def space(self, task: Task, scores: Scores | None = None) -> SubsetSpace:
-        self.terms.refuse_recoding(task.encoding, self.models)
-        whole, smallest = scored_columns(task, self.models[:2])
-        design, free = (
-            task.likelihood.design(task.encoding, self.terms.whole, [whole, smallest]),
-            self.terms.free,
-        )
-        columns = [whole.by_term.get(term, ()) for term in free]
-        base = union(own for term, own in whole.by_term.items() if term not in set(free))
-        most = len(free) if self.max_terms is None else min(self.max_terms, len(free))
-        terms = Terms(base, columns, self.terms.margins, most)
-        space = SubsetSpace(design, union([terms.whole]), base, union([terms.whole]), self, terms)
-        if (
-            self.max_terms is None
-            and task.options.criterion is None
-            and task.options.rule == "min"
-            and space.is_wide
-            and space.n_spare < len(terms.whole) - len(base) + 15
-        ):
-            # Near an exact fit no penalty is enough, so the default stops short of it.
-            return space.up_to(min(most, int(space.n_spare / np.log(max(space.n_spare, 3)))))
-        return space
-
-    def listed(self, scorer: SubsetScorer, progress: bool) -> list[Subset]:
-        """The best models, or the path to one."""
-        nobs, triangle = scorer.statistics.nobs, scorer.triangle
-        if (
-            self.method in ("backward", "stepwise")
-            and triangle.n_params(triangle.chains([scorer.terms.whole]))[0] >= nobs
-        ):
-            raise ValueError(
-                f"The {self.method} search starts from the whole formula, which has at least as "
-                f"many columns as the {nobs:,} rows. Use method='forward'."
-            )
-        if self.is_greedy:
-            path = greedy_path(scorer, self.method)
-            return list(
-                progress_bar(progress, f"{self.method} search", "steps", steps=path)
-                if progress
-                else path
-            )
-        hint = (
-            " (the extra `fast`, numba, may speed this up)" if progress and not _has_numba() else ""
-        )
-        with progress_bar(progress, f"exact search{hint}", "nodes") as bar:
-            # If no model has a value, the smallest stands in, and the error says what the
-            # criterion needs.
-            return best_subsets(scorer, self.n_best, bar.update) or [()]
-
-    def _on_unscored(
-        self, task: Task, scorer: SubsetScorer, chosen: Subset, rare: RareLevels | None
-    ) -> Iterator[str]:
-        """Names the terms that stayed out for want of a value, and not on their merits."""
-        absent = [term for term in range(len(scorer.terms)) if term not in chosen]
-        if not absent or (
-            task.likelihood.is_gaussian and not QUANTITIES[scorer.criterion].cross_validated
-        ):
-            return
-        moves = scorer.score(
-            [tuple(sorted({*chosen, *scorer.terms.margins[term], term})) for term in absent]
-        )
-        lacking = np.isnan(moves.losses) & (moves.n_params < scorer.statistics.nobs)
-        if lacking.any():
-            names = listing(
-                (":".join(self.terms.free[absent[j]]) for j in np.flatnonzero(lacking)), 12
-            )
-            if np.isnan(moves.deviances[lacking]).any():
-                reason = "That model separates the response completely or does not converge"
-                if isinstance(task.likelihood, GLM):
-                    reason += f" under the {task.likelihood.family.link_name} link"
-                reason += ". Look for a term that gives the response away."
-            elif rare and rare.unscorable:
-                reason = remarks.unscorable(rare, scorer.criterion)
+def _combinations(
+    encoding: Encoding, terms: Terms, optional: Sequence[Term]
+) -> dict[int, Combination]:
+    """The smaller sizes of each natural spline in terms of its largest, where they lie in that."""
+    combinations = {}
+    for term in terms.larger:
+        *smaller, largest = terms.alternatives(term)
+        wide = _natural_splines(encoding, optional[largest])
+        if wide is None or not wide.spans(wide):
+            continue
+        sources = (CONSTANT, *terms.columns[largest])
+        for alternative in smaller:
+            narrow = _natural_splines(encoding, optional[alternative])
+            if narrow is None:  # the straight line
+                values = wide.knots[:, None]
+            elif wide.spans(narrow):
+                values = narrow.columns(wide.knots[:, None]).T
             else:
-                reason = (
-                    f"It needs {QUANTITIES[scorer.criterion].needs}; choose by another criterion "
-                    "to give them a chance."
-                )
-            yield f"{scorer.criterion} cannot score {names}, which therefore stayed out. {reason}"
-
-    def is_same_with(self, task: Task, scores: Scores, space: Space, nobs: int) -> bool:
-        assert isinstance(space, SubsetSpace)
-        return (
-            bool(task.options.criterion)
-            or not replace(space, design=space.design.take(np.arange(nobs))).is_wide
-        )
-
-    def joined(self, task: Task, scores: Scores, models: Sequence[Model]) -> Model:
-        return self.terms.model({term for model in models for term in self.terms.subset(model)})
-
-    def names(self, labels: pd.Index, models: Sequence[Model], winner: int) -> list[str]:
-        return [
-            f"the model with {difference(model, models[winner])}"
-            if model != models[winner]
-            else "the chosen model"
-            for model in models
-        ]
-
-    def frequencies(self, scores: Scores, wins: Counter[Model]) -> pd.Series:
-        """The models that won, most often first, and then the rest of the table."""
-        counts = dict.fromkeys(scores.labels, 0) | {
-            model.formula: count for model, count in wins.items()
-        }
-        shares = pd.Series(counts, name="frequency").rename_axis("formula") / wins.total()
-        return shares.sort_values(ascending=False, kind="stable")
+                continue
+            combinations[alternative] = Combination(sources, wide.interpolate(values))
+    return combinations
 
 
-def _with_pilot_dispersion(likelihood: GLM, design: Design, scorer: SubsetScorer) -> SubsetScorer:
-    """Where the whole formula leaves too few rows for the dispersion, a pilot model gives it.
-
-    The smallest model's takes all the signal for noise. It serves to make a forward path by cp. The
-    pilot is the model on that path that ebic would choose if the deviance were a sum of squares.
-    """
-    terms = scorer.terms
-    if not likelihood.needs_pilot(design, terms):
-        return scorer
-    by_cp = replace(scorer, criterion="cp")
-    path = list(greedy_path(by_cp, "forward"))
-    measures = likelihood.measure(Candidates(design, [terms.model(subset) for subset in path]))
-    losses = scorer.statistics.losses(
-        "ebic",
-        n_params=np.array([measure.n_params for measure in measures]),
-        deviance=np.array([measure.deviance for measure in measures]),
-        n_terms=np.array([len(subset) for subset in path]),
-        quasi_scale=1.0,
-    )
-    pilot = measures[np.nan_to_num(losses, nan=np.inf).argmin()]
-    statistics = likelihood.statistics(design.nobs, 0, [pilot])
-    return replace(scorer, statistics=replace(statistics, n_searched=len(terms)))
+def _natural_splines(encoding: Encoding, term: Term) -> NaturalSplines | None:
+    source = encoding.source(term[0])
+    if len(term) > 1 or not isinstance(source, Expansion):
+        return None
+    if isinstance(source.basis, NaturalSplines):
+        return source.basis
+    return None
 
 
 def difference(model: Model, chosen: Model) -> str:
     """What a model adds to the chosen one and drops from it."""
-    own, others = model.term_names, chosen.term_names
-    changes = [
-        *(f"+ {name}" for name in own if name not in others),
-        *(f"- {name}" for name in others if name not in own),
-    ]
-    return " ".join(changes) or "chosen"
-
-
-def _has_numba() -> bool:
-    return importlib.util.find_spec("numba") is not None
+    own = model.term_names
+    others = chosen.term_names
+    added = [f"+ {name}" for name in own if name not in others]
+    dropped = [f"- {name}" for name in others if name not in own]
+    return " ".join(added + dropped) or "chosen"

@@ -46,7 +46,7 @@ def test_every_method_honours_max_terms_and_can_end_empty(panel, method):
     ).terms == ["poly(x, 2)"]
     selection = ic.select_terms("z ~ w + g", panel, method=method, criterion="bic")
     assert (selection.terms, selection.best.params.size) == ([], 1)
-    assert any("greedy" in note for note in selection.notes) == (method != "exhaustive")
+    assert any("may find a better" in note for note in selection.notes) == (method != "exhaustive")
 
 
 def test_no_intercept(panel):
@@ -93,7 +93,7 @@ def test_bad_input(panel, formula, options, cause):
 def test_limits_name_the_other_methods():
     assert ic.select_terms(*noise(64), max_terms=1).table.n_params.max() == 2
     with pytest.raises(ValueError, match=r"at most 64 terms.*forward.*max_terms=6 or fewer"):
-        ic.select_terms(*noise(65))
+        ic.select_terms(*noise(65), method="exhaustive")
 
 
 def test_without_numba_the_result_is_the_same_and_the_bar_names_the_extra(tmp_path):

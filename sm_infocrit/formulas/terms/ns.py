@@ -1,13 +1,14 @@
 """`ns`: natural cubic splines, which go on as lines beyond their boundaries."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from ...data.values import as_numbers
 from ...linalg.arrays import Bools, Floats
-from ...linalg.splines import Spline, b_splines
+from ...linalg.splines import Spline, b_splines, clamped
 from .basis import Basis, stands_for, stateless
 from .bs import place_knots
 
@@ -16,22 +17,21 @@ from .bs import place_knots
 class NaturalSplines(Basis):
     knots: Floats  # from the lower boundary to the upper, with the inner knots strictly between
 
-    name, size = "ns", "df"
+    name = "ns"
+    size = "df"
 
     @classmethod
     def learn(cls, arguments: dict[str, Any], rows: Bools | None) -> "NaturalSplines":
-        has_size = arguments.get("df") is not None or arguments.get("knots") is not None
-        knots = place_knots("ns", arguments if has_size else arguments | {"df": 1}, rows, 1)
-        distinct = np.unique(knots)
+        if arguments.get("df") is None and arguments.get("knots") is None:
+            arguments = arguments | {"df": 1}
+        knots = place_knots("ns", arguments, rows, 1)
         # As in R 4.3 and later, a knot that ties put on a boundary moves an eighth of the way to
         # the next.
-        inner = np.where(
-            knots[1:-1] == distinct[0], distinct[0] + (distinct[1] - distinct[0]) / 8, knots[1:-1]
-        )
-        inner = np.where(
-            inner == distinct[-1], distinct[-1] - (distinct[-1] - distinct[-2]) / 8, inner
-        )
-        return cls(np.concatenate([knots[:1], inner, knots[-1:]]))
+        distinct = np.unique(knots)
+        inner = knots[1:-1]
+        inner[inner == distinct[0]] = distinct[0] + (distinct[1] - distinct[0]) / 8
+        inner[inner == distinct[-1]] = distinct[-1] - (distinct[-1] - distinct[-2]) / 8
+        return cls(knots)
 
     @property
     def width(self) -> int:
@@ -41,26 +41,65 @@ class NaturalSplines(Basis):
         return as_numbers(arguments["x"], "The x of ns")[:, None]
 
     def columns(self, inputs: Floats) -> Floats:
-        x, ends = inputs[:, 0], self.knots[[0, -1]]
-        inside = np.clip(x, *ends)
-        splines, slopes = b_splines(self.knots, 3, inside), self.spline.derivatives(1)
-        splines[:2] += np.outer(slopes[:2, 0], np.minimum(x - inside, 0))
-        splines[-2:] += np.outer(slopes[-2:, 1], np.maximum(x - inside, 0))
-        # R's basis: the two Householder reflections that isolate the curvature at the ends, applied
-        # to the rest.
-        packed, factors = np.linalg.qr(self.spline.derivatives(2)[1:], "raw")
-        splines = splines[1:]
-        for j, (row, factor) in enumerate(zip(packed, factors, strict=True)):
-            mirror = np.concatenate([[1], row[j + 1 :]])
-            splines[j:] -= np.outer(factor * mirror, mirror @ splines[j:])
-        return splines[2:]
+        x = inputs[:, 0]
+        inside = np.clip(x, self.knots[0], self.knots[-1])
+        splines = b_splines(self.knots, 3, inside)
+        beyond = x - inside
+        if beyond.any():
+            slopes = self.spline.derivatives(1)
+            splines[:2] += np.outer(slopes[:2, 0], np.minimum(beyond, 0))
+            splines[-2:] += np.outer(slopes[-2:, 1], np.maximum(beyond, 0))
+        ends, mixtures = _without_curvature(tuple(self.knots.tolist()))
+        splines[-len(mixtures) :] = mixtures @ splines[ends]
+        return splines[3:]
+
+    def spans(self, other: "NaturalSplines") -> bool:
+        """Whether these columns and the constant span the other's, and no knots are tied."""
+        knots = self.knots.tolist()
+        others = other.knots.tolist()
+        has_ties = len(set(knots)) < len(knots) or len(set(others)) < len(others)
+        has_same_ends = knots[0] == others[0] and knots[-1] == others[-1]
+        return has_same_ends and not has_ties and set(others) <= set(knots)
+
+    def interpolate(self, values: Floats) -> Floats:
+        """The coefficients, the constant's first, of the splines with these values at the knots."""
+        at_knots = np.vstack([np.ones(len(self.knots)), self.columns(self.knots[:, None])])
+        return np.asarray(np.linalg.solve(at_knots.T, values))
 
     def at_zero(self) -> Floats | None:
-        return self.columns(np.zeros((1, 1)))[:, 0] if self.knots[0] < 0 <= self.knots[-1] else None
+        if not self.knots[0] < 0 <= self.knots[-1]:
+            return None
+        return self.columns(np.zeros((1, 1)))[:, 0]
 
     @property
     def spline(self) -> Spline:
         return Spline(self.knots, 3, True)
+
+
+@lru_cache(maxsize=1024)  # every block of rows needs it
+def _without_curvature(knots: tuple[float, ...]) -> tuple[list[int], Floats]:
+    """The B-splines that bend at a boundary, and their mixtures that do not, as R has them.
+
+    R leaves out the first B-spline, for the intercept, and completes the QR decomposition of the
+    others' second derivatives at the two boundaries.
+    """
+    edges = clamped(np.array(knots), 3)
+    above_lower = (edges - knots[0]) / (knots[-1] - knots[0])
+    below_upper = (knots[-1] - edges) / (knots[-1] - knots[0])
+    count = len(edges) - 4
+    curvatures = np.zeros((count, 2))
+    curvatures[:3, 0] = _curvatures(above_lower[4], above_lower[5])
+    curvatures[-3:, 1] = _curvatures(below_upper[-5], below_upper[-6])[::-1]
+    ends = sorted({1, 2, count - 3, count - 2, count - 1})
+    return ends, np.linalg.qr(curvatures[ends], "complete")[0].T[2:]
+
+
+def _curvatures(first: float, second: float) -> list[float]:
+    """At a boundary, a sixth of the second derivatives of the three B-splines nearest to it.
+
+    `first` and `second` are the distances from the boundary to the next two knots.
+    """
+    return [1 / first**2, -1 / first**2 - 1 / (first * second), 1 / (first * second)]
 
 
 @stands_for(NaturalSplines)
