@@ -1,16 +1,18 @@
 """What a fit's absorbed effects make of any rows."""
 
 import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ..linalg.arrays import Bools, Floats
-from ..linalg.effects import Effects, LevelBasis, Probe
-from .columns import effect_terms, effects_of
+from ..linalg.arrays import Bools, Floats, Ints, factorize
+from ..linalg.effects import Effects, Probe
+from .columns import cells, effect_terms, effects_of
 from .encoding import Encoding
-from .syntax import Term
+from .syntax import Term, read_code
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,13 @@ class Regressors:
     matrix: Floats  # less what the absorbed effects explain of it
     known: Floats  # the part of the linear predictor that has no coefficient
     leverages: Floats  # of the effects
+
+    @classmethod
+    def without_effects(cls, matrix: Floats, level: float) -> "Regressors":
+        return cls(matrix, np.full(len(matrix), level), np.zeros(len(matrix)))
+
+    def plus(self, offset: Any) -> "Regressors":
+        return replace(self, known=self.known + offset)
 
     def only(self, is_estimable: Bools) -> "Regressors":
         """With NaN for the linear predictor of the other rows."""
@@ -57,8 +66,12 @@ class Absorption:
 
     def at_mean(self, matrix: Floats) -> Regressors:
         """With the average of the effects over the rows fitted."""
-        mean_dummies = np.asarray(self.effects.dummies_of(self.effects.factors).mean(axis=0))
-        explained = mean_dummies @ self.explained
+        dummies = self.effects.unweighted_dummies()
+        shares = np.full(dummies.shape[0], 1 / dummies.shape[0])
+        if self.effects.original and self.effects.root_weights is not None:
+            shares = self.effects.root_weights**2  # an empty level must not drag the mean to zero
+            shares /= shares.sum()
+        explained = (dummies.T @ shares) @ self.explained
         return Regressors(
             matrix - explained[:-1],
             np.full(len(matrix), self.level + explained[-1]),
@@ -73,10 +86,11 @@ class Absorption:
         effects = Effects.for_new_rows(own.used, own.bases, own.lift, own.rank)
         return replace(self, encoding=encoding, effects=effects)
 
-    def tables(self, coefficients: Floats) -> dict[Term, pd.Series]:
+    def tables(self, coefficients: Floats, empty: Mapping[Term, pd.Index]) -> dict[Term, pd.Series]:
         """Each term's effects by level, given the coefficients of the columns.
 
         As with dummies, the largest factor has the intercept and the others start from zero.
+        The `empty` levels of each term get minus infinity.
         """
         of_dummies = self.explained @ np.append(-coefficients, 1)
         factors = list(effect_terms(self.encoding, self.terms).items())
@@ -89,27 +103,22 @@ class Absorption:
             start += basis.width
             by_regressor = np.einsum("lj,ljk->kl", by_level, basis.combinations)
             order = basis.levels.argsort()
-            index = self._labels(codes, basis)[order]
+            index = _labels(self.encoding, codes, basis.levels)[order]
             for name, values in zip(self._regressor_names(codes, terms), by_regressor, strict=True):
                 tables[name] = pd.Series(values[order], index)
             constants += [term for term in terms if len(term) == len(codes)]
 
+        for term in constants:
+            if term in empty:
+                tables[term][tables[term].index.isin(empty[term])] = -np.inf
         if constants:
             intercept = self.level
             for term in constants[1:]:
-                intercept += tables[term].iloc[0]
-                tables[term] -= tables[term].iloc[0]
+                first = tables[term][np.isfinite(tables[term])].iloc[0]
+                intercept += first
+                tables[term] -= first
             tables[constants[0]] += intercept
         return tables
-
-    def _labels(self, codes: tuple[str, ...], basis: LevelBasis) -> pd.Index:
-        """Of the levels fitted, for the factor that crosses `codes`."""
-        levels = [source.levels for source in self.encoding.levels(codes).values()]
-        cells = np.unravel_index(basis.levels, [len(own) for own in levels])
-        labels = [own[cell] for own, cell in zip(levels, cells, strict=True)]
-        if len(labels) == 1:
-            return labels[0]
-        return pd.MultiIndex.from_arrays(labels)
 
     def _regressor_names(self, codes: tuple[str, ...], terms: list[Term]) -> list[Term]:
         """The terms on the levels of `codes`; one with several columns is numbered."""
@@ -122,3 +131,41 @@ class Absorption:
             else:
                 names += [(*term, f"[{j}]") for j in range(width)]
         return names
+
+
+def empty_levels(
+    encoding: Encoding, terms: Sequence[Term], response: Floats
+) -> dict[Term, pd.Index]:
+    """For the terms that give levels their own means, those levels whose response is always 0."""
+    found = {}
+    for term in terms:
+        if len(encoding.levels(term)) < len(term):
+            continue
+        codes, numbers = factorize(cells(encoding, term))
+        is_empty = np.bincount(codes, response != 0) == 0
+        if is_empty.any():
+            found[term] = _labels(encoding, tuple(sorted(term)), np.sort(numbers[is_empty]))
+    return found
+
+
+def plain_name(term: Term) -> str:
+    """`state:year` for C(state):C(year)."""
+    names = []
+    for code in term:
+        syntax = read_code(code)
+        is_bare = len(syntax.variables) == 1 and set(syntax.functions) <= {"C", "Q"}
+        if code.startswith("C(") and is_bare:
+            names.append(str(syntax.variables[0]))
+        else:
+            names.append(code)
+    return ":".join(names)
+
+
+def _labels(encoding: Encoding, codes: tuple[str, ...], numbers: Ints | pd.Index) -> pd.Index:
+    """Those of some cells of the factor that crosses `codes`."""
+    levels = [source.levels for source in encoding.levels(codes).values()]
+    positions = np.unravel_index(numbers, [len(own) for own in levels])
+    labels = [own[position] for own, position in zip(levels, positions, strict=True)]
+    if len(labels) == 1:
+        return labels[0]
+    return pd.MultiIndex.from_arrays(labels)

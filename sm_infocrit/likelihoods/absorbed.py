@@ -1,31 +1,34 @@
-"""The statsmodels result of a model with absorbed effects.
+"""The statsmodels results of least-squares and Poisson models with absorbed effects.
 
-Each of its figures is that of the model with dummies. What statsmodels would work out from the
+Each of their figures is that of the model with dummies. What statsmodels would work out from the
 remaining columns alone, and so get wrong, is corrected or refused here. Pickles name these classes.
 """
 
 import copy
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import stats
+from statsmodels.genmod.generalized_linear_model import GLM, GLMResults
 from statsmodels.regression.linear_model import WLS, RegressionResults
 from statsmodels.stats.outliers_influence import OLSInfluence
 
-from ..arguments import listing
+from ..arguments import listing, one_of
 from ..data.dataset import Table
-from ..formulas.absorption import Absorption, Regressors
+from ..formulas.absorption import Absorption, Regressors, empty_levels, plain_name
+from ..formulas.columns import effects_of
 from ..formulas.encoding import Encoding
 from ..formulas.factor import new_variables
 from ..formulas.layout import Block, Layout, blocks_matrix
-from ..formulas.syntax import read_code
+from ..formulas.syntax import Term
 from ..internals import PredictionResults, design_of, forget_computed
 from ..linalg.arrays import Bools, Floats
 from ..linalg.covariance import Covariance
-from ..linalg.effects import Probe
+from ..linalg.effects import Effects, Probe
 from ..linalg.solution import RowSpace, Solution
 from ..storage.fits import read_absorption, write_absorption
 from .predictor import Predictor, spread, warn_not_estimable
@@ -102,37 +105,60 @@ class Aliasing:
         return self.row_space.holds(regressors.matrix)
 
 
-class AbsorbedModel(WLS):
-    """`exog` and `wendog` have the effects taken out."""
+class _WithEffects:
+    """What a statsmodels model needs to place any rows among its absorbed effects."""
 
-    is_transformed = True
     absorption: Absorption
     aliasing: Aliasing | None = None
-    within_pinv: Floats  # the rows of the pseudoinverse with dummies that belong to `params`
+    data: Any
 
     def fit(self, *args: Any, **kwargs: Any) -> Any:
         raise ValueError(
             "A model with absorbed effects is fitted by its selection. Pass cov_type= to that."
         )
 
-    @property
-    def pinv_wexog(self) -> Floats:
-        """statsmodels takes leverages from this, which would lack the effects' part."""
-        raise AttributeError(
-            _needs_dummies(
-                "This diagnostic",
-                "For leverages and influence, call the fit's get_influence(). For robust errors, "
-                "pass cov_type= to the selection.",
-            )
-        )
+    fit_regularized = fit
 
-    @pinv_wexog.setter
-    def pinv_wexog(self, value: Floats) -> None:
-        self.within_pinv = value
-
-    def score_obs(self, params: Any) -> Floats:
+    def score_obs(self, *args: Any, **kwargs: Any) -> Floats:
         """statsmodels' sandwiches start here, and would not count the effects."""
         raise ValueError(_needs_dummies("This covariance", "Pass cov_type= to the selection."))
+
+    def fitted_rows(self) -> Encoding:
+        on = self._encoded(self.data.frame)
+        is_fitted = np.ones(len(on.rows), dtype=bool)
+        is_fitted[self.data.missing_row_idx] = False
+        return on.at(is_fitted)
+
+    def new_regressors(self, data: Any, transform: bool) -> tuple[Regressors, pd.Index]:
+        """For every row of the data, and its index."""
+        if not transform:
+            raise ValueError(
+                "The effects need each row's levels, so pass the data and not a design matrix."
+            )
+        on = self._encoded(data)
+        is_estimable = self.absorption.is_estimable(on)
+        if self.aliasing:
+            is_estimable &= self.aliasing.is_estimable(self.absorption, on)
+        warn_not_estimable(on, is_estimable, stacklevel=4)
+        complete = self.regressors(on).only(is_estimable)
+        regressors = Regressors(
+            spread(complete.matrix, on), spread(complete.known, on), spread(complete.leverages, on)
+        )
+        return regressors, on.dataset.variables.index
+
+    def _encoded(self, data: Any) -> Encoding:
+        encoding = self.absorption.encoding
+        table = Table(data)
+        columns = {}
+        for source in encoding.sources.values():
+            for name in source.expression.column_names():
+                if name in table:
+                    columns[name] = table[name]
+        return encoding.on(new_variables(columns, list(columns), table.index))
+
+    def regressors(self, on: Encoding) -> Regressors:
+        blocks = Layout.of_design(design_of(self)).blocks
+        return self.absorption.regressors(on, _columns(blocks, on))
 
     def __getstate__(self) -> dict[str, Any]:
         state = dict(vars(self))
@@ -158,6 +184,28 @@ class AbsorbedModel(WLS):
         self.__dict__.update(state)
 
 
+class AbsorbedModel(_WithEffects, WLS):
+    """`exog` and `wendog` have the effects taken out."""
+
+    is_transformed = True
+    within_pinv: Floats  # the rows of the pseudoinverse with dummies that belong to `params`
+
+    @property
+    def pinv_wexog(self) -> Floats:
+        """statsmodels takes leverages from this, which would lack the effects' part."""
+        raise AttributeError(
+            _needs_dummies(
+                "This diagnostic",
+                "For leverages and influence, call the fit's get_influence(). For robust errors, "
+                "pass cov_type= to the selection.",
+            )
+        )
+
+    @pinv_wexog.setter
+    def pinv_wexog(self, value: Floats) -> None:
+        self.within_pinv = value
+
+
 class AbsorbedResults(RegressionResults):
     """A least-squares result with the figures of the model with dummies, but not their `params`."""
 
@@ -181,8 +229,8 @@ class AbsorbedResults(RegressionResults):
     @property
     def fixed_effects(self) -> dict[str, pd.Series]:
         """By absorbed term, the coefficient of each level. The largest factor has the intercept."""
-        tables = self.model.absorption.tables(self.params)
-        return {":".join(map(_plain_name, term)): table for term, table in tables.items()}
+        tables = self.model.absorption.tables(self.params, {})
+        return {plain_name(term): table for term, table in tables.items()}
 
     @property
     def loocv(self) -> float:
@@ -197,7 +245,7 @@ class AbsorbedResults(RegressionResults):
         """With the effects of each row's levels; NaN where the row is not estimable."""
         if exog is None:
             return self.fittedvalues
-        regressors, index = self._new_regressors(exog, transform)
+        regressors, index = self.model.new_regressors(exog, transform)
         return pd.Series(regressors.known + regressors.matrix @ self.params, index)
 
     def get_prediction(
@@ -212,12 +260,12 @@ class AbsorbedResults(RegressionResults):
                 )
             )
         if exog is None:
-            regressors = self._fitted_regressors()
+            regressors = self.model.regressors(self.model.fitted_rows())
             index = self.model.data.row_labels
             if weights is None:
                 weights = self.model.weights
         else:
-            regressors, index = self._new_regressors(exog, transform)
+            regressors, index = self.model.new_regressors(exog, transform)
         means = regressors.known + regressors.matrix @ self.params
         variances = np.einsum("ij,ij->i", regressors.matrix @ self.cov_params(), regressors.matrix)
         variances += self.scale * regressors.leverages
@@ -315,11 +363,7 @@ class AbsorbedResults(RegressionResults):
         return summary
 
     def _for_summary(self) -> "_SummaryResults":
-        if len(self.params) == 0:
-            raise ValueError(
-                "This fit has only absorbed effects, so it has no coefficients to summarize. See "
-                "fixed_effects and rsquared."
-            )
+        _require_coefficients(self)
         shown: Any = copy.copy(self)
         shown.__class__ = _SummaryResults
         forget_computed(shown)
@@ -339,7 +383,7 @@ class AbsorbedResults(RegressionResults):
 
     def _leverages(self) -> tuple[Floats, Floats]:
         """Of the rows fitted: under the effects alone, and under the whole model."""
-        of_effects = self._fitted_regressors().leverages * self.model.weights
+        of_effects = self.model.regressors(self.model.fitted_rows()).leverages * self.model.weights
         of_columns = np.einsum("ij,ji->i", self.model.wexog, self.model.within_pinv)
         return of_effects, of_effects + of_columns
 
@@ -347,44 +391,6 @@ class AbsorbedResults(RegressionResults):
         """One less each row's leverage; NaN for a row that is fitted alone."""
         shares = 1 - self._leverages()[1]
         return np.where(shares > _FITTED_ALONE, shares, np.nan)
-
-    def _fitted_regressors(self) -> Regressors:
-        on = self._encoded(self.model.data.frame)
-        is_fitted = np.ones(len(on.rows), dtype=bool)
-        is_fitted[self.model.data.missing_row_idx] = False
-        return self._regressors(on.at(is_fitted))
-
-    def _new_regressors(self, data: Any, transform: bool) -> tuple[Regressors, pd.Index]:
-        """For every row of the data, and its index."""
-        if not transform:
-            raise ValueError(
-                "The effects need each row's levels, so pass the data and not a design matrix."
-            )
-        on = self._encoded(data)
-        is_estimable = self.model.absorption.is_estimable(on)
-        if self.model.aliasing:
-            is_estimable &= self.model.aliasing.is_estimable(self.model.absorption, on)
-        warn_not_estimable(on, is_estimable, stacklevel=4)
-        complete = self._regressors(on).only(is_estimable)
-        regressors = Regressors(
-            spread(complete.matrix, on), spread(complete.known, on), spread(complete.leverages, on)
-        )
-        return regressors, on.dataset.variables.index
-
-    def _encoded(self, data: Any) -> Encoding:
-        encoding: Encoding = self.model.absorption.encoding
-        table = Table(data)
-        columns = {}
-        for source in encoding.sources.values():
-            for name in source.expression.column_names():
-                if name in table:
-                    columns[name] = table[name]
-        return encoding.on(new_variables(columns, list(columns), table.index))
-
-    def _regressors(self, on: Encoding) -> Regressors:
-        absorption: Absorption = self.model.absorption
-        blocks = Layout.of_design(design_of(self.model)).blocks
-        return absorption.regressors(on, _columns(blocks, on))
 
 
 class _SummaryResults(AbsorbedResults):
@@ -395,29 +401,177 @@ class _SummaryResults(AbsorbedResults):
     eigenvals = vars(RegressionResults)["eigenvals"]
 
 
+class AbsorbedGLM(_WithEffects, GLM):
+    """A Poisson model whose `exog` has the effects taken out, under the weights of its fit."""
+
+    of_effects: Floats  # the rest of the linear predictor, but for any offset and exposure
+    empty_levels: dict[Term, pd.Index]
+
+    fit_constrained = _WithEffects.fit
+
+    def initialize(self) -> None:
+        """statsmodels counts the parameters here, by a decomposition that the solution spares."""
+        self.wnobs = len(self.endog)
+
+    def predict(self, params: Any, exog: Any = None, *args: Any, **kwargs: Any) -> Any:
+        """On the rows fitted."""
+        if exog is not None or args or kwargs.keys() - {"which"}:
+            raise ValueError(_needs_dummies("This prediction", "Pass data to the fit's predict."))
+        linear = self.exog @ params + self.of_effects + self._offset_exposure
+        if one_of(kwargs.get("which", "mean"), "which", ["mean", "linear"]) == "linear":
+            return linear
+        return np.exp(linear)
+
+    def loglike(self, params: Any, scale: float | None = None) -> float:
+        return float(self.loglike_mu(self.predict(params), scale or 1.0))
+
+    def fitted_effects(self) -> Effects:
+        """Of the rows fitted, with their prior weights."""
+        factors = effects_of(self.fitted_rows(), self.absorption.terms)
+        return Effects.of(factors, np.sqrt(self.var_weights))
+
+
+def _refusal(what: str, remedy: str) -> Callable[..., Any]:
+    def refuse(*args: Any, **kwargs: Any) -> Any:
+        """Not available with absorbed effects."""
+        raise ValueError(_needs_dummies(what, remedy))
+
+    return refuse
+
+
+class AbsorbedGLMResults(GLMResults):
+    """A Poisson result with the figures of the model with dummies, but not their `params`."""
+
+    @property
+    def fixed_effects(self) -> dict[str, pd.Series]:
+        """By absorbed term, the coefficient of each level. The largest factor has the intercept.
+
+        A level whose counts are all zero has minus infinity.
+        """
+        tables = self.model.absorption.tables(self.params, self.model.empty_levels)
+        return {plain_name(term): table for term, table in tables.items()}
+
+    def predict(
+        self,
+        exog: Any = None,
+        transform: bool = True,
+        exposure: Any = None,
+        offset: Any = None,
+        which: str = "mean",
+    ) -> Any:
+        """With the effects of each row's levels; NaN where the row is not estimable.
+
+        As in statsmodels, new rows have only the `exposure` and `offset` that are passed here.
+        `which` is "mean" or "linear".
+        """
+        which = one_of(which, "which", ["mean", "linear"])
+        model = self.model
+        if exog is None:
+            linear = pd.Series(model.exog @ self.params + model.of_effects, model.data.row_labels)
+            if offset is None:
+                offset = getattr(model, "offset", None)
+            if exposure is None and getattr(model, "exposure", None) is not None:
+                exposure = np.exp(model.exposure)  # it keeps the logarithm
+        else:
+            regressors, index = model.new_regressors(exog, transform)
+            linear = pd.Series(regressors.known + regressors.matrix @ self.params, index)
+        if offset is not None:
+            linear += np.asarray(offset)
+        if exposure is not None:
+            linear += np.log(np.asarray(exposure))
+        if which == "linear":
+            return linear
+        return np.exp(linear)
+
+    def get_distribution(
+        self, exog: Any = None, exposure: Any = None, offset: Any = None, **kwargs: Any
+    ) -> Any:
+        """The Poisson distribution at each prediction."""
+        means = self.predict(exog, exposure=exposure, offset=offset)
+        return self.family.get_distribution(np.asarray(means), 1.0, **kwargs)
+
+    def get_hat_matrix_diag(self, observed: bool = True) -> Floats:
+        """The leverages of the model with dummies."""
+        model = self.model
+        of_effects = model.regressors(model.fitted_rows()).leverages
+        of_columns = np.einsum("ij,ij->i", model.exog @ self.normalized_cov_params, model.exog)
+        return np.asarray(model.weights * (of_effects + of_columns))
+
+    get_prediction = _refusal("get_prediction", "Use predict, or the selection's intervals.")
+    get_margeff = _refusal("get_margeff", "Use the selection's slopes.")
+    get_influence = _refusal("get_influence", "For leverages, use get_hat_matrix_diag.")
+    score_test = _refusal("The score test", "Use wald_test, or the selection's term_tests.")
+    plot_added_variable = _refusal("This plot", "Use the selection's plot_fit.")
+    plot_partial_residuals = plot_added_variable
+    plot_ceres_residuals = plot_added_variable
+
+    def summary(self, *args: Any, **kwargs: Any) -> Any:
+        """As for any GLM, with a note on the effects."""
+        _require_coefficients(self)
+        summary = super().summary(*args, **kwargs)
+        summary.add_extra_txt([*filter(None, [summary.extra_txt]), self._summary_note()])
+        return summary
+
+    def summary2(self, *args: Any, **kwargs: Any) -> Any:
+        """As for any GLM, with a note on the effects."""
+        _require_coefficients(self)
+        summary = super().summary2(*args, **kwargs)
+        summary.add_text(self._summary_note())
+        return summary
+
+    def _summary_note(self) -> str:
+        return (
+            f"The effects of {listing(map(plain_name, self.model.absorption.terms))} are absorbed."
+        )
+
+
+def _require_coefficients(results: Any) -> None:
+    if len(results.params) == 0:
+        raise ValueError(
+            "This fit has only absorbed effects, so it has no coefficients to summarize. See "
+            "fixed_effects."
+        )
+
+
 def absorbed_result(predictor: Predictor, covariance: Covariance) -> Any:
-    """The fit of a predictor that has effects, without the terms that they swallow."""
+    """The least-squares fit of a predictor that has effects."""
+    weights = predictor.design.precisions.copy()
+    model, solution = _within_model(AbsorbedModel, predictor, weights=weights)
+    model.wendog = solution.triangle.rows.times(np.eye(solution.triangle.rows.width)[-1])
+    model.log_det = predictor.design.log_det
+    model._data_attr.append("within_pinv")  # for remove_data
+    return solved_result(model, solution, covariance, results_class=AbsorbedResults)
+
+
+def absorbed_glm(predictor: Predictor, **options: Any) -> tuple[AbsorbedGLM, Solution]:
+    """The model of a Poisson predictor that has effects, and the solution for its columns."""
     design = predictor.design
+    model, solution = _within_model(AbsorbedGLM, predictor, **options)
+    linearised = solution.triangle.design
+    fitted = linearised.response - solution.residuals() / np.sqrt(linearised.precisions)
+    model.of_effects = fitted - model.exog @ solution.coefficients
+    model.mu = model.predict(solution.coefficients)
+    model.empty_levels = empty_levels(predictor.encoding, model.absorption.terms, design.response)
+    model._data_attr.append("of_effects")  # for remove_data
+    return model, solution
+
+
+def _within_model(model_class: type, predictor: Predictor, **options: Any) -> tuple[Any, Solution]:
+    """A model of the columns less their effects, without the terms that those swallow."""
     aliasing = _aliasing(predictor)
     predictor = _without_swallowed(predictor)
     solution = predictor.solution
     triangle = solution.triangle
-
-    wanted = [*triangle.locate(solution.columns), -1]
-    within = triangle.rows.times(np.eye(triangle.rows.width)[wanted])
-    weights = design.precisions.copy()
-    model = formula_model(
-        AbsorbedModel, predictor, within[:-1] / np.sqrt(weights), weights=weights, hasconst=False
-    )
-    model.wendog = within[-1]
+    within = triangle.rows.times(np.eye(triangle.rows.width)[triangle.locate(solution.columns)])
+    if triangle.design.weights is not None:
+        within /= np.sqrt(triangle.design.weights)
+    model = formula_model(model_class, predictor, within, hasconst=False, **options)
     model.k_constant = int(triangle.has_constant(solution.columns))
     model.data.k_constant = model.k_constant
-    model.log_det = design.log_det
     model.absorption = predictor.absorption().standalone()
-    model._data_attr.append("within_pinv")  # for remove_data
     if aliasing:
         model.aliasing = aliasing
-    return solved_result(model, solution, covariance, results_class=AbsorbedResults)
+    return model, solution
 
 
 def _aliasing(predictor: Predictor) -> Aliasing | None:
@@ -444,7 +598,7 @@ def _without_swallowed(predictor: Predictor) -> Predictor:
     warnings.warn(
         f"The effects of {effects} swallow {listing(names)}, which has no estimate.",
         RuntimeWarning,
-        stacklevel=6,
+        stacklevel=8,
     )
     swallowed = {model.columns[j] for j in np.flatnonzero(is_swallowed)}
     left = [term for term, columns in model.by_term.items() if not swallowed.issuperset(columns)]
@@ -455,11 +609,3 @@ def _without_swallowed(predictor: Predictor) -> Predictor:
     )
     solution = Solution.of(predictor.solution.triangle, model.columns)
     return replace(predictor, model_columns=model, solution=solution)
-
-
-def _plain_name(code: str) -> str:
-    """`state` for C(state)."""
-    syntax = read_code(code)
-    if code.startswith("C(") and len(syntax.variables) == 1 and set(syntax.functions) <= {"C", "Q"}:
-        return str(syntax.variables[0])
-    return code

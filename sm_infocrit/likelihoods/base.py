@@ -253,6 +253,8 @@ class Candidates:
         Whether the losses' standard errors are wanted.
     spline_in : callable
         Finds the spline in a model, which may then be fitted as a banded problem.
+    progress : bool
+        Whether slow fits show a bar.
     """
 
     design: Design
@@ -263,6 +265,7 @@ class Candidates:
     triangle: Triangle | None = None
     with_spread: bool = False
     spline_in: Callable[[Columns], SplineModel | None] = lambda model: None
+    progress: bool = False
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,8 @@
-"""Generalized linear models: the deviance takes the place of the RSS."""
+"""Generalized linear models, in which the deviance takes the place of the RSS."""
 
 import copy
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -12,41 +12,55 @@ import pandas as pd
 from statsmodels.genmod import generalized_linear_model as sm_glm
 from statsmodels.tools.sm_exceptions import DomainWarning
 
+from ..arguments import counted, listing
 from ..criteria.table import QUANTITIES, Statistics
+from ..formulas.absorption import empty_levels, plain_name
+from ..formulas.columns import columns_of_models
 from ..formulas.encoding import Encoding
 from ..formulas.syntax import Model
-from ..linalg.arrays import Floats
+from ..linalg.arrays import Floats, squared_norms
 from ..linalg.covariance import Covariance
 from ..linalg.design import Columns, Design, union
 from ..linalg.effects import AbsorbedFactor, Effects
 from ..linalg.family import ONE_STEP, Family
-from ..linalg.glm import Fits, hessians
+from ..linalg.glm import Fits
+from ..linalg.leave_one_out import effect_leverages
 from ..linalg.solution import Solution
 from ..linalg.span import Span
 from ..linalg.subsets import Terms
-from ..linalg.triangle import batches
+from ..linalg.triangle import Triangle, batches
+from ..parallel import progress_bar
+from .absorbed import AbsorbedGLMResults, absorbed_glm
 from .base import Candidates, FitStatistics, HeldOutLoss, Likelihood, largest
 from .designs import observed_design
-from .glm_fits import Fitter, GLMScorer, with_directions
-from .glm_noise import (
-    Dispersion,
-    draw_responses,
-    estimate_dispersion,
-    response_quantiles,
-)
+from .glm_fits import Fitter, GLMScorer, orthonormal_rows, sound_start, with_own_terms
+from .glm_noise import Dispersion, draw_responses, estimate_dispersion, response_quantiles
 from .predictor import Predictor
 from .results import formula_model, set_covariance
 
-MAX_GROUP_ROWS = 2 * 10**8  # groups times rows, since group_cv refits
 _MOST_COLUMNS_FOR_DISPERSION = 0.8  # as a share of the rows; more leave too few residuals
-_PINNED = 1e-7  # times the mean response; separation brings a mean nearer to its response than this
-_ROLES = {"var_weights": "weights", "offset": "offset", "exposure": "exposure"}
 _MOST_VARIANCE = 1e300  # keeps a wild extrapolation finite
+_MOST_KEPT_ENTRIES = 2**24  # of the table's fits with effects, for later calls to start at (128 MB)
+_QUASI_CRITERIA = ("ebic", "ehqic")
+_ROLES = {"var_weights": "weights", "offset": "offset", "exposure": "exposure"}
+_NO_LOSS = HeldOutLoss(np.nan)
 
 
 @dataclass(frozen=True)
 class GLM(Likelihood):
-    """`sigma2` is a known dispersion. `scale` is what a user's fit had: "x2", "dev" or a number."""
+    """Maximum likelihood under a `family`.
+
+    `sigma2` is a known dispersion. `scale` is what a user's fit had: "x2", "dev" or a number.
+
+    Notes
+    -----
+    With n rows, p parameters, a deviance D and the dispersion φ of the largest model, the expected
+    deviance of a new row is estimated by cp = (D + 2 φ p) / n.
+
+    References
+    ----------
+    Efron (1986), How biased is the apparent error rate of a prediction rule?
+    """
 
     scale: str | float | None = field(default=None, kw_only=True)
 
@@ -54,20 +68,14 @@ class GLM(Likelihood):
     is_gaussian = False
     robust_kind = "HC3"  # skewed residuals need the larger correction
     columns = (
-        "n_params",
-        "deviance",
-        "optimism",
-        "cp",
-        "llf",
-        "aic",
-        "bic",
-        "aicc",
-        "hqic",
-        "ebic",
-        "ehqic",
-        "loocv",
-        "group_cv",
+        *("n_params", "deviance", "optimism", "cp"),
+        *("llf", "aic", "bic", "aicc", "hqic", "ebic", "ehqic"),
+        *("loocv", "group_cv"),
     )
+
+    @property
+    def absorbs(self) -> bool:
+        return _can_absorb(self.family)
 
     @property
     def failure(self) -> str:
@@ -81,22 +89,233 @@ class GLM(Likelihood):
             "gives them no valid mean. Use another link, or choose by cp."
         )
 
-    def validates(self, design: Design, criterion: str, is_needed: bool) -> bool:
-        if criterion != "group_cv" or design.groups is None:
-            return True
-        work = design.nobs * (int(design.groups.max()) + 1)
-        if is_needed and work > MAX_GROUP_ROWS:
-            raise ValueError(
-                "With family=, group_cv refits each model for each group, and groups times rows "
-                f"is {work:,}; the limit is {MAX_GROUP_ROWS:,}. Choose by criterion='bic', or "
-                "merge the groups into a few folds."
+    # Scoring
+
+    def measure(self, candidates: Candidates) -> list[FitStatistics]:
+        total = len(candidates.models)
+        return list(
+            progress_bar(
+                candidates.progress, "fitting", "models", total, self._measures(candidates)
             )
-        return is_needed or work <= MAX_GROUP_ROWS / 100
+        )
+
+    def _measures(self, candidates: Candidates) -> Iterator[FitStatistics]:
+        """Each model starts from the fit of the one before it."""
+        design = candidates.design
+        saturated = self._saturated(design)
+        for batch in batches(candidates.models):
+            fitter = Fitter.of(design, self.family, union([candidates.base, *batch]))
+            validators = _validators(fitter, candidates)
+            start = None
+            for chain in fitter.triangle.chains(batch, candidates.base):
+                largest_basis = fitter.basis(chain.span)
+                for member, rank in zip(chain.members, chain.ranks.tolist(), strict=True):
+                    model = batch[member]
+                    basis = largest_basis[:rank]
+                    fits = fitter.fit(basis[None], start)
+                    measure = self._measure_of_fit(fitter, chain.span, basis, fits, saturated)
+                    if measure.failure:
+                        yield replace(measure, validated=dict.fromkeys(validators, _NO_LOSS))
+                        continue
+                    if not fits.is_separated[0]:
+                        start = fits.linear[0]
+                        _keep_start(design, model, start)
+
+                    validated = {}
+                    for name, validator in validators.items():
+                        if validator is fitter:
+                            validated[name] = fitter.validated(
+                                name, model, candidates.base, basis, fits.linear[0]
+                            )
+                        else:
+                            validated[name] = _validated_anew(
+                                validator, name, model, candidates.base
+                            )
+                    yield replace(measure, validated=validated)
+
+    def _measure_of_fit(
+        self, fitter: Fitter, span: Span, basis: Floats, fits: Fits, saturated: float
+    ) -> FitStatistics:
+        """`basis` is that of the leading columns of `span`."""
+        n_params = len(basis) + fitter.triangle.absorbed_rank
+        has_failed = fitter.fails(fits)[0]
+        diverging: Columns = ()
+        if has_failed or fits.is_separated[0]:
+            diverging = fitter.diverging(span, fits.steps[0])
+        if has_failed:
+            failure = f"does not converge under the {self.family.link_name} link"
+            if fits.is_converged[0]:
+                failure = "separates the response completely"
+            return FitStatistics(n_params, np.nan, llf=np.nan, diverging=diverging, failure=failure)
+
+        deviance = fits.deviances[0]
+        pearson = float(fitter.pearson(fits.linear[0]))
+        dispersion = self.estimate_dispersion(fitter.design, pearson, fitter.free_df(basis, fits))
+        return FitStatistics(
+            n_params,
+            deviance,
+            llf=self.llf(fitter.design, saturated, deviance, pearson, n_params),
+            dispersion=dispersion.value,
+            quasi_scale=dispersion.quasi_scale,
+            diverging=diverging,
+        )
+
+    def llf(
+        self, design: Design, saturated: float, deviance: float, pearson: float, n_params: int
+    ) -> float:
+        """As statsmodels has it: where the family has a scale, at the model's own estimate."""
+        if self.family.has_fixed_scale:
+            return saturated - deviance / 2
+        is_linear = getattr(self.family.source.link, "power", 0) == 1
+        divisor = design.nobs - n_params
+        if self.family.kind == "Gaussian" and is_linear:  # statsmodels then agrees with OLS
+            divisor = design.nobs
+        if divisor <= 0 or not pearson > 0:
+            return np.nan
+        scale = pearson / divisor
+        saturated = self.family.saturated_llf(design.response, design.weights, None, scale)
+        return saturated - deviance / scale / 2
+
+    def _saturated(self, design: Design) -> float:
+        """The log-likelihood of an exact fit, if the scale is fixed."""
+        if not self.family.has_fixed_scale:
+            return np.nan
+        return self.family.saturated_llf(design.response, design.weights, design.trials)
+
+    def statistics(self, nobs: int, log_det: Any, measures: Sequence[FitStatistics]) -> Statistics:
+        usable = [measure for measure in measures if not np.isnan(measure.dispersion)]
+        if not usable:
+            return Statistics(nobs, sigma2=np.nan, dk_params=self.dk_params)
+        fullest = largest(usable)
+        return self._statistics_with(nobs, fullest.dispersion, fullest.quasi_scale)
+
+    def _statistics_with(self, nobs: int, dispersion: float, quasi_scale: float) -> Statistics:
+        return Statistics(
+            nobs, sigma2=dispersion, dk_params=self.dk_params, quasi_scale=quasi_scale
+        )
+
+    def scorer(self, design: Design, terms: Terms, criterion: str) -> GLMScorer:
+        fitter = Fitter.of(design, self.family, terms.whole)
+        saturated = self._saturated(design)
+        span = fitter.triangle.span(terms.model(terms.largest))
+        start = None
+        if 2 * span.rank < design.nobs:  # a wider model is likely to separate the response
+            start = sound_start(fitter, fitter.fit(fitter.basis(span)[None]))
+        return GLMScorer(
+            terms=terms,
+            criterion=criterion,
+            statistics=replace(self._statistics_of_search(design, terms), n_searched=len(terms)),
+            triangle=fitter.triangle,
+            is_full_rank=fitter.triangle.span(terms.whole).rank == len(terms.whole),
+            llf_of=partial(self.llf, design, saturated),
+            fitter=fitter,
+            saturated=saturated,
+            start=start,
+        )
+
+    def _statistics_of_search(self, design: Design, terms: Terms) -> Statistics:
+        """With the whole formula's dispersion; the smallest model's if that leaves few rows."""
+        if self.family.is_binary(design) and self.scale is None:
+            known = self.estimate_dispersion(design, np.nan, design.nobs)
+            return self._statistics_with(design.nobs, known.value, known.quasi_scale)
+        models = [terms.base]
+        if _leaves_residuals(design, terms):
+            models.append(terms.model(terms.largest))
+        return self.statistics(design.nobs, 0, self.measure(Candidates(design, models)))
 
     def needs_pilot(self, design: Design, terms: Terms) -> bool:
-        """Whether a search needs a dispersion that the whole formula leaves too few rows for."""
         is_known = isinstance(self.sigma2, float) or self.family.is_binary(design)
         return self.family.has_fixed_scale and not is_known and not _leaves_residuals(design, terms)
+
+    # Fitting
+
+    def linearised(self, design: Design, columns: Columns) -> Design:
+        fitter = Fitter.of(design, self.family, columns)
+        linearised, _ = self._linearised(fitter, columns, None)
+        return linearised
+
+    def solve_each(self, design: Design, models: Sequence[Columns]) -> Iterator[list[Solution]]:
+        for batch in batches(models):
+            fitter = Fitter.of(design, self.family, union(batch))
+            start = None
+            for columns in batch:
+                linearised, start = self._linearised(fitter, columns, start)
+                yield [Solution.of(Triangle.of(linearised, columns), columns)]
+
+    def _linearised(
+        self, fitter: Fitter, columns: Columns, start: Floats | None
+    ) -> tuple[Design, Floats | None]:
+        """With a start for the next model."""
+        basis = fitter.basis(fitter.triangle.span(columns))
+        fits = fitter.fit(basis[None], _kept_starts(fitter.design).get(frozenset(columns), start))
+        if fitter.fails(fits)[0]:
+            raise ValueError(f"The model {self.failure}, so it has no estimates.")
+        linear = fits.linear[0]
+        pinned = fitter.pinned(fits)
+        pinned_dispersion = 1.0
+        if len(pinned) and self.family.scales_pinned_rows:
+            pearson = float(fitter.pearson(linear))
+            df_resid = max(fitter.free_df(basis, fits), 1)
+            pinned_dispersion = self.estimate_dispersion(fitter.design, pearson, df_resid).value
+        linearised = replace(
+            fitter.linearised(basis, linear),
+            pinned=pinned,
+            pinned_dispersion=pinned_dispersion,
+            n_steps=fits.n_steps,
+        )
+        return linearised, sound_start(fitter, fits)
+
+    def with_own_effects(
+        self, design: Design, linear: Floats, factors: Sequence[AbsorbedFactor]
+    ) -> Floats:
+        if self.absorbs:
+            return with_own_terms(self.family, design, linear, factors)
+        dummies = Effects.of(factors, None).dummies(slice(None)).toarray()
+        return with_own_terms(self.family, design, linear, [], orthonormal_rows(dummies))
+
+    def result(self, predictor: Predictor, covariance: Covariance) -> Any:
+        """What `smf.glm` gives, but evaluated on all rows and then cut to those fitted."""
+        encoding = predictor.encoding
+        solution = predictor.solution
+        responses = {}
+        for code in predictor.model.responses:
+            responses[code] = encoding.responses[code][encoding.rows, 0]
+        options = {
+            "endog": pd.DataFrame(responses, encoding.index),
+            "family": copy.deepcopy(self.family.source),
+        }
+        for keyword, role in _ROLES.items():
+            values = encoding.dataset.numbers(role)
+            if values is not None:
+                options[keyword] = values[encoding.rows]
+
+        if predictor.design.effects:
+            model, solution = absorbed_glm(predictor, **options)
+            results_class = AbsorbedGLMResults
+        else:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore", DomainWarning)  # the fit is known to lie inside it
+                model = formula_model(sm_glm.GLM, predictor, **options)
+            model.mu = predictor.means(encoding)
+            results_class = sm_glm.GLMResults
+        linearised = solution.triangle.design
+        model.df_model = solution.n_params - 1
+        model.df_resid = solution.df_resid
+        model.weights = linearised.weights
+        model.scale = self.scale_of_llf(solution)
+        model.scaletype = None
+
+        unscaled = solution.root @ solution.root.T
+        results = results_class(model, solution.coefficients.copy(), unscaled, model.scale)
+        results.method = "IRLS"
+        results.converged = True
+        results.mle_settings = {"optimizer": "IRLS"}
+        results.fit_history = {"iteration": linearised.n_steps, "deviance": [results.deviance]}
+        if covariance.kind != "nonrobust":
+            set_covariance(results, covariance, covariance.of(solution, model.scale))
+        return sm_glm.GLMResultsWrapper(results)
+
+    # The dispersion, and the errors that follow from it
 
     def estimate_dispersion(self, design: Design, pearson: float, df_resid: int) -> Dispersion:
         """By the rule for the family, unless the user has stated the dispersion."""
@@ -108,6 +327,39 @@ class GLM(Likelihood):
             if isinstance(stated, float):
                 return replace(found, value=stated, noise=stated)
         return found
+
+    def dispersion(self, solution: Solution) -> float:
+        return self._dispersion_of(solution).value
+
+    def noise_variance(self, solution: Solution) -> float:
+        return self._dispersion_of(solution).noise
+
+    def _dispersion_of(self, solution: Solution) -> Dispersion:
+        """The RSS of a linearised design is the Pearson statistic. See `Fitter.free_df`."""
+        triangle = solution.triangle
+        design = triangle.design
+        df_resid = solution.df_resid
+        if design.pinned is not None and len(design.pinned):
+            basis = triangle.orthonormalizer(solution.span) @ triangle.rows.take(design.pinned)
+            leverages = squared_norms(basis) + effect_leverages(design.effects, design.pinned)
+            df_resid -= round(np.sum(1 - leverages))
+        return self.estimate_dispersion(design.original or design, solution.rss, df_resid)
+
+    def scale_of_llf(self, solution: Solution) -> float:
+        """The `scale` of statsmodels' fit."""
+        if isinstance(self.scale, float):
+            return self.scale
+        if self.scale == "dev":
+            design = solution.triangle.design
+            assert design.original
+            linear = design.response - solution.residuals() / np.sqrt(design.precisions)
+            if design.offset is not None:
+                linear = linear + design.offset
+            deviance = self.family.losses(design.original, self.family.mean(linear)).sum()
+            return float(deviance / solution.df_resid)
+        if self.scale is None and self.family.has_fixed_scale:
+            return 1.0
+        return Likelihood.dispersion(self, solution)
 
     def quasi_scale(self, encoding: Encoding, chosen: Model, table: dict[str, Any]) -> float:
         return self._dispersion_of_table(encoding, chosen, table).quasi_scale
@@ -139,6 +391,8 @@ class GLM(Likelihood):
         remarks = []
         for code, label in encoding.successes.items():
             remarks.append(f"The model is for the chance that {code} is {label!r}.")
+        if self.absorbs:
+            remarks += _on_empty_levels(encoding, chosen)
 
         is_users_fit = bool(encoding.dataset.given)
         if self.family.has_fixed_scale and not covariance.is_named and not is_users_fit:
@@ -147,7 +401,7 @@ class GLM(Likelihood):
                 covariance = replace(covariance, kind=self.robust_kind)
             if cause:
                 remark = f"{cause}, so the fits have robust errors ({self.robust_kind})."
-                if QUANTITIES[criterion].scale == "likelihood" and criterion != "ebic":
+                if QUANTITIES[criterion].scale == "likelihood" and criterion not in _QUASI_CRITERIA:
                     remark += f" {criterion} ignores that; choose by cp."
                 remarks.append(remark)
 
@@ -178,223 +432,7 @@ class GLM(Likelihood):
             return False
         return Predictor.fit(encoding, model, self).solution.triangle.design.is_at_edge
 
-    def result(self, predictor: Predictor, covariance: Covariance) -> Any:
-        """What `smf.glm` gives, but evaluated on all rows and then cut to those fitted."""
-        encoding = predictor.encoding
-        solution = predictor.solution
-        linearised = solution.triangle.design
-        responses = {}
-        for code in predictor.model.responses:
-            responses[code] = encoding.responses[code][encoding.rows, 0]
-        options = {"family": copy.deepcopy(self.family.source)}
-        for keyword, role in _ROLES.items():
-            values = encoding.dataset.numbers(role)
-            if values is not None:
-                options[keyword] = values[encoding.rows]
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", DomainWarning)  # the fit is known to lie inside it
-            endog = pd.DataFrame(responses, encoding.index)
-            model = formula_model(sm_glm.GLM, predictor, endog=endog, **options)
-        model.df_model = solution.n_params - 1
-        model.df_resid = solution.df_resid
-        model.mu = predictor.means(encoding)
-        model.weights = linearised.weights
-        model.scale = self.scale_of_llf(solution)
-        model.scaletype = None
-
-        unscaled = solution.root @ solution.root.T
-        results = sm_glm.GLMResults(model, solution.coefficients.copy(), unscaled, model.scale)
-        results.method = "IRLS"
-        results.converged = True
-        results.mle_settings = {"optimizer": "IRLS"}
-        results.fit_history = {"iteration": linearised.n_steps, "deviance": [results.deviance]}
-        if covariance.kind != "nonrobust":
-            set_covariance(results, covariance, covariance.of(solution, model.scale))
-        return sm_glm.GLMResultsWrapper(results)
-
-    def measure(self, candidates: Candidates) -> list[FitStatistics]:
-        design = candidates.design
-        saturated = self._saturated(design)
-        measures: list[FitStatistics] = []
-        for batch in batches(candidates.models):
-            fitter = Fitter.of(design, self.family, union([candidates.base, *batch]))
-            validators = _validators(fitter, candidates)
-            start = None
-            for chain in fitter.triangle.chains(batch, candidates.base):
-                basis = fitter.basis(chain.span)
-                for member, rank in zip(chain.members, chain.ranks.tolist(), strict=True):
-                    fits = fitter.fit(basis[None, :rank], start)
-                    if fitter.fails(fits)[0]:
-                        measures.append(self._failed(fitter, fits, chain.span, rank, candidates))
-                        continue
-                    linear = fits.linear[0]
-                    diverging: Columns = ()
-                    if fits.is_separated[0]:
-                        diverging = fitter.diverging(chain.span, fits.steps[0])
-                    else:
-                        start = linear
-                    validated = {}
-                    for name, validator in validators.items():
-                        arguments = (name, batch[member], candidates.base)
-                        if validator is fitter:
-                            validated[name] = fitter.validated(*arguments, basis[:rank], linear)
-                        else:
-                            validated[name] = _validated_anew(validator, *arguments)
-                    pearson = float(fitter.pearson(linear))
-                    dispersion = self.estimate_dispersion(design, pearson, design.nobs - rank)
-                    measure = FitStatistics(
-                        rank,
-                        fits.deviances[0],
-                        validated,
-                        self.llf(design, saturated, fits.deviances[0], pearson, rank),
-                        dispersion=dispersion.value,
-                        diverging=diverging,
-                        quasi_scale=dispersion.quasi_scale,
-                    )
-                    measures.append(measure)
-        return measures
-
-    def _failed(
-        self, fitter: Fitter, fits: Fits, span: Span, rank: int, candidates: Candidates
-    ) -> FitStatistics:
-        failure = f"does not converge under the {self.family.link_name} link"
-        if fits.is_converged[0]:
-            failure = "separates the response completely"
-        return FitStatistics(
-            rank,
-            np.nan,
-            dict.fromkeys(candidates.validations, HeldOutLoss(np.nan)),
-            np.nan,
-            diverging=fitter.diverging(span, fits.steps[0]),
-            failure=failure,
-        )
-
-    def statistics(self, nobs: int, log_det: Any, measures: Sequence[FitStatistics]) -> Statistics:
-        usable = [measure for measure in measures if not np.isnan(measure.dispersion)]
-        if not usable:
-            return Statistics(nobs, sigma2=np.nan, dk_params=self.dk_params)
-        fullest = largest(usable)
-        return Statistics(
-            nobs,
-            sigma2=fullest.dispersion,
-            dk_params=self.dk_params,
-            quasi_scale=fullest.quasi_scale,
-        )
-
-    def scorer(self, design: Design, terms: Terms, criterion: str) -> "GLMScorer":
-        fitter = Fitter.of(design, self.family, terms.whole)
-        span = fitter.triangle.span(terms.whole)
-        statistics = replace(self._statistics_of_search(design, terms), n_searched=len(terms))
-        saturated = self._saturated(design)
-        is_full_rank = span.rank == len(terms.whole)
-        start = None
-        if 2 * span.rank < design.nobs:
-            whole = fitter.fit(fitter.basis(span)[None])
-            if not (fitter.fails(whole) | whole.is_separated)[0]:
-                start = whole.linear[0]
-        return GLMScorer(
-            terms,
-            criterion,
-            statistics,
-            fitter.triangle,
-            is_full_rank,
-            partial(self.llf, design, saturated),
-            fitter,
-            saturated,
-            start,
-        )
-
-    def llf(
-        self, design: Design, saturated: float, deviance: float, pearson: float, n_params: int
-    ) -> float:
-        """statsmodels': where the family has a scale, at the model's own Pearson estimate."""
-        if self.family.has_fixed_scale:
-            return saturated - deviance / 2
-        is_linear = getattr(self.family.source.link, "power", 0) == 1
-        divisor = design.nobs - n_params
-        if self.family.kind == "Gaussian" and is_linear:  # statsmodels then agrees with OLS
-            divisor = design.nobs
-        if divisor <= 0 or not pearson > 0:
-            return np.nan
-        scale = pearson / divisor
-        saturated = self.family.saturated_llf(design.response, design.weights, None, scale)
-        return saturated - deviance / scale / 2
-
-    def linearised(self, design: Design, columns: Columns) -> Design:
-        fitter = Fitter.of(design, self.family, columns)
-        basis = fitter.basis(fitter.triangle.span(columns))
-        fits = fitter.fit(basis[None])
-        if fitter.fails(fits)[0]:
-            raise ValueError(
-                "The model separates the response completely or does not converge under the "
-                f"{self.family.link_name} link, so it has no estimates."
-            )
-        linear = fits.linear[0]
-        means = self.family.mean(linear)
-        slopes, information = self.family.working(means)
-        weights = information * design.precisions
-        residuals = (design.response - means) / slopes
-        is_at_edge = fitter.newton.is_at_edge(linear, design.precisions)
-        if is_at_edge:
-            # On an edge the score is not zero, and least squares would take one step across it.
-            hessian = hessians(basis[None], weights[None])[0]
-            residuals -= np.linalg.solve(hessian, basis @ (weights * residuals)) @ basis
-        is_exact = np.abs(means - design.response) < _PINNED * np.abs(design.response).mean()
-        is_pinned = fits.is_separated[0] & is_exact & np.isin(design.response, self.family.bounds)
-        pinned_dispersion = 1.0
-        if is_pinned.any() and self.family.scales_pinned_rows:
-            pearson = float(fitter.pearson(linear))
-            df_resid = max(design.nobs - len(basis), 1)
-            pinned_dispersion = self.estimate_dispersion(design, pearson, df_resid).value
-        return replace(
-            design,
-            response=linear - fitter.newton.offset + residuals,
-            weights=weights,
-            trials=None,
-            pinned=np.flatnonzero(is_pinned),
-            pinned_dispersion=pinned_dispersion,
-            curvatures=self.family.exact_curvatures(design.response, means),
-            is_binary=self.family.is_binary(design),
-            is_at_edge=is_at_edge,
-            n_steps=fits.n_steps,
-            original=design,
-        )
-
-    def dispersion(self, solution: Solution) -> float:
-        return self._dispersion_of(solution).value
-
-    def noise_variance(self, solution: Solution) -> float:
-        return self._dispersion_of(solution).noise
-
-    def _dispersion_of(self, solution: Solution) -> Dispersion:
-        """The RSS of a linearised design is the Pearson statistic."""
-        design = solution.triangle.design
-        return self.estimate_dispersion(design.original or design, solution.rss, solution.df_resid)
-
-    def scale_of_llf(self, solution: Solution) -> float:
-        """The `scale` of statsmodels' fit."""
-        if isinstance(self.scale, float):
-            return self.scale
-        if self.scale == "dev":
-            design = solution.triangle.design
-            assert design.original
-            linear = design.response - solution.residuals() / np.sqrt(design.precisions)
-            if design.offset is not None:
-                linear = linear + design.offset
-            return float(
-                self.family.losses(design.original, self.family.mean(linear)).sum()
-                / solution.df_resid
-            )
-        if self.scale is None and self.family.has_fixed_scale:
-            return 1.0
-        return Likelihood.dispersion(self, solution)
-
-    def with_own_effects(
-        self, design: Design, linear: Floats, factors: Sequence[AbsorbedFactor]
-    ) -> Floats:
-        dummies = Effects.of(factors, None).dummies(slice(None)).toarray()
-        vectors, sizes, _ = np.linalg.svd(dummies, full_matrices=False)
-        return with_directions(self.family, design, linear, vectors[:, sizes > 1e-8].T)
+    # The noise of a fit
 
     def noise(
         self,
@@ -443,29 +481,64 @@ class GLM(Likelihood):
         )
         return limits[0], limits[1]
 
-    def _saturated(self, design: Design) -> float:
-        if not self.family.has_fixed_scale:
-            return np.nan
-        return self.family.saturated_llf(design.response, design.weights, design.trials)
 
-    def _statistics_of_search(self, design: Design, terms: Terms) -> Statistics:
-        """With the whole formula's dispersion; the smallest model's if that leaves few rows."""
-        if self.family.is_binary(design) and self.scale is None:
-            known = self.estimate_dispersion(design, np.nan, design.nobs)
-            return Statistics(
-                design.nobs,
-                sigma2=known.value,
-                dk_params=self.dk_params,
-                quasi_scale=known.quasi_scale,
-            )
-        models = [terms.base]
-        if _leaves_residuals(design, terms):
-            models.append(terms.whole)
-        return self.statistics(design.nobs, 0, self.measure(Candidates(design, models)))
+def refuse_effects(family: Family) -> None:
+    """Refuse `absorb` under a family whose estimates the effects would bias."""
+    if _can_absorb(family):
+        return
+    remedy = "If every level has many rows, write the factor in the formula, as C(unit)."
+    if family.kind == "binomial":
+        raise ValueError(
+            "absorb= is not for a binary response or a share: few rows for each effect bias the "
+            f"other estimates, by up to a factor of two. {remedy} Otherwise leave family= out, for "
+            "a linear probability model."
+        )
+    raise ValueError(
+        f"absorb= is not for the family {family.name}: few rows for each effect can bias its other "
+        "estimates. Least squares and family='poisson' are free of that, and the second serves any "
+        f"response of at least 0 whose log mean is linear. {remedy}"
+    )
+
+
+def _can_absorb(family: Family) -> bool:
+    return family.kind == "poisson" and family.is_canonical
+
+
+def _on_empty_levels(encoding: Encoding, chosen: Model) -> list[str]:
+    """A remark for each absorbed factor that has levels without any count."""
+    (columns,) = columns_of_models(encoding, [chosen])
+    response = encoding.responses[chosen.responses[0]][encoding.kept, 0]
+    remarks = []
+    for term, labels in empty_levels(encoding, columns.effects, response).items():
+        remarks.append(
+            f"{chosen.response} is zero in every row of {counted(len(labels), 'level')} of "
+            f"{plain_name(term)} ({listing(labels, 3)}). Such a level has an effect of minus "
+            "infinity and predictions of zero. Its rows stay in the table, but say nothing of the "
+            "other coefficients or of the dispersion."
+        )
+    return remarks
+
+
+def _kept_starts(design: Design) -> dict[frozenset[Any], Floats]:
+    """The linear predictors that the table found, by the columns of their models."""
+    if not design.effects:
+        return {}
+    starts: dict[frozenset[Any], Floats] = design.effects.memo.setdefault("starts", {})
+    return starts
+
+
+def _keep_start(design: Design, model: Columns, linear: Floats) -> None:
+    """A fit with effects takes many steps, which `best` and the like need not take again."""
+    starts = _kept_starts(design)
+    if (len(starts) + 1) * design.nobs <= _MOST_KEPT_ENTRIES:
+        starts[frozenset(model)] = linear
 
 
 def _leaves_residuals(design: Design, terms: Terms) -> bool:
-    return len(terms.whole) < _MOST_COLUMNS_FOR_DISPERSION * design.nobs
+    n_rows = design.nobs
+    if design.effects:
+        n_rows -= design.effects.rank
+    return len(terms.model(terms.largest)) < _MOST_COLUMNS_FOR_DISPERSION * n_rows
 
 
 def _validators(fitter: Fitter, candidates: Candidates) -> dict[str, Fitter]:
@@ -476,8 +549,7 @@ def _validators(fitter: Fitter, candidates: Candidates) -> dict[str, Fitter]:
             validators[name] = fitter
         else:
             design = fitter.design.take(np.flatnonzero(rows))
-            columns = tuple(fitter.triangle.positions)
-            validators[name] = Fitter.of(design, fitter.newton.family, columns)
+            validators[name] = Fitter.of(design, fitter.family, tuple(fitter.triangle.positions))
     return validators
 
 
@@ -485,13 +557,5 @@ def _validated_anew(fitter: Fitter, criterion: str, model: Columns, base: Column
     basis = fitter.basis(fitter.triangle.span(model))
     fits = fitter.fit(basis[None])
     if fitter.fails(fits)[0]:
-        return HeldOutLoss(np.nan)
+        return _NO_LOSS
     return fitter.validated(criterion, model, base, basis, fits.linear[0])
-
-
-def refuse_effects(family: Family) -> None:
-    """Refuse `absorb` under a family that cannot have it."""
-    raise ValueError(
-        "Effects are absorbed under least squares only. With family=, write the factor in the "
-        "formula, as C(unit)."
-    )

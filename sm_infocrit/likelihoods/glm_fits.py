@@ -1,184 +1,351 @@
-"""Fitting and cross-validating models and subsets of terms under a family."""
+"""Fitting and cross-validating models, and subsets of terms, under a family."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from scipy import optimize, special
 
 from ..criteria.table import QUANTITIES, Statistics
-from ..linalg.arrays import Floats, Ints, slices
+from ..linalg.arrays import Bools, Floats, Ints, slices, squared_norms
 from ..linalg.design import CONSTANT, Columns, Design
-from ..linalg.glm import Family, Fits, Newton, hessians
+from ..linalg.effects import AbsorbedFactor, Effects
+from ..linalg.family import Family
+from ..linalg.glm import TOLERANCE, Fits, Newton, hessians
 from ..linalg.leave_group_out import leave_group_out
+from ..linalg.leave_one_out import ZERO_SLACK, effect_leverages
+from ..linalg.poisson import AbsorbedNewton
 from ..linalg.span import Span
 from ..linalg.subsets import Subset
 from ..linalg.triangle import Triangle
-from ..linalg.validation import std_error_of_mean
+from ..linalg.validation import held_out_residuals, std_error_of_mean
 from .base import HeldOutLoss
 from .scorers import Moves, RefitScorer, neighbours
 
-BATCH_ENTRIES = 2**18
-_PARTIALLED = -2  # in place of an obstacle's row: effects were fitted on the group left out
+_BATCH_ENTRIES = 2**18  # of the models fitted together, which then stay in cache
 _SEPARATED_DEVIANCE = 1e-6  # for each row; a binary response leaves about 1 otherwise
+_PINNED = 1e-7  # times the mean response; separation brings a mean nearer to its response than this
+_DIVERGING_SHARE = 0.3  # of the largest move of a coefficient, for a column to be named with it
+_LARGEST_LEVERAGE = 1 - 1e-12
+_LEAST_DIRECTION = 1e-6  # what is left of a unit vector; effects keep only half the digits
+
+# group_cv refits for every group while they are this few, or this few times the rows. Past that it
+# takes one Newton step for each, and refits for that many at most: those that move the fit most.
+_ALWAYS_REFITTED = 20
+_REFITTED_ROWS = 500_000
+# Where a step changes no linear predictor of its group by more than this, a refit would add
+# about the square of that.
+_NEGLIGIBLE_CHANGE = 0.02
+
+# A lower bound needs no exact fit: a loose one, less a multiple of its last gain, will do.
+_BOUND_TOLERANCE = 1e-5
+_BOUND_GAINS = 5
+_LLF_ROUNDING = 1e-6
+_NEARLY_NORMAL = 1e-6  # a gamma's scale, below which its estimate is the mean deviance
 
 
 @dataclass(frozen=True)
 class Fitter:
-    """The unweighted triangle gives each model its rank, and an orthonormal basis to fit in."""
+    """Fits any of some columns of a design.
+
+    The unweighted triangle gives each model its rank, and an orthonormal basis to fit in.
+    """
 
     design: Design
     newton: Newton
     triangle: Triangle
-    unit_columns: Floats
+    unit_columns: Floats  # the triangle's, on all rows
 
     @classmethod
     def of(cls, design: Design, family: Family, columns: Columns) -> "Fitter":
-        triangle = Triangle.of(replace(design, weights=None, centred=False), columns)
-        newton = Newton(
-            family,
-            design.response,
-            np.zeros(design.nobs) if design.offset is None else design.offset,
-        )
-        return cls(
-            design,
-            newton,
-            triangle,
-            design.matrix(list(triangle.positions)) / triangle.scales[:, None],
-        )
+        offset = design.offset
+        if offset is None:
+            offset = np.zeros(design.nobs)
+        unweighted = replace(design, weights=None, centred=False)
+        newton = Newton(family, design.response, offset)
+        if design.effects:
+            newton = AbsorbedNewton(family, design.response, offset, design.effects)
+            if design.weights is not None:
+                unweighted = replace(unweighted, effects=design.effects.reweighted(None))
+        triangle = Triangle.of(unweighted, columns)
+        unit_columns = triangle.rows.take(slice(None))[:-1]
+        unit_columns /= triangle.scales[:, None]
+        return cls(design, newton, triangle, unit_columns)
+
+    @property
+    def family(self) -> Family:
+        return self.newton.family
 
     def basis(self, span: Span) -> Floats:
+        """Orthonormal on the rows, with a vector in each row."""
         return span.inverse.T @ self.unit_columns[span.kept]
 
     def bases(self, spans: Sequence[Span]) -> Floats:
+        """Several, padded with zeros to the largest rank."""
         stack = np.zeros((len(spans), max(span.rank for span in spans), self.design.nobs))
-        for own, span in zip(stack, spans, strict=True):
-            np.matmul(span.inverse.T, self.unit_columns[span.kept], out=own[: span.rank])
+        for basis, span in zip(stack, spans, strict=True):
+            np.matmul(span.inverse.T, self.unit_columns[span.kept], out=basis[: span.rank])
         return stack
 
-    def fit(self, bases: Floats, start: Floats | None = None, tolerance: float = 1e-12) -> Fits:
+    def fit(self, bases: Floats, start: Floats | None = None, tolerance: float = TOLERANCE) -> Fits:
         weights = self.design.precisions
-        return self.newton.fit(
-            bases,
-            weights[None],
-            self.newton.neutral(weights) if start is None else start,
-            tolerance,
-        )
+        if start is None:
+            start = self.newton.neutral(weights)
+        return self.newton.fit(bases, weights[None], start, tolerance)
 
-    def pearson(self, linear: Floats) -> Floats:
-        family = self.newton.family
-        means = family.mean(linear)
-        return (self.design.response - means) ** 2 / family.variance(means) @ self.design.precisions
+    # What a fit shows
 
-    def fails(self, fits: Fits) -> np.ndarray:
+    def fails(self, fits: Fits) -> Bools:
         """Complete separation leaves a deviance of 0, which says nothing of new rows."""
-        if not self.newton.family.is_binary(self.design):
+        if not self.family.is_binary(self.design):
             return ~fits.is_converged
         is_perfect = fits.deviances < _SEPARATED_DEVIANCE * self.design.precisions.sum()
         return ~fits.is_converged | is_perfect
 
+    def pearson(self, linear: Floats) -> Floats:
+        """Pearson's statistic, for one linear predictor or several."""
+        means = self.family.mean(linear)
+        squares = (self.design.response - means) ** 2 / self.family.variance(means)
+        return squares @ self.design.precisions
+
+    def pinned(self, fits: Fits) -> Ints:
+        """The rows that the first fit gives their response at an end of the range, by separation."""
+        if not (fits.is_separated[0] or self.design.effects):
+            return np.zeros(0, dtype=int)
+        response = self.design.response
+        errors = np.abs(self.family.mean(fits.linear[0]) - response)
+        is_exact = errors < _PINNED * np.abs(response).mean()
+        return np.flatnonzero(is_exact & np.isin(response, self.family.bounds))
+
+    def free_df(self, basis: Floats, fits: Fits) -> int:
+        """The first fit's residual degrees of freedom, without those of its pinned rows.
+
+        Such rows have no residuals, so counting them would hide overdispersion.
+        """
+        df_resid = self.design.nobs - len(basis) - self.triangle.absorbed_rank
+        pinned = self.pinned(fits)
+        if not len(pinned):
+            return df_resid
+        leverages = self.newton.leverages(basis, fits.linear[0], self.design.precisions)
+        return int(df_resid - round(np.sum(1 - leverages[pinned])))
+
     def diverging(self, span: Span, step: Floats) -> Columns:
-        """The columns that a step mostly moves."""
-        names, sizes = list(self.triangle.positions), np.abs(span.inverse[:, : len(step)] @ step)
-        sizes = np.nan_to_num(sizes) * [names[position] != CONSTANT for position in span.kept]
-        return tuple(
-            names[position]
-            for position, size in zip(span.kept, sizes, strict=True)
-            if size > 0.3 * sizes.max()
+        """The columns whose coefficients a step mostly moves, other than the constant."""
+        all_columns = list(self.triangle.positions)
+        columns = [all_columns[position] for position in span.kept]
+        moves = np.nan_to_num(np.abs(span.inverse[:, : len(step)] @ step))
+        if CONSTANT in columns:
+            moves[columns.index(CONSTANT)] = 0
+        is_large = moves > _DIVERGING_SHARE * moves.max(initial=0)
+        return tuple(columns[j] for j in np.flatnonzero(is_large))
+
+    def linearised(self, basis: Floats, linear: Floats) -> Design:
+        """The weighted least-squares problem of the next Newton step from a fit."""
+        design = self.design
+        means = self.family.mean(linear)
+        slopes, information = self.family.working(means)
+        weights = information * design.precisions
+        residuals = (design.response - means) / slopes
+        is_at_edge = self.newton.is_at_edge(linear, design.precisions)
+        if is_at_edge:
+            # On an edge the score is not zero, and least squares would take one step across it.
+            hessian = hessians(basis[None], weights[None])[0]
+            residuals -= np.linalg.solve(hessian, basis @ (weights * residuals)) @ basis
+        effects = self.newton.effects_at(linear, design.precisions)
+        if effects and effects.root_weights is not None:
+            weights = effects.root_weights**2  # the same, but for rounding
+        return replace(
+            design,
+            response=linear - self.newton.offset + residuals,
+            weights=weights,
+            effects=effects,
+            trials=None,
+            curvatures=self.family.exact_curvatures(design.response, means),
+            is_binary=self.family.is_binary(design),
+            is_at_edge=is_at_edge,
+            original=design,
         )
+
+    # Cross-validation
 
     def validated(
         self, criterion: str, model: Columns, base: Columns, basis: Floats, linear: Floats
     ) -> HeldOutLoss:
-        family = self.newton.family
+        """The "loocv" or "group_cv" of a model, from its basis and its fit."""
         with np.errstate(all="ignore"):
             if criterion == "loocv":
-                held, obstacle = self._one_step(basis, linear, self.basis(self.triangle.span(base)))
-                held = self._with_strays_refitted(basis, linear, held)
-            else:
-                held, obstacle = self._refitted(model, base, basis, linear)
-            means = family.mean(held)
-            if family.edges:  # a prediction beyond an edge is scored at that edge
-                means = np.where(np.isnan(means), family.nearest_mean(held), means)
-            losses = self.design.precisions * family.deviances(self.design.response, means)
-        is_partialled = bool(obstacle == _PARTIALLED or np.isinf(held).any())
-        losses = losses[~np.isinf(held)]
-        if obstacle >= 0 or not len(losses) or np.isnan(losses).any():
-            return HeldOutLoss(np.nan, max(obstacle, -1))
-        groups = None
-        if criterion == "group_cv":
-            groups = self.design.groups
-        return HeldOutLoss(
-            float(losses.mean()), -1, is_partialled, std_error_of_mean(losses, groups)
-        )
+                return self._by_row(base, basis, linear)
+            return self._by_group(model, base, basis, linear)
 
-    def _with_strays_refitted(self, basis: Floats, linear: Floats, held: Floats) -> Floats:
-        """Exact refits for the rows that one step takes out of the link's range."""
-        held = held.copy()
-        for row in np.flatnonzero(np.isfinite(held) & np.isnan(self.newton.family.mean(held))):
-            weights = self.design.precisions.copy()
-            weights[row] = 0
-            held[row] = self.newton.fit(basis[None], weights[None], linear).linear[0, row]
-        return held
+    def _by_row(self, base: Columns, basis: Floats, linear: Floats) -> HeldOutLoss:
+        """Without a row of leverage h, one Newton step moves it by h / (1 - h) working residuals.
 
-    def _one_step(self, basis: Floats, linear: Floats, base: Floats) -> tuple[Floats, int]:
-        """Each row's linear predictor after one Newton step without it.
-
-        It is infinite where the base fits the row alone.
+        A row that the base fits alone is not scored.
         """
-        family = self.newton.family
-        slopes, information = family.working(means := family.mean(linear))
-        information = information * self.design.precisions
-        sizes, axes = np.linalg.eigh(hessians(basis[None], information[None])[0])
-        rooted = (axes / np.sqrt(np.maximum(sizes, 1e-15 * sizes.max(initial=0)))).T @ basis
-        leverages = np.minimum(information * np.einsum("ij,ij->j", rooted, rooted), 1 - 1e-12)
-        is_alone, is_partialled = (
-            np.einsum("ij,ij->j", own, own) > 1 - 1e-9 for own in (basis, base)
-        )
-        held = linear - leverages / (1 - leverages) * (self.design.response - means) / slopes
-        return np.where(is_partialled, np.inf, held), next(
-            iter(np.flatnonzero(is_alone & ~is_partialled).tolist()), -1
-        )
+        is_scored = ~self._fits_alone(self.basis(self.triangle.span(base)))
+        obstacles = np.flatnonzero(self._fits_alone(basis) & is_scored)
+        if len(obstacles):
+            return HeldOutLoss(np.nan, int(obstacles[0]))
 
-    def _refitted(
+        weights = self.design.precisions
+        means = self.family.mean(linear)
+        slopes, _ = self.family.working(means)
+        leverages = np.minimum(self.newton.leverages(basis, linear, weights), _LARGEST_LEVERAGE)
+        held = linear - leverages / (1 - leverages) * (self.design.response - means) / slopes
+        has_strayed = is_scored & np.isfinite(held) & np.isnan(self.family.mean(held))
+        for row in np.flatnonzero(has_strayed):  # out of the link's range
+            others = weights.copy()
+            others[row] = 0
+            held[row] = self.newton.fit(basis[None], others[None], linear).linear[0, row]
+        return _mean_loss(self._losses(held)[is_scored], None, not is_scored.all())
+
+    def _fits_alone(self, basis: Floats) -> Bools:
+        return np.asarray(self._effect_leverages + squared_norms(basis) > 1 - ZERO_SLACK)
+
+    @cached_property
+    def _effect_leverages(self) -> Floats | float:
+        return effect_leverages(self.triangle.design.effects, slice(None))
+
+    def _by_group(
         self, model: Columns, base: Columns, basis: Floats, linear: Floats
-    ) -> tuple[Floats, int]:
-        """Each row's linear predictor without its group; and an obstacle, -1 or `_PARTIALLED`."""
-        design, groups = self.design, self.design.groups
+    ) -> HeldOutLoss:
+        """What the base fits inside one group alone is estimated on that group when it is out."""
+        groups = self.design.groups
         assert groups is not None
-        alone: list[tuple[Ints, Floats]] = []
+        alone: list[tuple[Ints, Floats]] = []  # the rows of a group, and such directions in them
         for found in leave_group_out(self.triangle, self.triangle.chains([model], base), groups):
-            if (lost := np.isnan(found.residuals[0]).any(axis=1)).any():
-                return linear, int(found.rows[lost, 0][0])
-            alone += [
-                (rows[rows >= 0], own[:, rows >= 0])
-                for rows, own in zip(found.rows, found.alone.transpose(1, 0, 2), strict=True)
-                if own.any()
-            ]
+            has_lost_rank = np.isnan(found.residuals[0]).any(axis=1)
+            if has_lost_rank.any():
+                return HeldOutLoss(np.nan, int(found.rows[has_lost_rank, 0][0]))
+            for j in np.flatnonzero(found.alone.any(axis=(0, 2))):
+                is_present = found.rows[j] >= 0
+                alone.append((found.rows[j, is_present], found.alone[:, j, is_present]))
+
+        held = self._without_each_group(model, base, basis, linear, groups)
+        factors = self._factors_of_one_group
+        if factors:
+            held = with_own_terms(self.family, self.design, held, factors)
+        observed = replace(self.design, effects=None)
+        for rows, directions in alone:
+            own_factors = [factor.take(rows) for factor in factors]
+            held[rows] = with_own_terms(
+                self.family, observed.take(rows), held[rows], own_factors, directions
+            )
+        return _mean_loss(self._losses(held), groups, bool(alone or factors))
+
+    def _without_each_group(
+        self, model: Columns, base: Columns, basis: Floats, linear: Floats, groups: Ints
+    ) -> Floats:
+        """Each row's linear predictor, from the fit to the other groups."""
+        design = self.design
         held = np.empty(design.nobs)
-        for part in slices(int(groups.max()) + 1, max(1, BATCH_ENTRIES // max(basis.size, 1))):
-            is_out = groups == np.arange(part.start, part.stop)[:, None]
+        refitted = np.arange(groups.max() + 1)
+        most_refitted = max(_ALWAYS_REFITTED, _REFITTED_ROWS // design.nobs)
+        if len(refitted) > most_refitted:
+            held = self._after_one_step(model, base, basis, linear, groups)
+            changes = np.zeros(len(refitted))
+            np.maximum.at(changes, groups, np.nan_to_num(np.abs(held - linear), nan=np.inf))
+            has_failed = np.bincount(groups, np.isnan(self.family.mean(held))) > 0
+            is_largest = changes > np.sort(changes)[-most_refitted - 1]
+            refitted = np.flatnonzero(has_failed | (is_largest & (changes > _NEGLIGIBLE_CHANGE)))
+
+        for part in slices(len(refitted), max(1, _BATCH_ENTRIES // max(basis.size, design.nobs))):
+            is_out = groups == refitted[part, None]
             fits = self.newton.fit(basis[None], design.precisions * ~is_out, linear)
             folds, rows = np.nonzero(is_out)
             held[rows] = np.where(fits.is_converged[folds], fits.linear[folds, rows], np.nan)
-        for own, directions in alone:
-            held[own] = with_directions(self.newton.family, design.take(own), held[own], directions)
-        if alone:
-            return held, _PARTIALLED
-        return held, -1
+        return held
+
+    def _after_one_step(
+        self, model: Columns, base: Columns, basis: Floats, linear: Floats, groups: Ints
+    ) -> Floats:
+        """A Newton step is least squares, which leaves each group out without a refit."""
+        linearised = self.linearised(basis, linear)
+        triangle = Triangle.of(linearised, (*base, *model))
+        (residuals,) = held_out_residuals(triangle, triangle.chains([model], base), groups)
+        return self.newton.offset + linearised.response - residuals / np.sqrt(linearised.precisions)
+
+    @cached_property
+    def _factors_of_one_group(self) -> list[AbsorbedFactor]:
+        """The absorbed levels whose counts are all in one group, on the rows of that group.
+
+        The other groups would put their effects at minus infinity, or know nothing of them.
+        """
+        effects = self.design.effects
+        groups = self.design.groups
+        if not effects or groups is None:
+            return []
+        has_count = self.design.response > 0
+        factors = []
+        for j, codes in zip(effects.used, effects.codes, strict=True):
+            home = np.zeros(
+                codes.max() + 1, dtype=int
+            )  # a group of each level, with a count if any
+            home[codes] = groups
+            home[codes[has_count]] = groups[has_count]
+            is_at_home = home[codes] == groups
+            is_spread = np.bincount(codes, has_count & ~is_at_home) > 0
+            is_own = is_at_home & ~is_spread[codes]
+            factor = effects.factors[j]
+            if is_own.all():
+                factors.append(factor)
+            elif is_own.any():
+                levels = np.where(is_own, codes + 1, 0)
+                factors.append(
+                    replace(factor, levels=levels, regressors=factor.regressors * is_own)
+                )
+        return factors
+
+    def _losses(self, held: Floats) -> Floats:
+        means = self.family.mean(held)
+        if self.family.edges:  # a prediction beyond an edge is scored at that edge
+            means = np.where(np.isnan(means), self.family.nearest_mean(held), means)
+        return self.family.losses(self.design, means)
 
 
-def with_directions(family: Family, design: Design, linear: Floats, directions: Floats) -> Floats:
-    """The best linear predictor that differs from `linear` along some orthonormal directions."""
-    newton, weights = Newton(family, design.response, linear), design.precisions
-    return newton.fit(directions[None], weights[None], newton.neutral(weights)).linear[0]
+def _mean_loss(losses: Floats, groups: Ints | None, is_partialled: bool) -> HeldOutLoss:
+    if not len(losses) or np.isnan(losses).any():
+        return HeldOutLoss(np.nan)
+    return HeldOutLoss(float(losses.mean()), -1, is_partialled, std_error_of_mean(losses, groups))
+
+
+def with_own_terms(
+    family: Family,
+    design: Design,
+    linear: Floats,
+    factors: Sequence[AbsorbedFactor],
+    directions: Floats | None = None,
+) -> Floats:
+    """The best linear predictor that differs from `linear` by some effects and directions.
+
+    The directions are orthonormal. Only a Poisson model can have `factors`.
+    """
+    weights = design.precisions
+    if directions is None:
+        directions = np.empty((0, design.nobs))
+    if not factors:
+        newton = Newton(family, design.response, linear)
+        return newton.fit(directions[None], weights[None], newton.neutral(weights)).linear[0]
+
+    effects = Effects.of(factors, None)
+    if len(directions):
+        directions = orthonormal_rows(effects.residual(directions.T))
+    newton = AbsorbedNewton(family, design.response, linear, effects)
+    return newton.fit(directions[None], weights[None], linear).linear[0]
+
+
+def orthonormal_rows(vectors: Floats) -> Floats:
+    """A basis for some columns of length at most 1, without those that are rounding error."""
+    basis, sizes, _ = np.linalg.svd(vectors, full_matrices=False)
+    return np.asarray(basis[:, sizes > _LEAST_DIRECTION].T)
 
 
 @dataclass(frozen=True)
 class GLMScorer(RefitScorer):
     llf_of: Callable[[float, float, int], float]  # from a deviance, a Pearson statistic and a rank
     fitter: Fitter
-    saturated: float
+    saturated: float  # the log-likelihood of an exact fit, where the scale is fixed
     start: Floats | None  # a linear predictor near those of the models to come
 
     def moves(
@@ -186,85 +353,95 @@ class GLMScorer(RefitScorer):
     ) -> Moves:
         """Each neighbour starts from the fit of the model itself."""
         fitter = self.fitter
-        fits = fitter.fit(
-            fitter.basis(self.triangle.span(self.terms.model(subset)))[None],
-            last.state if last else None,
-        )
-        start = None if (fitter.fails(fits) | fits.is_separated)[0] else fits.linear[0]
-        return replace(
-            replace(self, start=start).score(neighbours(subset, drops, adds)), state=start
-        )
+        start = None
+        if last:
+            start = last.state
+        basis = fitter.basis(self.triangle.span(self.terms.model(subset)))
+        start = sound_start(fitter, fitter.fit(basis[None], start))
+        moves = replace(self, start=start).score(neighbours(subset, drops, adds))
+        return replace(moves, state=start)
 
     def maxima(self, subsets: Sequence[Subset], as_bounds: bool) -> Statistics:
-        fitter, design, models = (
-            self.fitter,
-            self.fitter.design,
-            [self.terms.model(subset) for subset in subsets],
-        )
-        spans, validated = [self.triangle.span(model) for model in models], list[float]()
-        ranks, deviances, pearsons = (
-            np.array([span.rank for span in spans]),
-            np.empty(len(spans)),
-            np.zeros(len(spans)),
-        )
-        for part in slices(
-            len(spans), max(1, BATCH_ENTRIES // (design.nobs * max(ranks.max(), 1)))
-        ):
+        fitter = self.fitter
+        models = [self.terms.model(subset) for subset in subsets]
+        spans = [self.triangle.span(model) for model in models]
+        ranks = np.array([span.rank for span in spans])
+        n_params = ranks + self.triangle.absorbed_rank
+        quantity = QUANTITIES[self.criterion]
+        needs_scale = quantity.scale == "likelihood" and not fitter.family.has_fixed_scale
+
+        deviances = np.empty(len(models))
+        pearsons = np.empty(len(models))
+        losses = np.full(len(models), np.nan)
+        batch_size = max(1, _BATCH_ENTRIES // (fitter.design.nobs * max(ranks.max(), 1)))
+        for part in slices(len(models), batch_size):
             bases = fitter.bases(spans[part])
-            fits = fitter.fit(bases, self.start, 1e-5 if as_bounds else 1e-12)
             if as_bounds:
-                deviances[part] = np.where(
-                    fits.is_converged, np.maximum(fits.deviances - 5 * fits.gains, 0), 0
-                )
+                fits = fitter.fit(bases, self.start, _BOUND_TOLERANCE)
+                bounds = np.maximum(fits.deviances - _BOUND_GAINS * fits.gains, 0)
+                deviances[part] = np.where(fits.is_converged, bounds, 0)
                 continue
+            fits = fitter.fit(bases, self.start)
             deviances[part] = np.where(fitter.fails(fits), np.nan, fits.deviances)
-            pearsons[part] = (
-                0 if fitter.newton.family.has_fixed_scale else fitter.pearson(fits.linear)
-            )
-            for model, basis, rank, linear in zip(
-                models[part], bases, ranks[part], fits.linear, strict=True
-            ):
-                if QUANTITIES[self.criterion].cross_validated:
-                    validated.append(
-                        fitter.validated(
-                            self.criterion, model, self.terms.base, basis[:rank], linear
-                        ).loss
-                    )
-        if fitter.newton.family.has_fixed_scale or QUANTITIES[self.criterion].scale != "likelihood":
+            if needs_scale:
+                pearsons[part] = fitter.pearson(fits.linear)
+            if not quantity.cross_validated:
+                continue
+            for j, (basis, linear) in enumerate(zip(bases, fits.linear, strict=True), part.start):
+                if not np.isnan(deviances[j]):
+                    losses[j] = fitter.validated(
+                        self.criterion, models[j], self.terms.base, basis[: ranks[j]], linear
+                    ).loss
+
+        if not needs_scale:
             llf = self.saturated - deviances / 2
         elif as_bounds:
             llf = np.array([self._highest_llf(deviance) for deviance in deviances])
         else:
-            llf = np.array(
-                [self.llf_of(*own) for own in zip(deviances, pearsons, ranks, strict=True)]
-            )
-        found = replace(self.statistics, n_params=ranks, deviance=deviances, given_llf=llf)
-        if validated:
-            return replace(found, **{self.criterion: np.array(validated) + 0 * deviances})
-        return found
+            llf = np.array(list(map(self.llf_of, deviances, pearsons, n_params)))
+        return replace(
+            self.statistics,
+            n_params=n_params,
+            deviance=deviances,
+            given_llf=llf,
+            loocv=losses,  # only the scorer's own criterion is read
+            group_cv=losses,
+        )
 
     def _highest_llf(self, deviance: float) -> float:
-        """At any scale. The Pearson estimate can be better for a smaller model, but not the maximum."""
-        design, family = self.fitter.design, self.fitter.newton.family
+        """The log-likelihood at the best scale.
+
+        At Pearson's estimate a smaller model can have the higher one, but not at the maximum.
+        """
+        design = self.fitter.design
+        family = self.fitter.family
         if not deviance > 0:
             return np.inf
         scale = deviance / design.nobs
-        if family.kind == "gamma":
-            shapes, counts = np.unique(design.precisions, return_counts=True)
+        if family.kind == "gamma" and scale > _NEARLY_NORMAL * design.precisions.max():
+            scale = _gamma_scale(design.precisions, deviance)
+        saturated = family.saturated_llf(design.response, design.weights, None, scale)
+        return saturated - deviance / scale / 2 + _LLF_ROUNDING
 
-            def excess(own: float) -> float:
-                return float(
-                    2 * counts @ (shapes * (np.log(shapes / own) - special.digamma(shapes / own)))
-                    - deviance
-                )
 
-            scale = (
-                optimize.brentq(excess, scale / 2.1, scale * 1.1)
-                if scale > 1e-6 * shapes.max()
-                else scale
-            )
-        return (
-            family.saturated_llf(design.response, design.weights, None, scale)
-            - deviance / scale / 2
-            + 1e-6
-        )
+def sound_start(fitter: Fitter, fits: Fits) -> Floats | None:
+    """The first fit's linear predictor, unless it would be a poor start for other models."""
+    if fitter.fails(fits)[0] or fits.is_separated[0]:
+        return None
+    return np.asarray(fits.linear[0])
+
+
+def _gamma_scale(weights: Floats, deviance: float) -> float:
+    """The maximum-likelihood scale s, at which the deviance is 2 Σ w (log(w/s) - ψ(w/s)).
+
+    Since 1/(2x) < log x - ψ(x) < 1/x, it lies between half the mean deviance and all of it.
+    """
+    distinct, counts = np.unique(weights, return_counts=True)
+
+    def excess(scale: float) -> float:
+        shapes = distinct / scale
+        expected = 2 * counts @ (distinct * (np.log(shapes) - special.digamma(shapes)))
+        return float(expected - deviance)
+
+    mean_deviance = deviance / len(weights)
+    return float(optimize.brentq(excess, mean_deviance / 2.1, mean_deviance * 1.1))  # with a margin

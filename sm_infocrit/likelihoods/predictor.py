@@ -58,7 +58,7 @@ class Predictor:
         return self.likelihood.dispersion(self.solution)
 
     def absorption(self) -> Absorption:
-        effects = self.design.effects
+        effects = self.solution.triangle.design.effects  # under a family, with the fit's weights
         assert effects
         return Absorption(
             self.encoding,
@@ -81,9 +81,10 @@ class Predictor:
         """As `regressors`, but a row that is not estimable gets one of its possible values."""
         matrix = Design(partial(filler, on), np.empty(on.nobs)).matrix(self.model_columns.columns).T
         if self.design.effects:
-            return self.absorption().regressors(on, matrix)
-        known = self.solution.level + offset_of(on)
-        return Regressors(matrix, known, np.zeros(len(matrix)))
+            regressors = self.absorption().regressors(on, matrix)
+        else:
+            regressors = Regressors.without_effects(matrix, self.solution.level)
+        return regressors.plus(offset_of(on))
 
     def is_estimable(
         self,
@@ -119,11 +120,12 @@ class Predictor:
     def at_mean_effects(self, matrix: Floats) -> Regressors:
         """For rows that have these columns, and the average of any effects or offset."""
         if self.design.effects:
-            return self.absorption().at_mean(matrix)
-        known = self.solution.level
-        if self.design.offset is not None:
-            known += float(self.design.offset.mean())
-        return Regressors(matrix, np.full(len(matrix), known), np.zeros(len(matrix)))
+            regressors = self.absorption().at_mean(matrix)
+        else:
+            regressors = Regressors.without_effects(matrix, self.solution.level)
+        if self.design.offset is None:
+            return regressors
+        return regressors.plus(self.design.offset.mean())
 
     def linear(self, regressors: Regressors) -> Floats:
         return regressors.known + regressors.matrix @ self.solution.coefficients

@@ -139,7 +139,8 @@ class Covariance:
     def _sums_over_rows(self, solution: Solution) -> bool:
         """Whether the sandwich is a plain sum over the rows, which needs no array of residuals."""
         design = solution.triangle.design
-        return self.kind in _LEVERAGE_POWERS and design.curvatures is None and design.pinned is None
+        has_pinned_rows = design.pinned is not None and len(design.pinned) > 0
+        return self.kind in _LEVERAGE_POWERS and design.curvatures is None and not has_pinned_rows
 
     def _noises(self, solutions: Sequence[Solution]) -> Sequence[Noise | None]:
         triangle = solutions[0].triangle

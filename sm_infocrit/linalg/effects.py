@@ -7,7 +7,7 @@ regressors, as a sparse matrix with a column for each level and regressor.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -50,28 +50,6 @@ class LevelBasis:
 
     levels: pd.Index
     combinations: Floats  # by level, combination and regressor
-
-    @classmethod
-    def learn(cls, effect: AbsorbedFactor, root_weights: Floats | None) -> "LevelBasis":
-        """By Gram-Schmidt applied twice, in all the levels at once."""
-        codes, levels = factorize(effect.levels)
-        vectors = effect.regressors.copy()
-        if root_weights is not None:
-            vectors *= root_weights
-        combinations = np.tile(np.eye(len(vectors)), (len(levels), 1, 1))
-        for j, vector in enumerate(vectors):
-            squares = np.bincount(codes, vector**2)
-            least = _ALIASED_IN_LEVEL * squares
-            if j > 0:
-                for i in [*range(j), *range(j)]:
-                    overlap = np.bincount(codes, vector * vectors[i])
-                    vector -= overlap[codes] * vectors[i]
-                    combinations[:, j] -= overlap[:, None] * combinations[:, i]
-                squares = np.bincount(codes, vector**2)
-            scales = np.where(squares > least, squares, np.inf) ** -0.5
-            vector *= scales[codes]
-            combinations[:, j] *= scales[:, None]
-        return cls(pd.Index(levels), combinations)
 
     @property
     def width(self) -> int:
@@ -126,7 +104,8 @@ class Effects:
     """The projection onto some factors.
 
     `lift` takes a row's dummies to its row of an orthonormal basis for what the further factors
-    add to the first.
+    add to the first. A selection builds its effects once, so `memo` is where one call leaves work
+    on these rows that a later one can use.
     """
 
     factors: tuple[AbsorbedFactor, ...]  # as given
@@ -137,25 +116,66 @@ class Effects:
     lift: tuple[Any, ...]  # a product of matrices
     rank: int
     root_weights: Floats | None = None
+    original: "Effects | None" = None  # if these are its factors under other weights
+    memo: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)
 
     @classmethod
     def of(cls, factors: Sequence[AbsorbedFactor], root_weights: Floats | None) -> "Effects":
-        all_bases = [LevelBasis.learn(factor, root_weights) for factor in factors]
-        used = _needed_factors(factors, all_bases)
-        bases = tuple(all_bases[j] for j in used)
-        n_further = sum(basis.width for basis in bases[1:])
+        numbered = [factorize(factor.levels) for factor in factors]
+        widths = []
+        for factor, (_, levels) in zip(factors, numbered, strict=True):
+            widths.append(len(levels) * len(factor.regressors))
+        used = _needed_factors(factors, [codes for codes, _ in numbered], widths)
+        n_further = sum(widths[j] for j in used[1:])
         if n_further > MAX_FURTHER_LEVELS:
             raise ValueError(
                 f"Beside the largest absorbed factor, the others have {n_further:,} levels and "
                 f"trends; the limit is {MAX_FURTHER_LEVELS:,}. Merge levels, or absorb fewer "
                 "factors."
             )
-        positions, values = _entries(bases, [factors[j] for j in used])
-        if root_weights is not None:
-            values *= root_weights[:, None]
-        lift = _lift(_sparse(positions, values, bases[0].width + n_further), bases[0].width)
-        rank = bases[0].rank + lift[-1].shape[1]
-        return cls(tuple(factors), used, bases, positions, values, lift, rank, root_weights)
+
+        bases = []
+        positions = []
+        values = []
+        start = 0
+        for j in used:
+            codes, levels = numbered[j]
+            combinations, vectors = _orthonormalised(codes, factors[j].regressors, root_weights)
+            bases.append(LevelBasis(pd.Index(levels), combinations))
+            positions += [start + codes * len(vectors) + k for k in range(len(vectors))]
+            values += list(vectors)
+            start += widths[j]
+        lift = _lift(positions, values, bases)
+        return cls(
+            factors=tuple(factors),
+            used=used,
+            bases=tuple(bases),
+            positions=np.column_stack(positions),
+            values=np.column_stack(values),
+            lift=lift,
+            rank=bases[0].rank + lift[-1].shape[1],
+            root_weights=root_weights,
+        )
+
+    def reweighted(self, root_weights: Floats | None) -> "Effects":
+        """The same factors under other weights. They keep their rank, however small a weight is."""
+        bases = []
+        values = []
+        for j, basis, codes in zip(self.used, self.bases, self.codes, strict=True):
+            combinations, vectors = _orthonormalised(
+                codes, self.factors[j].regressors, root_weights
+            )
+            bases.append(LevelBasis(basis.levels, combinations))
+            values += list(vectors)
+        return replace(
+            self,
+            bases=tuple(bases),
+            values=np.column_stack(values),
+            lift=_lift(list(self.positions.T), values, bases),
+            root_weights=root_weights,
+            original=self.original or self,
+            memo={},
+        )
 
     @classmethod
     def for_new_rows(
@@ -183,8 +203,22 @@ class Effects:
         return any(factor.has_constant for factor in self.factors)
 
     @cached_property
+    def codes(self) -> list[Ints]:
+        """For each factor used, the position of each row's level among those fitted."""
+        if self.original:
+            return self.original.codes
+        return [
+            basis.codes(self.factors[j]) for j, basis in zip(self.used, self.bases, strict=True)
+        ]
+
+    @cached_property
     def probe(self) -> Probe | None:
         """None if the factors share only the constant: then any levels fitted may be combined."""
+        if self.original:  # whose weights cannot be so small as to hide a link
+            probe = self.original.probe
+            if probe is None:
+                return None
+            return replace(probe, coefficients=self._recoded(probe.coefficients, self.original))
         n_constants = sum(factor.has_constant for factor in self.factors)
         full_rank = self.width - max(n_constants - 1, 0)
         if len(self.used) == len(self.factors) and self.rank == full_rank:
@@ -193,7 +227,7 @@ class Effects:
         sizes = [np.where(size > 0, size, 1) for size in sizes]
         sums = _arbitrary_sums(self.factors, sizes)
         weighted_dummies = self.dummies(slice(None))
-        dummies = self.dummies_of(self.factors)
+        dummies = self.unweighted_dummies()
         coefficients = np.zeros((self.width, _N_PROBES))
         errors = sums
         for _ in range(2):  # the second pass restores the digits that weakly linked factors lose
@@ -203,6 +237,19 @@ class Effects:
             errors = sums - dummies @ coefficients
         return Probe(sizes, coefficients, float(np.abs(errors).max()))
 
+    def _recoded(self, coefficients: Floats, other: "Effects") -> Floats:
+        """The coefficients of these dummies that give the same sums as some of the `other`'s."""
+        parts = []
+        start = 0
+        for basis, others in zip(self.bases, other.bases, strict=True):
+            n_levels, count, _ = basis.combinations.shape
+            by_level = coefficients[start : start + basis.width].reshape(n_levels, count, -1)
+            of_regressors = others.combinations.transpose(0, 2, 1) @ by_level
+            recoded = np.linalg.pinv(basis.combinations.transpose(0, 2, 1)) @ of_regressors
+            parts.append(recoded.reshape(basis.width, -1))
+            start += basis.width
+        return np.vstack(parts)
+
     def has_levels(self, factors: Sequence[AbsorbedFactor]) -> Bools:
         """For any rows, whether all their levels were fitted."""
         codes = [basis.codes(factors[j]) for j, basis in zip(self.used, self.bases, strict=True)]
@@ -211,6 +258,14 @@ class Effects:
     def dummies(self, rows: RowIndex) -> Any:
         """Of some of the rows fitted, with weights."""
         return _sparse(rows_of(self.positions, rows), rows_of(self.values, rows), self.width)
+
+    def unweighted_dummies(self) -> Any:
+        """Of all the rows fitted."""
+        values = []
+        for j, basis, codes in zip(self.used, self.bases, self.codes, strict=True):
+            by_row = basis.combinations.take(codes, axis=0)
+            values += list(np.einsum("ijk,ki->ji", by_row, self.factors[j].regressors))
+        return _sparse(self.positions, np.column_stack(values), self.width)
 
     def dummies_of(self, factors: Sequence[AbsorbedFactor]) -> Any:
         """Of any rows, without weights."""
@@ -239,13 +294,17 @@ class Effects:
         return vectors - dummies @ self.coefficients(dummies.T @ vectors)
 
     def leverages(self, dummies: Any) -> Floats:
+        """For each row d of some dummies D, d'(D'D)^+ d."""
         n_rows = dummies.shape[0]
         if n_rows == 0:
             return np.zeros(0)
-        first = dummies.data.reshape(n_rows, -1)[:, : self.n_first]
+        values = dummies.data.reshape(n_rows, -1)
+        first = values[:, : self.n_first]
         leverages = np.einsum("ij,ij->i", first, first)
         if self.further_rank == 0:
             return leverages
+        if len(self.lift) == 1 and values.shape[1] ** 2 < self.further_rank:
+            return leverages + self._further_leverages(dummies.indices.reshape(n_rows, -1), values)
         for rows in slices(n_rows, _BLOCK_ENTRIES // self.further_rank):
             block = dummies
             if rows != slice(0, n_rows):  # slicing a sparse matrix copies it
@@ -253,6 +312,28 @@ class Effects:
             basis = self.further_basis(block)
             leverages[rows] += np.einsum("ij,ij->i", basis, basis)
         return leverages
+
+    def _further_leverages(self, positions: Ints, values: Floats) -> Floats:
+        """The squared length of d'L, from the few entries of LL' that each row d touches."""
+        within_levels, with_further = self._lift_products
+        n_first = self.n_first
+        levels = positions[:, 0] // n_first
+        first = values[:, :n_first]
+        squares = np.einsum("ij,ijk,ik->i", first, within_levels.take(levels, axis=0), first)
+        for j in range(n_first, values.shape[1]):
+            further = positions[:, j] - self.bases[0].width
+            squares += values[:, j] ** 2 * with_further[positions[:, j], further]
+            for i in range(j):
+                squares += 2 * values[:, i] * values[:, j] * with_further[positions[:, i], further]
+        return np.asarray(squares)
+
+    @cached_property
+    def _lift_products(self) -> tuple[Floats, Floats]:
+        """Of LL': its block for each level of the largest factor, and its columns for the rest."""
+        (lift,) = self.lift
+        width = self.bases[0].width
+        by_level = lift[:width].reshape(-1, self.n_first, lift.shape[1])
+        return np.einsum("lir,ljr->lij", by_level, by_level), lift @ lift[width:].T
 
     def hat(self, rows: RowIndex, columns: RowIndex) -> Floats:
         """A block of the projection onto the dummies."""
@@ -264,17 +345,44 @@ class Effects:
 
 
 def _needed_factors(
-    factors: Sequence[AbsorbedFactor], bases: Sequence[LevelBasis]
+    factors: Sequence[AbsorbedFactor], codes: Sequence[Ints], widths: Sequence[int]
 ) -> tuple[int, ...]:
     """Their positions, the widest first. Regions add nothing to the states within them."""
     needed: list[int] = []
-    for j in sorted(range(len(factors)), key=lambda j: -bases[j].width):
+    for j in sorted(range(len(factors)), key=lambda j: -widths[j]):
         is_constant_only = factors[j].has_constant and len(factors[j].regressors) == 1
-        finer = (bases[k].codes(factors[k]) for k in needed if factors[k].has_constant)
-        if is_constant_only and any(is_nested(codes, factors[j].levels) for codes in finer):
+        finer = (codes[k] for k in needed if factors[k].has_constant)
+        if is_constant_only and any(is_nested(inner, codes[j]) for inner in finer):
             continue
         needed.append(j)
     return tuple(needed)
+
+
+def _orthonormalised(
+    codes: Ints, regressors: Floats, root_weights: Floats | None
+) -> tuple[Floats, Floats]:
+    """A `LevelBasis`'s combinations, and their weighted values with a vector in each row.
+
+    Gram-Schmidt is applied twice, in all the levels at once.
+    """
+    if root_weights is None:
+        vectors = regressors.copy()
+    else:
+        vectors = regressors * root_weights
+    combinations = np.tile(np.eye(len(vectors)), (codes.max() + 1, 1, 1))
+    for j, vector in enumerate(vectors):
+        squares = np.bincount(codes, vector**2)
+        least = _ALIASED_IN_LEVEL * squares
+        if j > 0:
+            for i in [*range(j), *range(j)]:
+                overlap = np.bincount(codes, vector * vectors[i])
+                vector -= overlap[codes] * vectors[i]
+                combinations[:, j] -= overlap[:, None] * combinations[:, i]
+            squares = np.bincount(codes, vector**2)
+        scales = np.where(squares > least, squares, np.inf) ** -0.5
+        vector *= scales.take(codes)
+        combinations[:, j] *= scales[:, None]
+    return combinations, vectors
 
 
 def _arbitrary_sums(factors: Sequence[AbsorbedFactor], sizes: Sequence[Floats]) -> Floats:
@@ -309,31 +417,43 @@ def _sparse(positions: Ints, values: Floats, width: int) -> Any:
     return sparse.csr_array((values.ravel(), positions.ravel(), ends), (len(positions), width))
 
 
-def _lift(dummies: Any, n_first: int) -> tuple[Any, ...]:
+def _lift(
+    positions: Sequence[Ints], values: Sequence[Floats], bases: Sequence[LevelBasis]
+) -> tuple[Any, ...]:
     """For dummies [F | G] with F orthonormal, a product L that makes [F | G] L orthonormal.
 
     With the overlap A = F'G, what F leaves of G is G - FA, and its Gram matrix is G'G - A'A = R'R.
-    So L is [-A; I] times the inverse of R.
+    So L is [-A; I] times the inverse of R. `positions` and `values` have a vector for each of a
+    row's dummies.
     """
-    width = dummies.shape[1]
-    n_further = width - n_first
+    width = sum(basis.width for basis in bases)
+    first_width = bases[0].width
+    n_further = width - first_width
     if n_further == 0:
         return (np.empty((width, 0)),)
-    products = dummies.T @ dummies[:, n_first:]
-    overlap = products[:n_first]
-    if width * n_further <= _DENSE_ENTRIES:
-        overlap = overlap.toarray()
-        root = _inverse_root(products[n_first:] - overlap.T @ overlap)
-        return (np.vstack([-overlap @ root, root]),)
-    root = _inverse_root((products[n_first:] - overlap.T @ overlap).toarray())
-    return sparse.vstack([-overlap, sparse.eye_array(n_further)], "csr"), root
+    if width * n_further > _DENSE_ENTRIES:
+        dummies = _sparse(np.column_stack(positions), np.column_stack(values), width)
+        products = dummies.T @ dummies[:, first_width:]
+        overlap = products[:first_width]
+        root = _inverse_root((products[first_width:] - overlap.T @ overlap).toarray())
+        return sparse.vstack([-overlap, sparse.eye_array(n_further)], "csr"), root
+
+    products = np.zeros((width, n_further))  # [F | G]'G
+    for j in range(bases[0].combinations.shape[1], len(values)):
+        further = positions[j] - first_width
+        for own_positions, own_values in zip(positions, values, strict=True):
+            cells = own_positions * n_further + further
+            np.add.at(products.ravel(), cells, own_values * values[j])
+    overlap = products[:first_width]
+    root = _inverse_root(products[first_width:] - overlap.T @ overlap)
+    return (np.vstack([overlap @ -root, root]),)
 
 
 def _inverse_root(gram: Floats) -> Floats:
     """The inverse of a pivoted Cholesky factor, with zero rows for the aliased columns."""
     factor, pivots, rank, _ = linalg.lapack.dpstrf(gram, tol=_ALIASED_IN_GRAM)
     if not factor[0, 0] > np.sqrt(_ALIASED_IN_GRAM):  # LAPACK takes any first pivot
-        rank = 0
+        return np.zeros((len(gram), 0))
     root = np.zeros((len(gram), rank))
-    root[pivots[:rank] - 1] = linalg.solve_triangular(factor[:rank, :rank], np.eye(rank))
+    root[pivots[:rank] - 1] = linalg.lapack.dtrtri(np.triu(factor[:rank, :rank]))[0]
     return root

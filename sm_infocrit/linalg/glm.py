@@ -1,26 +1,43 @@
-"""Families and links as arrays, and maximum likelihood by Newton steps."""
+"""Maximum likelihood under a family, by Newton's method, for many models at once.
+
+Each step solves H s = g for the score g and the information H, and is halved until the deviance
+falls. The *gain* g's is what a full step is expected to take off the deviance, and a fit has
+converged when that is negligible. Arrays are indexed by model, then by column, then by row.
+
+References
+----------
+McCullagh and Nelder (1989), Generalized Linear Models, section 2.5.
+"""
 
 from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
-from .arrays import Bools, Floats, slices
-from .family import KINDS, Family  # noqa: F401
+from .arrays import Bools, Floats, Ints, slices, squared_norms
+from .effects import Effects
+from .family import KINDS, Family  # noqa: F401  TEMPORARY
 
 MAX_STEPS = 100
-_TOLERANCE = 1e-12
+MAX_HALVINGS = 30
+TOLERANCE = 1e-12  # of the gain, relative to the deviance
 # Distances from the edge of a link, relative to that of the mean response. A fit that comes nearer
 # than the first may be jammed. The barriers then bring it to within about the last of them.
 _NEAR_EDGE = 1e-3
 _BARRIERS = np.logspace(-1, -8, 8)
 _AT_EDGE = 1e-6
+_INSIDE_RANGE = 1e-8  # for a first mean, where every response is at one end
 # Shares of the deviance of a constant: the least that a gain is measured against, and an exact fit.
-_LEAST_DEVIANCE = 1e-6
+LEAST_DEVIANCE = 1e-6
 _PERFECT_DEVIANCE = 1e-9
-_ROUNDING_GAIN = 1e-8  # of the deviance; rounding may hide so small a gain from every step
+ROUNDING_GAIN = 1e-8  # of the deviance; rounding may hide so small a gain from every step
 # Under separation each gain is about 1/e of the last, and each step moves some rows by about 1.
 _SLOW_RATE = 0.1
-_DIVERGING_STEP = 0.05
+DIVERGING_STEP = 0.05
+# Added to the diagonal of the information, so that a column on which no row informs gets no step.
+_RELATIVE_RIDGE = 1e-14
+_ABSOLUTE_RIDGE = 1e-200
+_LEAST_EIGENVALUE = 1e-15  # relative to the largest; less is rounding error
+_BLOCK_ROWS = 4096  # stay in cache
 
 
 @dataclass(frozen=True)
@@ -37,40 +54,47 @@ class Fits:
 
 
 @dataclass(frozen=True)
+class _Iterates:
+    """Where some fits have got to. The arrays change in place."""
+
+    linear: Floats
+    means: Floats
+    deviances: Floats
+
+    def accept(self, models: Ints, other: "_Iterates", is_accepted: Bools) -> None:
+        """Move those of `models` that are accepted to `other`, which has a row for each."""
+        moved = models[is_accepted]
+        self.linear[moved] = other.linear[is_accepted]
+        self.means[moved] = other.means[is_accepted]
+        self.deviances[moved] = other.deviances[is_accepted]
+
+
+@dataclass(frozen=True)
 class Newton:
+    """Fits any columns to one response."""
+
     family: Family
     response: Floats
     offset: Floats
 
-    def neutral(self, weights: Floats) -> Floats:
-        """A linear predictor that is the same for all rows, but for the offset."""
-        low, high = self.family.bounds
-        mean = weights @ self.response / weights.sum()
-        if not low < mean < high:
-            mean = np.clip(mean, low + 1e-8, high - 1e-8)
-        with np.errstate(all="ignore"):
-            level = self.family.source.link(np.array([mean]))[0]
-        return level + self.offset - np.average(self.offset, weights=weights)
-
     def fit(
-        self, columns: Floats, weights: Floats, start: Floats, tolerance: float = _TOLERANCE
+        self, columns: Floats, weights: Floats, start: Floats, tolerance: float = TOLERANCE
     ) -> Fits:
-        """`columns` is by model, column and row; each model's are orthonormal or zero.
+        """Fit some models, whose columns are orthonormal or zero.
 
-        Models may share their columns or their `weights`. `start` is any linear predictor, such
+        Models may share their `columns` or their `weights`. `start` is any linear predictor, such
         as a neighbour's.
         """
         count = max(len(columns), len(weights))
         columns = np.broadcast_to(columns, (count, *columns.shape[1:]))
         weights = np.broadcast_to(weights, (count, len(self.response)))
+        if self.family.edges:  # a loose fit cannot tell whether it is jammed
+            tolerance = TOLERANCE
         with np.errstate(all="ignore"):
+            first, scales = self._first(columns, weights, start)
+            fits = self._descend(columns, weights, first, scales, tolerance)
             if not self.family.edges:
-                return self._descend(
-                    columns, weights, *self._first(columns, weights, start), tolerance
-                )
-            fits = self._descend(
-                columns, weights, *self._first(columns, weights, start), _TOLERANCE
-            )
+                return fits
             is_near = self._distances_from_edge(fits.linear, weights) < _NEAR_EDGE
             doubtful = np.flatnonzero(is_near | ~fits.is_converged)
             if len(doubtful):
@@ -80,9 +104,120 @@ class Newton:
                         getattr(fits, field.name)[doubtful] = getattr(again, field.name)
         return fits
 
+    def neutral(self, weights: Floats) -> Floats:
+        """A linear predictor that is the same for all rows, but for the offset."""
+        low, high = self.family.bounds
+        mean = weights @ self.response / weights.sum()
+        if not low < mean < high:
+            mean = np.clip(mean, low + _INSIDE_RANGE, high - _INSIDE_RANGE)
+        with np.errstate(all="ignore"):
+            level = self.family.source.link(np.array([mean]))[0]
+        return level + self.offset - np.average(self.offset, weights=weights)
+
+    def effects_at(self, linear: Floats, weights: Floats) -> Effects | None:
+        """Any absorbed effects, weighted by the information at a fit."""
+        return None
+
+    def leverages(self, columns: Floats, linear: Floats, weights: Floats) -> Floats:
+        """The leverages of one model's rows, weighted by the information at its fit."""
+        _, information = self.family.working(self.family.mean(linear))
+        return weighted_leverages(columns, information * weights)
+
     def is_at_edge(self, linear: Floats, weights: Floats) -> bool:
         """Whether the link holds one of a fit's means at an end of the range."""
         return bool(self._distances_from_edge(linear[None], weights[None])[0] < _AT_EDGE)
+
+    def _first(self, columns: Floats, weights: Floats, start: Floats) -> tuple[_Iterates, Floats]:
+        """The first fits, and the deviance of a constant under each model's weights.
+
+        Each is Fisher's step from `start`, or the projection of a constant where that is better.
+        """
+        means = self.family.mean(start)[None]
+        slopes, information = self.family.working(means)
+        information = information * weights
+        working_response = start - self.offset + (self.response - means) / slopes
+        coefficients, _ = _solve(columns, information, information * working_response)
+        first = self._evaluate(self.offset + _combined(coefficients, columns), weights)
+
+        neutral = self.neutral(weights[0])
+        scales = weights @ self.family.deviances(self.response, self.family.mean(neutral))
+        poor = np.flatnonzero(~(first.deviances <= scales))
+        if len(poor):
+            coefficients = columns[poor] @ (neutral - self.offset)
+            linear = self.offset + _combined(coefficients, columns[poor])
+            other = self._evaluate(linear, weights[poor])
+            first.accept(poor, other, other.deviances < first.deviances[poor])
+        return first, np.nan_to_num(scales, posinf=0)
+
+    def _descend(
+        self, columns: Floats, weights: Floats, now: _Iterates, scales: Floats, tolerance: float
+    ) -> Fits:
+        """Step until each fit converges or is stuck. `scales` are the deviances of a constant."""
+        count = len(columns)
+        gains = np.full(count, np.inf)
+        earlier_gains = np.full(count, np.inf)
+        steps = np.zeros(columns.shape[:2])
+        is_converged = np.zeros(count, dtype=bool)
+        is_separated = np.zeros(count, dtype=bool)
+        active = np.flatnonzero(np.isfinite(now.deviances))
+        n_steps = 0
+        while len(active) and n_steps < MAX_STEPS:
+            n_steps += 1
+            own_columns = columns
+            own_weights = weights
+            if len(active) < count:
+                own_columns = columns[active]
+                own_weights = weights[active]
+            steps[active], gains[active] = self._step(own_columns, own_weights, now.means[active])
+            changes = _combined(steps[active], own_columns)
+
+            sizes = now.deviances + LEAST_DEVIANCE * scales
+            is_done = gains[active] <= tolerance * sizes[active]
+            if self.family.kind == "binomial":
+                is_done |= now.deviances[active] < _PERFECT_DEVIANCE * scales[active]
+            if is_done.any():
+                ended = active[is_done]
+                is_slow = gains[ended] > _SLOW_RATE * earlier_gains[ended]
+                moves = np.abs(changes[is_done]) * (own_weights[is_done] > 0)
+                is_moving = moves.max(axis=1) > DIVERGING_STEP
+                is_converged[ended] = True
+                is_separated[ended] = is_slow & is_moving & self.family.has_fixed_scale
+            earlier_gains[active] = gains[active]
+            active = active[~is_done]
+
+            stuck = self._advance(now, active, changes[~is_done], weights)
+            if len(stuck):
+                is_converged[stuck] = gains[stuck] <= ROUNDING_GAIN * sizes[stuck]
+                active = np.setdiff1d(active, stuck)
+        return Fits(now.linear, now.deviances, gains, steps, is_converged, is_separated, n_steps)
+
+    def _step(self, columns: Floats, weights: Floats, means: Floats) -> tuple[Floats, Floats]:
+        """Newton's steps and their gains."""
+        slopes, information = self.family.working(means)
+        information = information * weights
+        scores = information * (self.response - means) / slopes
+        information *= self.family.rough_curvatures(self.response, means)
+        return _solve(columns, information, scores)
+
+    def _advance(self, now: _Iterates, models: Ints, changes: Floats, weights: Floats) -> Ints:
+        """Move some models by as much of their changes as helps. Returns those that none helps."""
+        for _ in range(MAX_HALVINGS):
+            if not len(models):
+                break
+            tried = self._evaluate(now.linear[models] + changes, weights[models])
+            helps = tried.deviances < now.deviances[models]
+            now.accept(models, tried, helps)
+            models = models[~helps]
+            changes = changes[~helps] / 2
+        return models
+
+    def _evaluate(self, linear: Floats, weights: Floats) -> _Iterates:
+        """The deviance is infinite where a mean is out of range."""
+        means = self.family.mean(linear)
+        if not weights.all():  # a row that is left out may stray from the range
+            means = np.where((weights > 0) | ~np.isnan(means), means, self.response.mean())
+        deviances = np.einsum("ij,ij->i", self.family.deviances(self.response, means), weights)
+        return _Iterates(linear, means, np.nan_to_num(deviances, nan=np.inf, posinf=np.inf))
 
     def _distances_from_edge(self, linear: Floats, weights: Floats) -> Floats:
         """For each model, that of its nearest mean, relative to that of the mean response."""
@@ -99,151 +234,47 @@ class Newton:
         edge a little inwards adds a logarithmic barrier to the likelihood, which keeps the maximum
         inside. The maximum is followed as that barrier shrinks.
         """
-        inwards = np.where(
-            np.isin(self.response, self.family.edges), self.response.mean() - self.response, 0
-        )
+        is_at_edge = np.isin(self.response, self.family.edges)
+        inwards = np.where(is_at_edge, self.response.mean() - self.response, 0)
         moved = replace(self, response=self.response + _BARRIERS[0] * inwards)
-        linear, _, _, scale = moved._first(columns, weights, self.neutral(weights[0]))
+        first, scales = moved._first(columns, weights, self.neutral(weights[0]))
+        linear = first.linear
         for barrier in _BARRIERS:
             moved = replace(self, response=self.response + barrier * inwards)
-            means, deviances = moved._evaluate(linear, weights)
-            fits = moved._descend(columns, weights, linear, means, deviances, scale, _TOLERANCE)
+            now = moved._evaluate(linear, weights)
+            fits = moved._descend(columns, weights, now, scales, TOLERANCE)
             linear = fits.linear
-        deviances = self._evaluate(linear, weights)[1]
-        return replace(fits, deviances=deviances)
-
-    def _descend(
-        self,
-        columns: Floats,
-        weights: Floats,
-        linear: Floats,
-        means: Floats,
-        deviances: Floats,
-        scale: Floats,
-        tolerance: float,
-    ) -> Fits:
-        """Steps from some fits, which change in place. `scale` is the deviance of a constant."""
-        count = len(columns)
-        gains = np.full(count, np.inf)
-        earlier_gains = np.full(count, np.inf)
-        steps = np.zeros(columns.shape[:2])
-        is_converged = np.zeros(count, dtype=bool)
-        is_separated = np.zeros(count, dtype=bool)
-        active = np.flatnonzero(np.isfinite(deviances))
-        n_steps = 0
-        while len(active) and n_steps < MAX_STEPS:
-            n_steps += 1
-            own_columns = columns
-            own_weights = weights
-            if len(active) < count:
-                own_columns = columns[active]
-                own_weights = weights[active]
-            steps[active], gains[active] = self._step(own_columns, own_weights, means[active])
-            change = (steps[active, None] @ own_columns)[:, 0]
-            size = deviances + _LEAST_DEVIANCE * scale
-            is_done = gains[active] <= tolerance * size[active]
-            if self.family.kind == "binomial":
-                is_done |= deviances[active] < _PERFECT_DEVIANCE * scale[active]
-            if is_done.any():
-                ended = active[is_done]
-                is_slow = gains[ended] > _SLOW_RATE * earlier_gains[ended]
-                moves = np.abs(change[is_done]) * (own_weights[is_done] > 0)
-                is_moving = moves.max(axis=1) > _DIVERGING_STEP
-                is_converged[ended] = True
-                is_separated[ended] = is_slow & is_moving & self.family.has_fixed_scale
-            earlier_gains[active] = gains[active]
-            active = active[~is_done]
-            stuck = self._advance(active, change[~is_done], weights, linear, means, deviances)
-            if len(stuck):
-                is_converged[stuck] = gains[stuck] <= _ROUNDING_GAIN * size[stuck]
-                active = np.setdiff1d(active, stuck)
-        return Fits(linear, deviances, gains, steps, is_converged, is_separated, n_steps)
-
-    def _first(
-        self, columns: Floats, weights: Floats, start: Floats
-    ) -> tuple[Floats, Floats, Floats, Floats]:
-        """The first linear predictors, their means and deviances, and a constant's deviance.
-
-        Each is the step from `start`, or the neutral predictor's projection where that is better.
-        """
-        neutral = self.neutral(weights[0])
-        means = self.family.mean(start)[None]
-        linear = (
-            self.offset
-            + (self._step(columns, weights, means, start - self.offset)[0][:, None] @ columns)[:, 0]
-        )
-        means, deviances = self._evaluate(linear, weights)
-        scale = weights @ self.family.deviances(self.response, self.family.mean(neutral))
-        if len(poor := np.flatnonzero(~(deviances <= scale))):
-            own = columns[poor]
-            other = self.offset + ((own @ (neutral - self.offset))[:, None] @ own)[:, 0]
-            other_means, other_deviances = self._evaluate(other, weights[poor])
-            is_better = other_deviances < deviances[poor]
-            better = poor[is_better]
-            linear[better], means[better], deviances[better] = (
-                other[is_better],
-                other_means[is_better],
-                other_deviances[is_better],
-            )
-        return linear, means, deviances, np.nan_to_num(scale, posinf=0)
-
-    def _step(
-        self, columns: Floats, weights: Floats, means: Floats, start: Floats | None = None
-    ) -> tuple[Floats, Floats]:
-        """Newton's step, or Fisher's coefficients from a `start`; and the gain predicted."""
-        slopes, information = self.family.working(means)
-        information = information * weights
-        working = (self.response - means) / slopes + (0 if start is None else start)
-        gradients = (columns @ (information * working)[:, :, None])[:, :, 0]
-        information *= self.family.rough_curvatures(self.response, means) if start is None else 1
-        steps = np.linalg.solve(hessians(columns, information), gradients[:, :, None])[:, :, 0]
-        return steps, np.einsum("ij,ij->i", steps, gradients)
-
-    def _evaluate(self, linear: Floats, weights: Floats) -> tuple[Floats, Floats]:
-        means = self.family.mean(linear)
-        if not weights.all():  # a row that is left out may stray from the range
-            means = np.where((weights > 0) | ~np.isnan(means), means, self.response.mean())
-        return means, np.nan_to_num(
-            np.einsum("ij,ij->i", self.family.deviances(self.response, means), weights),
-            nan=np.inf,
-            posinf=np.inf,
-        )
-
-    def _advance(
-        self,
-        models: np.ndarray,
-        change: Floats,
-        weights: Floats,
-        linear: Floats,
-        means: Floats,
-        deviances: Floats,
-    ) -> np.ndarray:
-        """Moves some models in place, and returns those that no step helps."""
-        for _ in range(30):
-            if not len(models):
-                break
-            tried = linear[models] + change
-            tried_means, tried_deviances = self._evaluate(tried, weights[models])
-            helps = tried_deviances < deviances[models]
-            moved = models[helps]
-            linear[moved], means[moved], deviances[moved] = (
-                tried[helps],
-                tried_means[helps],
-                tried_deviances[helps],
-            )
-            models, change = models[~helps], change[~helps] / 2
-        return models
+        return replace(fits, deviances=self._evaluate(linear, weights).deviances)
 
 
 def hessians(columns: Floats, information: Floats) -> Floats:
-    """With a little on the diagonal, for columns that are zero or that no row informs on."""
-    total = np.zeros((*columns.shape[:2], columns.shape[1]))
-    for rows in slices(columns.shape[2], 4096):
-        total += (columns[:, :, rows] * information[:, None, rows]) @ columns[:, :, rows].transpose(
-            0, 2, 1
-        )
-    diagonal = np.arange(columns.shape[1])
-    total[:, diagonal, diagonal] += 1e-14 * total[:, diagonal, diagonal] + 1e-200
-    return np.where(
-        np.isfinite(total).all(axis=(1, 2), keepdims=True), total, np.eye(len(diagonal))
-    )
+    """X'WX for each model, with a little added to the diagonal."""
+    n_models, n_columns, n_rows = columns.shape
+    totals = np.zeros((n_models, n_columns, n_columns))
+    for rows in slices(n_rows, _BLOCK_ROWS):
+        block = columns[:, :, rows]
+        totals += (block * information[:, None, rows]) @ block.transpose(0, 2, 1)
+    diagonal = np.arange(n_columns)
+    ridges = _RELATIVE_RIDGE * totals[:, diagonal, diagonal] + _ABSOLUTE_RIDGE
+    totals[:, diagonal, diagonal] += ridges
+    is_finite = np.isfinite(totals).all(axis=(1, 2), keepdims=True)
+    return np.where(is_finite, totals, np.eye(n_columns))
+
+
+def weighted_leverages(columns: Floats, information: Floats) -> Floats:
+    """The diagonal of W^½ X (X'WX)^-1 X' W^½, for one model."""
+    sizes, axes = np.linalg.eigh(hessians(columns[None], information[None])[0])
+    sizes = np.maximum(sizes, _LEAST_EIGENVALUE * sizes.max(initial=0))
+    return information * squared_norms((axes / np.sqrt(sizes)).T @ columns)
+
+
+def _solve(columns: Floats, information: Floats, scores: Floats) -> tuple[Floats, Floats]:
+    """For each model, s = (X'WX)^-1 g and g's, where g sums the rows' scores times X."""
+    gradients = columns @ scores[:, :, None]
+    steps = np.linalg.solve(hessians(columns, information), gradients)
+    return steps[:, :, 0], np.einsum("ijk,ijk->i", steps, gradients)
+
+
+def _combined(coefficients: Floats, columns: Floats) -> Floats:
+    """For each model, X b."""
+    return (coefficients[:, None] @ columns)[:, 0]

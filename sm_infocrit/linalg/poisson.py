@@ -1,0 +1,210 @@
+"""The Poisson model with absorbed effects, by iteratively reweighted least squares.
+
+A Newton step is the weighted least-squares fit of (y - μ) / μ, with weights μ, on the effects and
+the columns. So it is found as least squares finds it: the effects are projected out of the columns,
+and what is left is solved for.
+
+Weighting the effects is the dear part of a step. Any weights give the same maximum, so the last
+ones serve for as long as the means stay near them, from one step to the next and from one model to
+the next.
+
+A level whose counts are all zero is *empty*. Its effect is minus infinity, and its rows say nothing
+of the other coefficients. They are held at a negligible mean.
+
+References
+----------
+Correia, Guimarães and Zylkin (2020), Fast Poisson estimation with high-dimensional fixed effects.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from .arrays import TINY, Bools, Floats
+from .effects import Effects
+from .glm import (
+    DIVERGING_STEP,
+    LEAST_DEVIANCE,
+    MAX_HALVINGS,
+    MAX_STEPS,
+    ROUNDING_GAIN,
+    TOLERANCE,
+    Fits,
+    Newton,
+    hessians,
+    weighted_leverages,
+)
+
+# The weights serve while no log mean is further than this from theirs. A step then leaves at most a
+# third of the error, and mostly far less.
+_MOST_DRIFT = 0.3
+# A change in the log means up to this is sure to lower the deviance, given that drift.
+_SAFE_CHANGE = 0.1
+_SETTLED = 1e-9  # a change in the log means that no figure would show
+_SAME_WEIGHTS = 1e-7  # a drift that no standard error would show
+_EMPTY_TOTAL = 1e-12  # the fitted count of an empty level, relative to a row's on average
+
+
+@dataclass(frozen=True)
+class _Weighted:
+    """The effects, weighted by the information at some linear predictor."""
+
+    linear: Floats
+    weights: Floats
+    information: Floats
+    effects: Effects
+    dummies: Any  # without the weights
+
+    def fitted(self, scores: Floats) -> Floats:
+        """D (D'WD)^+ D' scores."""
+        return np.asarray(self.dummies @ self.effects.coefficients(self.dummies.T @ scores))
+
+    def within(self, columns: Floats) -> Floats:
+        """The columns, less their weighted fits on the effects."""
+        return columns - self.fitted((columns * self.information).T).T
+
+
+class _Regression:
+    """Weighted least squares on the effects and some columns."""
+
+    def __init__(self, weighted: _Weighted, columns: Floats) -> None:
+        self.weighted = weighted
+        self.within = weighted.within(columns)
+        self.hessian = hessians(self.within[None], weighted.information[None])[0]
+
+    def solve(self, scores: Floats) -> tuple[Floats, Floats]:
+        """The columns' coefficients and the fitted values, for a response times its weights."""
+        coefficients = np.linalg.solve(self.hessian, self.within @ scores)
+        return coefficients, coefficients @ self.within + self.weighted.fitted(scores)
+
+
+@dataclass(frozen=True)
+class AbsorbedNewton(Newton):
+    """Fits any columns, together with the `effects`, to counts under the log link."""
+
+    effects: Effects
+    _latest: list[_Weighted] = field(default_factory=list)  # at most one
+
+    def fit(
+        self, columns: Floats, weights: Floats, start: Floats, tolerance: float = TOLERANCE
+    ) -> Fits:
+        count = max(len(columns), len(weights))
+        columns = np.broadcast_to(columns, (count, *columns.shape[1:]))
+        weights = np.broadcast_to(weights, (count, len(self.response)))
+        found = []
+        with np.errstate(all="ignore"):
+            for own_columns, own_weights in zip(columns, weights, strict=True):
+                found.append(self._fit_one(own_columns, own_weights, start, tolerance))
+        return Fits(
+            linear=np.array([fit.linear for fit in found]),
+            deviances=np.array([fit.deviances for fit in found]),
+            gains=np.array([fit.gains for fit in found]),
+            steps=np.array([fit.steps for fit in found]),
+            is_converged=np.array([fit.is_converged for fit in found]),
+            is_separated=np.array([fit.is_separated for fit in found]),
+            n_steps=max(fit.n_steps for fit in found),
+        )
+
+    def effects_at(self, linear: Floats, weights: Floats) -> Effects:
+        return self._weighted(linear, weights, _SAME_WEIGHTS).effects
+
+    def leverages(self, columns: Floats, linear: Floats, weights: Floats) -> Floats:
+        weighted = self._weighted(linear, weights, _SAME_WEIGHTS)
+        effects = weighted.effects
+        of_columns = weighted_leverages(weighted.within(columns), weighted.information)
+        return effects.leverages(effects.dummies(slice(None))) + of_columns
+
+    def _fit_one(self, columns: Floats, weights: Floats, start: Floats, tolerance: float) -> Any:
+        """`Fits` whose fields are those of a single model."""
+        neutral = self.neutral(weights)
+        scale = self._deviance(neutral, weights)
+        for guess in (start, neutral):
+            linear, is_empty = self._with_levels_matched(guess, weights)
+            regression = _Regression(self._weighted(linear, weights, _MOST_DRIFT), columns)
+            _, fitted = regression.solve(regression.weighted.information * (linear - self.offset))
+            linear = self.offset + fitted  # which this model can give, as the guess may not be
+            deviance = self._deviance(linear, weights)
+            if deviance <= scale:
+                break
+
+        counted = np.where(is_empty, 0, weights)
+        is_counted = counted > 0
+        is_converged = False
+        last_move = np.inf
+        n_steps = 0
+        while n_steps < MAX_STEPS:
+            n_steps += 1
+            weighted = self._weighted(linear, weights, _MOST_DRIFT)
+            if weighted is not regression.weighted:
+                regression = _Regression(weighted, columns)
+            scores = counted * (self.response - np.exp(linear))
+            step, change = regression.solve(np.where(is_counted, scores, 0))
+            gain = scores[is_counted] @ change[is_counted]
+            move = np.abs(change[is_counted]).max(initial=0)
+
+            # Steps that stop shrinking are those of separation, or else rounding error.
+            size = deviance + LEAST_DEVIANCE * scale
+            is_negligible = gain <= tolerance * size
+            has_stalled = move > last_move / 2 or tolerance > TOLERANCE
+            if move < _SETTLED or (is_negligible and has_stalled):
+                is_converged = True
+                break
+            last_move = move
+            if move < _SAFE_CHANGE:
+                linear = linear + change
+                continue
+            moved = self._lower_along(linear, change, weights)
+            if moved is None:
+                is_converged = bool(gain <= ROUNDING_GAIN * size)
+                break
+            linear, deviance = moved
+
+        is_moving = np.abs(step @ regression.within)[is_counted].max(initial=0) > DIVERGING_STEP
+        deviance = self._deviance(linear, weights)
+        return Fits(linear, deviance, gain, step, is_converged, is_converged and is_moving, n_steps)
+
+    def _with_levels_matched(self, linear: Floats, weights: Floats) -> tuple[Floats, Bools]:
+        """Give each level of each factor in turn its total count. Also, the rows of empty levels."""
+        counts = weights * self.response
+        is_empty = np.zeros(len(counts), dtype=bool)
+        for j, codes in zip(self.effects.used, self.effects.codes, strict=True):
+            factor = self.effects.factors[j]
+            if not factor.has_constant:
+                continue
+            constant = factor.regressors[0]  # 0 on any rows that the factor leaves alone
+            totals = np.bincount(codes, counts)
+            fitted = np.bincount(codes, weights * self.family.mean(linear))
+            if not totals.all():
+                is_empty |= (totals == 0).take(codes) & (constant > 0)
+                totals[totals == 0] = max(_EMPTY_TOTAL * counts.mean(), TINY)
+            shifts = np.where(fitted > 0, np.log(totals / fitted), 0)
+            linear = linear + constant * shifts.take(codes)
+        return linear, is_empty
+
+    def _weighted(self, linear: Floats, weights: Floats, most_drift: float) -> _Weighted:
+        """The latest weighted effects if they are near enough to this fit, and else new ones."""
+        for latest in self._latest:
+            is_near = np.abs(linear - latest.linear).max() <= most_drift
+            if is_near and np.array_equal(weights, latest.weights):
+                return latest
+        information = weights * self.family.mean(linear)
+        effects = self.effects.reweighted(np.sqrt(information))
+        weighted = _Weighted(linear, weights, information, effects, effects.unweighted_dummies())
+        self._latest[:] = [weighted]
+        return weighted
+
+    def _lower_along(
+        self, linear: Floats, change: Floats, weights: Floats
+    ) -> tuple[Floats, float] | None:
+        """The fit and its deviance after as much of a change as helps; None if none does."""
+        deviance = self._deviance(linear, weights)
+        for _ in range(MAX_HALVINGS):
+            tried = self._deviance(linear + change, weights)
+            if tried < deviance:
+                return linear + change, tried
+            change = change / 2
+        return None
+
+    def _deviance(self, linear: Floats, weights: Floats) -> Any:
+        return weights @ self.family.deviances(self.response, self.family.mean(linear))
