@@ -109,9 +109,6 @@ class Request:
         return run(replace(self, learnt=encoding, is_brief=is_brief))
 
 
-Task = Request  # TRANSITION
-
-
 @dataclass(frozen=True)
 class Scores:
     """The table of some models and, once `conclude` has chosen, the winner with remarks on it."""

@@ -18,7 +18,7 @@ from ..likelihoods.base import Candidates, FitStatistics, HeldOutLoss, largest
 from ..likelihoods.designs import build_design
 from ..linalg.arrays import Bools, Ints
 from ..linalg.design import Columns, Design, union
-from .base import NO_WINNER, Request, Scores, Search, preferred
+from .base import NO_WINNER, Request, Scores, preferred
 from .note import Kind, Note
 
 _LEFT_OUT = {"loocv": "row", "group_cv": "group"}
@@ -430,14 +430,3 @@ def _diverging(request: Request, model: Model, measure: FitStatistics) -> str:
 
 def _term_names(terms: Sequence[Term]) -> str:
     return listing(":".join(term) for term in terms)
-
-
-def Measured(criterion: str, table: Any, measures: Any, rarities: Any) -> Scores:  # TRANSITION
-    return Scores(pd.Index([]), [], table, criterion, measures=measures, rarities=rarities)
-
-
-def concluded(  # TRANSITION
-    search: Search, request: Request, labels: Any, models: Any, measured: Scores, winner: Any
-) -> Scores:
-    scores = replace(measured, labels=labels, models=list(models))
-    return conclude(replace(request, search=search), scores, winner)

@@ -23,7 +23,7 @@ from ..linalg.arrays import needs_memory
 from ..linalg.family import Family
 from ..search.base import Request, Search
 from ..search.cov_type import read_covariance
-from ..search.options import Options, read_options
+from ..search.options import Options
 from ..search.run import Outcome, new_request, run
 from ..search.scales import log_slopes
 
@@ -93,12 +93,9 @@ def formula_request(
 
 
 def select(
-    request: Request, table: Any, cov_type: Any = None, cov_kwds: Any = None, progress: bool = False
+    request: Request, table: Table, cov_type: Any, cov_kwds: Any, progress: bool = False
 ) -> Outcome:
     """Run a request in full. The errors are read first, so that a mistake there costs no search."""
-    if isinstance(table, Arguments):  # TRANSITION
-        given = vars(table)["given"]
-        return select(request, vars(table)["table"], given["cov_type"], given["cov_kwds"], cov_type)
     covariance = read_covariance(
         cov_type, cov_kwds, request.encoding, request.dataset.timeline, table, request.search.models
     )
@@ -183,24 +180,3 @@ def _refuse_unrelated_responses(search: Search, options: Options, variables: Var
             "transforms the mean instead."
         )
     log_slopes(responses, variables)  # it must refuse before the rows without a value are dropped
-
-
-class Arguments:  # TRANSITION
-    @classmethod
-    def of(cls, given: Any, scope: Any) -> Any:
-        self: Any = cls()
-        self.given = dict(given)
-        self.scope = scope
-        self.table = Table(given["data"], takes_dask=True)
-        names = ("criterion", "rule", "sigma2", "dk_params", "errors", "family")
-        self.options = read_options(*(given[name] for name in names))
-        self.roles = {r: given[r] for r in ("weights", "groups", "time", "offset", "exposure")}
-        return self
-
-    def formula(self: Any, formula: Any) -> str:
-        given = self.given
-        return written_out(formula, self.table, self.roles, given["absorb"], given["cov_kwds"])
-
-    def request(self: Any, search: Search) -> Request:
-        absorb = self.given["absorb"]
-        return formula_request(search, self.table, self.scope, self.options, self.roles, absorb)

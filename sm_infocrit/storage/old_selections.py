@@ -84,6 +84,7 @@ def read_old_notes(sentences: Iterable[str]) -> list[str]:
 def _read_format_2(state: State) -> Outcome:
     request = state["request"]
     request = request | {"names": upgrade_values(request["names"]), "timeline": None}
+    request["search"] = request["search"] | {"sizes": []}
     if request["family"] is not None:
         request["family_class"] = OldFamily
     scores = state["scores"] | {

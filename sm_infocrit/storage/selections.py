@@ -24,6 +24,7 @@ from ..search.options import Options
 from ..search.run import Outcome, with_likelihood
 from ..search.sizes import Grid
 from ..search.subsets import Subsets
+from ..search.term_space import sizes_from_stored
 from .fits import portable_fit
 from .partitioned import read_partitioned, write_partitioned
 from .values import (
@@ -229,7 +230,8 @@ def _write_search(search: Search) -> State:
     if isinstance(search, Subsets):
         return {
             "whole": _write_model(search.terms.whole),
-            "keep": search.terms.model(()).term_names,
+            "keep": search.terms.kept_names,
+            "sizes": search.terms.stored_sizes(),
             "method": search.method,
             "max_terms": search.max_terms,
             "n_best": search.n_best,
@@ -252,8 +254,9 @@ def _write_search(search: Search) -> State:
 def _read_search(state: State) -> Search:
     if "whole" in state:
         whole = Model(*state["whole"])
+        sizes = sizes_from_stored(state["sizes"])
         return Subsets.of(
-            whole, state["keep"], state["method"], state["max_terms"], state["n_best"]
+            whole, state["keep"], state["method"], state["max_terms"], state["n_best"], sizes
         )
     models = [Model(*model) for model in state["models"]]
     labels = state["labels"]
