@@ -200,7 +200,7 @@ def estimate_noise_variance(
     if isinstance(stated, float):
         return stated
     likelihood = outcome.likelihood
-    if not isinstance(likelihood, LeastSquares):
+    if not likelihood.shares_triangle:
         chosen = Predictor.fit(outcome.encoding, outcome.scores.chosen, likelihood)
         return likelihood.noise_variance(chosen.solution)
 

@@ -122,7 +122,7 @@ def _fold_results(outcome: Outcome, plan: Plan, n_jobs: int | None) -> Iterator[
 
 def _shortcut_for_folds(outcome: Outcome) -> Shortcut | None:
     """None if a fold's selection could differ from the whole one in more than its rows."""
-    if not isinstance(outcome.likelihood, LeastSquares) or outcome.request.may_switch_to_ar1():
+    if not outcome.likelihood.shares_triangle or outcome.request.may_switch_to_ar1():
         return None
     if QUANTITIES[outcome.scores.criterion].cross_validated:
         return None
@@ -251,11 +251,12 @@ def _rerun_on_draws(
 ) -> Iterator[DrawResult]:
     likelihood = outcome.likelihood
     chosen = Predictor.fit(outcome.encoding, outcome.scores.chosen, likelihood)
-    centre = mean
+    is_about_data = mean is None and likelihood.is_gaussian
     if mean is None:
         mean = chosen.means(outcome.encoding)
-    if centre is None:
-        centre = chosen.design.response if likelihood.is_gaussian else mean
+    centre = mean
+    if is_about_data:
+        centre = chosen.design.response
 
     natural = likelihood.family.natural
     roots = np.sqrt(chosen.design.precisions)
@@ -268,7 +269,7 @@ def _rerun_on_draws(
 
 def shortcut_for_draws(outcome: Outcome) -> Shortcut | None:
     """None unless all the candidates can be read from one triangle."""
-    if not isinstance(outcome.likelihood, LeastSquares):
+    if not outcome.likelihood.shares_triangle:
         return None
     space = outcome.space()
     if len(space.columns) >= MAX_COLUMNS:
@@ -282,7 +283,8 @@ def _serves_draws(outcome: Outcome, space: Space) -> bool:
     criterion = outcome.scores.criterion
     if not QUANTITIES[criterion].cross_validated:
         return True
-    if request.options.rule != "min" or request.search.is_greedy:
+    is_exact = request.search.lists_all or outcome.scores.method == "exhaustive"
+    if request.options.rule != "min" or not is_exact:
         return False
     if rarities_for(request, space.design, request.search.models, criterion)[criterion]:
         return False

@@ -66,15 +66,24 @@ def rerun_on(outcome, responses):
 @pytest.mark.parametrize("search", SEARCHES)
 @pytest.mark.parametrize("options", OPTIONS, ids=str)
 def test_responses_in_the_triangle(noisy, search, options):
-    outcome = SEARCHES[search](noisy, **options)._outcome
+    assert_same_on_responses(SEARCHES[search](noisy, **options)._outcome)
+
+
+def assert_same_on_responses(outcome):
     shortcut = repetition.shortcut_for_draws(outcome)
     triangle = shortcut.triangle
     rows = triangle.rows.take(slice(None))
-    factor = np.column_stack([triangle.matrix * triangle.scales, triangle.response])
-    to_rows = np.linalg.solve(factor.T, rows)  # an orthonormal vector for each coordinate
+    # Coordinates on an orthonormal basis of the columns, and of the response's residual.
+    whole = triangle.span(list(triangle.positions))
+    residual = whole.residual(triangle.response)
+    axes = np.column_stack([whole.basis, residual / np.linalg.norm(residual)])
+    last = triangle.residualizer(whole) / np.linalg.norm(residual)
+    to_rows = axes @ np.vstack([triangle.orthonormalizer(whole), last]) @ rows
     roots = np.sqrt(triangle.design.precisions)
 
-    drawn = triangle.response + 3 * np.random.default_rng(1).normal(size=(8, len(factor)))
+    drawn = (
+        triangle.response + 3 * np.random.default_rng(1).normal(size=(8, whole.rank + 1)) @ axes.T
+    )
     keys, fitted = shortcut.on_responses(drawn)
     models, means = rerun_on(outcome, drawn @ to_rows / roots + triangle.rows.level)
     assert len(set(models)) > 1
@@ -95,3 +104,27 @@ def test_responses_chosen_by_loocv(noisy, search):
     assert len(set(models)) > 1
     assert [shortcut.space.model_of(key) for key in keys] == models
     assert_allclose(fitted / roots + level, means, rtol=1e-8)
+
+
+@pytest.mark.parametrize("method", ["exhaustive", "local"])
+def test_responses_in_the_triangle_of_terms_and_sizes(noisy, method):
+    formula = "y ~ ns(x, d) + poly(z, d) + w"
+    selection = ic.select_terms(formula, noisy, degrees=[1, 2, 3], method=method)
+    assert_same_on_responses(selection._outcome)
+
+
+def test_shapes_are_counted_over_the_folds(noisy):
+    def select(data):
+        return ic.select_terms("y ~ ns(x, d) + ns(z, d) + g", data, criterion="aic", degrees=[1, 3])
+
+    labels = np.arange(40) % 4
+    found = select(noisy).cross_validate(labels)
+    sizes = np.array([select(noisy[labels != label]).degree["ns(x, d)"] for label in range(4)])
+    expected = [np.mean(sizes == size) for size in (0, 1, 3)]
+    assert found.shapes.loc["ns(x, d)", ["out", "straight", "curved"]].tolist() == expected
+
+    for result in (found, select(noisy).assess(n_draws=10, rng=0)):
+        assert_allclose(result.shapes.drop(columns="chosen").sum(axis=1), 1)
+        assert [row[0] for row in result.summary().rows] == list(result.shapes.index)
+        ticks = result.plot().axes[-1].get_yticklabels()
+        assert sorted(tick.get_text() for tick in ticks) == ["g", "ns(x, d)", "ns(z, d)"]
