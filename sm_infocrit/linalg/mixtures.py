@@ -9,13 +9,14 @@ Coefficients follow by back-substitution. That is linear, so it can be applied t
 the way back up the tree, and no subset's own coefficients are ever formed.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from scipy import optimize
 
+from ..parallel import Advance
 from .arrays import TINY, Floats, Ints, slices
 from .leave_one_out import ZERO_SLACK, effect_leverages
 from .subsets import Terms, alias_tolerance
@@ -31,6 +32,14 @@ _CENTRE_TOLERANCE = 1e-13
 _MOST_CENTRINGS = 50
 # SciPy's default of 3 can be too few when the vectors are nearly collinear.
 _NNLS_STEPS_PER_WEIGHT = 100
+# The best mixture of all subsets is found in pools of about this many residuals (32 MB), but of
+# no fewer and no more subsets than these.
+_POOL_ENTRIES = 2**22
+_POOL_SIZES = (20, 1000)
+# A subset joins the pool only if its gain is above rounding error.
+_LEAST_GAIN = 1e-10
+# A row with less than this of 1 - leverage cannot be predicted from the others.
+_LEAST_SLACK = 1e-9
 
 
 @dataclass(frozen=True)
@@ -76,6 +85,12 @@ class Stack:
             slacks=self.slacks[subsets],
         )
 
+    def errors(self) -> Floats:
+        """Of finished subsets: the residuals, each with its row left out if they are on rows."""
+        if not self.slacks.shape[1]:
+            return self.vectors
+        return self.vectors / np.where(self.slacks > _LEAST_SLACK, self.slacks, np.nan)
+
 
 @dataclass(frozen=True)
 class EverySubset:
@@ -84,6 +99,7 @@ class EverySubset:
     terms: Terms
     root: Stack
     tolerance: float  # a column with no more than this left of it is aliased
+    nobs: int
 
     @classmethod
     def of(cls, triangle: Triangle, terms: Terms, on_rows: bool = False) -> "EverySubset":
@@ -109,24 +125,68 @@ class EverySubset:
             ranks=np.array([triangle.absorbed_rank + base.rank]),
             slacks=slacks[None],
         )
-        return cls(terms, root, max(alias_tolerance(triangle, terms), triangle.tolerance))
+        tolerance = max(alias_tolerance(triangle, terms), triangle.tolerance)
+        return cls(terms, root, tolerance, triangle.nobs)
 
-    def map(self, function: Callable[[Stack], Any]) -> Any:
-        """A function's values on stacks of finished subsets, joined in an order that is fixed."""
-        return np.concatenate([function(stack) for stack in self._leaves(self.root, 0)])
+    def fits(self) -> tuple[Any, Ints, Floats]:
+        """The `members`, the rank and the RSS of every subset, in an order that is fixed."""
+        members = []
+        ranks = []
+        rss = []
+        for stack in self._leaves(self.root, 0):
+            members.append(stack.members)
+            ranks.append(stack.ranks)
+            rss.append(np.einsum("ij,ij->i", stack.vectors, stack.vectors))
+        return np.concatenate(members), np.concatenate(ranks), np.concatenate(rss)
 
-    def only(self, members: Any) -> Stack:
-        """The finished subsets that have these `members`."""
-        stack = Stack.joined(list(self._leaves(self.root, 0, wanted=members)))
-        return stack.take(np.isin(stack.members, members))
+    def best_weights(self, ranked: Any, price: float, advance: Advance) -> tuple[Any, Floats]:
+        """The `best_mixture` of all subsets at a `price` for each parameter: members and weights.
+
+        It starts from a pool of the first in `ranked`. The subsets along which the objective falls
+        most steeply then join the pool, until it falls along none.
+        """
+        size = int(np.clip(_POOL_ENTRIES // self.root.vectors.shape[-1], *_POOL_SIZES))
+        pool = ranked[:size]
+        while True:
+            stack = self._only(np.union1d(pool, self.root.members))
+            stack = stack.take(np.isfinite(stack.errors()).all(axis=1) & (stack.ranks < self.nobs))
+            errors = stack.errors()
+            weights = best_mixture(errors, price * stack.ranks)
+            mixed = weights @ errors
+
+            members, gradients = self._gradients(mixed, price, advance)
+            mean_gradient = 2 * mixed @ mixed + price * (weights @ stack.ranks)
+            steepest = np.argsort(gradients)[:size]
+            helpful = steepest[gradients[steepest] < mean_gradient * (1 - _LEAST_GAIN)]
+            joining = np.setdiff1d(members[helpful], stack.members)
+            if not len(joining):
+                return stack.members, weights
+            promising = stack.members[np.argsort(errors @ mixed)[:size]]
+            pool = np.concatenate([stack.members[weights > 0], promising, joining])
 
     def mean_coefficients(self, weights: Floats) -> Floats:
         """The weighted sum over the subsets of the coefficients of the triangle's scaled columns.
 
-        `weights` are in the order of `map`. A column that a subset lacks has coefficient zero.
+        `weights` are in the order of `fits`. A column that a subset lacks has coefficient zero.
         """
         sums, _ = self._weighted_sums(self.root, 0, weights)
         return -sums[0, :-1]
+
+    def _only(self, members: Any) -> Stack:
+        """The finished subsets that have these `members`."""
+        stack = Stack.joined(list(self._leaves(self.root, 0, wanted=members)))
+        return stack.take(np.isin(stack.members, members))
+
+    def _gradients(self, mixed: Floats, price: float, advance: Advance) -> tuple[Any, Floats]:
+        """Every subset's members, and the slope of the objective in its weight at some mixture."""
+        members = []
+        gradients = []
+        for stack in self._leaves(self.root, 0):
+            slopes = 2 * stack.errors() @ mixed + price * stack.ranks
+            members.append(stack.members)
+            gradients.append(np.where(stack.ranks < self.nobs, slopes, np.nan))
+            advance(len(slopes))
+        return np.concatenate(members), np.concatenate(gradients)
 
     def _leaves(self, stack: Stack, term: int, wanted: Any = None) -> Iterator[Stack]:
         """The finished subsets below a stack in which the terms before `term` are decided."""

@@ -1,0 +1,551 @@
+"""The weight of each candidate, by one of three rules.
+
+Akaike weights are proportional to exp(-criterion / 2) (Burnham and Anderson, 2002). Mallows and
+jackknife weights minimise the Cp or the cross-validated error of the weighted mean of the fits
+(Hansen, 2007; Hansen and Racine, 2012). Tempered weights are proportional to
+
+    exp(-HQc / 2T) * prod(1 / size) / C(M, m),
+
+where HQc = -2 llf + 2 log(log n) p n / (n - p - 1), and the model has m of the M terms searched.
+The temperature T spreads the weight over more models, which predicts better. The other factors are
+a prior that keeps the many large models from winning by their number (Scott and Berger, 2010).
+
+After a search over terms the candidates are all the subsets. Least squares weighs up to millions
+of them in one tree. Otherwise a few thousand are fitted one by one, and more are sampled.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, cast
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from ..criteria.table import Statistics
+from ..formulas.syntax import Model
+from ..likelihoods.base import SubsetScorer
+from ..linalg.arrays import Floats, Ints, slices
+from ..linalg.design import MAX_COLUMNS, Columns, Design, union
+from ..linalg.gibbs import Draws, GibbsSampler, LogWeights, states_of, subset_of
+from ..linalg.mixtures import EverySubset, best_mixture
+from ..linalg.solution import Solution
+from ..linalg.subsets import Subset
+from ..linalg.triangle import Triangle, triangles
+from ..linalg.validation import held_out_residuals
+from ..parallel import progress_bar
+from ..search.base import Space
+from ..search.run import Outcome
+from ..search.scoring import rarities_for, validated_rows
+from ..search.subsets import SubsetSpace, TermSpace
+
+INFORMATION_CRITERIA = ("aic", "aicc", "bic", "hqic")
+OPTIMISED = ("mallows", "jackknife")
+METHODS = (*OPTIMISED, *INFORMATION_CRITERIA, "tempered")
+
+# On public data, 5 predicts 4% better than 1. Higher values lose where the truth has few terms.
+TEMPERATURE = 5
+
+# The tree takes a few seconds at these limits, and has a bit of an integer for each term.
+_MOST_IN_TREE = 2**21
+_MOST_JACKKNIFE_ENTRIES = 2**28  # subsets times rows
+_MOST_TERMS_IN_TREE = 64
+# So do fits one by one: this many subsets times rows, but no fewer and no more subsets than these.
+_FITTED_ENTRIES = 2**20
+_FEWEST_FITTED = 128
+_MOST_FITTED = 4096
+_FITS_AT_ONCE = 32  # between updates of the progress bar
+_MAX_RESIDUALS = 2**27  # a gigabyte
+
+# More sweeps do not improve the predictions of tempered weights. Other weights are read as
+# probabilities, and get as many sweeps as make this many draws of one term.
+_FEWEST_SWEEPS = 100
+_MOST_SWEEPS = 1000
+_DRAWS_OF_TERMS = 40_000
+_N_BATCHES = 20  # of consecutive sweeps, whose spread gives the sampling error
+
+
+@dataclass(frozen=True)
+class Weights:
+    """The candidates' weights, and what an average needs to know of the candidates."""
+
+    by_label: pd.Series
+    importance: dict[str, float]
+    models: list[Model]  # in the order of `by_label`; none from the tree
+    in_tree_order: pd.Series | None = None  # by `members`, if the weights are from the tree
+    notes: tuple[str, ...] = ()  # on sampling, if there was any
+
+    def series(self, name: str) -> pd.Series:
+        """As users get them. Sampled weights say so in their name."""
+        if not self.notes:
+            return self.by_label.rename(name)
+        series = self.by_label.rename(f"sampled_{name}")
+        series.attrs["notes"] = list(self.notes)
+        return series
+
+
+def model_weights(
+    outcome: Outcome, method: str, rng: np.random.Generator, progress: bool
+) -> Weights:
+    """The weights by one of `METHODS`."""
+    _refuse_unsound(outcome, method)
+    if outcome.request.search.lists_all:
+        return _weigh_table(outcome, method, progress)
+    space = cast(SubsetSpace, outcome.space())
+    if _fits_in_tree(outcome, space, method):
+        return _weigh_tree(outcome, space, method, progress)
+    most = _most_fitted(outcome, method)
+    if space.terms.count(most) <= most:
+        return _weigh_subsets(outcome, space, list(space.keys()), method, progress)
+    if method in OPTIMISED:
+        return _optimise_over_sample(outcome, space, method, rng, progress)
+    return _weigh_sample(outcome, space, method, rng, progress)
+
+
+def default_method(outcome: Outcome) -> str:
+    roles = outcome.encoding.dataset.roles
+    is_least_squares = outcome.likelihood.shares_triangle
+    if is_least_squares and "groups" in roles:
+        return "jackknife"
+    if not outcome.request.search.lists_all and cast(SubsetSpace, outcome.space()).terms.has_sizes:
+        return "tempered"
+    if not is_least_squares:
+        return "bic"
+    if "weights" in roles:
+        return "jackknife"
+    return "mallows"
+
+
+def _refuse_unsound(outcome: Outcome, method: str) -> None:
+    if method in OPTIMISED and not outcome.likelihood.shares_triangle:
+        raise ValueError(
+            f"{method} weights are for least squares. Use 'aic', 'aicc', 'bic' or 'tempered'."
+        )
+    if method == "mallows" and "groups" in outcome.encoding.dataset.roles:
+        raise ValueError(
+            "Mallows weights take the rows for independent. With groups use 'jackknife', which "
+            "leaves out each."
+        )
+
+
+def _fits_in_tree(outcome: Outcome, space: SubsetSpace, method: str) -> bool:
+    if not outcome.likelihood.shares_triangle or method == "tempered":
+        return False
+    if len(space.terms) > _MOST_TERMS_IN_TREE or space.terms.has_sizes:
+        return False
+    most = _MOST_IN_TREE
+    if method == "jackknife":
+        if space.design.groups is not None:
+            return False
+        most = min(most, _MOST_JACKKNIFE_ENTRIES // space.design.nobs)
+    return space.terms.count(most) <= most
+
+
+def _most_fitted(outcome: Outcome, method: str) -> int:
+    """The most subsets to fit one by one."""
+    if outcome.likelihood.shares_triangle and method != "jackknife":  # no fit reads the rows
+        return _MOST_FITTED
+    return int(np.clip(_FITTED_ENTRIES // outcome.encoding.nobs, _FEWEST_FITTED, _MOST_FITTED))
+
+
+# The rules
+
+
+def _penalties(outcome: Outcome, method: str, n_params: Ints) -> Floats:
+    """What a criterion adds to -2 llf; NaN where it is undefined."""
+    nobs = outcome.encoding.nobs
+    statistics = Statistics(nobs, n_params, dk_params=outcome.likelihood.dk_params, given_llf=0.0)
+    if method == "tempered":
+        return np.asarray(statistics.hq_penalty)
+    return np.asarray(statistics.losses(method))
+
+
+def _log_weights(outcome: Outcome, method: str, llf: Floats, n_params: Ints) -> Floats:
+    """Before any prior. A quasi-likelihood takes the place of a family's, if that does not hold."""
+    logs = llf / _quasi_scale(outcome) - _penalties(outcome, method, n_params) / 2
+    return logs / _temperature(method)
+
+
+def _temperature(method: str) -> float:
+    if method == "tempered":
+        return TEMPERATURE
+    return 1
+
+
+def _quasi_scale(outcome: Outcome) -> float:
+    scores = outcome.scores
+    if len(scores.peers) < len(scores.models):  # the candidates have no dispersion in common
+        return 1.0
+    return outcome.likelihood.quasi_scale(outcome.encoding, scores.chosen, scores.table)
+
+
+def _normalised(log_weights: Floats, n_params: Ints, method: str) -> Floats:
+    """Weights that sum to 1, and are 0 for NaN. Among exact fits, the smallest takes all."""
+    if np.isnan(log_weights).all():
+        raise ValueError(f"No candidate has {method} weights. Use smaller models or more rows.")
+    exact = np.flatnonzero(log_weights == np.inf)
+    if len(exact):
+        weights = np.zeros(len(log_weights))
+        weights[exact[n_params[exact].argmin()]] = 1
+        return weights
+    return np.asarray(special.softmax(np.where(np.isnan(log_weights), -np.inf, log_weights)))
+
+
+def _optimised(
+    outcome: Outcome, space: Space, models: Sequence[Columns], method: str, progress: bool
+) -> Floats:
+    """The Mallows or jackknife weights of some models, given by their columns in the space."""
+    design = _validated_design(outcome, space, method)
+    holds_rows = method == "jackknife" or len(space.columns) >= MAX_COLUMNS
+    if holds_rows and len(models) * design.nobs > _MAX_RESIDUALS:
+        raise ValueError(
+            f"{method} weights would hold over {_MAX_RESIDUALS:,} residuals, which is the limit. "
+            "Use 'aic' or fewer candidates."
+        )
+    if holds_rows:
+        batches = triangles(design, models, space.base)
+    else:  # residuals in the coordinates of one triangle have the same inner products
+        batches = iter([(Triangle.of(design, union(models)), models)])
+
+    residuals: list[Floats] = []
+    ranks: list[int] = []
+    with progress_bar(progress, "weighing", "models", len(models)) as bar:
+        for triangle, batch in batches:
+            for part in slices(len(batch), _FITS_AT_ONCE):
+                residuals.extend(_residuals(triangle, batch[part], space.base, method, holds_rows))
+                ranks.extend(triangle.n_params(triangle.chains(batch[part])))
+                bar.update(len(batch[part]))
+    vectors = np.array(residuals)
+    n_params = np.array(ranks)
+
+    usable = np.isfinite(vectors).all(axis=1) & (n_params < outcome.encoding.nobs)
+    if not usable.any():
+        raise ValueError(
+            "No candidate can predict every row or group from the others. Use 'aic', 'aicc' or "
+            "'bic'."
+        )
+    weights = np.zeros(len(models))
+    weights[usable] = best_mixture(vectors[usable], _price(outcome, method) * n_params[usable])
+    return weights
+
+
+def _residuals(
+    triangle: Triangle, models: Sequence[Columns], base: Columns, method: str, on_rows: bool
+) -> Sequence[Floats] | Floats:
+    if method == "jackknife":
+        return held_out_residuals(triangle, triangle.chains(models, base), triangle.design.groups)
+    if on_rows:
+        return [Solution.of(triangle, columns).residuals() for columns in models]
+    return [triangle.span(columns).residual(triangle.response) for columns in models]
+
+
+def _price(outcome: Outcome, method: str) -> float:
+    """What a parameter adds to the squared residuals: for Mallows, twice the noise variance."""
+    if method == "jackknife":
+        return 0.0
+    # The variance is read back from the table's RSS / variance - n + 2p.
+    table = outcome.scores.table
+    nobs = outcome.encoding.nobs
+    row = np.nanargmax(table["mse"])
+    rss = table["mse"][row] * nobs
+    if not rss > 0 or np.isnan(table["mallows_cp"][row]):
+        raise ValueError(
+            "Mallows weights need the noise variance, and the largest model leaves none. Pass "
+            "sigma2=, or use 'jackknife' or 'tempered'."
+        )
+    return float(2 * rss / (table["mallows_cp"][row] + nobs - 2 * table["n_params"][row]))
+
+
+def _validated_design(outcome: Outcome, space: Space, method: str) -> Design:
+    """For the jackknife, without the rows of levels that are too rare to be predicted."""
+    if method != "jackknife":
+        return space.design
+    criterion = "loocv"
+    if space.design.groups is not None:
+        criterion = "group_cv"
+    rarities = rarities_for(outcome.request, space.design, outcome.request.search.models, criterion)
+    rows = validated_rows(rarities)[criterion]
+    if rows is None:
+        return space.design
+    return space.design.take(np.flatnonzero(rows))
+
+
+def _importance(whole: Model, models: Sequence[Model], weights: Floats) -> dict[str, float]:
+    """By term, in the order of `whole`, the weight of the models that hold it. a:b is b:a."""
+    names: dict[frozenset[str], str] = {}
+    importance: dict[str, float] = defaultdict(float)
+    for model, weight in zip([whole, *models], [0.0, *weights], strict=True):
+        for term in filter(None, model.terms):
+            importance[names.setdefault(frozenset(term), ":".join(term))] += weight
+    return importance
+
+
+# Candidates that the table lists
+
+
+def _weigh_table(outcome: Outcome, method: str, progress: bool) -> Weights:
+    scores = outcome.scores
+    if method in OPTIMISED:
+        space = outcome.space()
+        columns = [space.columns_of(key) for key in space.keys()]
+        weights = _optimised(outcome, space, columns, method, progress)
+    else:
+        n_params = scores.table["n_params"]
+        logs = _log_weights(outcome, method, scores.table["llf"], n_params)
+        weights = _normalised(logs, n_params, method)
+    importance = _importance(scores.models[0], scores.models, weights)
+    return Weights(pd.Series(weights, scores.labels), importance, scores.models)
+
+
+# Every subset, from the tree
+
+
+def _weigh_tree(outcome: Outcome, space: SubsetSpace, method: str, progress: bool) -> Weights:
+    triangle = Triangle.of(_validated_design(outcome, space, method), space.columns)
+    tree = EverySubset.of(triangle, space.terms)
+    members, n_params, rss = tree.fits()
+    rss[rss <= triangle.rss_floor(triangle.response_norm)] = 0
+    statistics = Statistics(triangle.nobs, n_params, rss)
+    if method in OPTIMISED:
+        if method == "jackknife":
+            tree = EverySubset.of(triangle, space.terms, on_rows=True)
+        ranked = members[np.argsort(statistics.losses("gcv"))]
+        with progress_bar(progress, "weighing every subset", "subsets") as bar:
+            pool, optimal = tree.best_weights(ranked, _price(outcome, method), bar.update)
+        weights = pd.Series(optimal, pool).reindex(members, fill_value=0.0).to_numpy()
+    else:
+        logs = _log_weights(outcome, method, statistics.llf, n_params)
+        weights = _normalised(logs, n_params, method)
+
+    terms = space.search.terms
+    shares = np.array([weights @ _holds(members, term) for term in range(len(terms.free))])
+    importance = _by_term(terms, shares)
+    order = np.argsort(-weights, kind="stable")
+    by_label = pd.Series(weights[order], _formulas(terms, members[order]))
+    return Weights(by_label, importance, [], pd.Series(weights, members))
+
+
+def _holds(members: Any, position: int) -> Ints:
+    """1 for the subsets that hold a term, and 0 for the others."""
+    return np.asarray((members >> np.uint64(position)) & np.uint64(1), dtype=np.int64)
+
+
+def _formulas(terms: TermSpace, members: Any) -> pd.Index:
+    """Of millions of subsets. Each ten terms are spelt out once for every way of holding them."""
+    named = [term for term in terms.whole.terms if term]
+    sums = np.full(len(members), "", dtype=object)
+    for part in slices(len(named), 10):
+        texts = [""]
+        numbers = np.zeros(len(members), dtype=np.int64)
+        for term in named[part]:
+            if term in terms.kept:
+                numbers += len(texts)
+            else:
+                numbers += len(texts) * _holds(members, terms.free.index(term))
+            texts += [f"{text} + {':'.join(term)}" for text in texts]
+        sums += np.array(texts, dtype=object)[numbers]
+
+    start = f"{terms.whole.response} ~ "
+    if () in terms.whole.terms:
+        formulas = [start + (text.removeprefix(" + ") or "1") for text in sums]
+    else:
+        formulas = [f"{start}0{text}" for text in sums]
+    return pd.Index(formulas, dtype=object, name="formula")
+
+
+# Subsets that are fitted one by one
+
+
+def _weigh_subsets(
+    outcome: Outcome, space: SubsetSpace, subsets: list[Subset], method: str, progress: bool
+) -> Weights:
+    if method in OPTIMISED:
+        columns = [space.columns_of(subset) for subset in subsets]
+        weights = _optimised(outcome, space, columns, method, progress)
+    else:
+        scorer = outcome.likelihood.scorer(space.design, space.terms, "aic")
+        logs, n_params = _fitted_log_weights(outcome, space, scorer, subsets, method, progress)
+        weights = _normalised(logs, n_params, method)
+    return _by_formula(space, subsets, weights)
+
+
+def _fitted_log_weights(
+    outcome: Outcome,
+    space: SubsetSpace,
+    scorer: SubsetScorer,
+    subsets: list[Subset],
+    method: str,
+    progress: bool,
+) -> tuple[Floats, Ints]:
+    """The subsets' log weights and numbers of parameters, from a scorer of aic."""
+    scored = []
+    with progress_bar(progress, "weighing", "models", len(subsets)) as bar:
+        for part in slices(len(subsets), _FITS_AT_ONCE):
+            scored.append(scorer.score(subsets[part]))
+            bar.update(len(subsets[part]))
+    n_params = np.concatenate([own.n_params for own in scored])
+    aic = np.concatenate([own.losses for own in scored])
+    llf = (_penalties(outcome, "aic", n_params) - aic) / 2
+    logs = _log_weights(outcome, method, llf, n_params)
+    if method == "tempered":
+        logs += _log_prior(space)(states_of(space.terms, subsets))
+    return logs, n_params
+
+
+def _by_formula(space: SubsetSpace, subsets: list[Subset], weights: Floats) -> Weights:
+    """The heaviest first."""
+    order = np.argsort(-weights, kind="stable")
+    models = [space.model_of(subsets[position]) for position in order]
+    labels = pd.Index([model.formula for model in models], name="formula")
+    importance = _by_term(space.search.terms, weights @ (states_of(space.terms, subsets) > 0))
+    return Weights(pd.Series(weights[order], labels), importance, models)
+
+
+def _log_prior(space: SubsetSpace) -> Callable[[Ints], Floats]:
+    """That of tempered weights, as a quick function of states."""
+    terms = space.terms
+    positions = np.arange(len(terms))
+    by_size = np.zeros((len(terms), 1 + max(map(len, terms.larger.values()), default=0) + 1))
+    for term in terms.larger:
+        sizes = [space.search.terms.size_of(one) for one in terms.alternatives(term)]
+        by_size[term, 1 : 1 + len(sizes)] = -np.log(sizes)
+
+    is_counted = ~np.isin(positions, list(terms.required))
+    is_interaction = is_counted & np.isin(positions, list(terms.interactions))
+    kinds = np.column_stack([is_counted & ~is_interaction, is_interaction]).astype(int)
+    n_main, n_interactions = np.indices(kinds.sum(axis=0) + 1)
+    counts = terms.counts([]) | {
+        "n_terms": n_main + n_interactions,
+        "n_interactions": n_interactions,
+    }
+    by_counts = -Statistics(space.design.nobs, **counts).log_n_models
+
+    def log_prior(states: Ints) -> Floats:
+        held = (states > 0) @ kinds
+        of_sizes = by_size[positions, states].sum(axis=1)
+        return np.asarray(by_counts[held[:, 0], held[:, 1]] + of_sizes)
+
+    return log_prior
+
+
+def _by_term(terms: TermSpace, shares: Floats) -> dict[str, float]:
+    """The importance of every term as written, from that of the free ones."""
+    importance = dict.fromkeys(terms.whole.term_names, 1.0)
+    for term, share in zip(terms.free, shares.tolist(), strict=True):
+        importance[":".join(term)] = share
+    return importance
+
+
+# Subsets that are sampled
+
+
+def _weigh_sample(
+    outcome: Outcome, space: SubsetSpace, method: str, rng: np.random.Generator, progress: bool
+) -> Weights:
+    """A model's weight is its share of the draws, times its exact weight over the sampler's."""
+    scorer = outcome.likelihood.scorer(space.design, space.terms, "aic")
+    draws = _draw(outcome, space, scorer.triangle, method, rng, progress)
+    fitted, subsets, positions = _thinned(space, draws, _most_fitted(outcome, method))
+    logs, n_params = _fitted_log_weights(outcome, space, scorer, subsets, method, progress)
+    log_ratios = logs[positions] - draws.log_weights[fitted]
+    by_draw = _normalised(log_ratios, n_params[positions], method)
+    weights = _by_formula(space, subsets, np.bincount(positions, by_draw))
+
+    # The sampler's chances are steadier than its draws, and need the same correction.
+    is_in = draws.states[fitted] > 0
+    chances = draws.chances.copy()
+    excess_weights = len(chances) * (by_draw - by_draw.mean())
+    chances[fitted] += excess_weights[:, None] * (is_in - by_draw @ is_in)
+    importance = _by_term(space.search.terms, np.clip(chances.mean(axis=0), 0, 1))
+    batch_means = [batch.mean(axis=0) for batch in np.array_split(chances, _N_BATCHES)]
+    std_error = np.std(batch_means, axis=0, ddof=1).max() / np.sqrt(_N_BATCHES)
+    note = (
+        f"The models are too many to weigh all, so {len(chances):,} were drawn by Gibbs sampling. "
+        f"The importance of a term has a sampling error of up to {std_error:.3f}, and the weight "
+        "of a single model is rough. Another rng gives another sample."
+    )
+    return replace(weights, importance=importance, notes=(note,))
+
+
+def _optimise_over_sample(
+    outcome: Outcome, space: SubsetSpace, method: str, rng: np.random.Generator, progress: bool
+) -> Weights:
+    """The best weights of the smallest model, those in the table, and some that are drawn."""
+    triangle = Triangle.of(space.design, space.columns)
+    draws = _draw(outcome, space, triangle, "tempered", rng, progress)
+    drawn = _thinned(space, draws, _most_fitted(outcome, method))[1]
+    in_table = [space.key_of(model) for model in outcome.scores.models]
+    allowed = [subset for subset in in_table if len(subset) <= space.terms.max_terms]
+    subsets = list(dict.fromkeys([space.terms.smallest, *allowed, *drawn]))
+    note = (
+        f"The models are too many to weigh all, so the weights are the best for {len(subsets):,} "
+        "of them: those in the table, and some drawn by Gibbs sampling. Another rng gives another "
+        "sample."
+    )
+    return replace(_weigh_subsets(outcome, space, subsets, method, progress), notes=(note,))
+
+
+def _draw(
+    outcome: Outcome,
+    space: SubsetSpace,
+    triangle: Triangle,
+    method: str,
+    rng: np.random.Generator,
+    progress: bool,
+) -> Draws:
+    """Sample from the chosen model onwards. `triangle` serves if the likelihood is least squares.
+
+    Any other likelihood is sampled as the least-squares problem that matches it at that model.
+    """
+    likelihood = outcome.likelihood
+    terms = space.terms
+    chosen = space.key_of(outcome.scores.chosen)
+    if not likelihood.shares_triangle:
+        linearised = likelihood.linearised(space.design, space.columns_of(chosen))
+        triangle = Triangle.of(linearised, space.columns)
+    log_weights = _sampled_log_weights(
+        outcome, space, Solution.of(triangle, space.columns_of(chosen)), method
+    )
+    sampler = GibbsSampler.of(triangle, terms)
+    n_sweeps = _FEWEST_SWEEPS
+    if method != "tempered":
+        n_sweeps = int(np.clip(_DRAWS_OF_TERMS // len(terms), _FEWEST_SWEEPS, _MOST_SWEEPS))
+    with progress_bar(progress, "sampling", "sweeps", n_sweeps) as bar:
+        start = states_of(terms, [chosen])[0]
+        return sampler.sample(log_weights, start, n_sweeps, rng, bar.update)
+
+
+def _sampled_log_weights(
+    outcome: Outcome, space: SubsetSpace, chosen: Solution, method: str
+) -> LogWeights:
+    """`_log_weights` as a quick function of the RSS in the triangle of the `chosen` model."""
+    likelihood = outcome.likelihood
+    nobs = outcome.encoding.nobs
+    ranks = np.arange(chosen.triangle.absorbed_rank + len(space.columns) + 1)
+    by_rank = _log_weights(outcome, method, np.zeros(len(ranks)), ranks)
+    by_rank[np.isnan(by_rank)] = -np.inf
+    divisor = 2 * _temperature(method) * _quasi_scale(outcome)
+    scale = likelihood.scale_of_llf(chosen)
+    log_prior = _log_prior(space)
+
+    def log_weights(states: Ints, n_params: Ints, rss: Floats) -> Floats:
+        if likelihood.is_gaussian:
+            logs = by_rank[n_params] - nobs / divisor * np.log(rss)
+        else:
+            logs = by_rank[n_params] - rss / (scale * divisor)
+        if method == "tempered":
+            logs += log_prior(states)
+        return np.asarray(logs)
+
+    return log_weights
+
+
+def _thinned(space: SubsetSpace, draws: Draws, most: int) -> tuple[slice, list[Subset], Ints]:
+    """Evenly spaced draws with at most `most` subsets among them; those; and each draw's."""
+    step = 1
+    while len(np.unique(draws.states[::step], axis=0)) > most:
+        step += 1
+    states, positions = np.unique(draws.states[::step], axis=0, return_inverse=True)
+    subsets = [subset_of(space.terms, state) for state in states]
+    return slice(None, None, step), subsets, positions.ravel()
