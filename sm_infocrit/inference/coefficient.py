@@ -1,9 +1,10 @@
-"""One coefficient, found by its name, across the candidates."""
+"""One coefficient across the candidates, and the regressors that a typed name stands for."""
 
 import re
 import warnings
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -21,15 +22,145 @@ from ..formulas.encoding import Encoding
 from ..formulas.layout import Layout
 from ..formulas.powers import read_at_zero
 from ..formulas.syntax import Model, name_key, squeezed
-from ..likelihoods.predictor import fewest_absorbed
+from ..likelihoods.designs import build_design
 from ..linalg.arrays import Floats
-from ..linalg.covariance import Covariance
 from ..linalg.solution import Solution
-from ..search.fits import Fitted
+from ..search.base import Search
 from ..search.run import Outcome
+from .candidate import fewest_absorbed
+
+# Columns that magnify rounding errors this much leave a coefficient under five digits.
+_MOST_MAGNIFICATION = 1e11
 
 # One regressor: its name in each model that has it. The models may spell it differently.
 Regressor = dict[Model, str]
+
+
+def coefficient_table(outcome: Outcome, name: Any) -> pd.DataFrame:
+    """The estimate and its error in each candidate; NaN where it is absent or not identified."""
+    scores = outcome.scores
+    search = outcome.request.search
+    regressor, *others = regressors_named(outcome, name, scores.models)
+    if others:
+        columns = [next(reversed(own.values())) for own in (regressor, *others)]
+        raise ValueError(f"{name} has several columns. Name one of {listing(columns)}.")
+
+    has_failed = np.isnan(scores.table["llf"]) & (scores.table["n_params"] < outcome.encoding.nobs)
+    column_names = {}
+    for position, model in enumerate(scores.models):
+        if model in regressor and not has_failed[position]:
+            column_names[position] = regressor[model]
+
+    table = np.full((len(scores.models), 2), np.nan)
+    lacking = []
+    for position, coef, std_err in _estimates(outcome, column_names):
+        if np.isnan(coef):
+            lacking.append(position)
+        elif search.own_fit(position) is not None and not outcome.covariance.is_named:
+            table[position] = _as_fitted(search, position, column_names[position])
+        else:
+            table[position] = coef, std_err
+    if lacking:
+        names = search.names(scores.labels, scores.models, scores.winner)
+        warnings.warn(
+            f"{name} is a combination of other columns, or nearly so, in "
+            f"{listing(names[position] for position in lacking)}. It has no estimate there.",
+            RuntimeWarning,
+            stacklevel=3,
+        )
+    return pd.DataFrame(table, scores.labels, ["coef", "std_err"])
+
+
+def _estimates(
+    outcome: Outcome, column_names: dict[int, str]
+) -> Iterator[tuple[int, float, float]]:
+    """The position, estimate and error for the column that is named in each of some candidates."""
+    search = outcome.request.search
+    models = outcome.scores.models
+    covariance = outcome.covariance
+    encoding = outcome.encoding.reported(models)
+    as_in_fits = _as_in_fits(outcome, encoding)
+    laid_out = _quickest_columns(outcome, encoding, column_names) or as_in_fits
+
+    # Candidates with the same response and effects share a design, and so their passes over it.
+    batches: dict[Hashable, list[int]] = {}
+    for position, name in column_names.items():
+        if name in laid_out[position].names(encoding):
+            key = (models[position].responses, laid_out[position].effects)
+            batches.setdefault(key, []).append(position)
+
+    for positions in batches.values():
+        first = models[positions[0]]
+        likelihood = search.likelihood_of(first, outcome.likelihood)
+        design = build_design(encoding, first, [laid_out[j] for j in positions], likelihood)
+        waiting = iter(positions)
+        for solutions in likelihood.solve_each(design, [laid_out[j].columns for j in positions]):
+            solved = list(islice(waiting, len(solutions)))
+            contrasts = []
+            scales = []
+            counts = []
+            for position, solution in zip(solved, solutions, strict=True):
+                own = laid_out[position]
+                layout = search.layout(position) or Layout.of_model(encoding, own)
+                column = own.names(encoding).index(column_names[position])
+                contrasts.append(read_at_zero(layout, column))
+                # Fits of one family may differ in their scale, as a quasi and a plain one do.
+                own_likelihood = search.likelihood_of(models[position], likelihood)
+                scales.append(own_likelihood.scale_of_llf(solution))
+                if as_in_fits[position].effects:
+                    counts.append(covariance.n_counted(solution))
+                else:  # a fit with dummies counts them all
+                    counts.append(solution.n_params)
+            variances = covariance.of_each(solutions, contrasts, scales, counts)
+            for position, solution, contrast, variance in zip(
+                solved, solutions, contrasts, variances, strict=True
+            ):
+                yield position, _value(solution, contrast[0]), np.sqrt(variance.item())
+
+
+def _as_in_fits(outcome: Outcome, encoding: Encoding) -> list[ModelColumns]:
+    """The candidates' columns, with dummies wherever their statsmodels results have them."""
+    fewest = np.inf
+    if outcome.likelihood.absorbs:
+        fewest = fewest_absorbed(outcome)
+    return columns_of_models(encoding, outcome.scores.models, fewest, apart=True)
+
+
+def _quickest_columns(
+    outcome: Outcome, encoding: Encoding, column_names: dict[int, str]
+) -> list[ModelColumns] | None:
+    """With more factors absorbed, which saves time. None if that loses the column named."""
+    if not outcome.likelihood.absorbs or "Intercept" in column_names.values():
+        return None
+    laid_out = columns_of_models(encoding, outcome.scores.models, WORTH_ABSORBING, apart=True)
+    if all(name in laid_out[j].names(encoding) for j, name in column_names.items()):
+        return laid_out
+    return None
+
+
+def _value(solution: Solution, contrast: Floats) -> float:
+    """NaN unless the rows determine it."""
+    is_identified = solution.identified[contrast != 0].all()
+    if not is_identified or solution.span.magnification[-1] >= _MOST_MAGNIFICATION:
+        return np.nan
+    return float(contrast @ solution.coefficients)
+
+
+def _as_fitted(search: Search, position: int, name: str) -> tuple[float, float]:
+    """The estimate in a user's own fit, with the error that the fit was made with."""
+    fit = search.own_fit(position)
+    names = list(fit.model.data.xnames)
+    column = names.index(name)
+    layout = search.layout(position)
+    contrast = np.eye(1, len(names), column)[0]
+    if layout:
+        contrast = read_at_zero(layout, column)[0]
+    used = np.flatnonzero(contrast)
+    variance = contrast[used] @ np.asarray(fit.cov_params())[np.ix_(used, used)] @ contrast[used]
+    return contrast[used] @ np.asarray(fit.params)[used], np.sqrt(variance)
+
+
+# Finding a regressor by its name
 
 
 @dataclass(frozen=True)
@@ -133,134 +264,3 @@ def _no_such_regressor(
         if re.search(rf"\(.*\b{re.escape(name)}\b", entry.term):
             hint = f" For {name}, name the term {entry.term!r}, or call slopes({name!r})."
     return ValueError(f"No candidate has a regressor {name!r}. They have {listing(known)}.{hint}")
-
-
-def coefficient_table(outcome: Outcome, name: Any) -> pd.DataFrame:
-    scores = outcome.scores
-    search = outcome.request.search
-    regressor, *others = regressors_named(outcome, name, scores.models)
-    if others:
-        columns = [next(reversed(own.values())) for own in (regressor, *others)]
-        raise ValueError(f"{name} has several columns. Name one of {listing(columns)}.")
-
-    failed = np.isnan(scores.table["llf"]) & (scores.table["n_params"] < outcome.encoding.nobs)
-    spellings = [set[str]() for _ in scores.models]
-    for position, model in enumerate(scores.models):
-        if model in regressor and not failed[position]:
-            spellings[position].add(regressor[model])
-    found = estimates(outcome, scores.models, spellings, outcome.covariance)
-    if isinstance(search, Fitted) and not outcome.covariance.is_named:
-        for position in found:
-            if np.isfinite(found[position][0]):
-                found[position] = _as_fitted(search, position, spellings[position])
-
-    names = search.names(scores.labels, scores.models, scores.winner)
-    lacking = [names[position] for position in found if np.isnan(found[position][0])]
-    if lacking:
-        warnings.warn(
-            f"{name} is a combination of other columns, or nearly so, in {listing(lacking)}. "
-            "It has no estimate there.",
-            RuntimeWarning,
-            stacklevel=3,
-        )
-    rows = [found.get(position, (np.nan, np.nan))[:2] for position in range(len(names))]
-    return pd.DataFrame(rows, scores.labels, ["coef", "std_err"])
-
-
-def estimates(
-    outcome: Outcome, models: Sequence[Model], spellings: Sequence[set[str]], covariance: Covariance
-) -> dict[int, tuple[float, float, float]]:
-    """The estimate, its error and its degrees of freedom, in each model that has the regressor."""
-    encoding, likelihood, most = (
-        outcome.encoding.reported(models),
-        outcome.likelihood,
-        fewest_absorbed(outcome),
-    )
-    # Absorbing what a fit gives dummies saves time, unless the coefficient is one of theirs.
-    for fewest in dict.fromkeys([WORTH_ABSORBING, most] if likelihood.absorbs else [np.inf]):
-        laid_out = columns_of_models(encoding, models, fewest, apart=True)
-        contrasts = {
-            p: _contrast(outcome, encoding, models[p], own, spellings[p])
-            for p, own in enumerate(laid_out)
-        }
-        held = {
-            position: contrast for position, contrast in contrasts.items() if contrast is not None
-        }
-        if held and ({"Intercept"} not in spellings or not any(own.effects for own in laid_out)):
-            break
-    batches: dict[Any, list[int]] = {}
-    for position in held:
-        batches.setdefault((models[position].responses, laid_out[position].effects), []).append(
-            position
-        )
-    are_absorbed = (
-        [bool(own.effects) for own in columns_of_models(encoding, models, most, apart=True)]
-        if likelihood.absorbs
-        else []
-    )
-    found = {}
-    for positions in batches.values():
-        likelihood = outcome.request.search.likelihood_of(models[positions[0]], outcome.likelihood)
-        design = likelihood.design(encoding, models[positions[0]], [laid_out[p] for p in positions])
-        waiting = iter(positions)
-        for solutions in likelihood.solve_each(design, [laid_out[p].columns for p in positions]):
-            own = [next(waiting) for _ in solutions]
-            counts = [
-                covariance.n_counted(s) if are_absorbed and are_absorbed[p] else s.n_params
-                for p, s in zip(own, solutions, strict=True)
-            ]
-            variances = covariance.of_each(
-                solutions,
-                [held[p] for p in own],
-                list(map(likelihood.scale_of_llf, solutions)),
-                counts,
-            )
-            for position, solution, variance in zip(own, solutions, variances, strict=True):
-                value = (
-                    (held[position] @ solution.coefficients).item()
-                    if _is_estimable(solution, held[position])
-                    else np.nan
-                )
-                found[position] = (
-                    value,
-                    np.sqrt(variance.item()) + 0 * value,
-                    covariance.df(solution.df_resid),
-                )
-    return found
-
-
-def _contrast(
-    outcome: Outcome, encoding: Encoding, model: Model, own: ModelColumns, spellings: set[str]
-) -> Floats | None:
-    column = next(
-        (column for column, name in enumerate(own.names(encoding)) if name in spellings), None
-    )
-    if column is None:
-        return None
-    search = outcome.request.search
-    layout = (
-        search.layout(search.models.index(model))
-        if isinstance(search, Fitted) and model in search.models
-        else None
-    )
-    return read_at_zero(layout or Layout.of_model(encoding, own), column)
-
-
-def _is_estimable(solution: Solution, contrast: Floats) -> bool:
-    return bool(
-        solution.identified[contrast[0] != 0].all() and solution.span.magnification[-1] < 1e11
-    )
-
-
-def _as_fitted(search: Fitted, position: int, spellings: set[str]) -> tuple[float, float, float]:
-    """With the errors that the fit was made with."""
-    fit = search.fits[position]
-    names = list(fit.model.data.xnames)
-    column, layout = (
-        next(column for column, name in enumerate(names) if name in spellings),
-        search.layout(position),
-    )
-    contrast = (read_at_zero(layout, column) if layout else np.eye(1, len(names), column))[0]
-    used = np.flatnonzero(contrast)
-    variance = contrast[used] @ np.asarray(fit.cov_params())[np.ix_(used, used)] @ contrast[used]
-    return contrast[used] @ np.asarray(fit.params)[used], np.sqrt(variance), fit.df_resid

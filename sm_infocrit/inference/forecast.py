@@ -1,11 +1,8 @@
 """Forecasts, with intervals that carry each step's error into the next.
 
-A criterion judges a curve inside the data, where a polynomial of high degree does well. So each
-curve is fitted on the rows up to some past origins, and judged on the steps that followed.
-
-References
-----------
-Tashman (2000), Out-of-sample tests of forecasting accuracy: an analysis and review.
+A criterion judges a curve of time inside the data, where a polynomial of high degree does well.
+So where the candidates differ in such a curve, each is fitted on the rows up to some past origins,
+and the one that best forecast the steps that followed is used.
 
 Notes
 -----
@@ -17,6 +14,10 @@ of the coefficients and W that of the future noise, the forecast errors have the
 
 Where a rolling origin chose the curve of time, any excess of its squared errors over those
 variances is added. Each part takes Student's quantile with its own degrees of freedom.
+
+References
+----------
+Tashman (2000), Out-of-sample tests of forecasting accuracy: an analysis and review.
 """
 
 import math
@@ -41,10 +42,9 @@ from ..formulas.terms.bs import ExtrapolationWarning
 from ..formulas.terms.fourier import Harmonics
 from ..formulas.timeline import lagged_response, row_variables
 from ..likelihoods.base import Likelihood
-from ..likelihoods.glm import GLM
+from ..likelihoods.designs import observed_design
 from ..likelihoods.predictor import (
     Predictor,
-    candidate,
     describe_new_levels,
     spread,
     warn_not_estimable,
@@ -52,8 +52,9 @@ from ..likelihoods.predictor import (
 from ..linalg.arrays import Bools, Floats, Ints
 from ..search.lists import Listed
 from ..search.run import Outcome
-from .family_errors import new_trials
-from .future import MAX_STEPS, Future, Unroller, carried_errors, flags_of, last_known, memory_of
+from .candidate import candidate
+from .future import MAX_STEPS as MAX_STEPS  # TRANSITION
+from .future import Future, Unroller, carried_errors, flags_of, last_known, memory_of
 from .reference import Reference, errors_for
 
 _MOST_ORIGINS = 20
@@ -62,12 +63,67 @@ _RECENT_SHARE = 0.25  # of the origins: a curve that lately went wrong is likely
 _FEWEST_ORIGINS = 8
 _ROWS_PER_CANDIDATE = 2 * 10**6  # over all its origins, so that long data gets fewer
 _LINEAR_TOLERANCE = 1e-9  # on 1 - |correlation|, for a column that only counts time
-__all__ = ["MAX_STEPS", "forecast"]
 
 _MAX_ENTRIES = 10**8  # of the arrays by unit, step and column: under a gigabyte each
 _LINEARITY_PROBE = -3  # standard deviations: the other side of the path, and far enough to bend
 _LINEARITY_TOLERANCE = 1e-5
 _COLUMNS = ["mean", "obs_ci_lower", "obs_ci_upper"]
+
+
+def forecast(outcome: Outcome, steps: int, data: Any, alpha: float) -> pd.DataFrame:
+    """The table's `attrs` name the candidate used; so do its columns if a rolling origin chose."""
+    scores = outcome.scores
+    search = outcome.request.search
+    future = _future(outcome, steps, data)
+    choice = _choose_by_rolling_origin(outcome, steps)
+    position = scores.winner
+    past = PastErrors.none(steps)
+    if choice:
+        position = choice.position
+        outcome = choice.outcome
+        past = choice.past
+
+    predictor = candidate(outcome, outcome.scores.winner)
+    if predictor.solution.df_resid < 1:
+        raise ValueError(
+            f"{predictor.model.formula} leaves no residuals, so it has no intervals. "
+            "Use smaller models."
+        )
+    path = Path.of(predictor, future)
+    fit = Reference(outcome, predictor, errors_for(outcome))
+    if predictor.likelihood.is_gaussian:
+        lower, upper = _normal_limits(path, fit, past, alpha)
+    else:
+        lower, upper = _family_limits(path, fit, past, alpha)
+
+    values = np.column_stack([path.means.ravel(), lower.ravel(), upper.ravel()])
+    values[np.isnan(path.means.ravel())] = np.nan
+    table = pd.DataFrame(values, future.index(), _COLUMNS)
+    table.attrs["candidate"] = scores.labels.tolist()[position]
+    table.attrs["formula"] = predictor.model.formula
+    if choice:
+        names = search.names(scores.labels, scores.models, scores.winner)
+        table.columns.name = f"{names[position]}, by rolling origin"
+    return table
+
+
+def _future(outcome: Outcome, steps: int, data: Any) -> Future:
+    encoding = outcome.encoding
+    if encoding.dataset.given:
+        raise ValueError(
+            "forecast needs the formulas and their data. "
+            "Pass those to compare, in place of the fits."
+        )
+    if outcome.timeline is None:
+        raise ValueError(
+            "forecast needs rows in time. Pass time= to the selection, and groups= too for a panel."
+        )
+    outcome.timeline.require_steps("forecast")
+    observed = ~np.isnan(encoding.responses[outcome.scores.chosen.responses[0]][:, 0])
+    return Future.of(outcome.timeline, encoding.dataset.variables, observed, steps, data)
+
+
+# The curve of time, by a rolling origin
 
 
 @dataclass(frozen=True)
@@ -91,7 +147,7 @@ class Choice:
     past: PastErrors
 
 
-def choose_by_rolling_origin(outcome: Outcome, steps: int) -> Choice | None:
+def _choose_by_rolling_origin(outcome: Outcome, steps: int) -> Choice | None:
     """None unless the candidates differ in a curve of time."""
     positions = _one_for_each_curve(outcome)
     if len(positions) < 2:
@@ -119,12 +175,10 @@ def _alone(outcome: Outcome, position: int) -> Outcome:
     So unless the caller fixed the errors, a curve gets AR(1) errors if it would get them alone.
     """
     scores = outcome.scores
-    request = outcome.request
-    if scores.errors == "ar1" or not request.may_switch_to_ar1(outcome.encoding, outcome.timeline):
+    if scores.errors == "ar1" or not outcome.request.may_switch_to_ar1():
         return replace(outcome, scores=replace(scores, winner=position))
     search = Listed([scores.models[position]], scores.labels[[position]])
-    alone = replace(request, search=search).run(outcome.encoding, outcome.timeline, is_brief=True)
-    return replace(alone, covariance=outcome.covariance)
+    return replace(outcome.repeat(search=search), covariance=outcome.covariance)
 
 
 def _one_for_each_curve(outcome: Outcome) -> list[int]:
@@ -257,8 +311,8 @@ class Origins:
         units = chronology.units[on.rows]
         ticks = chronology.ticks[on.rows]
         steps = ticks - origin - 1
-        observed = likelihood.observed(on, model)
-        means = likelihood.mean(predictor.linear(predictor.unchecked_regressors(on)))
+        observed = observed_design(on, model, likelihood.family)
+        means = likelihood.family.mean(predictor.linear(predictor.unchecked_regressors(on)))
         if predictor.solution.triangle.design.rho:
             last = last_known(chronology, encoding.rows, units, np.full(on.nobs, origin))
             means += carried_errors(predictor, encoding, chronology, last, ticks)[0]
@@ -266,7 +320,7 @@ class Origins:
             errors = _fed_back(predictor, on, observed.response - means, units, steps)
             means = observed.response - errors
 
-        losses = np.where(np.isnan(means), np.inf, likelihood.losses(observed, means))
+        losses = np.where(np.isnan(means), np.inf, likelihood.family.losses(observed, means))
         return np.bincount(steps, losses, self.horizon) / np.bincount(steps, None, self.horizon)
 
 
@@ -310,57 +364,7 @@ def _smoothed(losses: Floats, steps: int) -> Floats:
     return np.asarray(line @ coefficients)
 
 
-def forecast(outcome: Outcome, steps: int, data: Any, alpha: float) -> pd.DataFrame:
-    """The table's `attrs` name the candidate used; so do its columns if a rolling origin chose."""
-    scores = outcome.scores
-    search = outcome.request.search
-    future = _future(outcome, steps, data)
-    choice = choose_by_rolling_origin(outcome, steps)
-    position = scores.winner
-    past = PastErrors.none(steps)
-    if choice:
-        position = choice.position
-        outcome = choice.outcome
-        past = choice.past
-
-    predictor = candidate(outcome, outcome.scores.winner)
-    if predictor.solution.df_resid < 1:
-        raise ValueError(
-            f"{predictor.model.formula} leaves no residuals, so it has no intervals. "
-            "Use smaller models."
-        )
-    path = Path.of(predictor, future)
-    fit = Reference(outcome, predictor, errors_for(outcome))
-    if predictor.likelihood.is_gaussian:
-        lower, upper = _normal_limits(path, fit, past, alpha)
-    else:
-        lower, upper = _family_limits(path, fit, past, alpha)
-
-    values = np.column_stack([path.means.ravel(), lower.ravel(), upper.ravel()])
-    values[np.isnan(path.means.ravel())] = np.nan
-    table = pd.DataFrame(values, future.index(), _COLUMNS)
-    table.attrs["candidate"] = scores.labels.tolist()[position]
-    table.attrs["formula"] = predictor.model.formula
-    if choice:
-        names = search.names(scores.labels, scores.models, scores.winner)
-        table.columns.name = f"{names[position]}, by rolling origin"
-    return table
-
-
-def _future(outcome: Outcome, steps: int, data: Any) -> Future:
-    encoding = outcome.encoding
-    if encoding.dataset.given:
-        raise ValueError(
-            "forecast needs the formulas and their data. "
-            "Pass those to compare, in place of the fits."
-        )
-    if outcome.timeline is None:
-        raise ValueError(
-            "forecast needs rows in time. Pass time= to the selection, and groups= too for a panel."
-        )
-    outcome.timeline.require_steps("forecast")
-    observed = ~np.isnan(encoding.responses[outcome.scores.chosen.responses[0]][:, 0])
-    return Future.of(outcome.timeline, encoding.dataset.variables, observed, steps, data)
+# The forecasts
 
 
 @dataclass(frozen=True)
@@ -473,7 +477,8 @@ def _explain_missing(path: Path, future: Future) -> None:
 
     # With numbers for all the lags of the response, only other causes are left.
     on = unroller.encoded(np.nan_to_num(path.response)).at(is_future)
-    if absent := _absent_variables(path, on, is_future):
+    absent = _absent_variables(path, on, is_future)
+    if absent:
         first = future.times()[np.flatnonzero(is_missing)[0]]
         raise ValueError(
             f"forecast needs future values of {listing(absent)}, first for {first}. "
@@ -519,13 +524,15 @@ def _absent_variables(path: Path, on: Encoding, is_future: Bools) -> list[str]:
     return sorted(str(name) for name in names if variables[name][is_future].hasnans)
 
 
+# Their limits
+
+
 def _family_limits(
     path: Path, fit: Reference, past: PastErrors, alpha: float
 ) -> tuple[Floats, Floats]:
     """A mean deviance estimates the dispersion, so that of the past origins may raise it."""
     predictor = path.predictor
     likelihood = predictor.likelihood
-    assert isinstance(likelihood, GLM)
     regressors = path.regressors()
     std_errors, _ = _std_errors(fit, regressors.matrix)
     dispersions = np.maximum(likelihood.noise_variance(predictor.solution), past.losses)
@@ -537,7 +544,7 @@ def _family_limits(
         (dispersions * _relative_noise(path)).ravel(),
         predictor.solution.df_resid,
         alpha,
-        new_trials(predictor, future),
+        predictor.trials(future),
     )
 
 

@@ -24,11 +24,15 @@ from ..linalg.autoregression import decay
 from ..linalg.chronology import Chronology
 
 MAX_STEPS = 1000  # intervals take a matrix of steps by steps
+_COUNTER_TOLERANCE = 1e-9  # in steps; a count of time is off its line by rounding alone
 
 
 @dataclass(frozen=True)
 class Unroller:
-    """`variables` hold the past and the rows to predict."""
+    """Predicts step by step, with each prediction in the lags of the later ones.
+
+    `variables` hold the past and the rows to predict.
+    """
 
     predictor: Predictor
     variables: Variables
@@ -73,7 +77,7 @@ class Unroller:
         response = self.response.copy()
         for rows, errors in zip(steps, carried, strict=True):
             linear = predictor.linear(self.regressors(self.encoded(response), rows))
-            response[rows] = predictor.likelihood.mean(linear) + errors
+            response[rows] = predictor.likelihood.family.mean(linear) + errors
         return response
 
     def refuse_unknown_lags(self, rows: Ints) -> None:
@@ -143,7 +147,10 @@ def carried_errors(
 
 @dataclass(frozen=True)
 class Future:
-    """Arrays have a row for each unit and a column for each step."""
+    """The times to forecast, and the regressors' values then.
+
+    Arrays have a row for each unit and a column for each step.
+    """
 
     timeline: Timeline
     variables: Variables  # of the data
@@ -156,11 +163,11 @@ class Future:
     def of(
         cls, timeline: Timeline, variables: Variables, observed: Bools, steps: int, data: Any
     ) -> "Future":
-        chronology, table = timeline.chronology, Table(data)
+        chronology = timeline.chronology
+        table = Table(data)
         units = np.unique(chronology.units[observed & (chronology.units >= 0)])
-        origins = last_known(
-            chronology, observed, units, np.full(len(units), chronology.ticks.max())
-        )
+        end = np.full(len(units), chronology.ticks.max())
+        origins = last_known(chronology, observed, units, end)
         owners: Ints = np.zeros(_n_rows(table), dtype=np.int64)
         if timeline.is_panel and data is not None:
             owners = _owners(timeline, variables, origins, table)
@@ -175,7 +182,8 @@ class Future:
             assert timeline.calendar
             given_ticks = timeline.calendar.ticks(times, "The time in data")
             places = np.where(times.isna(), -1, given_ticks - ticks[owners, 0])
-        inside, given = np.flatnonzero((places >= 0) & (places < steps)), np.full(ticks.shape, -1)
+        inside = np.flatnonzero((places >= 0) & (places < steps))
+        given = np.full(ticks.shape, -1)
         given[owners[inside], places[inside]] = inside
         if np.count_nonzero(given >= 0) < len(inside):
             raise ValueError(
@@ -190,47 +198,45 @@ class Future:
         return calendar.times(self.ticks.ravel())
 
     def index(self) -> pd.Index:
-        timeline, steps = self.timeline, self.ticks.shape[1]
-        name = self.variables.index.name if timeline.source == INDEX else timeline.time_name
-        times = pd.Index(self.times(), name=name)
+        """The times, after the units in a panel."""
+        timeline = self.timeline
+        time_name = timeline.time_name
+        if timeline.source == INDEX:
+            time_name = self.variables.index.name
+        times = pd.Index(self.times(), name=time_name)
         if not timeline.is_panel:
             return times
-        units = [
-            self._own(name).iloc[np.repeat(self.origins, steps)].rename(name)
-            for name in timeline.unit_names
-        ]
-        return pd.MultiIndex.from_arrays(
-            [*(units or [np.repeat(timeline.chronology.units[self.origins], steps)]), times]
-        )
+        units: list[Any] = [self.values(name).rename(name) for name in timeline.unit_names]
+        if not units:
+            units = [timeline.chronology.units[self._repeated_origins]]
+        return pd.MultiIndex.from_arrays([*units, times])
 
     def values(self, name: Any) -> pd.Series:
         """Of one variable, unit by unit: from `data`, by counting on, or from later rows."""
-        timeline, own, steps = self.timeline, self._own(name), self.ticks.shape[1]
+        timeline = self.timeline
+        chronology = timeline.chronology
+        own = self._own(name)
         if name in timeline.unit_names:
-            return own.iloc[np.repeat(self.origins, steps)].reset_index(drop=True)
-        if timeline.times is not None and (
-            name == timeline.time_name or own.equals(timeline.times.reset_index(drop=True))
-        ):
-            return self.times()
+            return _taken(own, self._repeated_origins)
+        if timeline.times is not None:
+            if name == timeline.time_name or own.equals(timeline.times.reset_index(drop=True)):
+                return self.times()
         if name in self.table:
-            return (
-                as_column(self.table[name], name)
-                .reset_index(drop=True)
-                .reindex(self.given.ravel())
-                .reset_index(drop=True)
-            )
-        chronology, ticks = timeline.chronology, self.ticks.ravel()
-        if (line := _as_counter(own, chronology.ticks)) is not None:
-            return pd.Series(line[0] + line[1] * ticks)
-        rows = last_known(
-            chronology,
-            own.notna().to_numpy(),
-            np.repeat(chronology.units[self.origins], steps),
-            ticks,
-        )
-        return own.reindex(np.where(chronology.ticks[rows] == ticks, rows, -1)).reset_index(
-            drop=True
-        )
+            return _taken(as_column(self.table[name], name), self.given.ravel())
+
+        ticks = self.ticks.ravel()
+        line = _as_counter(own, chronology.ticks)
+        if line is not None:
+            start, step = line
+            return pd.Series(start + step * ticks)
+        units = chronology.units[self._repeated_origins]
+        rows = last_known(chronology, own.notna().to_numpy(), units, ticks)
+        return _taken(own, np.where(chronology.ticks[rows] == ticks, rows, -1))
+
+    @property
+    def _repeated_origins(self) -> Ints:
+        """Each unit's origin, once for each step."""
+        return np.repeat(self.origins, self.ticks.shape[1])
 
     def _own(self, name: Any) -> pd.Series:
         if np.ndim(self.variables[name]) != 1:
@@ -241,15 +247,21 @@ class Future:
         return as_column(self.variables[name], name).reset_index(drop=True)
 
 
+def _taken(column: pd.Series, positions: Ints) -> pd.Series:
+    """The values at some positions; missing at -1."""
+    return column.reset_index(drop=True).reindex(positions).reset_index(drop=True)
+
+
 def _n_rows(table: Table) -> int:
-    return (
-        len(table.index)
-        if table.index is not None
-        else max((np.size(table[name]) for name in table.names[:1]), default=0)
-    )
+    if table.index is not None:
+        return len(table.index)
+    if not table.names:
+        return 0
+    return int(np.size(table[table.names[0]]))
 
 
 def _owners(timeline: Timeline, variables: Variables, origins: Ints, table: Table) -> Ints:
+    """For each row of the table, the position of its unit among the origins."""
     names = timeline.unit_names
     if not names or any(_column_in(table, name) is None for name in names):
         raise ValueError(
@@ -327,11 +339,11 @@ def _as_counter(column: pd.Series, ticks: Ints) -> tuple[Any, Any] | None:
     """The start and the step of a column that only counts time."""
     if column.dtype.kind not in "if" or column.hasnans or ticks.min() == ticks.max():
         return None
-    values, first, last = column.to_numpy(), ticks.argmin(), ticks.argmax()
+    values = column.to_numpy()
+    first = ticks.argmin()
+    last = ticks.argmax()
     step = (values[last] - values[first]) / (ticks[last] - ticks[first])
     start = values[first] - step * ticks[first]
-    return (
-        (start, step)
-        if step and np.allclose(values, start + step * ticks, 0, 1e-9 * abs(step))
-        else None
-    )
+    if step and np.allclose(values, start + step * ticks, 0, _COUNTER_TOLERANCE * abs(step)):
+        return start, step
+    return None

@@ -1,10 +1,18 @@
 """The reference model: the one fit behind every interval, test and effect after the choice.
 
 It has enough room that the search cannot have biased it, and errors that assume little. What is
-reported is ordinary inference on that fit.
+reported is ordinary inference on that fit. The search says which models have such room, and
+`errors_for` says which errors apply. Quantiles take Satterthwaite's degrees of freedom.
+
+References
+----------
+Leeb and Pötscher (2005), Model selection and inference: facts and fiction.
+
+Bell and McCaffrey (2002), Bias reduction in standard errors for linear regression with multi-stage
+samples.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -13,22 +21,19 @@ import numpy as np
 from ..arguments import listing
 from ..formulas.columns import cells
 from ..formulas.syntax import Model
-from ..likelihoods.predictor import Predictor, fewest_absorbed
+from ..likelihoods.predictor import Predictor
 from ..linalg.arrays import Floats, Ints, RowIndex, factorize
 from ..linalg.covariance import AUTOREGRESSIVE, JACKKNIFE, Covariance
-from ..linalg.design import MAX_COLUMNS, Column, Design, Fill
+from ..linalg.design import Column, Design, Fill
 from ..linalg.satterthwaite import SamplingErrors
 from ..linalg.solution import Solution
-from ..search.base import preferred
 from ..search.cov_type import covariance_of_fit, singleton_rows
-from ..search.fits import Fitted
 from ..search.run import Outcome
-from ..search.sizes import Grid, points
-from ..search.subsets import Subsets
+from .candidate import fewest_absorbed
 
-SPARE_COLUMNS = 4  # fewer leave the search's bias in, and more only widen the intervals
 SPARE_SHARE_OF_ROWS = 0.25  # robust errors fail when the leverages near 1
 FEWEST_CLUSTERS = 10  # levels, for an absorbed factor to cluster the errors unasked
+_LEVEL = 0.05  # of the test that a trend or a season improves the fit
 
 _DESCRIPTIONS = {
     "nonrobust": "classical",
@@ -51,8 +56,9 @@ class Reference:
     @classmethod
     def of(cls, outcome: Outcome) -> "Reference | None":
         """The roomiest model that the rows can bear; None if the search is too wide for any."""
-        for model in _roomy_models(outcome):
-            is_only_candidate = outcome.scores.peers == [model] == outcome.request.search.models
+        search = outcome.request.search
+        for model in search.reference_models(outcome.request, outcome.scores):
+            is_only_candidate = outcome.scores.peers == [model] == search.models
             try:
                 reference = cls.of_model(outcome, model)
             except ValueError:  # too many columns, or the likelihood has no maximum
@@ -121,10 +127,9 @@ def errors_for(outcome: Outcome) -> Covariance:
     if outcome.covariance.is_named:  # by cov_type or groups
         return outcome.covariance
     search = outcome.request.search
-    if isinstance(search, Fitted):
-        fit = search.fits[outcome.scores.winner]
-        if fit.cov_type != "nonrobust":
-            return covariance_of_fit(fit, outcome.encoding)
+    fit = search.own_fit(outcome.scores.winner)
+    if fit is not None and fit.cov_type != "nonrobust":
+        return covariance_of_fit(fit, outcome.encoding)
 
     encoding = outcome.encoding
     factors = [factorize(cells(encoding, term))[0] for term in encoding.absorbed]
@@ -140,74 +145,14 @@ def errors_for(outcome: Outcome) -> Covariance:
         chronology = timeline.chronology.take(encoding.rows)
         if (chronology.units >= 0).all() and chronology.repeated() is None:
             return Covariance(AUTOREGRESSIVE, chronology=chronology)
-    if not outcome.likelihood.is_gaussian:  # skewed residuals need the larger correction
-        return Covariance("HC3")
-    return Covariance("HC2")
+    return Covariance(outcome.likelihood.robust_kind)
 
 
-def _roomy_models(outcome: Outcome) -> Iterator[Model]:
-    """The models that could be the reference, the best first."""
-    search = outcome.request.search
-    if isinstance(search, Subsets):
-        yield search.terms.whole
-    elif isinstance(search, Grid):
-        yield from _roomy_sizes(outcome, search)
-    else:
-        yield search.joined(outcome.task, outcome.scores, outcome.scores.peers)
-
-
-def _roomy_sizes(outcome: Outcome, grid: Grid) -> Iterator[Model]:
-    """Sizes above those chosen, and above those that cp would choose; with ever less room."""
-    scores = outcome.scores
-    n_params = scores.table["n_params"]
-    candidates = points(grid.placeholders, scores.labels)
-    chosen = candidates[scores.winner]
-    liberal = chosen
-    cp = "group_cv" if "group_cv" in scores.table else "cp"  # its counterpart for rows in groups
-    if cp in scores.table and preferred(scores.table, cp) >= 0:
-        liberal = candidates[preferred(scores.table, cp)]
-
-    def widths_along(name: str, point: dict[str, int]) -> dict[int, int]:
-        """The parameters for each value of one placeholder, with the others as in `point`."""
-        widths = {}
-        for other, width in zip(candidates, n_params, strict=True):
-            if other | {name: point[name]} == point:
-                widths[other[name]] = width
-        return widths
-
-    # A placeholder such as a break date is no size. Its values are like listed models.
-    sizes = []
-    for name in grid.placeholders:
-        widths = list(widths_along(name, chosen).values())
-        if widths[0] < widths[-1]:
-            sizes.append(name)
-
-    larger = {name: max(chosen[name], liberal[name]) for name in sizes}
-    attempts = [(larger, spare) for spare in range(SPARE_COLUMNS, -1, -1)]
-    attempts.append(({name: chosen[name] for name in sizes}, 0))
-    tried = []
-    for start, spare in attempts:
-        roomy = {}
-        for name in sizes:
-            widths_by_size = widths_along(name, chosen | start)
-            wanted = widths_by_size[start[name]] + spare
-            enough = [size for size, width in widths_by_size.items() if width >= wanted]
-            roomy[name] = max(start[name], min(enough, default=max(widths_by_size)))
-        if roomy in tried:
-            continue
-        tried.append(roomy)
-        models = []
-        for point, model in zip(candidates, scores.models, strict=True):
-            if point | roomy == point:
-                models.append(model)
-        if len(models) == 1:
-            yield models[0]
-        elif len(models) < MAX_COLUMNS:
-            yield models[0].with_terms(term for model in models for term in model.terms)
+# Trends and seasons that the formula lacks
 
 
 def omitted_time_notes(
-    reference: Reference, contrasts: Mapping[str, Floats], alpha: float = 0.05
+    reference: Reference, contrasts: Mapping[str, Floats], alpha: float = _LEVEL
 ) -> list[str]:
     """Where a trend or a season that the formula lacks would change a verdict or an estimate.
 
@@ -240,9 +185,10 @@ def omitted_time_notes(
                 changed.append(f"{name} (p = {before:.2g} without it, {after:.2g} with it)")
         if changed:
             notes.append(
-                f"The series has a {pattern} that the formula lacks. Adding it changes the verdict, "
-                f"or the estimate by over a standard error, for {listing(changed)}. Series that "
-                f"share a {pattern} look related even if they are not, so put it in the formula."
+                f"The series has a {pattern} that the formula lacks. Adding it changes the "
+                f"verdict, or the estimate by over a standard error, for {listing(changed)}. "
+                f"Series that share a {pattern} look related even if they are not, so put it in "
+                "the formula."
             )
     return notes
 
@@ -281,6 +227,6 @@ def _with_columns(reference: Reference, added: Floats) -> Reference | None:
     if solution.span.rank < own.span.rank + len(added):  # the formula has them, or some of them
         return None
     wider = reference.with_solution(solution)
-    if not wider.test(np.eye(len(solution.columns))[len(own.columns) :])[2] < 0.05:
+    if not wider.test(np.eye(len(solution.columns))[len(own.columns) :])[2] < _LEVEL:
         return None
     return wider

@@ -1,4 +1,13 @@
-"""Tests of the terms in the reference model, so that the choice plays no part in them."""
+"""Tests of the terms in the reference model, so that the choice plays no part in them.
+
+Each term gets a Wald test of what it adds to the terms that do not contain it, with the errors of
+the reference. Of m searched terms, the kth smallest p-value is multiplied by m - k + 1, which keeps
+the chance of any false finding within the level.
+
+References
+----------
+Holm (1979), A simple sequentially rejective multiple test procedure.
+"""
 
 import warnings
 from dataclasses import replace
@@ -108,7 +117,7 @@ def _contrasts(solution: Solution, own: Columns, others: Columns) -> Floats:
 
 
 def _score_test(reference: Reference, own: Columns, others: Columns) -> Test:
-    """The same test one Newton step from the fit without the term, since separation spoils Wald's."""
+    """The test one Newton step from the fit without the term, since separation spoils Wald's."""
     predictor = reference.predictor
     columns = union([others, own])
     triangle = Triangle.of(predictor.likelihood.linearised(predictor.design, others), columns)
