@@ -218,9 +218,9 @@ class Future:
         own = self._own(name)
         if name in timeline.unit_names:
             return _taken(own, self._repeated_origins)
-        if timeline.times is not None:
-            if name == timeline.time_name or own.equals(timeline.times.reset_index(drop=True)):
-                return self.times()
+        is_copy = timeline.times is not None and own.equals(timeline.times.reset_index(drop=True))
+        if is_copy or (timeline.times is not None and name == timeline.time_name):
+            return self.times()
         if name in self.table:
             return _taken(as_column(self.table[name], name), self.given.ravel())
 

@@ -288,7 +288,7 @@ def _weigh_table(outcome: Outcome, method: str, progress: bool) -> Weights:
     scores = outcome.scores
     if method in OPTIMISED:
         space = outcome.space()
-        columns = [space.columns_of(key) for key in space.keys()]
+        columns = list(map(space.columns_of, space.keys()))
         weights = _optimised(outcome, space, columns, method, progress)
     else:
         n_params = scores.table["n_params"]

@@ -84,178 +84,7 @@ def contrast(
     return with_errors("contrast", estimates, reference, notes, alpha)
 
 
-def _average_slopes(outcome: Outcome, predictor: Predictor, variables: Any, at: Any) -> Estimates:
-    """The slope in each column, or each level against the first, at each point of `at`."""
-    sample = _Sample(outcome, predictor)
-    names = _names(sample, variables)
-    grid = _grid(at, names)
-    levels = {name: sample.levels(name) for name in names}
-    points = list(itertools.product(*grid.values()))
-    n_slopes = sum(own is None for own in levels.values())
-    n_differences = sum(len(own) - 1 for own in levels.values() if own)
-    count = len(points) * (n_slopes + n_differences)
-    if count > MAX_ESTIMATES:
-        raise ValueError(
-            f"That asks for {count:,} estimates, and the limit is {MAX_ESTIMATES:,}. Name fewer "
-            "variables, or fewer values in at=."
-        )
-
-    averages: dict[tuple[Any, ...], _Estimate] = {}
-    remarks: list[str] = []
-    for name in names:
-        remarks += _remarks_on_variable(sample, name, levels[name])
-        for point in points:
-            changes = {key: sample.setting(key, v) for key, v in zip(grid, point, strict=True)}
-            remarks += sample.remarks_on(changes)
-            for label, average in _slopes_of(sample, name, levels[name], changes):
-                averages[(label, *point)] = average
-    if variables is None:
-        averages = {key: own for key, own in averages.items() if own.gradient.any()} or averages
-    flat = [key[0] for key, own in averages.items() if not own.gradient.any()]
-    if flat and len(flat) == len(averages):
-        raise ValueError(
-            f"The model has no slope in {listing(dict.fromkeys(flat))} there, and changes only by "
-            "jumps if at all. Use contrast, with a value on each side of a jump."
-        )
-
-    labels = pd.MultiIndex.from_tuples(list(averages), names=["variable", *grid])
-    meaning = f"the change in {response_name(predictor)} for one unit more of the variable"
-    if grid:
-        meaning += f", with {listing(grid)} set to the value shown"
-    if grid and len(labels.unique(0)) == 1:
-        meaning = meaning.replace("the variable", labels[0][0], 1)
-        labels = labels.droplevel(0)
-    elif not grid:
-        labels = labels.get_level_values(0)
-    name = listing(dict.fromkeys(key[0] for key in averages))
-    return _estimates(sample, name, labels, list(averages.values()), meaning, remarks)
-
-
-def _names(sample: _Sample, variables: Any) -> list[Any]:
-    """By default all the columns used, but for those of absorbed effects and a lagged response."""
-    if variables is not None:
-        return checked_names(variables)
-    left_out = set(sample.absorbed)
-    for code in sample.predictor.model.responses:
-        for name in read_code(code).variables:
-            if any(factor.expression.looks_back() for factor in sample.factors.get(name, [])):
-                left_out.add(name)
-    names = [name for name in sample.factors if name not in left_out]
-    if not names:
-        raise ValueError(
-            "The regressors name no column besides a lagged response and absorbed effects. Pass "
-            "data=, and write x in the formula in place of frame.x."
-        )
-    return names
-
-
-def _grid(at: Any, names: list[Any]) -> dict[Any, list[Any]]:
-    """The values that each column is set to."""
-    if at is None:
-        return {}
-    if not isinstance(at, Mapping):
-        if len(names) > 1:
-            raise ValueError(
-                "With several variables, at= must say which column to set, as in "
-                f"at={{{names[0]!r}: [...]}}."
-            )
-        at = {names[0]: at}
-    grid = {}
-    for name, values in at.items():
-        grid[name] = [values]
-        if pd.api.types.is_list_like(values):
-            grid[name] = list(values)
-        if not grid[name] or np.ndim(grid[name]) > 1:
-            raise ValueError(f"at= needs a value of {name} or a list of them, not {brief(values)}.")
-    return grid
-
-
-def _slopes_of(
-    sample: _Sample, name: Any, levels: list[Any] | None, changes: Changes
-) -> Iterator[tuple[str, _Estimate]]:
-    if levels is None:
-        yield str(name), sample.slope(name, changes)
-        return
-    if name in changes:
-        raise ValueError(
-            f"{name} has levels and no slope, so at= cannot set it. Set another column, as in "
-            "at={'x': [0, 1]}, or use contrast for two levels."
-        )
-    first = changes | {name: sample.setting(name, levels[0])}
-    is_dummy = levels == [0, 1] and sample.column(name).dtype.kind in "iuf"
-    for level in levels[1:]:
-        label = f"{name}[T.{level}]"
-        if is_dummy:
-            label = str(name)
-        yield label, sample.difference(changes | {name: sample.setting(name, level)}, first)
-
-
-def _remarks_on_variable(sample: _Sample, name: Any, levels: list[Any] | None) -> Iterator[str]:
-    factors = sample.factors[name]
-    dtype = sample.column(name).dtype
-    if levels is not None:
-        yield f"{name} is compared with its first level, {levels[0]!r}."
-    elif dtype.kind in "mM":
-        yield f"The slope in {name} is per day."
-    elif isinstance(dtype, pd.PeriodDtype):
-        yield f"The slope in {name} is per period."
-    jumps = [factor.code for factor in factors if isinstance(factor, Levels)]
-    if levels is None and jumps:
-        codes = listing(dict.fromkeys(jumps))
-        yield f"A slope leaves out the jumps of {codes}; contrast counts them."
-    if any(factor.expression.looks_back() for factor in factors):
-        yield f"The earlier values of {name} change with it, so its lags add up."
-
-
-def _average_contrast(outcome: Outcome, predictor: Predictor, a: Any, b: Any) -> Estimates:
-    """The mean prediction with the columns in `a` set for every row, less that with `b`."""
-    sample = _Sample(outcome, predictor)
-    changes = []
-    texts = []
-    for values in (a, b):
-        if not isinstance(values, Mapping):
-            raise TypeError(
-                "contrast takes two dicts of values by column, as in contrast({'x': 1}, {'x': 0}); "
-                f"got {brief(values)}."
-            )
-        changes.append({name: sample.setting(name, value) for name, value in values.items()})
-        texts.append(_described(values))
-    remarks = [remark for own in changes for remark in sample.remarks_on(own)]
-    meaning = f"{response_name(predictor)} with {texts[0]}, less that with {texts[1]}"
-    labels = pd.Index([f"{texts[0]} against {texts[1]}"], name="contrast")
-    return _estimates(sample, labels[0], labels, [sample.difference(*changes)], meaning, remarks)
-
-
-def _described(values: Mapping[Any, Any]) -> str:
-    parts = []
-    for name, value in values.items():
-        if pd.api.types.is_list_like(value):
-            parts.append(f"{name} as given")
-        else:
-            parts.append(f"{name} = {_shown(value)}")
-    return ", ".join(parts) or "the data as observed"
-
-
-def _estimates(
-    sample: _Sample,
-    name: str,
-    labels: pd.Index,
-    averages: list[_Estimate],
-    meaning: str,
-    remarks: list[str],
-) -> Estimates:
-    meaning += ", averaged over the rows fitted"
-    if "weights" in sample.predictor.encoding.dataset.roles:
-        meaning += ", which count alike whatever their weights"
-    return Estimates(
-        name,
-        labels,
-        np.array([average.value for average in averages]),
-        np.array([average.gradient for average in averages]),
-        np.array([average.is_estimable for average in averages]),
-        meaning,
-        list(dict.fromkeys(remarks)),
-    )
+# What the model predicts when some columns change
 
 
 @dataclass(frozen=True)
@@ -558,3 +387,180 @@ def _over_one_step(lower: _Shift, here: _Shift, upper: _Shift) -> _Shift:
     matrix = (1 - share[:, None]) * (here.matrix - lower.matrix)
     matrix += share[:, None] * (upper.matrix - here.matrix)
     return _Shift(matrix, (1 - share) * before + share * after)
+
+
+# From the arguments to the changes, and the estimates' labels
+
+
+def _average_slopes(outcome: Outcome, predictor: Predictor, variables: Any, at: Any) -> Estimates:
+    """The slope in each column, or each level against the first, at each point of `at`."""
+    sample = _Sample(outcome, predictor)
+    names = _names(sample, variables)
+    grid = _grid(at, names)
+    levels = {name: sample.levels(name) for name in names}
+    points = list(itertools.product(*grid.values()))
+    n_slopes = sum(own is None for own in levels.values())
+    n_differences = sum(len(own) - 1 for own in levels.values() if own)
+    count = len(points) * (n_slopes + n_differences)
+    if count > MAX_ESTIMATES:
+        raise ValueError(
+            f"That asks for {count:,} estimates, and the limit is {MAX_ESTIMATES:,}. Name fewer "
+            "variables, or fewer values in at=."
+        )
+
+    averages: dict[tuple[Any, ...], _Estimate] = {}
+    remarks: list[str] = []
+    for name in names:
+        remarks += _remarks_on_variable(sample, name, levels[name])
+        for point in points:
+            changes = {key: sample.setting(key, v) for key, v in zip(grid, point, strict=True)}
+            remarks += sample.remarks_on(changes)
+            for label, average in _slopes_of(sample, name, levels[name], changes):
+                averages[(label, *point)] = average
+    if variables is None:
+        averages = {key: own for key, own in averages.items() if own.gradient.any()} or averages
+    flat = [key[0] for key, own in averages.items() if not own.gradient.any()]
+    if flat and len(flat) == len(averages):
+        raise ValueError(
+            f"The model has no slope in {listing(dict.fromkeys(flat))} there, and changes only by "
+            "jumps if at all. Use contrast, with a value on each side of a jump."
+        )
+
+    labels = pd.MultiIndex.from_tuples(list(averages), names=["variable", *grid])
+    meaning = f"the change in {response_name(predictor)} for one unit more of the variable"
+    if grid:
+        meaning += f", with {listing(grid)} set to the value shown"
+    if grid and len(labels.unique(0)) == 1:
+        meaning = meaning.replace("the variable", labels[0][0], 1)
+        labels = labels.droplevel(0)
+    elif not grid:
+        labels = labels.get_level_values(0)
+    name = listing(dict.fromkeys(key[0] for key in averages))
+    return _estimates(sample, name, labels, list(averages.values()), meaning, remarks)
+
+
+def _names(sample: _Sample, variables: Any) -> list[Any]:
+    """By default all the columns used, but for those of absorbed effects and a lagged response."""
+    if variables is not None:
+        return checked_names(variables)
+    left_out = set(sample.absorbed)
+    for code in sample.predictor.model.responses:
+        for name in read_code(code).variables:
+            if any(factor.expression.looks_back() for factor in sample.factors.get(name, [])):
+                left_out.add(name)
+    names = [name for name in sample.factors if name not in left_out]
+    if not names:
+        raise ValueError(
+            "The regressors name no column besides a lagged response and absorbed effects. Pass "
+            "data=, and write x in the formula in place of frame.x."
+        )
+    return names
+
+
+def _grid(at: Any, names: list[Any]) -> dict[Any, list[Any]]:
+    """The values that each column is set to."""
+    if at is None:
+        return {}
+    if not isinstance(at, Mapping):
+        if len(names) > 1:
+            raise ValueError(
+                "With several variables, at= must say which column to set, as in "
+                f"at={{{names[0]!r}: [...]}}."
+            )
+        at = {names[0]: at}
+    grid = {}
+    for name, values in at.items():
+        grid[name] = [values]
+        if pd.api.types.is_list_like(values):
+            grid[name] = list(values)
+        if not grid[name] or np.ndim(grid[name]) > 1:
+            raise ValueError(f"at= needs a value of {name} or a list of them, not {brief(values)}.")
+    return grid
+
+
+def _slopes_of(
+    sample: _Sample, name: Any, levels: list[Any] | None, changes: Changes
+) -> Iterator[tuple[str, _Estimate]]:
+    if levels is None:
+        yield str(name), sample.slope(name, changes)
+        return
+    if name in changes:
+        raise ValueError(
+            f"{name} has levels and no slope, so at= cannot set it. Set another column, as in "
+            "at={'x': [0, 1]}, or use contrast for two levels."
+        )
+    first = changes | {name: sample.setting(name, levels[0])}
+    is_dummy = levels == [0, 1] and sample.column(name).dtype.kind in "iuf"
+    for level in levels[1:]:
+        label = f"{name}[T.{level}]"
+        if is_dummy:
+            label = str(name)
+        yield label, sample.difference(changes | {name: sample.setting(name, level)}, first)
+
+
+def _remarks_on_variable(sample: _Sample, name: Any, levels: list[Any] | None) -> Iterator[str]:
+    factors = sample.factors[name]
+    dtype = sample.column(name).dtype
+    if levels is not None:
+        yield f"{name} is compared with its first level, {levels[0]!r}."
+    elif dtype.kind in "mM":
+        yield f"The slope in {name} is per day."
+    elif isinstance(dtype, pd.PeriodDtype):
+        yield f"The slope in {name} is per period."
+    jumps = [factor.code for factor in factors if isinstance(factor, Levels)]
+    if levels is None and jumps:
+        codes = listing(dict.fromkeys(jumps))
+        yield f"A slope leaves out the jumps of {codes}; contrast counts them."
+    if any(factor.expression.looks_back() for factor in factors):
+        yield f"The earlier values of {name} change with it, so its lags add up."
+
+
+def _average_contrast(outcome: Outcome, predictor: Predictor, a: Any, b: Any) -> Estimates:
+    """The mean prediction with the columns in `a` set for every row, less that with `b`."""
+    sample = _Sample(outcome, predictor)
+    changes = []
+    texts = []
+    for values in (a, b):
+        if not isinstance(values, Mapping):
+            raise TypeError(
+                "contrast takes two dicts of values by column, as in contrast({'x': 1}, {'x': 0}); "
+                f"got {brief(values)}."
+            )
+        changes.append({name: sample.setting(name, value) for name, value in values.items()})
+        texts.append(_described(values))
+    remarks = [remark for own in changes for remark in sample.remarks_on(own)]
+    meaning = f"{response_name(predictor)} with {texts[0]}, less that with {texts[1]}"
+    labels = pd.Index([f"{texts[0]} against {texts[1]}"], name="contrast")
+    return _estimates(sample, labels[0], labels, [sample.difference(*changes)], meaning, remarks)
+
+
+def _described(values: Mapping[Any, Any]) -> str:
+    parts = []
+    for name, value in values.items():
+        if pd.api.types.is_list_like(value):
+            parts.append(f"{name} as given")
+        else:
+            parts.append(f"{name} = {_shown(value)}")
+    return ", ".join(parts) or "the data as observed"
+
+
+def _estimates(
+    sample: _Sample,
+    name: str,
+    labels: pd.Index,
+    averages: list[_Estimate],
+    meaning: str,
+    remarks: list[str],
+) -> Estimates:
+    meaning += ", averaged over the rows fitted"
+    if "weights" in sample.predictor.encoding.dataset.roles:
+        meaning += ", which count alike whatever their weights"
+    return Estimates(
+        name,
+        labels,
+        np.array([average.value for average in averages]),
+        np.array([average.gradient for average in averages]),
+        np.array([average.is_estimable for average in averages]),
+        meaning,
+        list(dict.fromkeys(remarks)),
+    )
