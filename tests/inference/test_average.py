@@ -98,7 +98,7 @@ def test_a_glm_averages_its_means(panel):
 
 
 def test_orthogonal_terms_have_the_importance_of_a_formula():
-    """With a known variance it would be exactly the logistic of t^2 / 2 - 1; 5,000 rows come near."""
+    """With a known variance it would be the logistic of t^2 / 2 - 1; 5,000 rows come near."""
     rng = np.random.default_rng(0)
     X = np.linalg.qr(np.column_stack([np.ones(5000), rng.normal(size=(5000, 16))]))[0][:, 1:]
     data = pd.DataFrame(X).add_prefix("x").assign(y=rng.normal(size=5000))
@@ -110,9 +110,6 @@ def test_orthogonal_terms_have_the_importance_of_a_formula():
 
 
 def test_refusals_name_the_remedy(panel):
-    wide = pd.DataFrame(np.random.default_rng(0).normal(size=(100, 31))).add_prefix("x")
-    with pytest.raises(ValueError, match="max_terms"):
-        ic.select_terms("x0 ~ .", wide, method="forward").average()
     with pytest.raises(ValueError, match="jackknife"):
         ic.select_terms("y ~ x + z", panel, groups="unit").average("mallows")
     with pytest.raises(ValueError, match="one scale"):

@@ -310,3 +310,42 @@ def test_plots_draw_the_estimates_where_they_belong(panel):
 def test_an_effect_pickles(panel):
     slopes = ic.compare(["y ~ x * g"], panel).slopes(["x", "g"], at={"x": [2, 3]})
     assert str(pickle.loads(pickle.dumps(slopes))) == str(slopes)
+
+
+@pytest.mark.parametrize(
+    ("family", "title"), [("Binomial", "Odds ratios"), ("Poisson", "Rate ratios")]
+)
+def test_ratios_are_the_exponentials_of_a_refit(panel, family, title):
+    data = panel.assign(y=1 * (panel.y > 6.8))
+    family = getattr(sm.families, family)()
+    effect = ic.select_terms("y ~ x + z", data, family=family, cov_type="HC0").effect(["x", "z"])
+    fit = smf.glm("y ~ x + z", data, family=family).fit(cov_type="HC0")
+    expected = np.exp(np.c_[fit.params, fit.conf_int()])[1:]
+    assert_allclose(effect.ratios[["ratio", "ci_lower", "ci_upper"]], expected, rtol=1e-5)
+    summary = effect.summary(ratios=True)
+    assert summary.title == title
+    assert_allclose(float(summary.rows[0][1]), expected[0, 0], rtol=1e-3)
+    assert effect.plot(ratios=True).axes[0].get_xlabel().startswith(title[:-1].lower())
+
+
+def test_only_coefficients_under_a_logit_or_log_link_have_ratios(panel):
+    data = panel.assign(y=1 * (panel.y > 6.8))
+    probit = sm.families.Binomial(sm.families.links.Probit())
+    for family in (None, probit):
+        effect = ic.select_terms("y ~ x + z", data, family=family).effect("x")
+        assert not hasattr(effect, "ratios")
+        with pytest.raises(ValueError, match="logit or the log link"):
+            effect.summary(ratios=True)
+    with pytest.raises(ValueError, match="Use effect"):
+        ic.select_terms("y ~ x + z", data, family="binomial").slopes("x").summary(ratios=True)
+
+
+@pytest.mark.parametrize("scales", [("X2", None), (None, "X2")])
+def test_each_compared_fit_keeps_its_own_scale(scales):
+    rng = np.random.default_rng(0)
+    data = noise(rng, 100, 2).assign(y=rng.negative_binomial(1, 0.2, 100))
+    fits = []
+    for formula, scale in zip(["y ~ x0", "y ~ x0 + x1"], scales, strict=True):
+        fits.append(smf.glm(formula, data, family=sm.families.Poisson()).fit(scale=scale))
+    found = ic.compare(fits, cov_type="nonrobust").coefficient("x0")
+    assert_allclose(found.std_err, [fit.bse.x0 for fit in fits], rtol=1e-4)
