@@ -49,7 +49,7 @@ from ..likelihoods.predictor import (
     spread,
     warn_not_estimable,
 )
-from ..linalg.arrays import Bools, Floats, Ints
+from ..linalg.arrays import Bools, Floats, Ints, needs_memory
 from ..search.lists import Listed
 from ..search.run import Outcome
 from .candidate import candidate
@@ -72,6 +72,8 @@ _COLUMNS = ["mean", "obs_ci_lower", "obs_ci_upper"]
 
 def forecast(outcome: Outcome, steps: int, data: Any, alpha: float) -> pd.DataFrame:
     """The table's `attrs` name the candidate used; so do its columns if a rolling origin chose."""
+    if not outcome.encoding.is_in_memory:
+        raise needs_memory("forecast")
     scores = outcome.scores
     search = outcome.request.search
     future = _future(outcome, steps, data)

@@ -26,7 +26,7 @@ from scipy import special
 from ..criteria.table import Statistics
 from ..formulas.syntax import Model
 from ..likelihoods.base import SubsetScorer
-from ..linalg.arrays import Floats, Ints, slices
+from ..linalg.arrays import Floats, Ints, needs_memory, slices
 from ..linalg.design import MAX_COLUMNS, Columns, Design, union
 from ..linalg.gibbs import Draws, GibbsSampler, LogWeights, states_of, subset_of
 from ..linalg.mixtures import EverySubset, best_mixture
@@ -112,7 +112,7 @@ def default_method(outcome: Outcome) -> str:
         return "tempered"
     if not is_least_squares:
         return "bic"
-    if "weights" in roles:
+    if "weights" in roles and outcome.encoding.is_in_memory:
         return "jackknife"
     return "mallows"
 
@@ -122,6 +122,8 @@ def _refuse_unsound(outcome: Outcome, method: str) -> None:
         raise ValueError(
             f"{method} weights are for least squares. Use 'aic', 'aicc', 'bic' or 'tempered'."
         )
+    if method == "jackknife" and not outcome.encoding.is_in_memory:
+        raise needs_memory("average('jackknife')")
     if method == "mallows" and "groups" in outcome.encoding.dataset.roles:
         raise ValueError(
             "Mallows weights take the rows for independent. With groups use 'jackknife', which "

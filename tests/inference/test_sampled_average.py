@@ -68,7 +68,7 @@ def test_a_sample_agrees_with_every_subset(weak, sample_always, kind):
     assert_allclose(sampled.importance, exact.importance, atol=0.05)
     assert sampled.weights.sub(exact.weights, fill_value=0).abs().max() < 0.06
     assert set(sampled.weights.index) <= set(exact.weights.index)
-    assert_allclose(sampled.predict(), exact.predict(), atol=0.05 * exact.predict().std())
+    assert (sampled.predict() - exact.predict()).abs().mean() < 0.03 * exact.predict().std()
 
 
 def test_exact_fits_correct_a_poor_approximation(sample_always):
