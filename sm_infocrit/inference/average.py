@@ -13,6 +13,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 from typing import Any, cast
 
 import numpy as np
@@ -23,7 +24,7 @@ from ..formulas.columns import ModelColumns, columns_of_models
 from ..formulas.syntax import Model, parse, spelt_alike
 from ..likelihoods.designs import build_design
 from ..likelihoods.predictor import Predictor, spread, warn_not_estimable
-from ..linalg.arrays import Floats, slices
+from ..linalg.arrays import Bools, Floats
 from ..linalg.design import Columns, union
 from ..linalg.mixtures import EverySubset
 from ..linalg.solution import Solution
@@ -40,7 +41,6 @@ from .model_weights import METHODS, Weights, default_method, model_weights
 _LEAST_WEIGHT = 1e-14  # a candidate with less adds only rounding to an average
 # Past this many columns, those that only candidates without weight have are left out of `params`.
 _MOST_IDLE_COLUMNS = 500
-_BATCH_ENTRIES = 2**22  # of the predictions that are held at once (32 MB)
 _DESCRIPTIONS = {
     "mallows": "Mallows weights (Hansen)",
     "jackknife": "jackknife weights (Hansen and Racine)",
@@ -117,9 +117,13 @@ class Average(Report):
         warn_not_estimable(on, is_estimable)
 
         means = np.zeros(on.nobs)
-        for batch in slices(len(self._shares), max(1, _BATCH_ENTRIES // max(on.nobs, 1))):
-            linear = regressors.known + self._coefficients[batch] @ regressors.matrix.T
-            means += self._shares[batch] @ predictor.likelihood.family.mean(linear)
+        for share, coefficients in zip(self._shares, self._coefficients, strict=True):
+            if predictor.design.effects and not predictor.likelihood.is_gaussian:
+                # Under a link the absorbed effects are not linear in the coefficients.
+                means += share * self._joint.refitted(coefficients != 0).means(on)
+            else:
+                linear = regressors.known + regressors.matrix @ coefficients
+                means += share * predictor.likelihood.family.mean(linear)
         means[~is_estimable] = np.nan
         return pd.Series(spread(means, on), on.dataset.variables.index)
 
@@ -284,6 +288,16 @@ class _JointModel:
             return self.laid_out[model].columns
         by_term = self.laid_out[self.predictor.model].by_term
         return tuple(column for term in model.terms for column in by_term.get(term, ()))
+
+    def refitted(self, is_held: Bools) -> Predictor:
+        """The model with some of the columns."""
+        predictor = self.predictor
+        columns = tuple(compress(predictor.solution.columns, is_held))
+        return replace(
+            predictor,
+            model_columns=replace(predictor.model_columns, by_term={(): columns}),
+            solution=predictor.likelihood.solve(predictor.design, columns),
+        )
 
     @cached_property
     def _positions(self) -> dict[Any, int]:

@@ -38,6 +38,7 @@ def term_tests(reference: Reference) -> pd.DataFrame:
 
 def table_of_tests(reference: Reference) -> pd.DataFrame:
     """Test each term given all that do not contain it. `attrs["notes"]` has what to know."""
+    search = reference.outcome.request.search
     predictor = reference.predictor
     solution = predictor.solution
     pinned = solution.triangle.design.pinned
@@ -47,21 +48,23 @@ def table_of_tests(reference: Reference) -> pd.DataFrame:
     contrasts = {}
     for term in filter(None, predictor.model_columns.by_term):
         own = predictor.model_columns.by_term[term]
-        others = _columns_beside(predictor, term)
+        others = _columns_beside(reference, term)
         if is_separated:
             tests[term] = _score_test(reference, own, others)
         else:
-            contrasts[":".join(term)] = _contrasts(solution, own, others)
-            tests[term] = reference.test(contrasts[":".join(term)])
+            name = ":".join(search.written(term))
+            contrasts[name] = _contrasts(solution, own, others)
+            tests[term] = reference.test(contrasts[name])
     for term in predictor.model_columns.effects:
         if term in predictor.model.terms and term not in predictor.encoding.absorbed:
             tests[term] = _test_of_effects(reference, term)
 
-    names = pd.Index([":".join(term) for term in tests], name="term")
+    written = [search.written(term) for term in tests]
+    names = pd.Index([":".join(term) for term in written], name="term")
     table = pd.DataFrame(list(tests.values()), names, ["df", "statistic", "pvalue"])
-    candidates = reference.outcome.request.search.models
-    held_by_all = set.intersection(*(set(map(frozenset, model.terms)) for model in candidates))
-    is_searched = np.array([frozenset(term) not in held_by_all for term in tests], dtype=bool)
+    held = [{frozenset(search.written(term)) for term in model.terms} for model in search.models]
+    held_by_all = set.intersection(*held)
+    is_searched = np.array([frozenset(term) not in held_by_all for term in written], dtype=bool)
     table.loc[is_searched, "pvalue"] = _holm(table.pvalue[is_searched])
     table.attrs["notes"] = omitted_time_notes(reference, contrasts)
     return table
@@ -74,14 +77,17 @@ def _holm(pvalues: pd.Series) -> pd.Series:
     return adjusted.cummax().clip(upper=1).reindex(pvalues.index)
 
 
-def _columns_beside(predictor: Predictor, term: Term) -> Columns:
+def _columns_beside(reference: Reference, term: Term) -> Columns:
     """The columns of the other terms, less those of its interactions and of curves that span it."""
+    search = reference.outcome.request.search
+    predictor = reference.predictor
     encoding = predictor.encoding
     by_term = predictor.model_columns.by_term
     triangle = predictor.solution.triangle
 
-    def sources(of: Term) -> set[str]:
-        return {encoding.parts[code][0] for code in of}
+    def sources(of: Term) -> set[Term]:
+        """The sizes of a factor have one source, so a:b contains a curve in a."""
+        return {search.written((encoding.parts[code][0],)) for code in of}
 
     def variables(of: Term) -> set[str]:
         return {name for code in of for name in row_variables(encoding, code)}
