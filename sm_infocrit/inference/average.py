@@ -166,9 +166,10 @@ class Average(Report):
         scores = self._outcome.scores
         if not self._shows_importance:
             return plot_winners(self.weights, scores.chosen_label, "weight", ax)
-        sizes = cast(SubsetSpace, self._outcome.space()).search.terms.sizes_in(scores.chosen)
+        search = self._outcome.request.search
+        chosen = {":".join(search.written(term)) for term in scores.chosen.terms}
         shown = self._most_important
-        is_chosen = [sizes[term] > 0 for term in shown.index]
+        is_chosen = [term in chosen for term in shown.index]
         names = list(shown.index)
         return plot_shares(names, shown.to_numpy(), is_chosen, "term", "importance", None, ax)
 

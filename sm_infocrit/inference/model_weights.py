@@ -26,6 +26,7 @@ from scipy import special
 from ..criteria.table import Statistics
 from ..formulas.syntax import Model
 from ..likelihoods.base import SubsetScorer
+from ..likelihoods.least_squares import LeastSquares
 from ..linalg.arrays import Floats, Ints, needs_memory, slices
 from ..linalg.design import MAX_COLUMNS, Columns, Design, union
 from ..linalg.gibbs import Draws, GibbsSampler, LogWeights, states_of, subset_of
@@ -39,6 +40,9 @@ from ..search.base import Space
 from ..search.run import Outcome
 from ..search.scoring import rarities_for, validated_rows
 from ..search.subsets import SubsetSpace, TermSpace
+from .assess import estimate_noise_variance
+
+LeastSquares.shares_triangle = True  # TRANSITION
 
 INFORMATION_CRITERIA = ("aic", "aicc", "bic", "hqic")
 OPTIMISED = ("mallows", "jackknife")
@@ -246,17 +250,20 @@ def _price(outcome: Outcome, method: str) -> float:
     """What a parameter adds to the squared residuals: for Mallows, twice the noise variance."""
     if method == "jackknife":
         return 0.0
-    # The variance is read back from the table's RSS / variance - n + 2p.
     table = outcome.scores.table
     nobs = outcome.encoding.nobs
     row = np.nanargmax(table["mse"])
     rss = table["mse"][row] * nobs
-    if not rss > 0 or np.isnan(table["mallows_cp"][row]):
+    if rss > 0 and np.isfinite(table["mallows_cp"][row]):  # which is RSS / variance - n + 2p
+        variance = rss / (table["mallows_cp"][row] + nobs - 2 * table["n_params"][row])
+    else:
+        variance = estimate_noise_variance(outcome)
+    if not variance > 0:
         raise ValueError(
-            "Mallows weights need the noise variance, and the largest model leaves none. Pass "
-            "sigma2=, or use 'jackknife' or 'tempered'."
+            "Mallows weights need the noise variance, and the models leave none. Pass sigma2=, or "
+            "use 'jackknife' or 'tempered'."
         )
-    return float(2 * rss / (table["mallows_cp"][row] + nobs - 2 * table["n_params"][row]))
+    return float(2 * variance)
 
 
 def _validated_design(outcome: Outcome, space: Space, method: str) -> Design:
