@@ -15,6 +15,7 @@ import ast
 import warnings
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, cast
 
 import numpy as np
@@ -24,7 +25,8 @@ from scipy import stats
 from ..arguments import brief, listing
 from ..data.values import as_numbers
 from ..data.variables import Variables
-from ..formulas.columns import columns_of_models
+from ..formulas.columns import columns_of_models, filler
+from ..formulas.encoding import Encoding
 from ..formulas.factor import Expansion, Factor, Levels
 from ..formulas.layout import Block, Layout
 from ..formulas.powers import block_of, read_at_zero
@@ -32,7 +34,7 @@ from ..formulas.syntax import Model, Term
 from ..likelihoods.least_squares import LeastSquares
 from ..likelihoods.predictor import Predictor
 from ..linalg.arrays import Bools, Floats
-from ..linalg.design import Column
+from ..linalg.design import Column, Design
 from ..linalg.subsets import Subset
 from ..linalg.triangle import Triangle
 from ..report.plots import plot_estimates
@@ -40,7 +42,7 @@ from ..report.summary import Report, Summary, formatted, label_texts, p_value
 from ..search.base import Search
 from ..search.note import bearing_on_effect
 from ..search.run import Outcome
-from ..search.subsets import Subsets, SubsetSpace
+from ..search.subsets import SubsetSpace
 from .coefficient import Regressor, regressors_named
 from .reference import Reference, omitted_time_notes
 
@@ -385,8 +387,7 @@ def _double_selection(outcome: Outcome, regressors: Sequence[Regressor]) -> Mode
     models = [scores.chosen]
     if search.lists_all:
         models += [model for model, _ in holders]
-    else:
-        search = _keeping(search, [term for term, _ in places])
+    search = search.keeping(term for term, _ in places)
 
     space = search.space(outcome.request, scores)
     chosen = space.columns_of(space.key_of(scores.chosen))
@@ -402,11 +403,6 @@ def _double_selection(outcome: Outcome, regressors: Sequence[Regressor]) -> Mode
     else:
         keys = _choose_controls(cast(SubsetSpace, space), triangle, responses)
     return search.joined(outcome.request, scores, [*models, *map(space.model_of, keys)])
-
-
-def _keeping(search: Any, terms: list[Term]) -> Search:
-    keep = [":".join(term) for term in [*search.terms.kept, *terms] if term]
-    return Subsets.of(search.terms.whole, keep, "forward", search.max_terms, search.n_best)
 
 
 def _choose_controls(space: SubsetSpace, triangle: Triangle, responses: Floats) -> list[Hashable]:
@@ -453,7 +449,7 @@ def _coefficients(outcome: Outcome, predictor: Predictor, names: list[Any]) -> E
     gradients = np.array(list(contrasts.values()))
     # Estimability is judged against the rows fitted, so each contrast gets the size of its column.
     columns = [predictor.model_columns.columns[column_names.index(label)] for label in contrasts]
-    sizes = np.abs(predictor.design.matrix(columns)).max(axis=1)
+    sizes = _sizes(predictor, columns)
     is_estimable = predictor.solution.is_estimable(gradients * sizes[:, None]) & (sizes > 0)
     return Estimates(
         listing(contrasts),
@@ -463,6 +459,15 @@ def _coefficients(outcome: Outcome, predictor: Predictor, names: list[Any]) -> E
         is_estimable,
         _meaning(predictor),
         list(dict.fromkeys(remarks)),
+    )
+
+
+def _sizes(predictor: Predictor, columns: Sequence[Column]) -> Floats:
+    """The largest absolute value of each column. It matters only where columns are aliased."""
+    if predictor.solution.identified.all():
+        return np.ones(len(columns))
+    return predictor.design.reduce(
+        lambda part, first: np.abs(part.matrix(columns)).max(axis=1), np.maximum
     )
 
 
@@ -519,10 +524,11 @@ def _read(
     remarks = []
     if partners:
         name = ":".join(code for code, _ in block) or label
-        sides = _sides(predictor, label)
+        position = predictor.model_columns.names(predictor.encoding).index(label)
+        own_column = predictor.model_columns.columns[position]
         places = []
         for code, matrix in partners.items():
-            places += _places(layout, predictor, layout.factors[code], matrix, sides, name)
+            places += _places(layout, predictor, layout.factors[code], matrix, own_column, name)
         remarks.append(
             f"{name} interacts, so its coefficient is read {listing(dict.fromkeys(places))}. "
             "slopes gives its effect averaged over the rows, or at other values."
@@ -541,22 +547,12 @@ def _variables_of(layout: Layout, block: Block) -> set[Any]:
     return {name for name in names if layout.fitted and layout.fitted.has_rows(name)}
 
 
-def _sides(predictor: Predictor, label: str) -> list[Bools]:
-    """The rows that a coefficient compares: those of each value of a dummy, or else all."""
-    position = predictor.model_columns.names(predictor.encoding).index(label)
-    values = predictor.design.matrix([predictor.model_columns.columns[position]])[0]
-    sides = [values == values.min(), values == values.max()]
-    if (sides[0] | sides[1]).all():
-        return sides
-    return [np.ones(len(values), dtype=bool)]
-
-
 def _places(
     layout: Layout,
     predictor: Predictor,
     partner: Factor,
     coding: Floats | None,
-    sides: list[Bools],
+    column: Column,
     name: str,
 ) -> list[str]:
     """Where a partner in an interaction drops out, in words. It must be inside the data."""
@@ -572,11 +568,45 @@ def _places(
         return [f"where {partner.code} is 0"]
 
     places = []
-    for code, values in _arguments(partner, layout.fitted):
-        values = values[predictor.encoding.kept]
-        _refuse_outside(name, code, values, sides)
+    for code, ranges in _ranges(layout.fitted, predictor.encoding, partner, column):
+        _refuse_outside(name, code, ranges)
         places.append(f"where {code} is 0")
     return places
+
+
+def _ranges(
+    fitted: Variables, encoding: Encoding, partner: Factor, column: Column
+) -> list[tuple[str, pd.DataFrame]]:
+    """The code of each of a partner's arguments, with its `min` and `max` on each side.
+
+    The sides are the rows that a coefficient compares: those of each value of a dummy, or else all.
+    A side of all the rows has the label infinity.
+    """
+
+    def of_part(part: Encoding) -> list[tuple[str, pd.DataFrame]]:
+        (sides,) = Design(partial(filler, part), np.empty(part.nobs)).matrix([column])
+        variables = part.dataset.variables
+        if part is encoding:  # a user's fit has variables of its own
+            variables = fitted
+        ranges = []
+        for code, values in _arguments(partner, variables):
+            values = values[part.kept]
+            ranges.append((code, _by_side(pd.DataFrame({"min": values, "max": values}, sides))))
+        return ranges
+
+    def merge(earlier: Any, later: Any) -> list[tuple[str, pd.DataFrame]]:
+        pairs = zip(earlier, later, strict=True)
+        return [(code, _by_side(pd.concat([own, other]))) for (code, own), (_, other) in pairs]
+
+    return encoding.reduce(of_part, merge)
+
+
+def _by_side(ranges: pd.DataFrame) -> pd.DataFrame:
+    sides = ranges.index.to_numpy()
+    is_dummy = ((sides == sides.min()) | (sides == sides.max())).all() and sides.max() < np.inf
+    if not is_dummy:
+        sides = np.full(len(sides), np.inf)
+    return ranges.groupby(sides).agg({"min": "min", "max": "max"})
 
 
 def _arguments(partner: Factor, variables: Variables) -> Sequence[tuple[str, Floats]]:
@@ -601,12 +631,10 @@ def _arguments(partner: Factor, variables: Variables) -> Sequence[tuple[str, Flo
     return arguments
 
 
-def _refuse_outside(name: str, code: str, values: Floats, sides: list[Bools]) -> None:
+def _refuse_outside(name: str, code: str, ranges: pd.DataFrame) -> None:
     """Zero must be where the sides overlap, or between them, as the cutoff of a jump is."""
-    last_start = max(values[side].min() for side in sides)
-    first_end = min(values[side].max() for side in sides)
-    low, high = sorted([last_start, first_end])
-    reach = _REACH * np.ptp(values)
+    low, high = sorted([ranges["min"].max(), ranges["max"].min()])
+    reach = _REACH * (ranges["max"].max() - ranges["min"].min())
     if not low - reach <= 0 <= high + reach:
         raise ValueError(
             f"{name} interacts with {code}, so its coefficient is read where {code} is 0. That is "

@@ -25,24 +25,22 @@ from scipy import special
 
 from ..criteria.table import Statistics
 from ..formulas.syntax import Model
-from ..likelihoods.base import SubsetScorer
-from ..likelihoods.least_squares import LeastSquares
+from ..likelihoods.scorers import SubsetScorer
 from ..linalg.arrays import Floats, Ints, needs_memory, slices
 from ..linalg.design import MAX_COLUMNS, Columns, Design, union
 from ..linalg.gibbs import Draws, GibbsSampler, LogWeights, states_of, subset_of
 from ..linalg.mixtures import EverySubset, best_mixture
 from ..linalg.solution import Solution
-from ..linalg.subsets import Subset
+from ..linalg.subsets import Subset, triangle_of
 from ..linalg.triangle import Triangle, triangles
 from ..linalg.validation import held_out_residuals
 from ..parallel import progress_bar
 from ..search.base import Space
 from ..search.run import Outcome
 from ..search.scoring import rarities_for, validated_rows
-from ..search.subsets import SubsetSpace, TermSpace
+from ..search.subsets import SubsetSpace
+from ..search.term_space import TermSpace
 from .assess import estimate_noise_variance
-
-LeastSquares.shares_triangle = True  # TRANSITION
 
 INFORMATION_CRITERIA = ("aic", "aicc", "bic", "hqic")
 OPTIMISED = ("mallows", "jackknife")
@@ -481,7 +479,7 @@ def _optimise_over_sample(
     outcome: Outcome, space: SubsetSpace, method: str, rng: np.random.Generator, progress: bool
 ) -> Weights:
     """The best weights of the smallest model, those in the table, and some that are drawn."""
-    triangle = Triangle.of(space.design, space.columns)
+    triangle = triangle_of(space.design, space.terms)
     draws = _draw(outcome, space, triangle, "tempered", rng, progress)
     drawn = _thinned(space, draws, _most_fitted(outcome, method))[1]
     in_table = [space.key_of(model) for model in outcome.scores.models]
@@ -512,7 +510,7 @@ def _draw(
     chosen = space.key_of(outcome.scores.chosen)
     if not likelihood.shares_triangle:
         linearised = likelihood.linearised(space.design, space.columns_of(chosen))
-        triangle = Triangle.of(linearised, space.columns)
+        triangle = triangle_of(linearised, terms)
     log_weights = _sampled_log_weights(
         outcome, space, Solution.of(triangle, space.columns_of(chosen)), method
     )

@@ -19,7 +19,7 @@ import ast
 import itertools
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -38,7 +38,7 @@ from ..formulas.syntax import called_name, read_code
 from ..formulas.terms.bs import ExtrapolationWarning
 from ..likelihoods.designs import offset_of
 from ..likelihoods.predictor import Predictor
-from ..linalg.arrays import Floats
+from ..linalg.arrays import Floats, needs_memory
 from ..linalg.design import Design
 from ..search.run import Outcome
 from .effects import Effect, Estimates, checked_names, response_name, with_errors
@@ -88,6 +88,17 @@ def contrast(
 
 
 @dataclass(frozen=True)
+class _Question:
+    """The mean prediction under the settings `a` less that under `b`; or a slope under `a`."""
+
+    a: Mapping[Any, Any]  # by column, its value
+    b: Mapping[Any, Any] | None = None
+    variable: Any = None  # of a slope
+    step: Any = None  # of its central difference
+    length: float = 1.0  # of that step, in the slope's units
+
+
+@dataclass(frozen=True)
 class _Estimate:
     """One estimate, with its gradient in the coefficients."""
 
@@ -111,6 +122,40 @@ class _Sample:
     outcome: Outcome
     predictor: Predictor
     _levels: dict[Any, list[Any] | None] = field(default_factory=dict)  # those found so far
+
+    @classmethod
+    def of(cls, outcome: Outcome, predictor: Predictor) -> "_Sample":
+        """For rows that are not in memory, a few that have all their levels and ranges."""
+        return cls(outcome, replace(predictor, encoding=predictor.encoding.examples()))
+
+    def estimates(self, predictor: Predictor, questions: Sequence[_Question]) -> list[_Estimate]:
+        """The answers on all the rows that `predictor` was fitted to, in one pass."""
+        outcome = self.outcome
+        levels = self._levels
+
+        def sum_each(part: Encoding) -> Floats:
+            sample = _Sample(outcome, replace(predictor, encoding=part), levels)
+            return np.array([sample.sums(question) for question in questions])
+
+        estimates = []
+        all_sums = predictor.encoding.reduce(sum_each, np.add)
+        for question, sums in zip(questions, all_sums, strict=True):
+            value, weight = sums[:2]
+            gradient = sums[2:]
+            # Over its weight the gradient is a mean of rows, with the rounding error of one of them.
+            is_estimable = predictor.solution.is_estimable(gradient[None] / weight)[0]
+            divisor = predictor.encoding.nobs * question.length
+            estimates.append(_Estimate(value / divisor, gradient / divisor, bool(is_estimable)))
+        return estimates
+
+    def sums(self, question: _Question) -> Floats:
+        """Over the rows: the change in the prediction, a weight, and then the change's gradient."""
+        if question.b is None:
+            return self.slope(question.variable, question.step, self.changes(question.a))
+        return self.difference(self.changes(question.a), self.changes(question.b))
+
+    def changes(self, settings: Mapping[Any, Any]) -> Changes:
+        return {name: self.setting(name, value) for name, value in settings.items()}
 
     @cached_property
     def variables(self) -> Variables:
@@ -180,6 +225,8 @@ class _Sample:
             new = _like(as_column([value], str(name)), column, name)
             self._refuse_new_levels(name, new)
             return new.repeat(len(column)).set_axis(column.index)
+        if not self.outcome.encoding.is_in_memory:
+            raise needs_memory(f"Setting {name} to a value for each row")
         new, lacking = aligned(value, str(name), Table(None), column.index)
         refuse_unaligned(lacking, self.predictor.encoding.rows)
         new = _like(new, column, name)
@@ -266,8 +313,8 @@ class _Sample:
             )
         return family.link_derivatives(linear)
 
-    def difference(self, a: Changes, b: Changes) -> _Estimate:
-        """The mean prediction under `a`, less that under `b`."""
+    def difference(self, a: Changes, b: Changes) -> Floats:
+        """The `sums` for the prediction under `a`, less that under `b`."""
         reached, (first, second) = self.shifts(a, b)
         mean = self.predictor.likelihood.family.mean
         rate_first = self.link_derivatives(self.linear + first.linear)[0]
@@ -276,11 +323,10 @@ class _Sample:
         gradient = (rate_first - rate_second) @ self.observed.matrix
         gradient[reached] += rate_first @ first.matrix - rate_second @ second.matrix
         weight = np.abs(rate_first).sum() + np.abs(rate_second).sum()
-        return self._mean_of_rows(value, gradient, weight, 1.0)
+        return np.append([value, weight], gradient)
 
-    def slope(self, name: Any, changes: Changes) -> _Estimate:
-        """The mean derivative of the prediction in a column, under some changes."""
-        step, length = _step(self.fitted(name))
+    def slope(self, name: Any, step: Any, changes: Changes) -> Floats:
+        """The `sums` for one step in a column, under some changes."""
         centre = changes.get(name, self.column(name))
         below = changes | {name: centre - step}
         above = changes | {name: centre + step}
@@ -292,16 +338,7 @@ class _Sample:
         bend = curvature * change.linear
         gradient = bend @ self.observed.matrix
         gradient[reached] += bend @ here.matrix + rate @ change.matrix
-        return self._mean_of_rows(float(rate @ change.linear), gradient, np.abs(rate).sum(), length)
-
-    def _mean_of_rows(
-        self, value: float, gradient: Floats, weight: float, length: float
-    ) -> _Estimate:
-        """From sums over the rows, of changes over a `length` of the column."""
-        # Over its weight the gradient is a mean of rows, with the rounding error of one of them.
-        is_estimable = self.predictor.solution.is_estimable(gradient[None] / weight)[0]
-        divisor = self.predictor.encoding.nobs * length
-        return _Estimate(value / divisor, gradient / divisor, bool(is_estimable))
+        return np.append([rate @ change.linear, np.abs(rate).sum()], gradient)
 
 
 def _columns_used(factor: Factor) -> list[Any]:
@@ -394,7 +431,7 @@ def _over_one_step(lower: _Shift, here: _Shift, upper: _Shift) -> _Shift:
 
 def _average_slopes(outcome: Outcome, predictor: Predictor, variables: Any, at: Any) -> Estimates:
     """The slope in each column, or each level against the first, at each point of `at`."""
-    sample = _Sample(outcome, predictor)
+    sample = _Sample.of(outcome, predictor)
     names = _names(sample, variables)
     grid = _grid(at, names)
     levels = {name: sample.levels(name) for name in names}
@@ -408,15 +445,17 @@ def _average_slopes(outcome: Outcome, predictor: Predictor, variables: Any, at: 
             "variables, or fewer values in at=."
         )
 
-    averages: dict[tuple[Any, ...], _Estimate] = {}
+    questions: dict[tuple[Any, ...], _Question] = {}
     remarks: list[str] = []
     for name in names:
         remarks += _remarks_on_variable(sample, name, levels[name])
         for point in points:
-            changes = {key: sample.setting(key, v) for key, v in zip(grid, point, strict=True)}
-            remarks += sample.remarks_on(changes)
-            for label, average in _slopes_of(sample, name, levels[name], changes):
-                averages[(label, *point)] = average
+            settings = dict(zip(grid, point, strict=True))
+            remarks += sample.remarks_on(sample.changes(settings))
+            for label, question in _slopes_of(sample, name, levels[name], settings):
+                questions[(label, *point)] = question
+    answers = sample.estimates(predictor, list(questions.values()))
+    averages = dict(zip(questions, answers, strict=True))
     if variables is None:
         averages = {key: own for key, own in averages.items() if own.gradient.any()} or averages
     flat = [key[0] for key, own in averages.items() if not own.gradient.any()]
@@ -479,23 +518,23 @@ def _grid(at: Any, names: list[Any]) -> dict[Any, list[Any]]:
 
 
 def _slopes_of(
-    sample: _Sample, name: Any, levels: list[Any] | None, changes: Changes
-) -> Iterator[tuple[str, _Estimate]]:
+    sample: _Sample, name: Any, levels: list[Any] | None, settings: dict[Any, Any]
+) -> Iterator[tuple[str, _Question]]:
     if levels is None:
-        yield str(name), sample.slope(name, changes)
+        step, length = _step(sample.fitted(name))
+        yield str(name), _Question(settings, variable=name, step=step, length=length)
         return
-    if name in changes:
+    if name in settings:
         raise ValueError(
             f"{name} has levels and no slope, so at= cannot set it. Set another column, as in "
             "at={'x': [0, 1]}, or use contrast for two levels."
         )
-    first = changes | {name: sample.setting(name, levels[0])}
     is_dummy = levels == [0, 1] and sample.column(name).dtype.kind in "iuf"
     for level in levels[1:]:
         label = f"{name}[T.{level}]"
         if is_dummy:
             label = str(name)
-        yield label, sample.difference(changes | {name: sample.setting(name, level)}, first)
+        yield label, _Question(settings | {name: level}, settings | {name: levels[0]})
 
 
 def _remarks_on_variable(sample: _Sample, name: Any, levels: list[Any] | None) -> Iterator[str]:
@@ -517,7 +556,7 @@ def _remarks_on_variable(sample: _Sample, name: Any, levels: list[Any] | None) -
 
 def _average_contrast(outcome: Outcome, predictor: Predictor, a: Any, b: Any) -> Estimates:
     """The mean prediction with the columns in `a` set for every row, less that with `b`."""
-    sample = _Sample(outcome, predictor)
+    sample = _Sample.of(outcome, predictor)
     changes = []
     texts = []
     for values in (a, b):
@@ -526,12 +565,13 @@ def _average_contrast(outcome: Outcome, predictor: Predictor, a: Any, b: Any) ->
                 "contrast takes two dicts of values by column, as in contrast({'x': 1}, {'x': 0}); "
                 f"got {brief(values)}."
             )
-        changes.append({name: sample.setting(name, value) for name, value in values.items()})
+        changes.append(sample.changes(values))
         texts.append(_described(values))
     remarks = [remark for own in changes for remark in sample.remarks_on(own)]
     meaning = f"{response_name(predictor)} with {texts[0]}, less that with {texts[1]}"
     labels = pd.Index([f"{texts[0]} against {texts[1]}"], name="contrast")
-    return _estimates(sample, labels[0], labels, [sample.difference(*changes)], meaning, remarks)
+    averages = sample.estimates(predictor, [_Question(a, b)])
+    return _estimates(sample, labels[0], labels, averages, meaning, remarks)
 
 
 def _described(values: Mapping[Any, Any]) -> str:

@@ -318,8 +318,10 @@ def test_an_effect_pickles(panel):
 def test_ratios_are_the_exponentials_of_a_refit(panel, family, title):
     data = panel.assign(y=1 * (panel.y > 6.8))
     family = getattr(sm.families, family)()
-    effect = ic.select_terms("y ~ x + z", data, family=family, cov_type="HC0").effect(["x", "z"])
-    fit = smf.glm("y ~ x + z", data, family=family).fit(cov_type="HC0", use_t=True)
+    effect = ic.select_terms("y ~ x + z", data, family=family, cov_type="nonrobust").effect(
+        ["x", "z"]
+    )
+    fit = smf.glm("y ~ x + z", data, family=family).fit(use_t=True)
     expected = np.exp(np.c_[fit.params, fit.conf_int()])[1:]
     assert_allclose(effect.ratios[["ratio", "ci_lower", "ci_upper"]], expected, rtol=1e-5)
     summary = effect.summary(ratios=True)
