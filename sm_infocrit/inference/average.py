@@ -41,6 +41,8 @@ from .model_weights import METHODS, Weights, default_method, model_weights
 _LEAST_WEIGHT = 1e-14  # a candidate with less adds only rounding to an average
 # Past this many columns, those that only candidates without weight have are left out of `params`.
 _MOST_IDLE_COLUMNS = 500
+# If no sampled candidate has this much weight, their order is chance, and a summary lists none.
+_LEAST_SAMPLED_WEIGHT_SHOWN = 0.05
 _DESCRIPTIONS = {
     "mallows": "Mallows weights (Hansen)",
     "jackknife": "jackknife weights (Hansen and Racine)",
@@ -133,10 +135,13 @@ class Average(Report):
         count = f"{len(self.weights):,}"
         if self.notes:
             count += ", sampled"
-        chosen = self._outcome.scores.chosen_label
-        header, rows, legend, notes = winners_table(self.weights, chosen, "weight")
-
         tables = []
+        legend: list[tuple[str, str]] = []
+        notes: list[str] = []
+        if not self.notes or self.weights.max() >= _LEAST_SAMPLED_WEIGHT_SHOWN:
+            chosen = self._outcome.scores.chosen_label
+            header, rows, legend, notes = winners_table(self.weights, chosen, "weight")
+            tables.append([header, *rows])
         if self._shows_importance:
             shares = [[str(term), f"{share:.1%}"] for term, share in self._most_important.items()]
             tables.append([["term", "importance"], *shares])
@@ -150,7 +155,8 @@ class Average(Report):
                 f"{len(params)} of the {len(self.params):,} coefficients are shown; params has all."
             )
         facts = [("Method", method), ("Models", count)]
-        return Summary("Model average", facts, header, rows, legend, self.notes + notes, tables)
+        (header, *rows), *further = tables
+        return Summary("Model average", facts, header, rows, legend, self.notes + notes, further)
 
     def plot(self, ax: Any = None) -> Any:
         """Draw the importance after a search over terms, and otherwise the weights.

@@ -457,7 +457,10 @@ def _weigh_sample(
     logs, n_params = _fitted_log_weights(outcome, space, scorer, subsets, method, progress)
     log_ratios = logs[positions] - draws.log_weights[fitted]
     by_draw = _normalised(log_ratios, n_params[positions], method)
-    weights = _by_formula(space, subsets, np.bincount(positions, by_draw))
+    chosen = space.key_of(outcome.scores.chosen)
+    if chosen not in subsets:  # it is listed even so, with no weight
+        subsets.append(chosen)
+    weights = _by_formula(space, subsets, np.bincount(positions, by_draw, len(subsets)))
 
     # The sampler's chances are steadier than its draws, and need the same correction.
     is_in = draws.states[fitted] > 0
