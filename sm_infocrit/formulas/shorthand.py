@@ -41,7 +41,7 @@ def expand_dot(formula: str, table: Table, used: Collection[Any]) -> str:
     refuse_bar(formula)
     factors = {}
     if "." in formula:
-        factors = {(start, end): formula[start:end] for start, end, _ in factor_spans(formula)}
+        factors = _factors(formula)
     dots = [span for span, code in factors.items() if _has_dot(code)]
     if not dots:
         refuse_idle_removals(formula)
@@ -72,6 +72,18 @@ def expand_dot(formula: str, table: Table, used: Collection[Any]) -> str:
         expanded = expanded[:start] + text + expanded[end:]
     refuse_idle_removals(expanded, taken)
     return expanded
+
+
+def _factors(formula: str) -> dict[tuple[int, int], str]:
+    """Each factor's code, by where it starts and ends inside any parentheses around it."""
+    factors = {}
+    for start, end, _ in factor_spans(formula):
+        code = formula[start:end]
+        while code.startswith("("):
+            code = code[1:-1].strip()
+        start = formula.index(code, start)
+        factors[start, start + len(code)] = code
+    return factors
 
 
 def _has_dot(code: str) -> bool:
@@ -114,7 +126,7 @@ def _term_of_each(
 
 def _removed_from(formula: str, start: int) -> set[str]:
     """The factors that are subtracted from a sum which holds the factor at `start`."""
-    codes = {begin: formula[begin:end] for begin, end, _ in factor_spans(formula)}
+    codes = {begin: code for (begin, _), code in _factors(formula).items()}
     indent = len(formula) - len(formula.lstrip())
     removed: set[str] = set()
     for node in nodes_of(re.sub(r"[^\x00-\x7f]", "_", formula)):  # as `factor_spans` counts

@@ -31,6 +31,8 @@ _LARGEST_SHARE_ERROR = 1e-3
 _SINGULAR_DETERMINANT = 1e-12
 # Normal equations cannot tell less than this share of a sum of squares from zero.
 _LEAST_SQUARED_SHARE = 1e-12
+# A pivot needs a larger share, since the small pivots before it magnify its error.
+_LEAST_PIVOT_SHARE = 1e-9
 
 # The position of the columns to drop, in a list of such, and the columns to add.
 Replacement = tuple[int, list[int]]
@@ -155,7 +157,7 @@ def _lost_despite_aliases(span: Span, columns: list[int]) -> Floats:
 def _regress_each(grams: Floats, products: Floats, rounding: float) -> tuple[Ints, Floats]:
     """The rank and explained sum of squares of many regressions, by Cholesky's method."""
     n_systems, width = products.shape
-    least_pivots = np.maximum(_LEAST_SQUARED_SHARE * grams.diagonal(0, 1, 2), rounding**2)
+    least_pivots = np.maximum(_LEAST_PIVOT_SHARE * grams.diagonal(0, 1, 2), rounding**2)
     factors = np.concatenate([grams, products[:, :, None]], axis=2)  # overwritten row by row
     ranks = np.zeros(n_systems, dtype=np.int64)
     for j in range(width):

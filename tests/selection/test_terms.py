@@ -46,7 +46,7 @@ def test_every_method_honours_max_terms_and_can_end_empty(panel, method):
     ).terms == ["poly(x, 2)"]
     selection = ic.select_terms("z ~ w + g", panel, method=method, criterion="bic")
     assert (selection.terms, selection.best.params.size) == ([], 1)
-    assert any("may find a better" in note for note in selection.notes) == (method != "exhaustive")
+    assert ("greedy" in str(selection.summary())) == (method != "exhaustive")
 
 
 def test_no_intercept(panel):
