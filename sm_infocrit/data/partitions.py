@@ -37,16 +37,18 @@ class Partitions:
         return self._frame
 
     @property
-    def is_attached(self) -> bool:
-        """False after unpickling."""
-        return self._frame is not None
-
-    @property
     def empty(self) -> pd.DataFrame:
         """A frame with the columns and their types, but no rows."""
         from dask.dataframe.dispatch import make_meta
 
         return make_meta(self.frame)
+
+    @property
+    def has_dates(self) -> bool:
+        """Whether the index or a column holds dates or periods."""
+        empty = self.empty
+        dtypes = [empty.index.dtype, *empty.dtypes]
+        return any(dtype.kind == "M" or isinstance(dtype, pd.PeriodDtype) for dtype in dtypes)
 
     def name_of(self, series: Any) -> Any:
         """The name of the column that a Dask Series is; None if it is none of them."""

@@ -43,6 +43,11 @@ def clean(column: pd.Series) -> pd.Series:
         return _clean_integers(column)
     if dtype.kind == "f":
         return pd.Series(column.to_numpy(float, na_value=np.nan), column.index, name=column.name)
+    if isinstance(dtype, pd.StringDtype) and column.notna().any():
+        # Each distinct text becomes an object once, which is several times quicker for labels.
+        codes, labels = pd.factorize(column)
+        texts = np.append(labels.to_numpy(object), [None])[codes]
+        return pd.Series(texts, column.index, dtype=object, name=column.name)
     objects = pd.Series(
         column.to_numpy(object, na_value=None), column.index, dtype=object, name=column.name
     )

@@ -40,8 +40,10 @@ _WINDOWS = {"rolling", "ewm", "expanding"}
 SHIFTS = {"shift", "diff", "pct_change", *_WINDOWS}
 
 # Besides operators, NumPy's ufuncs and transforms, these are known to work row by row.
-_ROW_FUNCTIONS = (patsy.builtins.I, patsy.builtins.C, patsy.builtins.Q, abs, np.where, np.clip)
+_PATSY_FUNCTIONS = (patsy.builtins.I, patsy.builtins.C, patsy.builtins.Q)
+_ROW_FUNCTIONS = (*_PATSY_FUNCTIONS, abs, np.where, np.select, np.clip, np.round)
 _ROW_METHODS = {"abs", "clip", "round", "astype", "between", "isna", "notna"}
+_TEXT_METHODS = {"lower", "upper", "strip", "len", "contains", "startswith", "endswith"}
 # Attributes that describe a column, and not each of its rows.
 _COLUMN_ATTRIBUTES = {"size", "shape", "codes"}
 
@@ -252,6 +254,10 @@ class Expression:
                 self.names.get(module), ModuleType
             ):
                 return _is_row_function(getattr(self.names[module], name, None))
+            case ast.Call(func=ast.Attribute(attr="isin" | "fillna"), args=[operand], keywords=[]):
+                return not self._may_use_data(operand)
+            case ast.Call(func=ast.Attribute(value=ast.Attribute(attr="str"), attr=name)):
+                return name in _TEXT_METHODS
             case ast.Call(func=ast.Attribute(value=owner, attr=name)):
                 is_of_window = isinstance(owner, ast.Call) and called_name(owner) in _WINDOWS
                 return is_of_window or name in _ROW_METHODS or name in SHIFTS or name == "groupby"

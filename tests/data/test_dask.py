@@ -312,6 +312,50 @@ def test_awkward_partitions(rows):
     assert_series_equal(found.best.params, expected.best.params)
 
 
+def test_code_that_goes_row_by_row_is_taken(rows, frame):
+    formulas = ["y ~ g.isin(['a', 'c']) + x.fillna(0)", "y ~ g.str.upper() + np.round(z, 1)"]
+    assert_frame_equal(ic.compare(formulas, frame).table, ic.compare(formulas, rows).table)
+
+
+def test_a_search_of_terms_and_their_sizes(rows, frame, new):
+    found = ic.select_terms("y ~ ns(., d)", frame)
+    expected = ic.select_terms("y ~ ns(., d)", rows)
+    assert_frame_equal(found.table, expected.table)
+    assert_series_equal(found.degree, expected.degree)
+    assert_allclose(pickle.loads(pickle.dumps(found)).predict(new), expected.predict(new))
+    assert_allclose(found.average("bic").predict(new), expected.average("bic").predict(new), 1e-2)
+
+
+def test_a_weighted_search_of_terms_chooses_by_loocv(rows, frame):
+    formula = "y ~ x + z + noise + g + treated"
+    found = ic.select_terms(formula, frame, weights="w")
+    expected = ic.select_terms(formula, rows, weights="w")
+    assert found.best.model.formula == expected.best.model.formula
+    assert_allclose(found.table.loocv.min(), expected.table.loocv.min())
+
+    with_lone_level = dd.from_pandas(rows.assign(g=rows.g.mask(rows.index == 1, "lone")), 3)
+    with pytest.raises(ValueError, match="loocv"):
+        ic.select_terms(formula, with_lone_level, weights="w")
+
+
+def test_dated_rows_are_said_to_be_taken_as_independent(rows):
+    dated = rows.set_axis(pd.date_range("2020", periods=len(rows)))
+    selection = ic.compare(["y ~ z"], dd.from_pandas(dated, npartitions=2))
+    assert any("taken as independent" in note for note in selection.effect("z").notes)
+
+
+def test_the_sample_for_new_responses_is_bounded_and_even():
+    data = make_rows(60_000).sort_values("x", ignore_index=True)
+    selection = ic.compare(["y ~ poly(x, 6) + z * treated + g"], dd.from_pandas(data, 6))
+    sample = selection._outcome.encoding.sample()
+    assert sample.nobs == 20_000
+    assert_allclose(sample.dataset.variables["x"].mean(), data.x.mean(), atol=0.02)
+    new = make_rows(10_000, seed=1)
+    limits = selection.intervals(new)
+    is_covered = new.y.between(limits.obs_ci_lower, limits.obs_ci_upper)
+    assert_allclose(is_covered.groupby(new.x > 2).mean(), 0.95, atol=0.012)
+
+
 def test_bad_data_gets_the_usual_errors(rows, frame):
     for formula, changed, message in [
         (
