@@ -28,6 +28,7 @@ from ..linalg.validation import validate
 from ..parallel import Advance
 from .absorbed import absorbed_result
 from .base import Candidates, FitStatistics, HeldOutLoss, Likelihood, largest
+from .partitioned import partitioned_result
 from .predictor import Predictor
 from .results import least_squares_result
 from .scorers import FIT_OVERHEAD, Moves, SubsetScorer, neighbours
@@ -99,6 +100,8 @@ class LeastSquares(Likelihood):
                 yield [Solution.of(triangle, columns) for columns in batch[part]]
 
     def result(self, predictor: Predictor, covariance: Covariance) -> Any:
+        if predictor.design.remote:
+            return partitioned_result(predictor, covariance)
         if predictor.design.effects:
             return absorbed_result(predictor, covariance)
         return least_squares_result(predictor, covariance)

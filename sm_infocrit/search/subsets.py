@@ -133,6 +133,8 @@ class Subsets(Search):
         table = likelihood.table(replace(scorer.statistics, **terms.counts(subsets)), measures)
         if criterion != "ehqic" and not self.terms.has_sizes:
             table.pop("ehqic", None)
+        if design.remote and QUANTITIES[criterion].cross_validated:
+            _refuse_unscored(table, criterion, design.nobs)
 
         winner = len(subsets) - 1
         if not self.is_greedy or with_spread:
@@ -494,6 +496,16 @@ class SubsetSpace(Space):
         n_spare = self.n_spare - (self.design.nobs - nobs)
         n_columns = len(union([self.terms.model(range(len(self.terms)))])) - len(self.base)
         return len(self.terms) > 3 and n_columns > max(n_spare / 4, min(10, n_spare / 2))
+
+
+def _refuse_unscored(table: dict[str, Any], criterion: str, nobs: int) -> None:
+    """Where no rows can be set aside, a factor with a lone level would lose in silence."""
+    if (np.isnan(table[criterion]) & (table["n_params"] < nobs)).any():
+        raise ValueError(
+            f"{criterion} has no value for some models, which fit a row alone, as with a level "
+            "that occurs once. On a Dask DataFrame such rows cannot be set aside. Merge the rare "
+            "levels, or choose by another criterion, such as bic."
+        )
 
 
 def _guide(likelihood: Likelihood, scorer: SubsetScorer, design: Design) -> Guide:

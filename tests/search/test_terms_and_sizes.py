@@ -142,20 +142,8 @@ def options_for(name, data):
 @pytest.mark.parametrize(
     "name",
     [
-        "default",
-        "cp",
-        "loocv",
-        "one_se",
-        "weights",
-        "groups",
-        "absorb",
-        "ar1",
-        "max_terms",
-        "keep",
-        "by_size",
-        "binomial",
-        "poisson",
-        "gamma",
+        *("default", "cp", "loocv", "one_se", "weights", "groups", "absorb", "ar1"),
+        *("max_terms", "keep", "by_size", "binomial", "poisson", "gamma"),
     ],
 )
 def test_the_local_search_finds_the_exact_choice(name):
