@@ -146,14 +146,17 @@ class Average(Report):
             shares = [[str(term), f"{share:.1%}"] for term, share in self._most_important.items()]
             tables.append([["term", "importance"], *shares])
             legend.append(("importance", "the weight of the models that hold the term"))
-        params = self.params.iloc[:MOST_ROWS]
-        texts = formatted(params.to_numpy(), 4, alike=False)
-        coefficients = [[str(name), text] for name, text in zip(params.index, texts, strict=True)]
-        tables.append([["regressor", "coef"], *coefficients])
-        if len(params) < len(self.params):
-            notes.append(
-                f"{len(params)} of the {len(self.params):,} coefficients are shown; params has all."
-            )
+        # The coefficients of several sizes of a curve mean nothing one by one.
+        if not self._outcome.request.search.shapes(self._outcome.scores.chosen):
+            params = self.params.iloc[:MOST_ROWS]
+            texts = formatted(params.to_numpy(), 4, alike=False)
+            cells = [[str(name), text] for name, text in zip(params.index, texts, strict=True)]
+            tables.append([["regressor", "coef"], *cells])
+            if len(self.params) > MOST_ROWS:
+                notes.append(
+                    f"{MOST_ROWS} of the {len(self.params):,} coefficients are shown; params has "
+                    "all."
+                )
         facts = [("Method", method), ("Models", count)]
         (header, *rows), *further = tables
         return Summary("Model average", facts, header, rows, legend, self.notes + notes, further)

@@ -21,7 +21,7 @@ from ..formulas.columns import (
 from ..formulas.encoding import Encoding
 from ..formulas.layout import Layout
 from ..formulas.powers import read_at_zero
-from ..formulas.syntax import Model, name_key, squeezed
+from ..formulas.syntax import Model, Term, name_key, squeezed
 from ..likelihoods.designs import build_design
 from ..linalg.arrays import Floats
 from ..linalg.solution import Solution
@@ -169,7 +169,7 @@ class _Entry:
 
     model: Model
     name: str
-    term: str
+    term: Term
     meaning: Hashable  # shared by the columns of any models whose coefficients mean the same
 
 
@@ -218,7 +218,7 @@ def _entries(
                     meaning: Hashable = (column, in_full)
                     if encoding.dataset.given:  # the columns of users' fits have only their names
                         meaning = tuple(sorted(name.split(":")))
-                    entries.append(_Entry(model, name, ":".join(term), meaning))
+                    entries.append(_Entry(model, name, term, meaning))
     return entries
 
 
@@ -236,7 +236,11 @@ def _matches(outcome: Outcome, name: str, entries: list[_Entry]) -> list[_Entry]
     # Two levels may differ only in their spaces, and then the exact name decides.
     exact = {entry.model for entry in by_column if entry.name == name}
     by_column = [entry for entry in by_column if entry.name == name or entry.model not in exact]
-    by_term = [entry for entry in entries if name_key(entry.term) in keys[entry.model]]
+    by_term = []
+    for entry in entries:
+        spellings = (entry.term, outcome.request.search.written(entry.term))
+        if any(name_key(":".join(term)) in keys[entry.model] for term in spellings):
+            by_term.append(entry)
     if len({entry.meaning for entry in by_term}) > 1 and ")[0]" not in squeezed(name):
         return by_term
     return by_column or by_term
@@ -261,6 +265,7 @@ def _no_such_regressor(
     known = sorted({entry.name for entry in entries})
     hint = suggestion(name, known)
     for entry in reversed(entries):
-        if re.search(rf"\(.*\b{re.escape(name)}\b", entry.term):
-            hint = f" For {name}, name the term {entry.term!r}, or call slopes({name!r})."
+        term_name = ":".join(entry.term)
+        if re.search(rf"\(.*\b{re.escape(name)}\b", term_name):
+            hint = f" For {name}, name the term {term_name!r}, or call slopes({name!r})."
     return ValueError(f"No candidate has a regressor {name!r}. They have {listing(known)}.{hint}")

@@ -432,9 +432,15 @@ def _coefficients(outcome: Outcome, predictor: Predictor, names: list[Any]) -> E
     contrasts: dict[str, Floats] = {}
     remarks: list[str] = []
     for name in names:
-        for regressor in regressors_named(outcome, name, models):
-            if predictor.model not in regressor:
-                continue
+        regressors = regressors_named(outcome, name, models)
+        held = [regressor for regressor in regressors if predictor.model in regressor]
+        if not held:
+            raise ValueError(
+                f"{name} may be curved, so it has no single coefficient after this search. Call "
+                f"slopes({name!r}) for its average slope, or write it in the formula as a plain "
+                "term."
+            )
+        for regressor in held:
             label = regressor[predictor.model]
             if label not in column_names:
                 raise ValueError(f"{name} has too many levels for dummies, so it was absorbed.")
