@@ -145,7 +145,10 @@ class Average(Report):
         if self._shows_importance:
             shares = [[str(term), f"{share:.1%}"] for term, share in self._most_important.items()]
             tables.append([["term", "importance"], *shares])
-            legend.append(("importance", "the weight of the models that hold the term"))
+            meaning = "the weight of the models that hold the term"
+            if self.method == "tempered":
+                meaning += "; a useless term may get half"
+            legend.append(("importance", meaning))
         # The coefficients of several sizes of a curve mean nothing one by one.
         if not self._outcome.request.search.shapes(self._outcome.scores.chosen):
             params = self.params.iloc[:MOST_ROWS]

@@ -232,18 +232,31 @@ def _matches(outcome: Outcome, name: str, entries: list[_Entry]) -> list[_Entry]
                 map(name_key, outcome.request.search.spellings(name, scores, position))
             )
 
-    by_column = [entry for entry in entries if name_key(entry.name) in keys[entry.model]]
+    by_column = []
+    by_term = []
+    for entry in entries:
+        column_names, term_names = _spellings(outcome.request.search, entry)
+        if keys[entry.model].intersection(map(name_key, column_names)):
+            by_column.append(entry)
+        if keys[entry.model].intersection(map(name_key, term_names)):
+            by_term.append(entry)
     # Two levels may differ only in their spaces, and then the exact name decides.
     exact = {entry.model for entry in by_column if entry.name == name}
     by_column = [entry for entry in by_column if entry.name == name or entry.model not in exact]
-    by_term = []
-    for entry in entries:
-        spellings = (entry.term, outcome.request.search.written(entry.term))
-        if any(name_key(":".join(term)) in keys[entry.model] for term in spellings):
-            by_term.append(entry)
     if len({entry.meaning for entry in by_term}) > 1 and ")[0]" not in squeezed(name):
         return by_term
     return by_column or by_term
+
+
+def _spellings(search: Search, entry: _Entry) -> tuple[list[str], list[str]]:
+    """The names of a column and of its term: in the model, and with a size as it was written."""
+    term_name = ":".join(entry.term)
+    written = ":".join(search.written(entry.term))
+    column_names = [entry.name]
+    if written != term_name and entry.name.startswith(term_name):
+        number = entry.name.removeprefix(term_name) or "[0]"  # a single column has none
+        column_names.append(written + number)
+    return column_names, [term_name, written]
 
 
 def _merged(regressors: list[Regressor]) -> list[Regressor]:

@@ -384,6 +384,13 @@ def _double_selection(outcome: Outcome, regressors: Sequence[Regressor]) -> Mode
     scores = outcome.scores
     holders = [next(iter(regressor.items())) for regressor in regressors]
     places = [_term_and_column(outcome, model, name) for model, name in holders]
+    for (model, _), (term, _) in zip(holders, places, strict=True):
+        written = ":".join(search.written(term))
+        if search.shapes(model).get(written) in ("straight", "curved"):
+            raise ValueError(
+                f"{written} may be curved, so it has no single coefficient, and this search is too "
+                "wide for slopes. Write the variable in the formula as a plain term."
+            )
     models = [scores.chosen]
     if search.lists_all:
         models += [model for model, _ in holders]
@@ -401,12 +408,17 @@ def _double_selection(outcome: Outcome, regressors: Sequence[Regressor]) -> Mode
     if search.lists_all:
         keys = space.choose(triangle, responses, LeastSquares(), "aic")
     else:
-        keys = _choose_controls(cast(SubsetSpace, space), triangle, responses)
+        keys = _choose_controls(cast(SubsetSpace, space), triangle, responses, columns)
     return search.joined(outcome.request, scores, [*models, *map(space.model_of, keys)])
 
 
-def _choose_controls(space: SubsetSpace, triangle: Triangle, responses: Floats) -> list[Hashable]:
-    """Subsets that predict the response, which is the first column, and each regressor."""
+def _choose_controls(
+    space: SubsetSpace, triangle: Triangle, responses: Floats, regressors: list[Column]
+) -> list[Hashable]:
+    """Subsets that predict the response, which is the first of `responses`, and each regressor."""
+    # A kept term with sizes, such as lags, is not in the base but has the regressors too.
+    others = [tuple(c for c in own if c not in regressors) for own in space.terms.columns]
+    space = replace(space, terms=replace(space.terms, columns=others))
     space = space.up_to(int(space.n_spare * _SHARE_OF_ROWS))
     subsets = space.choose(triangle, responses, LeastSquares(), "ebic")
     for subset, regressor in zip(subsets[1:], responses.T[1:], strict=True):

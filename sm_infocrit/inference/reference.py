@@ -62,7 +62,7 @@ class Reference:
             try:
                 reference = cls.of_model(outcome, model)
             except ValueError:  # too many columns, or the likelihood has no maximum
-                if is_only_candidate:
+                if is_only_candidate or not outcome.encoding.is_in_memory:  # a pass may have failed
                     raise
                 continue
             solution = reference.predictor.solution
