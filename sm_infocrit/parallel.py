@@ -40,11 +40,16 @@ def run_each(
     task: Callable[[Any], Result], inputs: Iterable[Any], n_jobs: int | None
 ) -> Iterator[Result]:
     """Run a task on each input with joblib, and yield the results in the order of the inputs."""
-    from joblib import Parallel, delayed
+    from joblib import Parallel, delayed, wrap_non_picklable_objects
 
     if n_jobs is not None and whole_number(n_jobs, "n_jobs", None) == 0:
         raise ValueError("n_jobs must not be 0. Use 1 for no workers, or -1 for one on each core.")
-    yield from Parallel(n_jobs, return_as="generator")(map(delayed(task), inputs))
+    try:
+        streaming = Parallel(n_jobs, return_as="generator")
+    except ValueError:  # the multiprocessing backend cannot stream, or pickle a lambda
+        yield from Parallel(n_jobs)(map(delayed(wrap_non_picklable_objects(task)), inputs))
+    else:
+        yield from streaming(map(delayed(task), inputs))
 
 
 def run_draws(

@@ -73,7 +73,7 @@ def simulations(n_jobs):
     ), table
 
 
-@pytest.mark.parametrize("backend", ["loky", "threading"])
+@pytest.mark.parametrize("backend", ["loky", "multiprocessing", "threading"])
 def test_workers_change_nothing(backend):
     one, one_table = simulations(None)
     with joblib.parallel_config(backend=backend):
