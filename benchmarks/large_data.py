@@ -20,7 +20,7 @@ from distributed import Client
 
 import sm_infocrit as ic
 
-ROWS_IN_FILE = 250_000
+ROWS_IN_FILE = 125_000
 FORMULA = "y ~ poly(x, d) + a + b + c + region"
 
 
@@ -51,13 +51,16 @@ def peak_megabytes():
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000  # Linux counts in kB
 
 
-def main(millions=25, cap=500):
+def main(millions=20, cap=400):
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         write_files(folder, millions * 10**6)
         size = sum(path.stat().st_size for path in folder.iterdir()) / 1e6
         print(f"{millions} million rows, {size:,.0f} MB of Parquet; two workers of {cap} MB each")
 
+        # Pausing or spilling would free nothing: a worker holds little besides its libraries.
+        limits = dict.fromkeys(["pause", "spill", "target"], False)
+        dask.config.set({f"distributed.worker.memory.{key}": off for key, off in limits.items()})
         dask.config.set({"distributed.scheduler.allowed-failures": 0})
         workers = {"n_workers": 2, "threads_per_worker": 1, "memory_limit": f"{cap}MB"}
         with Client(host="127.0.0.1", dashboard_address=None, **workers) as client:

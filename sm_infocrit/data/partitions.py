@@ -1,6 +1,7 @@
 """A Dask DataFrame as a source of rows. Dask is imported only once a caller has passed one."""
 
 import functools
+import warnings
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
@@ -84,7 +85,9 @@ class Partitions:
         while len(summaries) > 1:
             starts = range(0, len(summaries), _FAN_IN)
             summaries = [join(*summaries[start : start + _FAN_IN]) for start in starts]
-        return summaries[0].compute()
+        # Threads that each filter warnings for a moment can otherwise leave a filter behind.
+        with warnings.catch_warnings():
+            return summaries[0].compute()
 
     def map(self, function: Callable[[pd.DataFrame], pd.Series]) -> Any:
         """A lazy Dask Series of floats, with the function's value on each partition."""

@@ -338,7 +338,9 @@ class PartitionedRows:
         fingerprints = dict.fromkeys(self.encoding.sources, "")
         for key, source in self.encoding.sources.items():
             if isinstance(source, Expansion):
-                fingerprints[key] = hashlib.sha256(_as_bytes(astuple(source.basis))).hexdigest()
+                basis: Any = source.basis
+                state = astuple(basis)
+                fingerprints[key] = hashlib.sha256(_as_bytes(state)).hexdigest()
         return fingerprints
 
 

@@ -365,7 +365,7 @@ class _Reader:
             n_missing=Counter({code: int((own & usable).sum()) for code, own in missing.items()}),
             n_infinite=n_infinite,
             total_weight=float(weights.sum()),
-            weighted_response=float(weights @ np.where(np.isinf(response), 0, response)),
+            weighted_response=float(np.sum(weights * np.where(np.isinf(response), 0, response))),
             log_det=log_det,
             sketches=sketches,
             examples=partition.iloc[_example_rows(dataset.variables, inputs, fitted)],
@@ -491,7 +491,7 @@ def _example_rows(variables: Variables, inputs: Sequence[_Input], fitted: Bools)
     """The positions of some rows that have the levels and ranges of all, and of those fitted."""
     columns = [_Input(name, own, _holds_labels(own)) for name, own in variables.columns.items()]
     kept = np.flatnonzero(fitted)
-    examples = [np.zeros(1, dtype=np.int64), kept[:1]]
+    examples: list[Ints] = [np.zeros(1, dtype=np.int64), kept[:1]]
     for own in inputs:
         rows = _showing(own)
         if own.has_levels and len(rows) > MAX_COLUMNS:

@@ -149,7 +149,7 @@ def score_products(triangle: Triangle, model: Columns, power: float) -> Floats:
     def add(earlier: Any, later: Any) -> Any:
         return tuple(map(np.add, earlier, later))
 
-    start = (np.zeros((rank, rank)), np.zeros((rank, rank)), 0.0, 0)
+    start: Any = (np.zeros((rank, rank)), np.zeros((rank, rank)), 0.0, 0)
     name = ("score products", model, power)
     products, of_alone, squares, count = triangle.rows.reduce(sum_block, add, start, name)
     return products + of_alone * squares / (count or np.nan)

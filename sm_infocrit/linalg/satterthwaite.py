@@ -44,11 +44,12 @@ class Leverages:
             basis = to_basis @ block
             return basis.T[squared_norms(basis) > HEAVY_LEVERAGE]
 
+        none: Floats = np.empty((0, solution.span.rank))
         # The leverages sum to the rank, so these rows are few however many there are in all.
         directions = solution.triangle.rows.reduce(
             heavy_rows,
             lambda earlier, later: np.vstack([earlier, later]),
-            np.empty((0, solution.span.rank)),
+            none,
             name=("heavy leverages", solution.columns),
         )
         return cls(directions, np.arange(len(directions)), solution.df_resid + solution.span.rank)

@@ -92,7 +92,7 @@ def _read_expression(code: str, names: Any, learnt: Any, lag_orders: Any) -> Exp
 # A function for the workers may refer to any of these, and patsy's objects in them do not pickle.
 
 
-def _read_levels(stored: dict[str, Any]) -> Factor:
+def _read_levels(stored: dict[str, Any]) -> Any:
     (levels,) = _read_sources(stored).values()
     return levels
 
