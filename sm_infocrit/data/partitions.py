@@ -130,8 +130,8 @@ def stack(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:
     return concat(list(frames)).reset_index(drop=True)
 
 
-def not_in_pickle() -> RuntimeError:
-    return RuntimeError(
+def not_in_pickle() -> ValueError:
+    return ValueError(
         "This needs another pass over the Dask DataFrame, and a pickle holds neither the frame nor "
         "its rows. It keeps the table, the notes, the summary, best and predict. For anything "
         "else, run the selection again on the frame."

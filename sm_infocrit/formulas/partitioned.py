@@ -170,7 +170,7 @@ class PartitionedEncoding(Encoding):
         return self._in_memory(self.survey.examples)
 
     def sample(self) -> Encoding:
-        """The rows with the least of some seeded random numbers, which is a simple random sample."""
+        """The rows that draw the least seeded random numbers, which are a simple random sample."""
 
         def draw(part: Encoding, first: int) -> tuple[Floats, pd.DataFrame]:
             draws = np.random.default_rng(first).random(part.nobs)

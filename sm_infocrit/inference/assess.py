@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ..arguments import noise_variance
+from ..criteria.table import QUANTITIES
 from ..data.dataset import Table, on_rows
 from ..data.values import as_numbers, refuse_infinite
 from ..formulas.syntax import Model, read_code
@@ -132,7 +133,10 @@ def assess(
 ) -> Assessment:
     """See `Selection.assess`."""
     if not outcome.encoding.is_in_memory:
-        raise needs_memory("assess")
+        if mean is not None:
+            raise needs_memory("assess with mean=")
+        if QUANTITIES[outcome.scores.criterion].cross_validated:
+            raise needs_memory(f"assess of a choice by {outcome.scores.criterion}")
     n_draws = checked_draws(n_draws)
     outcome.refuse_mixed_scales("assess")
     _refuse_dependent_noise(outcome)

@@ -81,7 +81,7 @@ class NewtonBasis:
 
 
 def orthonormalizer_of(factor: Floats) -> Floats:
-    """R's polynomials are the Q of a QR decomposition with a positive diagonal, less its constant."""
+    """R's polynomials are the Q of the QR whose R has a positive diagonal, less its constant."""
     return np.linalg.inv(factor * np.sign(factor.diagonal())[:, None])[:, 1:]
 
 

@@ -134,6 +134,14 @@ def test_estimates_equal_those_in_memory(rows, frame):
         assert estimate(found).notes == estimate(expected).notes
 
 
+def test_assess_needs_only_the_triangle(rows, frame):
+    found = SELECTIONS["degree"](frame).assess(rng=0)
+    expected = SELECTIONS["degree"](rows).assess(rng=0)
+    assert abs(found.error - expected.error) < 4 * np.hypot(found.std_error, expected.std_error)
+    with pytest.raises(ValueError, match="choice by loocv"):
+        SELECTIONS["weights"](frame).assess()
+
+
 def test_aliased_columns_are_named_and_guard_predictions(rows, frame):
     formula = "y ~ z + twice"
     selection = ic.compare([formula], frame.assign(twice=2 * frame.z))
@@ -199,6 +207,8 @@ def test_the_number_of_passes_is_as_documented():
         (1, lambda: selection.slopes()),
         (1, lambda: selection.intervals(new)),
         (2, lambda: selection.cross_validate(rng=0)),
+        (0, lambda: selection.assess(n_draws=10)),
+        (1, lambda: selection.average()),
         (0, lambda: pickle.dumps(selection)),
     ]:
         assert source.passes(action)[0] == expected
@@ -248,7 +258,7 @@ def test_nothing_is_computed_whole_unasked():
         lambda: in_memory.cross_validate(frame.treated),
         lambda: selection.intervals(),
         lambda: selection.cross_validate("loo"),
-        lambda: selection.assess(),
+        lambda: selection.assess(mean=np.zeros(1200)),
         lambda: selection.forecast(1),
         lambda: selection.average("jackknife"),
     ):
@@ -292,7 +302,7 @@ def test_a_pickle_holds_no_rows(name):
     assert_allclose(loaded.best.bse, selection.best.bse)
     assert_allclose(loaded.predict(data.head()), selection.predict(data.head()))
     for action in (loaded.cross_validate, loaded.slopes, loaded.predict):
-        with pytest.raises(RuntimeError, match="run the selection again"):
+        with pytest.raises(ValueError, match="run the selection again"):
             action()
 
 
