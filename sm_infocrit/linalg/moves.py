@@ -60,7 +60,10 @@ def _rank_and_rss(span: Span, response: Floats) -> tuple[int, float]:
 def _directions_lost(span: Span, columns: list[int]) -> Floats:
     """Orthonormal columns, in the span's coordinates, for what only these kept columns supply."""
     positions = [span.kept.index(column) for column in columns]
-    return np.linalg.qr(span.inverse[positions].T)[0]
+    directions = span.inverse[positions].T
+    if len(positions) == 1:
+        return np.asarray(directions / np.linalg.norm(directions))
+    return np.linalg.qr(directions)[0]
 
 
 def _after_drops(

@@ -7,7 +7,7 @@
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import compress, islice
 
 import numpy as np
@@ -15,7 +15,7 @@ import numpy as np
 from ..criteria.table import least
 from ..likelihoods.least_squares import LeastSquaresScorer
 from ..likelihoods.scorers import Moves, SubsetScorer, neighbours
-from ..linalg.arrays import Floats, slices
+from ..linalg.arrays import Floats, Ints, slices
 from ..linalg.lower_bounds import GroupSweeps
 from ..linalg.subsets import Change, Subset, Terms
 from ..parallel import Advance
@@ -30,10 +30,10 @@ _TIE = 1e-9
 MOST_SIZED_MODELS = 10**7
 
 # What counts as quick for the exact search: about a quarter of a minute. It is measured in work and
-# not in time, so that a selection is the same on any machine.
+# not in time, so that a selection is the same under any load.
 _QUICK_WORK = 1.5e11  # in the operations of `SubsetScorer.work`
-_QUICK_ROUNDS = 250  # of the kernel
-_QUICK_SHARE_OF_SMALL = 0.15  # of the subsets that a small `max_terms` may leave
+_ROUND_WORK = 6e8  # of the kernel, between its returns to Python
+_QUICK_SMALL_SUBSETS = 30_000_000  # of those that a low `max_terms` leaves
 # Three curves, at most. With more, the local search is far quicker and nearly always as good.
 _QUICK_SIZED_MODELS = 400
 
@@ -102,7 +102,7 @@ class Leaders:
         return chosen
 
 
-def _least(losses: Floats, n_params: np.ndarray) -> int:
+def _least(losses: Floats, n_params: Ints) -> int:
     return int(least(losses[:, None], n_params)[0])
 
 
@@ -393,64 +393,84 @@ def shrinkage(guide: LeastSquaresScorer, subset: Subset) -> Iterator[Subset]:
 
 
 class _TooSlow(Exception):
-    """The exact search has used up the work that counts as quick."""
+    """The exact search has used up the work that it was allowed."""
+
+
+@dataclass
+class _Budget:
+    """The work that an exact search may yet do, and where it reports its progress."""
+
+    scorer: SubsetScorer
+    advance: Advance
+    work_left: float
+
+    def spend(self, work: float) -> None:
+        self.work_left -= work
+        if self.work_left < 0:
+            raise _TooSlow
+
+    def spend_on(self, subsets: Sequence[Subset]) -> None:
+        """For a fit of each."""
+        if subsets:
+            width = len(self.scorer.terms.model(subsets[len(subsets) // 2]))
+            self.spend(len(subsets) * self.scorer.work(width))
+
+    def after_round_of_kernel(self, n_nodes: int) -> None:
+        self.advance(n_nodes)
+        self.spend(_ROUND_WORK)
 
 
 def best_subsets_if_quick(
     scorer: SubsetScorer, n_best: int | None, advance: Advance
 ) -> list[Subset] | None:
     """The result of `best_subsets`, or None if that takes long."""
-    terms = scorer.terms
-    n_fits = _QUICK_WORK / scorer.work(len(terms.model(terms.largest)))
-    if _has_few_subsets(terms):
+    if _has_few_subsets(scorer.terms):
         return best_subsets(scorer, n_best, advance)
-    if terms.has_sizes:
-        if terms.count(_QUICK_SIZED_MODELS) > min(_QUICK_SIZED_MODELS, n_fits):
-            return None
-        return best_subsets(scorer, n_best, advance)
-
-    uses_kernel = scorer.has_kernel and len(terms) <= scorer.most_exact
-    if not uses_kernel and _is_small(scorer, terms):
-        most = int(scorer.most_small * _QUICK_SHARE_OF_SMALL)
-        if terms.count(most) > most:
-            return None
-        return best_subsets(scorer, n_best, advance)
-    if len(terms) > scorer.most_exact or (not uses_kernel and len(terms) ** 2 > 2 * n_fits):
+    if not _may_be_quick(scorer):
         return None
-
-    n_rounds = 0
-    n_nodes = 0
-
-    def advance_within_limit(count: int) -> None:
-        nonlocal n_rounds, n_nodes
-        advance(count)
-        n_rounds += 1
-        n_nodes += count
-        if (uses_kernel and n_rounds > _QUICK_ROUNDS) or (not uses_kernel and n_nodes > n_fits):
-            raise _TooSlow
-
     try:
-        return best_subsets(scorer, n_best, advance_within_limit)
+        return best_subsets(scorer, n_best, advance, _QUICK_WORK)
     except _TooSlow:
         return None
 
 
-def best_subsets(scorer: SubsetScorer, n_best: int | None, advance: Advance) -> list[Subset]:
+def _may_be_quick(scorer: SubsetScorer) -> bool:
+    terms = scorer.terms
+    if terms.has_sizes:
+        return terms.count(_QUICK_SIZED_MODELS) <= _QUICK_SIZED_MODELS
+    if _uses_kernel(scorer):
+        return True
+    if _is_small(scorer, terms):
+        return terms.count(_QUICK_SMALL_SUBSETS) <= _QUICK_SMALL_SUBSETS
+    # Branch and bound begins by dropping the terms one at a time, with a fit for each choice.
+    n_first_fits = len(terms) ** 2 / 2
+    first_work = n_first_fits * scorer.work(len(terms.whole) * 2 // 3)
+    return len(terms) <= scorer.most_exact and first_work <= _QUICK_WORK
+
+
+def best_subsets(
+    scorer: SubsetScorer, n_best: int | None, advance: Advance, most_work: float = np.inf
+) -> list[Subset]:
     """Best first, or with `n_best=None` the best for each number of terms."""
     terms = scorer.terms
     _refuse_too_many(scorer)
-    if scorer.has_kernel and len(terms) <= scorer.most_exact:
-        return scorer.best(n_best, advance)
+    budget = _Budget(scorer, advance, most_work)
+    if _uses_kernel(scorer):
+        return scorer.best(n_best, budget.after_round_of_kernel)
     leaders = Leaders(scorer, n_best)
     if _has_few_subsets(terms):
         leaders.offer(terms.subsets())
     elif terms.has_sizes:
-        _branch_on_sizes(scorer, leaders, advance)
+        _branch_on_sizes(scorer, leaders, budget)
     elif _is_small(scorer, terms):
-        _small_subsets(scorer, leaders, advance)
+        _small_subsets(scorer, leaders, budget)
     else:
-        _branch_and_bound(scorer, leaders, advance)
+        _branch_and_bound(scorer, leaders, budget)
     return leaders.best()
+
+
+def _uses_kernel(scorer: SubsetScorer) -> bool:
+    return scorer.has_kernel and len(scorer.terms) <= scorer.most_exact
 
 
 def _has_few_subsets(terms: Terms) -> bool:
@@ -483,7 +503,7 @@ def _refuse_too_many(scorer: SubsetScorer) -> None:
         )
 
 
-def _branch_on_sizes(scorer: SubsetScorer, leaders: Leaders, advance: Advance) -> None:
+def _branch_on_sizes(scorer: SubsetScorer, leaders: Leaders, budget: _Budget) -> None:
     """Decide the terms in turn. The undecided ones fit no better than all their sizes together."""
     terms = scorer.terms
     last = len(terms) - 1
@@ -492,12 +512,13 @@ def _branch_on_sizes(scorer: SubsetScorer, leaders: Leaders, advance: Advance) -
         bound, subset, term = stack.pop()
         if bound > leaders.to_beat[len(subset) :].max():
             continue
-        advance(1)
+        budget.advance(1)
         children = []
         if term not in terms.required:
             children.append(subset)
         if len(subset) < terms.max_terms and terms.margins[term] <= terms.held(subset).keys():
             children += [(*subset, alternative) for alternative in terms.alternatives(term)]
+        budget.spend_on(children)
         if term == last or not children:
             leaders.offer(children)
             continue
@@ -509,7 +530,7 @@ def _branch_on_sizes(scorer: SubsetScorer, leaders: Leaders, advance: Advance) -
         stack += sorted(nodes, reverse=True)  # the likeliest is taken next
 
 
-def _small_subsets(scorer: SubsetScorer, leaders: Leaders, advance: Advance) -> None:
+def _small_subsets(scorer: SubsetScorer, leaders: Leaders, budget: _Budget) -> None:
     """Every subset, as a stem and its last two terms. The pairs after a stem are bounded at once."""
     terms = scorer.terms
     singles = replace(terms, max_terms=min(terms.max_terms, 1)).subsets()
@@ -536,20 +557,24 @@ def _small_subsets(scorer: SubsetScorer, leaders: Leaders, advance: Advance) -> 
             has_margins = (first_needs < 0) & ((second_needs < 0) | (second_needs == firsts[i]))
             is_allowed = has_margins & (firsts[i] < seconds[j])
             pairs = np.column_stack([firsts[i], seconds[j]])[is_allowed]
-            _offer_pairs(leaders, stem, pairs, bounds[i, j][is_allowed])
-            advance(len(firsts))
+            _offer_pairs(leaders, budget, stem, pairs, bounds[i, j][is_allowed])
+            budget.advance(len(firsts))
 
 
-def _offer_pairs(leaders: Leaders, stem: Subset, pairs: np.ndarray, bounds: Floats) -> None:
+def _offer_pairs(
+    leaders: Leaders, budget: _Budget, stem: Subset, pairs: Ints, bounds: Floats
+) -> None:
     """In order of their bounds, until the rest cannot be among the best."""
     order = np.argsort(bounds, kind="stable")
     for part in slices(len(order), _BATCH):
         if bounds[order[part.start]] > leaders.to_beat[len(stem) + 2]:
             return
-        leaders.offer((*stem, *pair) for pair in pairs[order[part]].tolist())
+        subsets = [(*stem, *pair) for pair in pairs[order[part]].tolist()]
+        budget.spend_on(subsets)
+        leaders.offer(subsets)
 
 
-def _branch_and_bound(scorer: SubsetScorer, leaders: Leaders, advance: Advance) -> None:
+def _branch_and_bound(scorer: SubsetScorer, leaders: Leaders, budget: _Budget) -> None:
     """A node is a model with its first few terms fixed, and stands for its subsets that have those.
 
     Child j drops term j and fixes those before it. The terms that matter most come first, so that
@@ -592,8 +617,9 @@ def _branch_and_bound(scorer: SubsetScorer, leaders: Leaders, advance: Advance) 
                 bound = np.fmax(bounds[j], -np.inf)
                 if bound <= to_beat[j : len(subset)].max():
                     stack.append((bound, _child(terms, subset, j), j))
+        budget.spend_on([subset for subset, _ in nodes] + promising)
         leaders.offer(promising)
-        advance(len(nodes))
+        budget.advance(len(nodes))
 
 
 def _child(terms: Terms, subset: Subset, position: int) -> Subset:
