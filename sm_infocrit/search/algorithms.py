@@ -290,10 +290,12 @@ class LocalSearch:
     def _ranked(
         self, guide: LeastSquaresScorer, subset: Subset, changes: list[Change]
     ) -> list[Change]:
-        """The changes, likeliest first. Among equals, a drop or a smaller size comes first."""
+        """The changes, likeliest first. A tie goes to a drop, a smaller size or an earlier term."""
         if not changes:
             return []
         losses = guide.after_changes(subset, changes).losses
+        best = float(np.fmin.reduce(losses))
+        losses[losses <= _with_ties(best)] = best  # or rounding would choose between two copies
         return [changes[j] for j in np.argsort(losses, kind="stable").tolist()]
 
     def _first_tries(

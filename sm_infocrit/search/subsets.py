@@ -133,6 +133,8 @@ class Subsets(Search):
         table = likelihood.table(replace(scorer.statistics, **terms.counts(subsets)), measures)
         if criterion != "ehqic" and not self.terms.has_sizes:
             table.pop("ehqic", None)
+        if criterion != "mallows_cp" and self.terms.has_sizes:
+            table.pop("mallows_cp", None)  # all the largest sizes together seldom leave residuals
         if design.remote and QUANTITIES[criterion].cross_validated:
             _refuse_unscored(table, criterion, design.nobs)
 
