@@ -437,12 +437,15 @@ def _index_of(values: list[Any]) -> pd.Index:
 
 def _refuse_different_indexes(data: Mapping[Any, Any], used: dict[Any, Any]) -> None:
     """patsy asks for one factor at a time, so those `used` are held against all the Series."""
-    labelled = [value for value in data.values() if isinstance(value, pd.Series)]
+    indexes: list[pd.Index] = []  # the distinct ones, since the columns may be thousands
+    for value in data.values():
+        if isinstance(value, pd.Series) and not any(map(value.index.equals, indexes)):
+            indexes.append(value.index)
     for name, value in used.items():
         if not isinstance(value, pd.Series):
             continue
-        for other in labelled:
-            if len(other) == len(value) and not other.index.equals(value.index):
+        for index in indexes:
+            if len(index) == len(value) and not index.equals(value.index):
                 raise different_index(name)
 
 

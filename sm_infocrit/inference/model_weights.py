@@ -14,9 +14,11 @@ After a search over terms the candidates are all the subsets. Least squares weig
 of them in one tree. Otherwise a few thousand are fitted one by one, and more are sampled.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import islice
 from typing import Any, cast
 
 import numpy as np
@@ -25,10 +27,9 @@ from scipy import special
 
 from ..criteria.table import Statistics
 from ..formulas.syntax import Model
-from ..likelihoods.scorers import SubsetScorer
 from ..linalg.arrays import Floats, Ints, needs_memory, slices
 from ..linalg.design import MAX_COLUMNS, Columns, Design, union
-from ..linalg.gibbs import Draws, GibbsSampler, LogWeights, states_of, subset_of
+from ..linalg.gibbs import GibbsSampler, LogWeights, states_of
 from ..linalg.mixtures import EverySubset, best_mixture
 from ..linalg.solution import Solution
 from ..linalg.subsets import Subset, triangle_of
@@ -62,10 +63,17 @@ _MAX_RESIDUALS = 2**27  # a gigabyte
 
 # More sweeps do not improve the predictions of tempered weights. Other weights are read as
 # probabilities, and get as many sweeps as make this many draws of one term.
-_FEWEST_SWEEPS = 100
+_USUAL_SWEEPS = 100
 _MOST_SWEEPS = 1000
 _DRAWS_OF_TERMS = 40_000
+# A likelihood that is fitted for each model stops sooner, though not before the fewest sweeps,
+# once it has made this multiple of the fits that weighing every subset may take.
+_FITS_IN_SAMPLING = 4
+_FEWEST_SWEEPS = 40
 _N_BATCHES = 20  # of consecutive sweeps, whose spread gives the sampling error
+
+# From some subsets, their log weights and their numbers of parameters.
+_Fitter = Callable[[Sequence[Subset]], tuple[Floats, Ints]]
 
 
 @dataclass(frozen=True)
@@ -166,9 +174,8 @@ def _penalties(outcome: Outcome, method: str, n_params: Ints) -> Floats:
 
 
 def _log_weights(outcome: Outcome, method: str, llf: Floats, n_params: Ints) -> Floats:
-    """Before any prior. A quasi-likelihood takes the place of a family's, if that does not hold."""
-    logs = llf / _quasi_scale(outcome) - _penalties(outcome, method, n_params) / 2
-    return logs / _temperature(method)
+    """Before any prior."""
+    return (llf - _penalties(outcome, method, n_params) / 2) / _temperature(method)
 
 
 def _temperature(method: str) -> float:
@@ -178,6 +185,7 @@ def _temperature(method: str) -> float:
 
 
 def _quasi_scale(outcome: Outcome) -> float:
+    """What turns llf into a quasi-likelihood, where a family's own dispersion does not hold."""
     scores = outcome.scores
     if len(scores.peers) < len(scores.models):  # the candidates have no dispersion in common
         return 1.0
@@ -299,8 +307,8 @@ def _weigh_table(outcome: Outcome, method: str, progress: bool) -> Weights:
         weights = _optimised(outcome, space, columns, method, progress)
     else:
         n_params = scores.table["n_params"]
-        logs = _log_weights(outcome, method, scores.table["llf"], n_params)
-        weights = _normalised(logs, n_params, method)
+        llf = scores.table["llf"] / _quasi_scale(outcome)
+        weights = _normalised(_log_weights(outcome, method, llf, n_params), n_params, method)
     importance = _importance(scores.models[0], scores.models, weights)
     return Weights(pd.Series(weights, scores.labels), importance, scores.models)
 
@@ -371,33 +379,31 @@ def _weigh_subsets(
         columns = [space.columns_of(subset) for subset in subsets]
         weights = _optimised(outcome, space, columns, method, progress)
     else:
-        scorer = outcome.likelihood.scorer(space.design, space.terms, "aic")
-        logs, n_params = _fitted_log_weights(outcome, space, scorer, subsets, method, progress)
+        fit = _fitter(outcome, space, method)
+        logs = np.empty(len(subsets))
+        n_params = np.empty(len(subsets), dtype=np.int64)
+        with progress_bar(progress, "weighing", "models", len(subsets)) as bar:
+            for part in slices(len(subsets), _FITS_AT_ONCE):
+                logs[part], n_params[part] = fit(subsets[part])
+                bar.update(len(subsets[part]))
         weights = _normalised(logs, n_params, method)
     return _by_formula(space, subsets, weights)
 
 
-def _fitted_log_weights(
-    outcome: Outcome,
-    space: SubsetSpace,
-    scorer: SubsetScorer,
-    subsets: list[Subset],
-    method: str,
-    progress: bool,
-) -> tuple[Floats, Ints]:
-    """The subsets' log weights and numbers of parameters, from a scorer of aic."""
-    scored = []
-    with progress_bar(progress, "weighing", "models", len(subsets)) as bar:
-        for part in slices(len(subsets), _FITS_AT_ONCE):
-            scored.append(scorer.score(subsets[part]))
-            bar.update(len(subsets[part]))
-    n_params = np.concatenate([own.n_params for own in scored])
-    aic = np.concatenate([own.losses for own in scored])
-    llf = (_penalties(outcome, "aic", n_params) - aic) / 2
-    logs = _log_weights(outcome, method, llf, n_params)
-    if method == "tempered":
-        logs += _log_prior(space)(states_of(space.terms, subsets))
-    return logs, n_params
+def _fitter(outcome: Outcome, space: SubsetSpace, method: str) -> _Fitter:
+    scorer = outcome.likelihood.scorer(space.design, space.terms, "aic")
+    quasi_scale = _quasi_scale(outcome)
+    log_prior = _log_prior(space)
+
+    def fit(subsets: Sequence[Subset]) -> tuple[Floats, Ints]:
+        scored = scorer.score(subsets)
+        llf = (_penalties(outcome, "aic", scored.n_params) - scored.losses) / 2
+        logs = _log_weights(outcome, method, llf / quasi_scale, scored.n_params)
+        if method == "tempered":
+            logs += log_prior(states_of(space.terms, subsets))
+        return logs, scored.n_params
+
+    return fit
 
 
 def _by_formula(space: SubsetSpace, subsets: list[Subset], weights: Floats) -> Weights:
@@ -413,7 +419,8 @@ def _log_prior(space: SubsetSpace) -> Callable[[Ints], Floats]:
     """That of tempered weights, as a quick function of states."""
     terms = space.terms
     positions = np.arange(len(terms))
-    by_size = np.zeros((len(terms), 1 + max(map(len, terms.larger.values()), default=0) + 1))
+    most_sizes = 1 + max(map(len, terms.larger.values()), default=0)
+    by_size = np.zeros((len(terms), 1 + most_sizes))
     for term in terms.larger:
         sizes = [space.search.terms.size_of(one) for one in terms.alternatives(term)]
         by_size[term, 1 : 1 + len(sizes)] = -np.log(sizes)
@@ -450,29 +457,18 @@ def _by_term(terms: TermSpace, shares: Floats) -> dict[str, float]:
 def _weigh_sample(
     outcome: Outcome, space: SubsetSpace, method: str, rng: np.random.Generator, progress: bool
 ) -> Weights:
-    """A model's weight is its share of the draws, times its exact weight over the sampler's."""
-    scorer = outcome.likelihood.scorer(space.design, space.terms, "aic")
-    draws = _draw(outcome, space, scorer.triangle, method, rng, progress)
-    fitted, subsets, positions = _thinned(space, draws, _most_fitted(outcome, method))
-    logs, n_params = _fitted_log_weights(outcome, space, scorer, subsets, method, progress)
-    log_ratios = logs[positions] - draws.log_weights[fitted]
-    by_draw = _normalised(log_ratios, n_params[positions], method)
-    chosen = space.key_of(outcome.scores.chosen)
-    if chosen not in subsets:  # it is listed even so, with no weight
-        subsets.append(chosen)
-    weights = _by_formula(space, subsets, np.bincount(positions, by_draw, len(subsets)))
+    """A model's weight is its share of the draws. The chosen one is listed even if it has none."""
+    subsets, chances = _draw(outcome, space, method, rng, progress)
+    counts = Counter({space.key_of(outcome.scores.chosen): 0})
+    counts.update(subsets)
+    weights = _by_formula(space, list(counts), np.array([*counts.values()]) / len(subsets))
 
-    # The sampler's chances are steadier than its draws, and need the same correction.
-    is_in = draws.states[fitted] > 0
-    chances = draws.chances.copy()
-    excess_weights = len(chances) * (by_draw - by_draw.mean())
-    chances[fitted] += excess_weights[:, None] * (is_in - by_draw @ is_in)
-    importance = _by_term(space.search.terms, np.clip(chances.mean(axis=0), 0, 1))
+    importance = _by_term(space.search.terms, chances.mean(axis=0))
     batch_means = [batch.mean(axis=0) for batch in np.array_split(chances, _N_BATCHES)]
     std_error = np.std(batch_means, axis=0, ddof=1).max() / np.sqrt(_N_BATCHES)
     note = (
-        f"The models are too many to weigh all, so {len(chances):,} were drawn by Gibbs sampling. "
-        f"The importance of a term has a sampling error of up to {std_error:.3f}, and the weight "
+        f"The models are too many to weigh all, so {len(subsets):,} were drawn by Gibbs sampling. "
+        f"That gives a term's importance a standard error of up to {std_error:.3f}, and the weight "
         "of a single model is rough. Another rng gives another sample."
     )
     return replace(weights, importance=importance, notes=(note,))
@@ -482,9 +478,7 @@ def _optimise_over_sample(
     outcome: Outcome, space: SubsetSpace, method: str, rng: np.random.Generator, progress: bool
 ) -> Weights:
     """The best weights of the smallest model, those in the table, and some that are drawn."""
-    triangle = triangle_of(space.design, space.terms)
-    draws = _draw(outcome, space, triangle, "tempered", rng, progress)
-    drawn = _thinned(space, draws, _most_fitted(outcome, method))[1]
+    drawn, _ = _draw(outcome, space, "tempered", rng, progress)
     in_table = [space.key_of(model) for model in outcome.scores.models]
     allowed = [subset for subset in in_table if len(subset) <= space.terms.max_terms]
     subsets = list(dict.fromkeys([space.terms.smallest, *allowed, *drawn]))
@@ -497,33 +491,49 @@ def _optimise_over_sample(
 
 
 def _draw(
-    outcome: Outcome,
-    space: SubsetSpace,
-    triangle: Triangle,
-    method: str,
-    rng: np.random.Generator,
-    progress: bool,
-) -> Draws:
-    """Sample from the chosen model onwards. `triangle` serves if the likelihood is least squares.
+    outcome: Outcome, space: SubsetSpace, method: str, rng: np.random.Generator, progress: bool
+) -> tuple[list[Subset], Floats]:
+    """Subsets from the chosen one onwards, and by sweep the terms' chances of being in.
 
-    Any other likelihood is sampled as the least-squares problem that matches it at that model.
+    Draws are proposed by the least-squares problem that matches the likelihood at that subset.
     """
     likelihood = outcome.likelihood
     terms = space.terms
     chosen = space.key_of(outcome.scores.chosen)
+    triangle = triangle_of(likelihood.linearised(space.design, space.columns_of(chosen)), terms)
+    solution = Solution.of(triangle, space.columns_of(chosen))
+    fitted: dict[Subset, float] = {}
+    exact_log_weight = None
     if not likelihood.shares_triangle:
-        linearised = likelihood.linearised(space.design, space.columns_of(chosen))
-        triangle = triangle_of(linearised, terms)
-    log_weights = _sampled_log_weights(
-        outcome, space, Solution.of(triangle, space.columns_of(chosen)), method
+        exact_log_weight = partial(_remembered, fitted, _fitter(outcome, space, method))
+    sweeps = GibbsSampler.of(triangle, terms).sweeps(
+        _sampled_log_weights(outcome, space, solution, method),
+        states_of(terms, [chosen])[0],
+        rng,
+        exact_log_weight,
     )
-    sampler = GibbsSampler.of(triangle, terms)
-    n_sweeps = _FEWEST_SWEEPS
+
+    n_sweeps = _USUAL_SWEEPS
     if method != "tempered":
-        n_sweeps = int(np.clip(_DRAWS_OF_TERMS // len(terms), _FEWEST_SWEEPS, _MOST_SWEEPS))
+        n_sweeps = int(np.clip(_DRAWS_OF_TERMS // len(terms), _USUAL_SWEEPS, _MOST_SWEEPS))
+    most_fitted = _FITS_IN_SAMPLING * _most_fitted(outcome, method)
+    subsets = []
+    chances = []
     with progress_bar(progress, "sampling", "sweeps", n_sweeps) as bar:
-        start = states_of(terms, [chosen])[0]
-        return sampler.sample(log_weights, start, n_sweeps, rng, bar.update)
+        for subset, own in islice(sweeps, n_sweeps):
+            subsets.append(subset)
+            chances.append(own)
+            bar.update()
+            if len(fitted) > most_fitted and len(subsets) >= _FEWEST_SWEEPS:
+                break
+    return subsets, np.array(chances)
+
+
+def _remembered(fitted: dict[Subset, float], fit: _Fitter, subset: Subset) -> float:
+    if subset not in fitted:
+        logs, _ = fit([subset])
+        fitted[subset] = logs[0]
+    return fitted[subset]
 
 
 def _sampled_log_weights(
@@ -549,13 +559,3 @@ def _sampled_log_weights(
         return np.asarray(logs)
 
     return log_weights
-
-
-def _thinned(space: SubsetSpace, draws: Draws, most: int) -> tuple[slice, list[Subset], Ints]:
-    """Evenly spaced draws with at most `most` subsets among them; those; and each draw's."""
-    step = 1
-    while len(np.unique(draws.states[::step], axis=0)) > most:
-        step += 1
-    states, positions = np.unique(draws.states[::step], axis=0, return_inverse=True)
-    subsets = [subset_of(space.terms, state) for state in states]
-    return slice(None, None, step), subsets, positions.ravel()

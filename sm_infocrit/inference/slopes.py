@@ -17,6 +17,7 @@ Wooldridge (2010), Econometric Analysis of Cross Section and Panel Data, section
 
 import ast
 import itertools
+import operator
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -138,11 +139,11 @@ class _Sample:
             return np.array([sample.sums(question) for question in questions])
 
         estimates = []
-        all_sums = predictor.encoding.reduce(sum_each, np.add)
+        all_sums = predictor.encoding.reduce(sum_each, operator.add)
         for question, sums in zip(questions, all_sums, strict=True):
             value, weight = sums[:2]
             gradient = sums[2:]
-            # Over its weight the gradient is a mean of rows, with the rounding error of one of them.
+            # Over its weight the gradient is a mean of rows, with the rounding error of one row.
             is_estimable = predictor.solution.is_estimable(gradient[None] / weight)[0]
             divisor = predictor.encoding.nobs * question.length
             estimates.append(_Estimate(value / divisor, gradient / divisor, bool(is_estimable)))

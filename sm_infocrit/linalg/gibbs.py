@@ -4,8 +4,10 @@ A *state* has a number for each term: 0 if it is out, and k if it has its kth si
 each term's number in turn, given the others. The mean of those conditional chances estimates a
 term's probability with less noise than a count of the draws does (Gelfand and Smith, 1990).
 
-The fits come from cross-products, which is quick but keeps half the digits of a QR decomposition.
-So the sampler reports the weights that it used, and a caller corrects them by exact fits.
+The fits come from cross-products, which is quick. Where least squares only approximates the
+likelihood, a draw is a proposal. With w a model's weight and q its approximation, a change is
+accepted with probability min(1, (w / q)_new / (w / q)_old), which makes the sampler exact again
+(Hastings, 1970). So the likelihood is fitted only for the changes that are proposed.
 
 References
 ----------
@@ -18,7 +20,6 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import lapack
 
-from ..parallel import Advance
 from .arrays import TINY, Floats, Ints, squared_norms
 from .design import union
 from .subsets import Subset, Terms
@@ -36,15 +37,6 @@ _LEAST_SQUARE = 1e-11
 _RUN_WIDTH = 64
 
 
-@dataclass(frozen=True)
-class Draws:
-    """Each array has a row for each sweep."""
-
-    states: Ints
-    log_weights: Floats  # of the states, as the sampler found them
-    chances: Floats  # that each term is in, given the others as they were at its turn
-
-
 def states_of(terms: Terms, subsets: Sequence[Subset]) -> Ints:
     """A row for each subset."""
     states = np.zeros((len(subsets), len(terms)), dtype=np.int64)
@@ -54,7 +46,7 @@ def states_of(terms: Terms, subsets: Sequence[Subset]) -> Ints:
     return states
 
 
-def subset_of(terms: Terms, state: Ints) -> Subset:
+def _subset_of(terms: Terms, state: Ints) -> Subset:
     held = np.flatnonzero(state).tolist()
     return tuple(sorted(terms.alternatives(term)[state[term] - 1] for term in held))
 
@@ -88,32 +80,27 @@ class GibbsSampler:
         base_rank = span.rank + triangle.absorbed_rank
         return cls(matrix.T @ matrix, positions, terms, base_rank, base_rss)
 
-    def sample(
+    def sweeps(
         self,
         log_weights: LogWeights,
         start: Ints,
-        n_sweeps: int,
         rng: np.random.Generator,
-        advance: Advance,
-    ) -> Draws:
-        """One draw after each sweep."""
-        n_terms = len(self.positions)
-        draws = Draws(
-            states=np.empty((n_sweeps, n_terms), dtype=np.int64),
-            log_weights=np.empty(n_sweeps),
-            chances=np.empty((n_sweeps, n_terms)),
-        )
+        exact_log_weight: Callable[[Subset], float] | None = None,
+    ) -> Iterator[tuple[Subset, Floats]]:
+        """Without end: the subset after a sweep, and each term's chance of being in at its turn.
+
+        Pass `exact_log_weight` if `log_weights` only approximates it.
+        """
         runs = [_Run.of(self, terms) for terms in self._runs()]
         dependents = self._dependents()
         state = start.copy()
-        for sweep in range(n_sweeps):
-            uniforms = rng.random(n_terms)
+        while True:
+            chances = np.zeros(len(state))
             for run in runs:
                 outside = self._columns_outside(run, state)
                 rank, products = partial_out(self.products, outside, run.columns)
                 for term in run.positions:
                     if not state[term] and not self._may_enter(term, state):
-                        draws.chances[sweep, term] = 0
                         continue
                     ranks, shares = run.fits(term, state, products)
                     states = np.repeat(state[None], len(ranks), axis=0)
@@ -123,12 +110,29 @@ class GibbsSampler:
                     if term in self.terms.required or any(state[one] for one in dependents[term]):
                         logs[0] = -np.inf
                     cumulative = _cumulative_chances(logs, state[term])
-                    state[term] = cumulative.searchsorted(uniforms[term], side="right")
-                    draws.chances[sweep, term] = 1 - cumulative[0]
-                    draws.log_weights[sweep] = logs[state[term]]
-            draws.states[sweep] = state
-            advance(1)
-        return draws
+                    drawn = cumulative.searchsorted(rng.random(), side="right")
+                    chances[term] = 1 - cumulative[0]
+                    if exact_log_weight:
+                        change = [state[term], drawn]
+                        if self._is_refused(exact_log_weight, states[change], logs[change], rng):
+                            drawn = state[term]
+                        chances[term] = drawn > 0  # the exact chance would take more fits
+                    state[term] = drawn
+            yield _subset_of(self.terms, state), chances
+
+    def _is_refused(
+        self,
+        exact_log_weight: Callable[[Subset], float],
+        states: Ints,
+        approximations: Floats,
+        rng: np.random.Generator,
+    ) -> bool:
+        """Hastings' test of a change from the first of two states to the second."""
+        if np.array_equal(*states):
+            return False
+        exact = [exact_log_weight(_subset_of(self.terms, state)) for state in states]
+        old, new = exact - approximations
+        return not new - old > np.log(rng.random())
 
     def _runs(self) -> Iterator[list[int]]:
         terms: list[int] = []
@@ -152,7 +156,7 @@ class GibbsSampler:
 
     def _may_enter(self, term: int, state: Ints) -> bool:
         has_margins = all(state[margin] for margin in self.terms.margins[term])
-        return has_margins and np.count_nonzero(state) < self.terms.max_terms
+        return has_margins and int(np.count_nonzero(state)) < self.terms.max_terms
 
     def _columns_outside(self, run: "_Run", state: Ints) -> list[int]:
         columns = []

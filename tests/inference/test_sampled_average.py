@@ -74,12 +74,12 @@ def test_a_sample_agrees_with_every_subset(weak, sample_always, kind):
 def test_exact_fits_correct_a_poor_approximation(sample_always):
     """For a steep logit, the sampler's least squares is far from the likelihood."""
     rng = np.random.default_rng(3)
-    data = noise(rng, 50, 4)
-    data["y"] = rng.binomial(1, special.expit(3 * data.x0 + 1.5 * data.x1))
+    data = noise(rng, 100, 8)
+    data["y"] = rng.binomial(1, special.expit(2 * data.iloc[:, :6].sum(axis=1)))
     selection = ic.select_terms("y ~ .", data, family="binomial")
     exact = selection.average("bic").importance
     sample_always()
-    assert_allclose(selection.average("bic").importance, exact, atol=0.03)
+    assert_allclose(selection.average("bic").importance, exact, atol=0.05)
 
 
 @pytest.mark.parametrize("method", ["mallows", "jackknife"])
