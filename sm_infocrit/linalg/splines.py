@@ -105,10 +105,10 @@ def _intervals_of(x: Floats, inner_knots: Floats) -> Ints:
 
 
 def _nonzero_b_splines(edges: Floats, degree: int, x: Floats, intervals: Ints) -> list[Floats]:
-    """The degree + 1 B-splines that are not zero at each x, by the recurrence of Cox and de Boor."""
+    """The degree + 1 B-splines that are not zero at each x, by de Boor's recurrence."""
     to_below = [x - edges[degree - j :].take(intervals) for j in range(degree)]
     to_above = [edges[degree + 1 + j :].take(intervals) - x for j in range(degree)]
-    values = [np.ones(len(x))]
+    values: list[Floats] = [np.ones(len(x))]
     for order in range(1, degree + 1):
         carried: Floats | float = 0.0
         for j in range(order):

@@ -276,8 +276,9 @@ def _factor(rows: Rows) -> Floats:
     """By Cholesky's method where that is quicker and accurate, as it mostly is for B-splines."""
     if rows.nobs < _FEWEST_ROWS_FOR_CHOLESKY:
         return rows.triangle()
+    no_rows: Floats = np.zeros((rows.width, rows.width))
     with np.errstate(all="ignore"):
-        gram = rows.reduce(_inner_products, np.add, np.zeros((rows.width, rows.width)), "gram")
+        gram = rows.reduce(_inner_products, np.add, no_rows, "gram")
         lengths = np.sqrt(gram.diagonal())
         gram = gram / lengths / lengths[:, None]
     if not np.isfinite(gram).all() or lengths.min() < np.sqrt(TINY) / EPS:

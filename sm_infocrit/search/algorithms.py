@@ -533,7 +533,7 @@ def _branch_on_sizes(scorer: SubsetScorer, leaders: Leaders, budget: _Budget) ->
 
 
 def _small_subsets(scorer: SubsetScorer, leaders: Leaders, budget: _Budget) -> None:
-    """Every subset, as a stem and its last two terms. The pairs after a stem are bounded at once."""
+    """Every subset, as a stem and its last two terms. A stem's pairs are bounded at once."""
     terms = scorer.terms
     singles = replace(terms, max_terms=min(terms.max_terms, 1)).subsets()
     leaders.offer([*singles, *greedy_path(scorer, "forward")])

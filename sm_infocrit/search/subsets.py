@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -86,7 +86,6 @@ class Subsets(Search):
         return cls(terms.models_to_learn(), terms, method, max_terms, n_best)
 
     def run(self, request: Request) -> Scores:
-        likelihood = request.likelihood
         space = self.space(request)
         design = space.design
         criterion = criterion_for(request, design, space.default_criterion)
@@ -94,66 +93,83 @@ class Subsets(Search):
         is_one_pass = self.terms.has_sizes and design.nobs > _MOST_ROWS_TO_VALIDATE_SIZES
         brief = replace(request, is_brief=request.is_brief or is_one_pass)
         rarities = rarities_for(brief, design, self.models[:2], criterion)
-        rows = validated_rows(rarities)
 
-        terms = space.terms
-        if self.n_best is None and self.max_terms is None:  # every size is listed, whatever may win
-            terms = replace(terms, max_terms=len(terms))
-        scorer = likelihood.scorer(design, terms, criterion)
-        if criterion in ("ebic", "ehqic") and likelihood.needs_pilot(design, terms):
-            scorer = self._with_pilot_dispersion(likelihood, design, scorer)
-
+        scorer = self._scorer(request.likelihood, space, criterion)
+        searching = _scorer_to_search_by(request.likelihood, scorer, design, rarities)
+        is_by_proxy = searching.criterion != criterion
         search = self
-        searching = scorer
-        remarks = []
-        scored_rows = rows.get(criterion)
-        if design.remote and QUANTITIES[criterion].cross_validated:
-            searching = replace(scorer, criterion="gcv")
-            search = replace(self, n_best=self.n_best and max(self.n_best, _REMOTE_FINALISTS))
+        if is_by_proxy and self.n_best:
+            search = replace(self, n_best=max(self.n_best, _REMOTE_FINALISTS))
+        guide_at = _guide(request.likelihood, searching, design)
+        subsets, method = search.listed(searching, guide_at, request.progress)
+        if request.options.rule == "one_se":
+            subsets = self._with_smaller_models(searching, guide_at, subsets)
+
+        scores = replace(self._scores(request, design, scorer, subsets, rarities), method=method)
+        if is_by_proxy:
+            _refuse_unscored(scores.table, criterion, design.nobs)
+        winner = len(subsets) - 1
+        if not self.is_greedy or request.options.rule == "one_se":
+            is_eligible = [len(subset) <= space.terms.max_terms for subset in subsets]
+            eligible = np.where(is_eligible, scores.table[criterion], np.nan)
+            winner = preferred(scores.table | {criterion: eligible}, criterion)
+        scores = conclude(request, scores, winner)
+        if request.is_brief:
+            return scores
+
+        chosen = subsets[scores.winner]
+        rare = rarities.get(criterion)
+        remarks = list(self._on_unscored(request.likelihood, searching, chosen, rare))
+        if is_by_proxy:
             remarks.append(
                 f"On a Dask DataFrame the search goes by gcv, and {criterion} chooses among the "
                 "models that it lists."
             )
-        elif scored_rows is not None:
-            design_scored = design.take(np.flatnonzero(scored_rows))
-            searching = likelihood.scorer(design_scored, terms, criterion)
-        guide_at = _guide(likelihood, searching, design)
-        subsets, method = search.listed(searching, guide_at, request.progress)
-        with_spread = request.options.rule == "one_se"
-        if with_spread:
-            subsets = self._with_smaller_models(searching, guide_at, subsets)
+        if criterion == "ebic" and request.options.criterion is None:
+            remarks += self._on_width(space, chosen)
+        return replace(scores, remarks=[*remarks, *scores.remarks])
 
+    def _scorer(self, likelihood: Likelihood, space: "SubsetSpace", criterion: str) -> SubsetScorer:
+        terms = space.terms
+        if self.n_best is None and self.max_terms is None:  # every size is listed, whatever may win
+            terms = replace(terms, max_terms=len(terms))
+        scorer = likelihood.scorer(space.design, terms, criterion)
+        if criterion in ("ebic", "ehqic") and likelihood.needs_pilot(space.design, terms):
+            return self._with_pilot_dispersion(likelihood, space.design, scorer)
+        return scorer
+
+    def _scores(
+        self,
+        request: Request,
+        design: Design,
+        scorer: SubsetScorer,
+        subsets: list[Subset],
+        rarities: dict[str, RareLevels | None],
+    ) -> Scores:
+        """The table of the subsets found."""
+        terms = scorer.terms
+        criterion = scorer.criterion
         triangle: Triangle | None = scorer.triangle
-        if self.terms.has_sizes and rows:
-            triangle = None  # its rows have every size, and the table needs few of them
-        columns = [terms.model(subset) for subset in subsets]
-        measures = likelihood.measure(
-            Candidates(design, columns, terms.base, rows, (), triangle, with_spread)
+        if self.terms.has_sizes and rarities:
+            triangle = None  # to cross-validate, it would build the rows of every size
+        candidates = Candidates(
+            design,
+            [terms.model(subset) for subset in subsets],
+            terms.base,
+            validated_rows(rarities),
+            triangle=triangle,
+            with_spread=request.options.rule == "one_se",
         )
-        table = likelihood.table(replace(scorer.statistics, **terms.counts(subsets)), measures)
+        measures = request.likelihood.measure(candidates)
+        statistics = replace(scorer.statistics, **terms.counts(subsets))
+        table = request.likelihood.table(statistics, measures)
         if criterion != "ehqic" and not self.terms.has_sizes:
             table.pop("ehqic", None)
         if criterion != "mallows_cp" and self.terms.has_sizes:
             table.pop("mallows_cp", None)  # all the largest sizes together seldom leave residuals
-        if design.remote and QUANTITIES[criterion].cross_validated:
-            _refuse_unscored(table, criterion, design.nobs)
-
-        winner = len(subsets) - 1
-        if not self.is_greedy or with_spread:
-            is_eligible = [len(subset) <= space.terms.max_terms for subset in subsets]
-            eligible = np.where(is_eligible, table[criterion], np.nan)
-            winner = preferred(table | {criterion: eligible}, criterion)
         models = [self.terms.model(subset) for subset in subsets]
         labels = pd.Index([model.formula for model in models], name="formula")
-        scores = Scores(labels, models, table, criterion, measures=measures, rarities=rarities)
-        scores = conclude(request, replace(scores, method=method), winner)
-        if request.is_brief:
-            return scores
-        chosen = subsets[scores.winner]
-        remarks += self._on_unscored(likelihood, searching, chosen, rarities.get(criterion))
-        if criterion == "ebic" and request.options.criterion is None:
-            remarks += self._on_width(space, chosen)
-        return replace(scores, remarks=[*remarks, *scores.remarks])
+        return Scores(labels, models, table, criterion, measures=measures, rarities=rarities)
 
     def space(self, request: Request, scores: Scores | None = None) -> "SubsetSpace":
         """With `scores`, it searches again by the method that found those."""
@@ -492,12 +508,27 @@ class SubsetSpace(Space):
     def is_wide_with(self, nobs: int) -> bool:
         """Whether a criterion that ignores the number of terms would take many by chance.
 
-        That is so if there are over three, and their columns exceed a quarter of the spare rows. Ten
-        columns are never too many, unless they are over half of those rows.
+        That is so if there are over three, and their columns exceed a quarter of the spare rows.
+        Ten columns are never too many, unless they are over half of those rows.
         """
         n_spare = self.n_spare - (self.design.nobs - nobs)
         n_columns = len(union([self.terms.model(range(len(self.terms)))])) - len(self.base)
         return len(self.terms) > 3 and n_columns > max(n_spare / 4, min(10, n_spare / 2))
+
+
+def _scorer_to_search_by(
+    likelihood: Likelihood,
+    scorer: SubsetScorer,
+    design: Design,
+    rarities: dict[str, RareLevels | None],
+) -> SubsetScorer:
+    """Cross-validation may set some rows aside, and cannot read remote rows at every step."""
+    if design.remote and QUANTITIES[scorer.criterion].cross_validated:
+        return replace(scorer, criterion="gcv")
+    rows = validated_rows(rarities).get(scorer.criterion)
+    if rows is None:
+        return scorer
+    return likelihood.scorer(design.take(np.flatnonzero(rows)), scorer.terms, scorer.criterion)
 
 
 def _refuse_unscored(table: dict[str, Any], criterion: str, nobs: int) -> None:
@@ -515,10 +546,10 @@ def _guide(likelihood: Likelihood, scorer: SubsetScorer, design: Design) -> Guid
     criterion = scorer.criterion
     if QUANTITIES[criterion].cross_validated:
         criterion = "gcv"
-    if isinstance(scorer, LeastSquaresScorer):
-        guide = scorer
+    if likelihood.shares_triangle:
+        guide = cast(LeastSquaresScorer, scorer)
         if criterion != scorer.criterion:
-            guide = replace(scorer, criterion=criterion)
+            guide = replace(guide, criterion=criterion)
         return lambda subset: guide
 
     @lru_cache(maxsize=1)

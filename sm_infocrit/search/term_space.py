@@ -16,8 +16,8 @@ from ..formulas.shorthand import CURVES, Template
 from ..formulas.syntax import Model, Term, parse, read_code, squeezed
 from ..formulas.terms import BASES
 
-# Each of the sizes of ns divides 12, so its knots are among those of the largest. Stopping at 6 cost
-# 3% in held-out error over forty public data sets, and adding 8 gained nothing.
+# Each of the sizes of ns divides 12, so its knots are among those of the largest. Stopping at 6
+# cost 3% in held-out error over forty public data sets, and adding 8 gained nothing.
 DEFAULT_SIZES = {
     "ns": (1, 2, 3, 4, 6, 12),
     "bs": (1, 3, 4, 6, 8, 14),
@@ -134,7 +134,7 @@ class TermSpace:
         return self.alternatives[alternative][1]
 
     def model(self, subset: Iterable[int]) -> Model:
-        """With the terms in the order of the formula. A required term that is absent is smallest."""
+        """With the terms in the formula's order. An absent required term gets its least size."""
         chosen: dict[Term, list[Term]] = {}
         for alternative in subset:
             position, _, term = self.alternatives[alternative]

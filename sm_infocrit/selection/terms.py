@@ -108,9 +108,9 @@ def select_terms(
     >>> data = sm.datasets.stackloss.load_pandas().data
     >>> ic.select_terms("STACKLOSS ~ AIRFLOW + WATERTEMP + ACIDCONC", data).terms
     ['AIRFLOW', 'WATERTEMP']
-    >>> data = sm.datasets.longley.load_pandas().data
-    >>> ic.select_terms("GNP ~ ns(YEAR, d) + ns(ARMED, d)", data).degree.index.tolist()
-    ['ns(YEAR, d)', 'ns(ARMED, d)']
+    >>> data = sm.datasets.ccard.load_pandas().data
+    >>> ic.select_terms("AVGEXP ~ ns(., d) - INCOMESQ", data).degree.to_dict()
+    {'ns(AGE, d)': 0, 'ns(INCOME, d)': 1, 'OWNRENT': 0}
     """
     table = Table(data, takes_dask=True)
     options = read_options(criterion, rule, sigma2, dk_params, errors, family)
@@ -151,7 +151,7 @@ class TermSelection(Selection):
 
     @property
     def degree(self) -> pd.Series:
-        """The chosen size of each term as written: 0 if it is out, and 1 for a plain one that is in."""
+        """The chosen size of each term as written. It is 0 if out, and 1 for a plain term."""
         search = self._outcome.request.search
         assert isinstance(search, Subsets)
         sizes = search.terms.sizes_in(self._outcome.scores.chosen)
