@@ -1,4 +1,4 @@
-"""select_terms against R's leaps and step (needs Rscript and leaps). Compiling the kernel is left out."""
+"""select_terms against R's leaps and step, without the time to compile. Needs Rscript and leaps."""
 
 import numpy as np
 import pandas as pd
@@ -17,14 +17,10 @@ def simulated(n_terms, effects):
     return pd.DataFrame(X).add_prefix("x").assign(y=X @ coefficients + rng.normal(size=1000))
 
 
-def ours(data, criterion="bic", **options):
+def ours(data, criterion="bic", method="exhaustive", **options):
     formula = "y ~ " + " + ".join(data.columns[:-1])
-    return seconds(
-        lambda: (
-            ic.select_terms(formula, data, criterion=criterion, progress=False, **options).table
-        ),
-        3,
-    )
+    options |= {"criterion": criterion, "method": method, "progress": False}
+    return seconds(lambda: ic.select_terms(formula, data, **options).table, 3)
 
 
 if __name__ == "__main__":

@@ -328,7 +328,9 @@ def read_sizes(formula: str, degrees: Any, table: Table) -> tuple[Model, dict[Te
         )
     whole = template.model()
     sized = [term for term in whole.terms if any(map(template.is_in, term))]
-    if degrees is not None and not sized:
+    if degrees is None and not sized:
+        return whole, {}
+    if not sized:
         raise ValueError(
             "degrees gives sizes, but the formula has no placeholder. Write d where the size goes, "
             "as in ns(x, d) or ns(., d)."
@@ -361,7 +363,7 @@ def read_sizes(formula: str, degrees: Any, table: Table) -> tuple[Model, dict[Te
 
     written = tuple(term for term in whole.terms if term not in straight)
     _refuse_repeats(written, sizes)
-    return Model(whole.responses, written, formula), sizes
+    return Model(whole.responses, written), sizes
 
 
 def _checked_degrees(degrees: Any) -> dict[str, list[int]]:

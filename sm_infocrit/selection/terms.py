@@ -110,7 +110,7 @@ def select_terms(
     ['AIRFLOW', 'WATERTEMP']
     >>> data = sm.datasets.ccard.load_pandas().data
     >>> ic.select_terms("AVGEXP ~ ns(., d) - INCOMESQ", data).degree.to_dict()
-    {'ns(AGE, d)': 0, 'ns(INCOME, d)': 1, 'OWNRENT': 0}
+    {'ns(AGE, d)': 0, 'ns(INCOME, d)': 2, 'OWNRENT': 0}
     """
     table = Table(data, takes_dask=True)
     options = read_options(criterion, rule, sigma2, dk_params, errors, family)

@@ -132,7 +132,7 @@ def test_exhaustive_is_refitting_every_subset(
 
 
 def all_rss(X, y):
-    """By subset, as the bits of its position. Each column is either projected out of the rest or skipped."""
+    """By subset, as the bits of its position. Each column is projected out or skipped."""
     stack = np.column_stack([X, y])[None] - np.column_stack([X, y]).mean(axis=0)
     stack = np.linalg.qr(stack, "r")
     for _ in range(X.shape[1]):
