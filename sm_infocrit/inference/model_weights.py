@@ -260,7 +260,8 @@ def _price(outcome: Outcome, method: str) -> float:
     nobs = outcome.encoding.nobs
     row = np.nanargmax(table["mse"])
     rss = table["mse"][row] * nobs
-    if rss > 0 and np.isfinite(table["mallows_cp"][row]):  # which is RSS / variance - n + 2p
+    if rss > 0 and "mallows_cp" in table and np.isfinite(table["mallows_cp"][row]):
+        # The table's variance, read back from mallows_cp = RSS / variance - n + 2p.
         variance = rss / (table["mallows_cp"][row] + nobs - 2 * table["n_params"][row])
     else:
         variance = estimate_noise_variance(outcome)

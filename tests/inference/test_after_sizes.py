@@ -60,6 +60,12 @@ def test_sampled_sizes_agree_with_all_of_them(data, monkeypatch, method):
     assert (sampled.predict() - exact.predict()).abs().mean() < 0.01
 
 
+@pytest.mark.parametrize("method", ["mallows", "jackknife", "bic"])
+def test_every_method_finds_the_curve(data, method):
+    average = ic.select_terms("y ~ ns(., d)", data).average(method)
+    assert (average.predict() - np.sin(3 * data.x0) - data.x1).abs().mean() < 0.12
+
+
 def test_an_average_of_counts_with_absorbed_effects_is_that_of_refits(data):
     rng = np.random.default_rng(0)
     data = data.assign(unit=np.arange(200) % 8, y=rng.poisson(np.exp(1 + data.x1 / 4)))
