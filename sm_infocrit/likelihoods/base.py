@@ -25,7 +25,7 @@ from ..linalg.solution import Solution
 from ..linalg.splines import SplineModel
 from ..linalg.subsets import Terms
 from ..linalg.triangle import Triangle
-from .scorers import Moves, SubsetScorer, neighbours  # noqa: F401
+from .scorers import SubsetScorer
 
 if TYPE_CHECKING:
     from .predictor import Predictor
@@ -162,18 +162,9 @@ class Likelihood(ABC):
         """The errors of a selection's fits, given those asked for; and remarks on the choice."""
         return covariance, []
 
+    @abstractmethod
     def result(self, predictor: "Predictor", covariance: Covariance) -> Any:
         """The statsmodels result of a fit."""
-        from .absorbed import absorbed_result  # TEMPORARY
-        from .results import least_squares_result
-
-        if predictor.design.remote:
-            from .partitioned import partitioned_result
-
-            return partitioned_result(predictor, covariance)
-        if predictor.design.effects:
-            return absorbed_result(predictor, covariance)
-        return least_squares_result(predictor, covariance)
 
     # The noise of a fit
 
@@ -209,29 +200,8 @@ class Likelihood(ABC):
         half = stats.t.isf(alpha / 2, df) * np.sqrt(deviations**2 + dispersions)
         return self.family.limits(linear, half)
 
-    # TEMPORARY: until the callers have moved.
-
-    def design(self, encoding: Encoding, model: Model, model_columns: Any) -> Design:
-        from .designs import build_design
-
-        return build_design(encoding, model, model_columns, self)
-
-    def observed(self, encoding: Encoding, model: Model) -> Design:
-        from .designs import observed_design
-
-        return observed_design(encoding, model, self.family)
-
-    def known(self, encoding: Encoding) -> Floats:
-        from .designs import offset_of
-
-        return offset_of(encoding)
-
-    def __getattr__(self, name: str) -> Any:
-        if name in ("mean", "losses", "natural", "limits", "written", "outcomes"):
-            return getattr(self.family, name)
-        raise AttributeError(name)
-
-    # END TEMPORARY
+    def losses(self, observed: Design, means: Floats) -> Floats:  # TEMPORARY
+        return self.family.losses(observed, means)
 
 
 @dataclass(frozen=True)

@@ -77,10 +77,6 @@ def estimate_dispersion(
     return Dispersion(ratio * nominal, ratio * mean_weight, quasi_scale=nominal)
 
 
-def is_counts(family: Family, design: Design) -> bool:  # TEMPORARY
-    return family.is_counts(design)
-
-
 def draw_responses(
     family: Family, design: Design, means: Floats, dispersion: float, rng: np.random.Generator
 ) -> Floats:

@@ -185,11 +185,3 @@ def spread(values: Floats, on: Encoding) -> Floats:
     everywhere = np.full((len(on.rows), *values.shape[1:]), np.nan)
     everywhere[on.rows] = values
     return everywhere
-
-
-def __getattr__(name: str) -> Any:  # TEMPORARY
-    if name not in ("fewest_absorbed", "candidate", "training_error", "check_against_table"):
-        raise AttributeError(name)
-    import importlib
-
-    return getattr(importlib.import_module("sm_infocrit.inference.candidate"), name)

@@ -192,11 +192,3 @@ def set_robust_f_test(results: Any) -> None:
 
 def _standard_errors(results: Any) -> Floats:
     return np.asarray(np.sqrt(np.abs(results.cov_params_default.diagonal())))
-
-
-def __getattr__(name: str) -> Any:  # TEMPORARY
-    if name not in ("AR1Model", "AR1Results"):
-        raise AttributeError(name)
-    from . import ar1
-
-    return getattr(ar1, name)

@@ -53,7 +53,7 @@ class LevelBasis:
 
     @property
     def width(self) -> int:
-        return int(np.prod(self.combinations.shape[:2]))
+        return int(self.combinations.shape[0] * self.combinations.shape[1])
 
     @property
     def rank(self) -> int:

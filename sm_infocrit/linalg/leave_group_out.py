@@ -17,14 +17,15 @@ indexed by column (k) or model (m), then by group (g), then by row within the gr
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
 from .arrays import EPS, Bools, Floats, Ints, is_nested, slices, sums_by
+from .design import Column
 from .effects import Effects
-from .leave_one_out import FRAGILE_SLACK, REAL_SLACK, ZERO_SLACK
+from .leave_one_out import FRAGILE_SLACK, REAL_SLACK, ZERO_SLACK, count_models
 from .span import Span
 from .triangle import Chain, Triangle, complements, merge_factors
 
@@ -45,6 +46,8 @@ _ZERO_WITHIN_TOLERANCES = 8
 _ZERO_WITHIN_BASIS_ERRORS = 100
 # Real directions have singular values of 1 or more and padding has 0, so halfway separates them.
 _LEAST_REAL_SINGULAR_VALUE = 0.5
+_MOST_KEPT_ENTRIES = 2**26  # of the residuals of a pass (512 MB)
+_SAME_RSS = 1e-10  # the relative difference that another basis for the same columns leaves
 
 
 @dataclass(frozen=True)
@@ -87,8 +90,10 @@ class GroupBatch:
 
     def columns(self, combinations: Floats) -> Floats:
         """S times the further factors, and then S times these combinations of the block."""
-        combined = (combinations @ self.block).reshape(-1, *self.members.shape)
-        columns = np.concatenate([self.further, combined])
+        n_further = len(self.further)
+        columns: Floats = np.empty((n_further + len(combinations), *self.members.shape))
+        columns[:n_further] = self.further
+        np.matmul(combinations, self.block, out=columns.reshape(len(columns), -1)[n_further:])
         if self.inverse_root is None:
             return columns
         return self.inverse_root(columns)
@@ -112,8 +117,77 @@ class GroupBatch:
 def leave_group_out(triangle: Triangle, chains: Sequence[Chain], groups: Ints) -> Iterator[HeldOut]:
     """The held-out residuals of every group, once for each chain.
 
-    `groups` holds codes from 0, with none unused.
+    `groups` holds codes from 0, with none unused. With effects the last pass is kept, since the
+    jackknife errors of a panel need the very residuals that its table's group_cv has found.
     """
+    effects = triangle.design.effects
+    if not effects or count_models(chains) * triangle.nobs > _MOST_KEPT_ENTRIES:
+        yield from _pass_over_groups(triangle, chains, groups)
+        return
+    earlier: _Pass | None = effects.memo.get("held out")
+    found = None
+    if earlier:
+        found = earlier.recalled(triangle, chains, groups)
+    if found is None:
+        found = list(_pass_over_groups(triangle, chains, groups))
+        # Where a model fits a group alone, the result depends on which columns are the base.
+        if not any(len(held.alone) or np.isnan(held.residuals).any() for held in found):
+            models = _identities(triangle, chains)
+            effects.memo["held out"] = _Pass(triangle.design.response, groups, models, found)
+    yield from found
+
+
+@dataclass(frozen=True)
+class _Pass:
+    """The result of a pass over the groups, and what it was a pass of."""
+
+    response: Floats
+    groups: Ints
+    models: list[tuple[frozenset[Column], float]]
+    found: list[HeldOut]
+
+    def recalled(
+        self, triangle: Triangle, chains: Sequence[Chain], groups: Ints
+    ) -> list[HeldOut] | None:
+        """The same for some chains, if each is part of a chain of this pass."""
+        is_same_response = np.array_equal(triangle.design.response, self.response)
+        if not is_same_response or not np.array_equal(groups, self.groups):
+            return None
+        places = {columns: place for place, (columns, _) in enumerate(self.models)}
+        earlier = []  # each model's place in this pass
+        for columns, rss in _identities(triangle, chains):
+            place = places.get(columns)
+            if place is None or not np.isclose(rss, self.models[place][1], _SAME_RSS, 0):
+                return None
+            earlier.append(place)
+
+        recalled = []
+        for chain in chains:
+            wanted = [earlier[member] for member in chain.members]
+            parts = [held for held in self.found if set(wanted) <= set(held.chain.members)]
+            if not parts:
+                return None
+            positions = [parts[0].chain.members.index(place) for place in wanted]
+            for held in parts:
+                recalled.append(replace(held, chain=chain, residuals=held.residuals[positions]))
+        return recalled
+
+
+def _identities(
+    triangle: Triangle, chains: Sequence[Chain]
+) -> list[tuple[frozenset[Column], float]]:
+    """For each model, the names of the columns that span it, and its RSS."""
+    names = list(triangle.positions)
+    identities = []
+    for chain in chains:
+        for rank, rss in zip(chain.ranks, triangle.rss(chain), strict=True):
+            identities.append((frozenset(names[j] for j in chain.span.kept[:rank]), rss))
+    return identities
+
+
+def _pass_over_groups(
+    triangle: Triangle, chains: Sequence[Chain], groups: Ints
+) -> Iterator[HeldOut]:
     fragile_rows: dict[int, Ints] = {}
     waiting_chains: dict[int, list[Chain]] = {}
     for batch in group_batches(triangle, groups, triangle.rows.width):
@@ -152,11 +226,16 @@ def group_batches(triangle: Triangle, groups: Ints, width: int) -> Iterator[Grou
     for members in _padded_members(groups, n_rows):
         rows = members.ravel()
         is_present = members >= 0
-        block = triangle.rows.take(rows) * is_present.ravel()
+        block = triangle.rows.take(rows)
+        is_padded = not is_present.all()
+        if is_padded:
+            block *= is_present.ravel()
         further: Floats = np.empty((0, *members.shape))
         if effects and n_further:
             basis = effects.further_basis(effects.dummies(rows))
-            further = basis.T.reshape(-1, *members.shape) * is_present
+            further = basis.T.reshape(-1, *members.shape)
+            if is_padded:
+                further = further * is_present
         inverse_root = None
         if effects and is_crossed:
             inverse_root = _inverse_root(effects, members)

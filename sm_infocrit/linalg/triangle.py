@@ -20,14 +20,15 @@ from scipy.linalg import lapack
 from .arrays import EPS, TINY, Floats, Ints, RowIndex, rounding, slices, squared_norms
 from .design import CONSTANT, Column, Columns, Design, refuse_too_wide, union
 from .effects import Effects
+from .recoding import LEAST_SHARED_ROWS, Projected, sample_rows
 from .span import Span
 
 Summary = TypeVar("Summary")
 
 # A matrix of up to this many entries (4 MB) is built once and kept, instead of once for each pass.
 _KEPT_ENTRIES = 2**19
-# Projecting out effects makes a block dearer to build, so more is kept (256 MB).
-_KEPT_ENTRIES_WITH_EFFECTS = 2**25
+# Projecting out effects makes a block dearer to build, so more is kept (1 GB).
+_KEPT_ENTRIES_WITH_EFFECTS = 2**27
 # Models are factored together while they have at most this many columns between them, or this
 # multiple of the widest one's. Past that, the square of the width costs more than sharing saves.
 _SHARED_WIDTH = 160
@@ -133,6 +134,8 @@ class Rows:
             self.root_weights = np.sqrt(design.weights)
         self._fill = design.filler(columns)
 
+        if self.effects and self._recode(self.effects):
+            return
         most_kept = _KEPT_ENTRIES
         if self.effects:
             most_kept = _KEPT_ENTRIES_WITH_EFFECTS
@@ -206,6 +209,8 @@ class Rows:
 
     def times(self, matrix: Floats) -> Floats:
         """`matrix` @ [X | y]', which has a column for each row of the data."""
+        if self._kept is not None:
+            return matrix @ self._kept
         return np.concatenate([matrix @ self.take(rows) for rows in self.slices()], axis=-1)
 
     def _reduce_blocks(
@@ -235,24 +240,49 @@ class Rows:
 
     def _absorb(self, effects: Effects) -> None:
         """Regress every column on the effects' dummies D, and keep the residuals."""
-        products = np.zeros((effects.width, self.width))  # D'[X | y]
-        # Each block adds a whole matrix of products, so it has at least as many rows as that.
-        for rows in slices(self.nobs, max(block_rows(self.width), effects.width)):
-            if self._kept is None:
-                block = self._weighted(rows)
-            else:
-                block = self._kept[:, rows]
-            products += effects.dummies(rows).T @ block.T
-        self.effect_coefficients = effects.coefficients(products)
+        if self._kept is None:
+            products = np.zeros((effects.width, self.width))  # D'[X | y]
+            # Each block adds a whole matrix of products, so it has at least as many rows as that.
+            for rows in slices(self.nobs, max(block_rows(self.width), effects.width)):
+                products += effects.dummies(rows).T @ self._weighted(rows).T
+            self._set_regression(products, effects.coefficients(products))
+            return
 
+        # One column at a time, its levels' sums stay in cache in whatever order the rows come.
+        dummies = effects.dummies(slice(None))
+        products = np.array([dummies.T @ column for column in self._kept]).T
+        self._set_regression(products, effects.coefficients(products))
+        for column, coefficients in zip(self._kept, self.effect_coefficients.T, strict=True):
+            column -= dummies @ coefficients
+        if self.nobs >= LEAST_SHARED_ROWS and "rows" not in effects.memo:
+            effects.memo["rows"] = Projected(
+                self._columns,
+                self._design.response,
+                self._weighted(sample_rows(self.nobs)),
+                self._kept,
+                products,
+                self.effect_coefficients,
+            )
+
+    def _recode(self, effects: Effects) -> bool:
+        """Take the rows from the first that had these effects projected out, if they can serve."""
+        earlier: Projected | None = effects.memo.get("rows")
+        if earlier is None:
+            return False
+        sample = self._weighted(sample_rows(self.nobs))
+        recoding = earlier.recoding(self._columns, self._design.response, sample)
+        if recoding is None:
+            return False
+        self._kept = recoding @ earlier.within
+        self._set_regression(earlier.products @ recoding.T, earlier.coefficients @ recoding.T)
+        return True
+
+    def _set_regression(self, products: Floats, coefficients: Floats) -> None:
+        self.effect_coefficients = coefficients
         # |Db|^2 = b'D'x. Dividing by the largest entry first keeps the squares in range.
         peaks = np.maximum(np.abs(products).max(axis=0), TINY)
-        squares = np.einsum("ij,ij->j", products / peaks, self.effect_coefficients / peaks)
+        squares = np.einsum("ij,ij->j", products / peaks, coefficients / peaks)
         self.absorbed_norms = peaks * np.sqrt(np.abs(squares))
-
-        if self._kept is not None:
-            for rows in self.slices():
-                self._kept[:, rows] -= (effects.dummies(rows) @ self.effect_coefficients).T
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Absorbed effects against the same model with dummies."""
 
 import pickle
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,7 @@ from statsmodels.stats.outliers_influence import OLSInfluence
 from statsmodels.stats.sandwich_covariance import cov_cluster
 
 import sm_infocrit as ic
+from sm_infocrit.linalg import leave_group_out, triangle
 from tests.reference import assert_row_is_refit, jackknife, refit
 
 EFFECTS = {
@@ -238,3 +240,47 @@ def test_a_degree_too_high_for_the_groups_loses_without_an_error(panel):
     data = panel.assign(block=np.arange(120) // 30)
     selection = ic.select_degree("y ~ poly(block, d)", data, degrees=range(4), groups="block")
     assert selection.table.group_cv.isna().tolist() == [False, False, False, True]
+
+
+@pytest.mark.parametrize(
+    ("formula", "is_shared"),
+    [
+        ("y ~ z + poly(x, d)", True),
+        ("y ~ z * poly(x, d)", True),
+        ("y ~ z + poly(x + 1000, d, raw=True)", False),  # would lose its digits
+    ],
+)
+def test_later_calls_reuse_the_tables_work_and_give_the_same_numbers(
+    monkeypatch, formula, is_shared
+):
+    rng = np.random.default_rng(0)
+    unit, year = np.divmod(np.arange(3000), 6)
+    x, z = rng.normal(size=(2, 3000))
+    data = pd.DataFrame({"unit": unit, "year": year, "x": x, "z": z, "w": 1 + unit % 3})
+    data["y"] = rng.normal(x**2 + z + unit % 5 + year)
+    options = {"degrees": [1, 2], "absorb": ["unit", "year"], "groups": "unit", "weights": "w"}
+
+    def figures():
+        selection = ic.select_degree(formula, data, **options)
+        best = selection.best
+        return [best.params, best.bse, best.predict(data), selection.coefficient("z")]
+
+    with monkeypatch.context() as unshared:
+        unshared.setattr(leave_group_out, "_MOST_KEPT_ENTRIES", 0)
+        expected = figures()
+
+    monkeypatch.setattr(triangle, "LEAST_SHARED_ROWS", 0)
+    with (
+        mock.patch.object(
+            triangle.Rows, "_absorb", autospec=True, side_effect=triangle.Rows._absorb
+        ) as projections,
+        mock.patch.object(
+            leave_group_out, "_pass_over_groups", wraps=leave_group_out._pass_over_groups
+        ) as passes,
+    ):
+        found = figures()
+    for ours, theirs in zip(found, expected, strict=True):
+        assert_allclose(ours, theirs, rtol=1e-9, atol=1e-11)
+    assert (projections.call_count == 1) == is_shared
+    if is_shared:
+        assert passes.call_count == 1
