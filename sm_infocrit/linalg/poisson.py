@@ -62,7 +62,10 @@ class _Weighted:
 
     def within(self, columns: Floats) -> Floats:
         """The columns, less their weighted fits on the effects."""
-        return columns - self.fitted((columns * self.information).T).T
+        within = columns.copy()
+        for column in within:
+            column -= self.fitted(column * self.information)
+        return within
 
 
 class _Regression:
