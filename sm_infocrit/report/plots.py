@@ -193,12 +193,14 @@ def draw_observed_against_fitted(
     panel: Any, observed: Floats, fitted: Floats, weights: Floats | None = None
 ) -> None:
     """With the diagonal. For a binary response this is a calibration plot."""
-    ends = [fitted.min(), fitted.max()]
+    label = "data"
     if needs_bins(observed):
         bins = Bins.along(fitted, weights)
-        draw_points(panel, bins.means(fitted), bins.means(observed), OTHER, "binned means")
-    else:
-        draw_points(panel, fitted, observed, OTHER, "data")
+        fitted = bins.means(fitted)
+        observed = bins.means(observed)
+        label = "binned means"
+    draw_points(panel, fitted, observed, OTHER, label)
+    ends = [fitted.min(), fitted.max()]
     panel.plot(ends, ends, color=CHOSEN, label="observed = fitted")
 
 

@@ -81,7 +81,7 @@ class View:
         positions[self.scores.criterion] = self.scores.winner
         return {name: position for name, position in positions.items() if position != NO_WINNER}
 
-    def notes(self, *_: Any) -> list[str]:
+    def notes(self) -> list[str]:
         own = list(self._own_notes())
         return list(write_notes(self.outcome, self._names(), self.preferred(), own))
 
@@ -92,7 +92,7 @@ class View:
         columns: Any,
         digits: Any,
         title: Any,
-        coefficients: Mapping[str, pd.DataFrame] = {},
+        coefficients: Mapping[str, pd.DataFrame],
     ) -> Summary:
         """`reference` is called only if there are tests to show, since it takes a fit."""
         if digits is not None:
