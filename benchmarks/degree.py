@@ -157,8 +157,8 @@ def memory():
         for rows in (data[:1_000_000], data)
     )
     print(
-        f"10,000,000 rows: peak memory {peak / (len(data) * 16 * 8):.2f} of the design's, time {large / small:.1f}x a "
-        "million's"
+        f"10,000,000 rows: peak memory {peak / (len(data) * 16 * 8):.2f} of the design's, "
+        f"time {large / small:.1f}x a million's"
     )
 
 

@@ -17,7 +17,7 @@ def seconds(work, repeats=1):
 
 
 def seconds_in_r(code, data, loops=1):
-    """The time of one run of `code`, with `data` as `d`: the best of two, each averaged over `loops`."""
+    """The time of one run of `code` on the data `d`: the better of two means over `loops`."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "data.csv"
         data.to_csv(path, index=False)
@@ -27,7 +27,5 @@ def seconds_in_r(code, data, loops=1):
 
 
 def report(case, peer, peer_seconds, our_seconds):
-    print(
-        f"{case:48}{peer:24}{peer_seconds:9.3f} s {our_seconds:9.4f} s {peer_seconds / our_seconds:8.1f}x",
-        flush=True,
-    )
+    times = f"{peer_seconds:9.3f} s {our_seconds:9.4f} s"
+    print(f"{case:48}{peer:24}{times} {peer_seconds / our_seconds:8.1f}x", flush=True)

@@ -1,4 +1,4 @@
-"""Choose a curve for Engel's 235 households, then report its error and band with the choice counted."""
+"""Choose a curve for Engel's 235 households, and report its error and band after the choice."""
 
 import pandas as pd
 import statsmodels.api as sm

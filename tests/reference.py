@@ -1,4 +1,4 @@
-"""Expected values by plain refitting and by exact arithmetic. Nothing here calls the package's numerics."""
+"""Expected values by plain refitting and exact arithmetic, without the package's numerics."""
 
 from fractions import Fraction
 
@@ -18,7 +18,7 @@ def refit(formula, data, weights=None, **options):
 
 
 def cross_validate(fit, groups=None):
-    """Leave out each group in turn. What the design can fit inside the group alone is projected off its errors.
+    """Leave out each group in turn, and project off its errors what it alone can fit.
 
     Without groups, a row that the design fits alone is not counted.
     """

@@ -73,7 +73,7 @@ def test_best_of_each_size_is_leaps():
 @pytest.mark.filterwarnings("ignore:Some x are outside")
 @pytest.mark.parametrize("term", read("terms").term.unique())
 def test_terms_have_r_s_coefficients_and_predictions(term):
-    """In a selection, in the user's own smf.ols, and after pickling. R gives no value for a column of zeros."""
+    """In a selection, in smf.ols, and after pickling. R has no value for a column of zeros."""
     expected, data = read("terms").query("term == @term").value.fillna(0), read("data").dropna()
     formula = "y ~ " + term.replace("c(1, 2)", "[1, 2]").replace("pmin", "np.minimum")
     new = pd.DataFrame({"x": [0.05, 1, 2.5, 7], "z1": [-4, 0, 1, 5], "z2": [1, 2, 0, -1]})

@@ -17,7 +17,7 @@ from ..arguments import noise_variance, whole_number
 from .reading import UnsupportedFitError, read_fit
 from .table import QUANTITIES, Statistics
 
-_NEED_MORE_THAN_A_FIT = ("ebic", "mallows_cp", "group_cv")  # other models, or groups
+_NEED_MORE_THAN_A_FIT = ("ebic", "ehqic", "mallows_cp", "group_cv")  # other models, or groups
 
 
 def cp(fit: Any, *, sigma2: float | None = None) -> float:

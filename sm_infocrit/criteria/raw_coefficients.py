@@ -56,7 +56,8 @@ def raw_coefficients(fit: Any, *, center: Any = 0) -> pd.DataFrame:
     change, names, restated = to_powers(Layout.of_design(design), center, fit.has_absorbed_effects)
 
     if fit.has_data and len(names):
-        identified = solution_of(*fit.arrays(), fit.weights).identified
+        response, regressors = fit.arrays()
+        identified = solution_of(response, regressors, fit.weights).identified
         for column in restated:
             if not identified[column]:
                 raise ValueError(

@@ -13,8 +13,8 @@ def load_curve() -> pd.DataFrame:
     Returns
     -------
     DataFrame
-        30 rows of `x`, the true mean `f`, and `y`: `f` plus Gaussian noise with standard deviation 0.01,
-        from R's ``set.seed(123); rnorm(30, 0, 0.01)``.
+        30 rows of `x`, the true mean `f`, and `y`: `f` plus Gaussian noise with standard deviation
+        0.01, from R's ``set.seed(123); rnorm(30, 0, 0.01)``.
 
     Examples
     --------
@@ -28,14 +28,15 @@ def load_curve() -> pd.DataFrame:
 def load_colleges() -> pd.DataFrame:
     """A panel of 6,249 US colleges in six years from 2007 to 2014.
 
-    From the US Department of Education's College Scorecard, by way of the Urban Institute's Education Data Portal and
-    Nick Huntington-Klein's causaldata package (MIT licence). Incomplete rows are left out.
+    From the US Department of Education's College Scorecard, by way of the Urban Institute's
+    Education Data Portal and Nick Huntington-Klein's causaldata package (MIT licence). Incomplete
+    rows are left out.
 
     Returns
     -------
     DataFrame
-        By `college` and `year`, for aided students ten years after entry: median `earnings` in dollars, and the
-        numbers `working` and `not_working`.
+        By `college` and `year`, for aided students ten years after entry: median `earnings` in
+        dollars, and the numbers `working` and `not_working`.
 
     Examples
     --------
@@ -49,14 +50,14 @@ def load_colleges() -> pd.DataFrame:
 def load_elections() -> pd.DataFrame:
     """Elections to the US House and how the winners voted, for a regression discontinuity.
 
-    From Lee, Moretti and Butler (2004), "Do Voters Affect or Elect Policies?", by way of Nick Huntington-Klein's
-    causaldata package (MIT licence). Incomplete rows are left out.
+    From Lee, Moretti and Butler (2004), "Do Voters Affect or Elect Policies?", by way of Nick
+    Huntington-Klein's causaldata package (MIT licence). Incomplete rows are left out.
 
     Returns
     -------
     DataFrame
-        By `district` and election `year`: the member's ADA `score`, where higher is more liberal; the Democrats'
-        share of the vote less a half, `margin`; and `democrat`, 1 if they won.
+        By `district` and election `year`: the member's ADA `score`, where higher is more liberal;
+        the Democrats' share of the vote less a half, `margin`; and `democrat`, 1 if they won.
 
     Examples
     --------

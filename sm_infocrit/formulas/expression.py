@@ -160,7 +160,7 @@ class Expression:
 
     def looks_back(self) -> bool:
         """Whether it calls lags or one of pandas' shifts."""
-        return bool(self.ordered_calls()) or self._has_shift()
+        return any(map(self._reads_earlier_rows, self.syntax.calls))
 
     def ordered_calls(self) -> list[ast.Call]:
         """Its calls of lags."""
@@ -188,6 +188,8 @@ class Expression:
                 return True
             if name == "rolling" and not self._has_whole_window(call):
                 return True
+            if name in _ANSWERS_FOR_MISSING and any(map(self._reads_earlier_rows, ast.walk(call))):
+                return True
         return False
 
     def _has_whole_window(self, rolling: ast.Call) -> bool:
@@ -203,6 +205,9 @@ class Expression:
     def _is_lags(self, node: ast.AST) -> bool:
         basis = self.basis_of(node)
         return basis is not None and basis.reads_earlier_rows
+
+    def _reads_earlier_rows(self, node: ast.AST) -> bool:
+        return isinstance(node, ast.Call) and (called_name(node) in SHIFTS or self._is_lags(node))
 
     def _has_shift(self) -> bool:
         return any(called_name(call) in SHIFTS for call in self.syntax.calls)

@@ -400,14 +400,3 @@ def _largest_subsets(formulas: Iterable[str]) -> list[Model]:
         if not any(pieces <= other for other in largest.values()):
             largest[formula] = pieces
     return [parse(formula) for formula in largest]
-
-
-INFORMATION_CRITERIA = ("aic", "aicc", "bic", "hqic")  # TRANSITION
-
-
-def average(_: Any, outcome: Outcome, method: Any, progress: bool) -> Average:  # TRANSITION
-    return average_candidates(outcome, method, np.random.default_rng(0), progress)
-
-
-def weights_of(outcome: Outcome, criterion: str) -> pd.Series:  # TRANSITION
-    return model_weights(outcome, criterion, np.random.default_rng(0), False).series("weight")

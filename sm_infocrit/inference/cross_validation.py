@@ -179,8 +179,7 @@ def cross_validate(
     encoding = outcome.encoding
     scores = outcome.scores
     family = outcome.likelihood.family
-    training_losses = scores.table.get("deviance", scores.table.get("mse"))
-    if np.isnan(np.asarray(training_losses)[scores.winner]):
+    if np.isnan(scores.training_losses[scores.winner]):
         outcome.refuse_mixed_scales("cross_validate")
     plan = plan_folds(outcome, folds, repeats, horizon, rng)
     result = on_folds(outcome, plan, n_jobs, progress)

@@ -660,15 +660,3 @@ def _refuse_outside(name: str, code: str, ranges: pd.DataFrame) -> None:
             f"Centre {code} at the place of interest, such as a cutoff; or use slopes, which "
             "averages over the rows and takes at=."
         )
-
-
-def slopes(*arguments: Any) -> Effect:  # TRANSITION
-    from .slopes import slopes
-
-    return slopes(*arguments)
-
-
-def contrast(*arguments: Any) -> Effect:  # TRANSITION
-    from .slopes import contrast
-
-    return contrast(*arguments)

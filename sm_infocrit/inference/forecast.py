@@ -53,7 +53,6 @@ from ..linalg.arrays import Bools, Floats, Ints, needs_memory
 from ..search.lists import Listed
 from ..search.run import Outcome
 from .candidate import candidate
-from .future import MAX_STEPS as MAX_STEPS  # TRANSITION
 from .future import Future, Unroller, carried_errors, flags_of, last_known, memory_of
 from .reference import Reference, errors_for
 

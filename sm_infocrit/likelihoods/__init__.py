@@ -1,1 +1,1 @@
-"""How sets of columns are fitted and scored. A likelihood owns its criteria, and no search knows which it has."""
+"""How sets of columns are fitted and scored: least squares, AR(1) errors and GLMs."""

@@ -110,7 +110,7 @@ class Fitter:
         return squares @ self.design.precisions
 
     def pinned(self, fits: Fits) -> Ints:
-        """The rows that the first fit gives their response at an end of the range, by separation."""
+        """The rows that separation fits exactly in the first fit, at an end of the range."""
         if not (fits.is_separated[0] or self.design.effects):
             return np.zeros(0, dtype=int)
         response = self.design.response
@@ -145,7 +145,7 @@ class Fitter:
         design = self.design
         means = self.family.mean(linear)
         slopes, information = self.family.working(means)
-        weights = information * design.precisions
+        weights: Floats = information * design.precisions
         residuals = (design.response - means) / slopes
         is_at_edge = self.newton.is_at_edge(linear, design.precisions)
         if is_at_edge:
@@ -239,7 +239,7 @@ class Fitter:
     ) -> Floats:
         """Each row's linear predictor, from the fit to the other groups."""
         design = self.design
-        held = np.empty(design.nobs)
+        held: Floats = np.empty(design.nobs)
         refitted = np.arange(groups.max() + 1)
         most_refitted = max(_ALWAYS_REFITTED, _REFITTED_ROWS // design.nobs)
         if len(refitted) > most_refitted:

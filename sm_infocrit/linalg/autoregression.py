@@ -5,8 +5,8 @@ A row that comes g steps after the last is whitened as
 few that are summed once. They are kept in an orthonormal basis, where even a rho near 1 leaves them
 well conditioned.
 
-An autoregression is fitted to the residuals, with its order chosen from them too. Its correlation matrix
-R gives estimates b = W y the covariance s^2 W R W'. Unlike a kernel estimate, this needs no
+An autoregression is fitted to the residuals, with its order chosen from them too. Its correlation
+matrix R gives estimates b = W y the covariance s^2 W R W'. Unlike a kernel estimate, this needs no
 bandwidth and also serves smooth regressors such as trends.
 
 Residuals are less autocorrelated than the noise, since the fit takes up its slow waves. So the

@@ -183,6 +183,8 @@ class Covariance:
         if self.uses_observed_information and design.curvatures is not None:
             basis = _influence(solution, np.eye(solution.span.rank))
             combinations = np.linalg.solve(basis * design.curvatures @ basis.T, combinations.T).T
+        covariance: Floats
+        influence: Floats
         if len(self.clusters) == 2:
             basis = _influence(solution, np.eye(solution.span.rank))
             whole = self._two_way((basis * noise.residuals).T, n_counted)

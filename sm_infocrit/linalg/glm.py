@@ -52,6 +52,18 @@ class Fits:
     is_separated: Bools  # the deviance has converged, but some coefficients run off to infinity
     n_steps: int  # of the slowest
 
+    @classmethod
+    def joined(cls, parts: list["Fits"]) -> "Fits":
+        return cls(
+            linear=np.concatenate([part.linear for part in parts]),
+            deviances=np.concatenate([part.deviances for part in parts]),
+            gains=np.concatenate([part.gains for part in parts]),
+            steps=np.concatenate([part.steps for part in parts]),
+            is_converged=np.concatenate([part.is_converged for part in parts]),
+            is_separated=np.concatenate([part.is_separated for part in parts]),
+            n_steps=max(part.n_steps for part in parts),
+        )
+
 
 @dataclass(frozen=True)
 class _Iterates:

@@ -99,15 +99,7 @@ class AbsorbedNewton(Newton):
         with np.errstate(all="ignore"):
             for own_columns, own_weights in zip(columns, weights, strict=True):
                 found.append(self._fit_one(own_columns, own_weights, start, tolerance))
-        return Fits(
-            linear=np.array([fit.linear for fit in found]),
-            deviances=np.array([fit.deviances for fit in found]),
-            gains=np.array([fit.gains for fit in found]),
-            steps=np.array([fit.steps for fit in found]),
-            is_converged=np.array([fit.is_converged for fit in found]),
-            is_separated=np.array([fit.is_separated for fit in found]),
-            n_steps=max(fit.n_steps for fit in found),
-        )
+        return Fits.joined(found)
 
     def effects_at(self, linear: Floats, weights: Floats) -> Effects:
         return self._weighted(linear, weights, _SAME_WEIGHTS).effects
@@ -118,8 +110,7 @@ class AbsorbedNewton(Newton):
         of_columns = weighted_leverages(weighted.within(columns), weighted.information)
         return effects.leverages(effects.dummies(slice(None))) + of_columns
 
-    def _fit_one(self, columns: Floats, weights: Floats, start: Floats, tolerance: float) -> Any:
-        """`Fits` whose fields are those of a single model."""
+    def _fit_one(self, columns: Floats, weights: Floats, start: Floats, tolerance: float) -> Fits:
         neutral = self.neutral(weights)
         scale = self._deviance(neutral, weights)
         for guess in (start, neutral):
@@ -165,10 +156,18 @@ class AbsorbedNewton(Newton):
 
         is_moving = np.abs(step @ regression.within)[is_counted].max(initial=0) > DIVERGING_STEP
         deviance = self._deviance(linear, weights)
-        return Fits(linear, deviance, gain, step, is_converged, is_converged and is_moving, n_steps)
+        return Fits(
+            linear=linear[None],
+            deviances=np.array([deviance]),
+            gains=np.array([gain]),
+            steps=step[None],
+            is_converged=np.array([is_converged]),
+            is_separated=np.array([is_converged and is_moving]),
+            n_steps=n_steps,
+        )
 
     def _with_levels_matched(self, linear: Floats, weights: Floats) -> tuple[Floats, Bools]:
-        """Give each level of each factor in turn its total count. Also, the rows of empty levels."""
+        """Match each level's total count, one factor at a time; and flag the empty levels."""
         counts = weights * self.response
         is_empty = np.zeros(len(counts), dtype=bool)
         for j, codes in zip(self.effects.used, self.effects.codes, strict=True):

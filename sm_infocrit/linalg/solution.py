@@ -130,7 +130,7 @@ class Solution:
                 largest = np.maximum(largest, np.concatenate([sizes, gaps, [distance]]))
             return largest
 
-        largest = design.reduce(largest_in, np.maximum, name=("row space", columns))
+        largest: Floats = design.reduce(largest_in, np.maximum, name=("row space", columns))
         sizes = largest[: len(columns)]
         gaps = largest[len(columns) : -1]
         farthest = largest[-1]

@@ -83,7 +83,7 @@ class Request:
             return None
         return names.pop()
 
-    def may_switch_to_ar1(self, *_: Any) -> bool:
+    def may_switch_to_ar1(self) -> bool:
         """Whether AR(1) errors may be taken unasked: for one dated series, under default options.
 
         On rows that are not a time series, a rough curve would pass for autocorrelation.
@@ -102,11 +102,6 @@ class Request:
         if lagged_response(self.encoding, models[0]):
             return False
         return bool((timeline.chronology.units[self.encoding.rows] >= 0).all())
-
-    def run(self, encoding: Encoding, timeline: Any, is_brief: bool = True) -> Any:  # TRANSITION
-        from .run import run
-
-        return run(replace(self, learnt=encoding, is_brief=is_brief))
 
 
 @dataclass(frozen=True)
@@ -134,6 +129,13 @@ class Scores:
     @property
     def chosen_label(self) -> Any:
         return self.labels.tolist()[self.winner]
+
+    @property
+    def training_losses(self) -> Floats:
+        """Each candidate's deviance, or its mse if the table has none."""
+        if "deviance" in self.table:
+            return np.asarray(self.table["deviance"])
+        return np.asarray(self.table["mse"])
 
     @property
     def peers(self) -> list[Model]:

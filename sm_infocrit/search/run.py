@@ -52,13 +52,6 @@ class Outcome:
         """That of the chosen model."""
         return self.request.search.likelihood_of(self.scores.chosen, self.request.likelihood)
 
-    @property
-    def task(self) -> Request:  # TRANSITION
-        return replace(self.request, learnt=self.encoding, likelihood=self.likelihood)
-
-    def outcome(self) -> "Outcome":  # TRANSITION
-        return self
-
     def space(self) -> Space:
         """The candidates as columns of one design."""
         request = replace(self.request, learnt=self.encoding, likelihood=self.likelihood)

@@ -96,10 +96,6 @@ class TermSpace:
         return bool(self.sizes)
 
     @property
-    def sized_names(self) -> list[str]:
-        return [":".join(term) for term in self.whole.terms if term in self.sizes]
-
-    @property
     def kept_names(self) -> list[str]:
         return [":".join(term) for term in self.whole.terms if term and term in self.kept]
 

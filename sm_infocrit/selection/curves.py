@@ -19,26 +19,18 @@ from ..data.variables import Variables
 from ..formulas.absorption import Regressors
 from ..formulas.factor import Expansion, Factor, Levels, Numbers, read_new
 from ..formulas.layout import Layout
+from ..formulas.syntax import Term
 from ..formulas.terms.fourier import Harmonics
 from ..inference.intervals import Band
 from ..likelihoods.predictor import Predictor
-from ..linalg.arrays import Floats, Ints, factorize, needs_memory
+from ..linalg.arrays import Floats, Ints, factorize
 from ..report.plots import (
-    CHOSEN,
     LEVEL_COLOURS,
-    OTHER,
     Bins,
-    draw_observed_against_fitted,
-    draw_points,
-    is_binary,
-    label_x_axis,
-    make_panels,
-    model_title,
     needs_bins,
-    plot_text,
     plottable,
-    wrapped,
 )
+from ..search.fits import Fitted
 from ..search.run import Outcome
 
 Settings = dict[Any, pd.Series]  # by variable, its values on some rows to predict
@@ -146,7 +138,7 @@ class Inputs:
         for code, factor in self.layout.factors.items():
             values = factor.read(self.variables)[self.rows]
             if isinstance(factor, Levels):
-                typical[code] = np.bincount(values).argmax(keepdims=True)
+                typical[code] = np.array([np.bincount(values).argmax()])
             else:
                 typical[code] = values.mean(axis=0, keepdims=True)
         return typical
@@ -221,11 +213,11 @@ class ChosenFit:
     def _reference_regressors(self, settings: Settings) -> Regressors | None:
         search = self.outcome.request.search
         reference = self.band().reference.predictor
-        if search.own_fit(0) is None:
+        if not isinstance(search, Fitted):
             return reference.at_mean_effects(self._reference_inputs[0].matrix(settings))
 
         # The reference joins the terms of the user's results, and each of those makes its own.
-        by_term = {(): np.ones((len(next(iter(settings.values()))), 1))}
+        by_term: dict[Term, Floats] = {(): np.ones((len(next(iter(settings.values()))), 1))}
         for position, inputs in self._reference_inputs.items():
             parts = search.split(position, inputs.matrix(settings), self.outcome.encoding.dataset)
             by_term |= {(code,): columns for code, columns in parts.items()}
@@ -521,7 +513,3 @@ def _partial_residuals(
             return successes
         failures = (1 - on_curve) * np.where(observed < 1, (1 - observed) / (1 - fitted), 0)
         return successes / (successes + failures)
-
-
-
-

@@ -118,7 +118,7 @@ def _draw_over_time(ax: Any, fit: ChosenFit) -> None:
     fitted = fit.fitted[order]
     label_x_axis(ax, name, times)
     if needs_bins(observed):
-        count = _BINS_IN_TIME
+        count: int | None = _BINS_IN_TIME
         if is_binary(observed):
             count = None
         bins = Bins.along(times, fit.weights[order], count)
@@ -184,7 +184,7 @@ def _finish(axes: list[Any], response: str, title: str, is_own_figure: bool) -> 
     if not is_own_figure:  # the rest of the figure is the caller's
         return
     first.figure.suptitle(title)
-    common = {}
+    common: dict[str, Any] = {}
     for ax in axes:
         if ax.get_legend() is None:
             common |= _legend_entries(ax.lines)

@@ -102,7 +102,7 @@ def _distance(outcome: Outcome, chosen: Predictor, position: int) -> float:
     model = scores.models[position]
     if model not in scores.peers:  # it has another response or family
         return np.inf
-    errors = scores.table.get("mse", scores.table.get("deviance"))
+    errors = scores.training_losses
     if not errors[scores.winner] > 0:
         return 0.0
 
@@ -171,7 +171,14 @@ def _on_aliases(predictor: Predictor) -> Iterator[str]:
 
 
 def _on_autocorrelation(outcome: Outcome, predictor: Predictor) -> Iterator[str]:
-    if not outcome.encoding.is_in_memory:
+    partitions = outcome.request.dataset.partitions
+    if partitions:
+        if partitions.has_dates:
+            yield Note(
+                "The rows have dates, but those of a Dask DataFrame are taken as independent. If "
+                "they are a time series, the criteria may overfit and the errors be too small.",
+                Kind.AUTOCORRELATION,
+            )
         return
     timeline = outcome.timeline
     if not (timeline and timeline.is_declared) and _is_sorted_by_outcome(predictor):

@@ -10,15 +10,18 @@ from ..arguments import error_rate, one_of, whole_number
 from ..data.values import is_dask
 from ..formulas.encoding import Encoding
 from ..inference.assess import Assessment, assess
-from ..inference.average import INFORMATION_CRITERIA, Average, average, weights_of
+from ..inference.average import Average, average_candidates
 from ..inference.candidate import candidate, reference_result, result_of
 from ..inference.coefficient import coefficient_table
 from ..inference.cross_validation import CrossValidation, cross_validate
-from ..inference.effects import Effect, contrast, effects, slopes
-from ..inference.forecast import MAX_STEPS, forecast
+from ..inference.effects import Effect, effects
+from ..inference.forecast import forecast
+from ..inference.future import MAX_STEPS
 from ..inference.intervals import Band
+from ..inference.model_weights import INFORMATION_CRITERIA, model_weights
 from ..inference.partitioned import cross_validate_partitions, predict_lazily
 from ..inference.reference import Reference, require
+from ..inference.slopes import contrast, slopes
 from ..inference.term_tests import term_tests
 from ..likelihoods.predictor import Predictor
 from ..parallel import generator
@@ -151,18 +154,24 @@ class Selection(Report):
         """
         return coefficient_table(self._outcome, name)
 
-    def model_weights(self, criterion: str = "aic") -> pd.Series:
+    def model_weights(
+        self, criterion: str = "aic", *, rng: Any = 0, progress: bool = True
+    ) -> pd.Series:
         """Akaike weights: the share of the evidence that each candidate has.
 
         Parameters
         ----------
         criterion : {"aic", "aicc", "bic", "hqic"}
+        rng : int or numpy.random.Generator, default 0
+            A seed or a generator, for subsets that are too many to weigh all and are sampled.
+        progress : bool, default True
+            Show a bar after two seconds.
 
         Returns
         -------
         Series
             By candidate; 0 where the criterion is undefined. After a search over terms, by every
-            subset.
+            subset, or by those sampled; its name then starts with "sampled".
 
         Notes
         -----
@@ -181,7 +190,8 @@ class Selection(Report):
         [0.22, 0.78]
         """
         criterion = one_of(criterion, "criterion for model weights", INFORMATION_CRITERIA)
-        return weights_of(self._outcome, criterion).rename(f"{criterion}_weight")
+        weights = model_weights(self._outcome, criterion, generator(rng), progress)
+        return weights.series(f"{criterion}_weight")
 
     def predict(self, data: Any = None) -> pd.Series:
         """The chosen model's predictions.
@@ -459,16 +469,20 @@ class Selection(Report):
         """
         return contrast(self._outcome, self._reference, self.notes, a, b, error_rate(alpha))
 
-    def average(self, method: str | None = None, *, progress: bool = True) -> Average:
+    def average(self, method: str | None = None, *, rng: Any = 0, progress: bool = True) -> Average:
         """Average the candidates instead of choosing one.
 
-        After a search over terms, the candidates are all the subsets.
+        After a search over terms, the candidates are all the subsets. Where those are too many to
+        weigh, they are sampled, and the result says so.
 
         Parameters
         ----------
-        method : {"mallows", "jackknife", "aic", "aicc", "bic"}, optional
-            Hansen's weights, Hansen and Racine's, or Akaike weights. By default mallows; jackknife
-            with weights or groups; bic for any likelihood but least squares.
+        method : {"mallows", "jackknife", "tempered", "aic", "aicc", "bic", "hqic"}, optional
+            Hansen's weights, Hansen and Racine's, tempered weights, or Akaike weights. The default
+            is the first that applies: jackknife for least squares with groups; tempered where terms
+            have sizes; bic for other likelihoods; jackknife with weights; and mallows.
+        rng : int or numpy.random.Generator, default 0
+            A seed or a generator, for subsets that are too many to weigh all and are sampled.
         progress : bool, default True
             Show a bar after two seconds.
 
@@ -480,8 +494,9 @@ class Selection(Report):
         -----
         Mallows weights w are at least 0, sum to 1, and minimise RSS(w) + 2 s² p(w). RSS(w) is that
         of the averaged fit, and p(w) is the weighted mean of the numbers of parameters. Jackknife
-        weights minimise the leave-one-out error of the average. For the others, see
-        `model_weights`.
+        weights minimise the leave-one-out error of the average. Tempered weights are Akaike weights
+        from a fifth of the corrected hqic, times a prior that favours small models. For Akaike
+        weights, see `model_weights`.
 
         References
         ----------
@@ -497,7 +512,7 @@ class Selection(Report):
         >>> round(float(average.weights.sum()), 9)
         1.0
         """
-        return average(self._outcome, self._outcome, method, progress)
+        return average_candidates(self._outcome, method, generator(rng), progress)
 
     def cross_validate(
         self,
@@ -793,7 +808,3 @@ class Selection(Report):
             predictor = candidate(self._outcome, position)
         self._fits[position] = result_of(self._outcome, position, predictor)
         return self._fits[position]
-
-    @property
-    def _record(self) -> Outcome:  # TRANSITION
-        return self._outcome

@@ -268,13 +268,3 @@ def _read_search(state: State) -> Search:
     if "fits" in state:
         return Fitted(models, labels, state["fits"], state["frame"])
     return Listed(models, labels)
-
-
-Record = Outcome  # TRANSITION
-write_record = write_outcome  # TRANSITION
-
-
-def read_record(state: State) -> Outcome:  # TRANSITION
-    from .old_selections import read_old_outcome
-
-    return read_outcome(state) if state["format"] == FORMAT else read_old_outcome(state)

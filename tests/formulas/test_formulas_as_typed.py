@@ -152,7 +152,6 @@ def zscore(x):
         "winsorize(x)",
         "g.astype('category').cat.codes",
         "np.r_[0, x[:-1]]",
-        "x.diff().fillna(0)",
     ],
 )
 def test_function_of_a_whole_column_is_right_on_its_own_rows_and_else_refused(panel, term):
@@ -185,6 +184,7 @@ def test_whole_column_inside_a_lag_is_refused(panel):
         "x.expanding().max()",
         "x.rolling(3, min_periods=1).mean()",
         "x.shift(1, fill_value=0)",
+        "x.diff().fillna(0)",
     ],
 )
 def test_running_values_need_the_rows_of_the_fit_first(panel, term):

@@ -104,7 +104,7 @@ def test_it_is_the_default_only_for_a_time_series(change, options, switches):
 
 
 def test_assess_draws_ar1_noise():
-    """Smooth regressors follow such noise about (1 + rho) / (1 - rho) times as much as independent noise."""
+    """Smooth regressors follow it about (1 + rho) / (1 - rho) times as much as white noise."""
     selection = ic.compare(["y ~ t"], trend(2, 0.6, 1000), errors="ar1")
     rho = selection.best.rho
     assert_allclose(selection.assess(n_draws=150, rng=0).df, 2 * (1 + rho) / (1 - rho), rtol=0.25)

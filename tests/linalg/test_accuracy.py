@@ -40,7 +40,7 @@ def test_loocv_keeps_its_digits_when_a_leverage_is_near_one():
     table = ic.select_degree("y ~ poly(x, d)", {"x": x, "y": Y[:12]}, degrees=[3]).table
     errors = []
     for row in range(12):
-        # The RSS is a parabola in the row's response, with its minimum at the prediction from the others.
+        # The RSS is a parabola in the row's response, least at the prediction from the others.
         low, mid, high = (
             Fraction(list(exact_rss(x, Y[:12] + step * 1e9 * (np.arange(12) == row), 3))[3])
             for step in (-1, 0, 1)

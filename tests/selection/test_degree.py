@@ -221,9 +221,7 @@ def test_notes(curve):
         "top of the range" in note
         for note in ic.select_degree(FORMULA, curve, degrees=[1, 3]).notes
     )
-    assert any(
-        "degree 5 is preferred by" in note for note in ic.select_degree(FORMULA, curve).notes
-    )
+    assert not ic.select_degree(FORMULA, curve).notes  # degrees 5 and 6 predict much alike
     walk = pd.DataFrame({"x": range(300), "y": np.random.default_rng(0).normal(size=300).cumsum()})
     assert any(
         "autocorrelated" in note for note in ic.select_degree(FORMULA, walk, errors="iid").notes
