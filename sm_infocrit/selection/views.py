@@ -49,6 +49,8 @@ _MOST_TERMS_WRITTEN = 40
 def view_of(outcome: Outcome) -> "View":
     search = outcome.request.search
     view = {Grid: GridView, Subsets: SubsetsView}.get(type(search), View)
+    if search.shapes(outcome.scores.chosen):
+        view = SizesView
     return view(outcome, search, outcome.scores)
 
 
@@ -350,11 +352,12 @@ class SubsetsView(View):
     """Of the best subsets of some terms, or of the path of a greedy search."""
 
     title = "Term selection"
+    formula_heading: ClassVar[str] = "Largest"
 
     def position(self, label: Any) -> int:
         if isinstance(label, str) or self.search.n_best is not None:
             return super().position(label)
-        sizes = [len(self.search.terms.subset(model)) for model in self.scores.models]
+        sizes = [self.search.terms.n_beyond_keep(model) for model in self.scores.models]
         if label not in sizes:
             raise ValueError(
                 f"No row of the table has {brief(label)} terms beyond keep; they have "
@@ -373,19 +376,21 @@ class SubsetsView(View):
             first = whole.term_names[:10]
             n_more = len(whole.term_names) - len(first)
             largest = f"{whole.response} ~ {' + '.join(first)} and {n_more:,} more terms"
-        facts = [("Largest", largest)]
-        kept = self.search.terms.model(()).term_names
+        facts = [(self.formula_heading, largest)]
+        kept = self.search.terms.kept_names
         if kept:
             facts.append(("Kept", ", ".join(kept)))
         return [*facts, ("Search", self._describe_search()), ("Chosen", self.scores.chosen.formula)]
 
     def _describe_search(self) -> str:
         search = self.search
-        text = f"{search.method}, {self._rule()}"
+        text = f"{self.scores.method}, {self._rule()}"
         if search.max_terms is not None:
             text += f", with max_terms={search.max_terms}"
         if search.is_greedy:
             return f"{text}; it is greedy, and may miss the best model"
+        if self.scores.method == "local":
+            return f"{text}; no change of one term improves the choice, but a better may exist"
         if search.n_best is None:
             return f"{text}; the table has the best model of each size"
         return f"{text}; the table has the best models"
@@ -459,6 +464,78 @@ class SubsetsView(View):
         return dict.fromkeys(self.scores.models[position].term_names, "")
 
 
+class SizesView(SubsetsView):
+    """Of a search over terms and their sizes, which is read by variable."""
+
+    formula_heading = "Offered"
+
+    def _own_notes(self) -> Iterator[str]:
+        terms = self.search.terms
+        at_top = []
+        for term in self.scores.chosen.terms:
+            written = terms.written(term)
+            if written in terms.sizes:
+                *smaller, largest = terms.sizes[written].terms.values()
+                if smaller and term == largest:
+                    at_top.append(":".join(term))
+        if at_top:
+            yield Note(
+                f"The size is at the top of the range tried in {listing(at_top)}, so a larger one "
+                "may be better. degrees= offers more.",
+                Kind.TOP_OF_RANGE,
+            )
+
+    def _with_tests(
+        self, summary: Summary, reference: Callable[[], Reference | None], digits: int | None
+    ) -> Summary:
+        """The table by term comes first. Of very many terms, it lists only those that are in."""
+        tests, notes = self._tests(reference)
+        shapes = self.search.shapes(self.scores.chosen)
+        sizes = self.search.terms.sizes_in(self.scores.chosen)
+        if len(shapes) > MOST_ROWS:
+            n_out = sum(shape == "out" for shape in shapes.values())
+            notes = [*notes, f"The {n_out:,} terms that are not listed are out."]
+            shapes = {term: shape for term, shape in shapes.items() if shape != "out"}
+        if not shapes:
+            return replace(summary, notes=[*summary.notes, *notes])
+
+        header = ["term", "shape", "size"]
+        legend = [("size", "the value chosen for the placeholder")]
+        if len(tests):
+            header += _TEST_HEADINGS
+            legend.append(("df, F", "of the whole term in the reference model, at any size"))
+            legend.append(_P_VALUE_MEANING)
+        sized = {":".join(term) for term in self.search.terms.sizes}
+        rows = []
+        for term, shape in shapes.items():
+            row = [term, shape, ""]
+            if term in sized:
+                row[-1] = str(sizes[term])
+            if len(tests):
+                row += _test_cells(tests, term, digits)
+            rows.append(row)
+        return replace(
+            summary,
+            header=header,
+            rows=rows,
+            further=[[summary.header, *summary.rows]],
+            legend=[*legend, *summary.legend],
+            notes=[*summary.notes, *notes],
+        )
+
+    def _marks(self, position: int) -> dict[str, str]:
+        """The square of a term with a placeholder has its size."""
+        terms = self.search.terms
+        sized = {":".join(term) for term in terms.sizes}
+        marks = {}
+        for term, size in terms.sizes_in(self.scores.models[position]).items():
+            if size and term in sized:
+                marks[term] = str(size)
+            elif size:
+                marks[term] = ""
+        return marks
+
+
 _TEST_HEADINGS = ["df", "F", "p-value"]
 _P_VALUE_MEANING = (
     "p-value",
@@ -467,5 +544,7 @@ _P_VALUE_MEANING = (
 
 
 def _test_cells(tests: pd.DataFrame, term: str, digits: int | None) -> list[str]:
+    if term not in tests.index:  # it was absorbed
+        return [""] * len(_TEST_HEADINGS)
     statistic = significant(tests.statistic[term], digits or _COEFFICIENT_DIGITS)
     return [str(tests.df[term]), statistic, p_value(tests.pvalue[term])]

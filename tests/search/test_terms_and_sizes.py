@@ -305,3 +305,21 @@ def test_a_pickle_can_search_again():
         own = ic.select_terms("y ~ ns(., d)", train, keep=["z0"], degrees={"a": [1, 5]})
         errors += list((own.predict(data[folds == fold]) - data.y[folds == fold]) ** 2)
     assert_allclose(copy.cross_validate(folds).error, np.mean(errors))
+
+
+def test_the_summary_gives_each_variable_its_shape_and_its_test():
+    selection = ic.select_terms("y ~ ns(., d)", sample(400))
+    summary = selection.summary()
+    assert summary.header == ["term", "shape", "size", "df", "F", "p-value"]
+    rows = {term: cells for term, *cells in summary.rows}
+    shapes = {term: cells[0] for term, cells in rows.items()}
+    assert shapes == {"ns(a, d)": "curved", "ns(b, d)": "straight", "ns(z0, d)": "out", "g": "in"}
+    assert rows["ns(a, d)"][-1] == "<0.001"
+    assert rows["ns(z0, d)"][-1] == f"{selection.term_tests().pvalue['ns(z0, d)']:.3f}"
+    sizes = [text.get_text() for text in selection.plot().axes[0].texts]
+    assert sizes[:2] == [str(selection.degree["ns(a, d)"]), "1"]
+
+
+def test_a_size_at_the_top_of_its_range_is_noted():
+    (note,) = ic.select_terms("y ~ ns(., d)", sample(400), degrees=[1, 2, 3]).notes
+    assert "top of the range tried in ns(a, 3)," in note
