@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from threading import Timer
 from typing import Any, TypeVar
 
 import numpy as np
@@ -16,6 +17,21 @@ DELAY_SECONDS = 2.0  # quicker work needs no bar
 MAX_DRAWS = 10**8  # one number kept for each takes 800 MB
 
 
+class _Bar(tqdm):
+    """In a `with` block it appears on time, even if the first step is a long one."""
+
+    def __enter__(self) -> "_Bar":
+        if not self.disable:
+            self._timer = Timer(DELAY_SECONDS, self.update, [0])
+            self._timer.start()
+        return self
+
+    def __exit__(self, *exception: Any) -> None:
+        if not self.disable:
+            self._timer.cancel()
+        self.close()
+
+
 def progress_bar(
     show: bool,
     description: str,
@@ -24,7 +40,7 @@ def progress_bar(
     steps: Iterable[Any] | None = None,
 ) -> tqdm:
     """A bar that appears once the work has proved slow, and clears itself at the end."""
-    return tqdm(
+    return _Bar(
         steps,
         description,
         total,

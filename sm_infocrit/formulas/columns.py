@@ -189,7 +189,7 @@ def design_for(
     weights = encoding.dataset.numbers("weights")
     if weights is not None:
         weights = weights[encoding.kept]
-    groups, labels = encoding.groups()
+    groups, labels = encoding.groups
     if groups is not None and len(labels) < 2:
         raise ValueError(
             f"groups has a single group ({labels[0]}) in the rows fitted. Leaving one out needs at "

@@ -7,6 +7,7 @@ the degrees of `poly`, are all parts of one *source*, so a column that they shar
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -172,6 +173,7 @@ class Encoding:
                 found[code] = source
         return found
 
+    @cached_property
     def groups(self) -> tuple[Any, Any]:
         """The codes of the rows fitted and the labels; both None without groups."""
         column = self.dataset.column("groups")

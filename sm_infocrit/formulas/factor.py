@@ -284,8 +284,8 @@ def _require_one_value_a_row(data: Any, code: str, variables: Variables) -> None
             "meant as a column of the data, check the name."
         )
     if isinstance(data, pd.Series | pd.DataFrame):
-        is_by_position = data.index.equals(pd.RangeIndex(len(data)))
-        if not is_by_position and not data.index.equals(variables.index):
+        is_aligned = data.index.equals(variables.index)
+        if not is_aligned and not data.index.equals(pd.RangeIndex(len(data))):  # by position
             raise different_index(code)
 
 

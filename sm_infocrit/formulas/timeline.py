@@ -351,17 +351,19 @@ def _refuse_codes_as_numbers(expressions: Sequence[Expression], dataset: Dataset
 
 def _code_of(name: Any, variables: Variables) -> str | None:
     """The calendar code that a variable is in, if any."""
-    if not variables.has_rows(name) or np.ndim(variables[name]) != 1:
+    if not variables.has_rows(name):
         return None
     values = variables[name]
     if not isinstance(values, pd.Series):
+        if np.ndim(values) != 1:
+            return None
         values = as_column(values, name)
     if not isinstance(values.dtype, np.dtype) or values.dtype.kind not in "if":
         return None
     values = values.to_numpy()
-    first = values[:_FEWEST_CODES]
-    if (first < _SMALLEST_CODE).any() or (np.floor(first) < first).any():  # spares most the sort
-        return None
+    for value in values[:_FEWEST_CODES].tolist():  # this spares most variables the sort
+        if value < _SMALLEST_CODE or value % 1 > 0:
+            return None
     distinct = np.unique(values[np.isfinite(values)])
     if len(distinct) < _FEWEST_CODES or (distinct % 1).any():
         return None

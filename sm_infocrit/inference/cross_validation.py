@@ -243,7 +243,7 @@ def _clusters(outcome: Outcome, plan: Plan, is_scored: Bools) -> Ints | None:
         # A stretch holds the forecasts that overlap, and grows as a block bootstrap's would.
         length = max(2 * plan.horizon - 1, round(times.max() ** (1 / 3)))
         return np.asarray(times // length)
-    groups, _ = outcome.encoding.groups()
+    groups, _ = outcome.encoding.groups
     if groups is None:
         return None
     return np.asarray(groups[is_scored])

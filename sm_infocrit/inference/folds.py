@@ -64,7 +64,7 @@ class Plan:
 
     def splits_groups(self, encoding: Encoding) -> bool:
         """Whether some fold predicts rows of a group that it also trains on."""
-        codes, _ = encoding.groups()
+        codes, _ = encoding.groups
         if codes is None or self.horizon:  # a rolling origin forecasts known units by design
             return False
         for labels in self.partitions:
@@ -155,7 +155,7 @@ def _rolls(outcome: Outcome, horizon: Any) -> bool:
 
 def _units(encoding: Encoding) -> tuple[Ints, str]:
     """What is left out whole: a code for each row fitted, and its name."""
-    groups, _ = encoding.groups()
+    groups, _ = encoding.groups
     if groups is None:
         return np.arange(encoding.nobs), "row"
     return groups, "group"
@@ -335,7 +335,7 @@ def parts_of(labels: Ints) -> list[Ints]:
 def nested_in_groups(outcome: Outcome) -> list[Term]:
     """The terms of every candidate whose levels lie inside one group, as in group_cv."""
     encoding = outcome.encoding
-    groups, _ = encoding.groups()
+    groups, _ = encoding.groups
     if groups is None:
         return []
     nested = []

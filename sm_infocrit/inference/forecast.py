@@ -50,6 +50,7 @@ from ..likelihoods.predictor import (
     warn_not_estimable,
 )
 from ..linalg.arrays import Bools, Floats, Ints, needs_memory
+from ..parallel import progress_bar
 from ..search.lists import Listed
 from ..search.run import Outcome
 from .candidate import candidate
@@ -69,14 +70,14 @@ _LINEARITY_TOLERANCE = 1e-5
 _COLUMNS = ["mean", "obs_ci_lower", "obs_ci_upper"]
 
 
-def forecast(outcome: Outcome, steps: int, data: Any, alpha: float) -> pd.DataFrame:
+def forecast(outcome: Outcome, steps: int, data: Any, alpha: float, progress: bool) -> pd.DataFrame:
     """The table's `attrs` name the candidate used; so do its columns if a rolling origin chose."""
     if not outcome.encoding.is_in_memory:
         raise needs_memory("forecast")
     scores = outcome.scores
     search = outcome.request.search
     future = _future(outcome, steps, data)
-    choice = _choose_by_rolling_origin(outcome, steps)
+    choice = _choose_by_rolling_origin(outcome, steps, progress)
     position = scores.winner
     past = PastErrors.none(steps)
     if choice:
@@ -148,7 +149,7 @@ class Choice:
     past: PastErrors
 
 
-def _choose_by_rolling_origin(outcome: Outcome, steps: int) -> Choice | None:
+def _choose_by_rolling_origin(outcome: Outcome, steps: int, progress: bool) -> Choice | None:
     """None unless the candidates differ in a curve of time."""
     positions = _one_for_each_curve(outcome)
     if len(positions) < 2:
@@ -157,7 +158,7 @@ def _choose_by_rolling_origin(outcome: Outcome, steps: int) -> Choice | None:
 
     best = None
     least = np.inf
-    for position in positions:
+    for position in progress_bar(progress, "rolling origin", "curves", steps=positions):
         alone = _alone(outcome, position)
         losses = origins.losses(alone.scores.chosen, alone.likelihood, least)
         if losses is not None:

@@ -57,6 +57,7 @@ class AR1(Likelihood):
                 measures.append(
                     FitStatistics(n_params, found.deviance[j], llf=llf, rho=found.rho[j])
                 )
+            candidates.advance(len(batch))
         return measures
 
     def statistics(self, nobs: int, log_det: Any, measures: Sequence[FitStatistics]) -> Statistics:

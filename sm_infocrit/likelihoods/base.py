@@ -25,6 +25,7 @@ from ..linalg.solution import Solution
 from ..linalg.splines import SplineModel
 from ..linalg.subsets import Terms
 from ..linalg.triangle import Triangle
+from ..parallel import Advance
 from .scorers import SubsetScorer
 
 if TYPE_CHECKING:
@@ -223,8 +224,8 @@ class Candidates:
         Whether the losses' standard errors are wanted.
     spline_in : callable
         Finds the spline in a model, which may then be fitted as a banded problem.
-    progress : bool
-        Whether slow fits show a bar.
+    advance : callable
+        Called with the number of models just fitted.
     """
 
     design: Design
@@ -235,7 +236,7 @@ class Candidates:
     triangle: Triangle | None = None
     with_spread: bool = False
     spline_in: Callable[[Columns], SplineModel | None] = lambda model: None
-    progress: bool = False
+    advance: Advance = lambda count: None
 
 
 @dataclass(frozen=True)

@@ -29,7 +29,6 @@ from ..linalg.solution import Solution
 from ..linalg.span import Span
 from ..linalg.subsets import Terms
 from ..linalg.triangle import Triangle, batches
-from ..parallel import progress_bar
 from .absorbed import AbsorbedGLMResults, absorbed_glm
 from .base import Candidates, FitStatistics, HeldOutLoss, Likelihood, largest
 from .designs import observed_design
@@ -92,12 +91,11 @@ class GLM(Likelihood):
     # Scoring
 
     def measure(self, candidates: Candidates) -> list[FitStatistics]:
-        total = len(candidates.models)
-        return list(
-            progress_bar(
-                candidates.progress, "fitting", "models", total, self._measures(candidates)
-            )
-        )
+        measures = []
+        for measure in self._measures(candidates):
+            measures.append(measure)
+            candidates.advance(1)
+        return measures
 
     def _measures(self, candidates: Candidates) -> Iterator[FitStatistics]:
         """Each model starts from the fit of the one before it."""

@@ -141,6 +141,7 @@ def _banded_measures(candidates: Candidates) -> Iterator[tuple[int, FitStatistic
         fit = fit_banded(term.spline, x, rows)
         if fit:
             validated = dict.fromkeys(validations, HeldOutLoss(fit.loocv, std_error=fit.std_error))
+            candidates.advance(1)
             yield position, FitStatistics(fit.rank, fit.rss, validated, total_variance=variance)
 
 
@@ -153,6 +154,7 @@ def _measures_by_qr(candidates: Candidates) -> list[FitStatistics]:
         if len(batch) < len(candidates.models):
             own = replace(candidates, models=batch, may_join_base=())
         measures += _measures_on(triangle, own)
+        candidates.advance(len(batch))
     return measures
 
 

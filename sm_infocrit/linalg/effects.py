@@ -8,12 +8,13 @@ regressors, as a sparse matrix with a column for each level and regressor.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import linalg, sparse
+from threadpoolctl import ThreadpoolController
 
 from .arrays import Bools, Floats, Ints, RowIndex, factorize, is_nested, rows_of, slices
 
@@ -451,9 +452,17 @@ def _lift(
 
 def _inverse_root(gram: Floats) -> Floats:
     """The inverse of a pivoted Cholesky factor, with zero rows for the aliased columns."""
-    factor, pivots, rank, _ = linalg.lapack.dpstrf(gram, tol=_ALIASED_IN_GRAM)
-    if not factor[0, 0] > np.sqrt(_ALIASED_IN_GRAM):  # LAPACK takes any first pivot
-        return np.zeros((len(gram), 0))
-    root = np.zeros((len(gram), rank))
-    root[pivots[:rank] - 1] = linalg.lapack.dtrtri(np.triu(factor[:rank, :rank]))[0]
+    # SciPy and NumPy each have their own threads. Once both are awake they fight for the cores,
+    # which tripled the time of a Poisson fit.
+    with _thread_pools().limit(limits=1, user_api="blas"):
+        factor, pivots, rank, _ = linalg.lapack.dpstrf(gram, tol=_ALIASED_IN_GRAM)
+        if not factor[0, 0] > np.sqrt(_ALIASED_IN_GRAM):  # LAPACK takes any first pivot
+            return np.zeros((len(gram), 0))
+        root = np.zeros((len(gram), rank))
+        root[pivots[:rank] - 1] = linalg.lapack.dtrtri(np.triu(factor[:rank, :rank]))[0]
     return root
+
+
+@cache
+def _thread_pools() -> ThreadpoolController:
+    return ThreadpoolController()

@@ -49,7 +49,7 @@ def read_covariance(
     if cov_kwds is not None and not isinstance(cov_kwds, Mapping):
         raise TypeError(f"cov_kwds must be a dict, not {brief(cov_kwds)}.")
     keywords = dict(cov_kwds or {})
-    groups, _ = encoding.groups()
+    groups, _ = encoding.groups
     if cov_type is None and groups is None:
         if keywords:
             raise ValueError("cov_kwds has no effect without cov_type. Pass both.")

@@ -127,7 +127,7 @@ def run(request: Request) -> Outcome:
             remark = _on_ar1(request, scores.criterion, margin)
             scores = replace(scores, errors="ar1", remarks=[remark, *scores.remarks])
 
-    _, group_labels = encoding.groups()
+    _, group_labels = encoding.groups
     n_groups = 0
     if group_labels is not None:
         n_groups = len(group_labels)

@@ -18,6 +18,7 @@ from ..likelihoods.base import Candidates, FitStatistics, HeldOutLoss, largest
 from ..likelihoods.designs import build_design
 from ..linalg.arrays import Bools, Ints
 from ..linalg.design import Columns, Design, union
+from ..parallel import progress_bar
 from .base import NO_WINNER, Request, Scores, preferred
 from .note import Kind, Note
 
@@ -25,6 +26,9 @@ _LEFT_OUT = {"loocv": "row", "group_cv": "group"}
 _EXTENDED = ("ebic", "ehqic")  # they pay for the breadth of a search
 _MOST_NAMED = 3  # candidates, rows or groups in one sentence
 _REMEDY = "every candidate, with keep= or absorb=, or choose by another criterion, such as bic."
+# Up to this many rows times models, preparing a progress bar would be much of the work.
+_QUICK_ENTRIES = 2000
+
 Rarities = dict[str, RareLevels | None]  # by criterion that cross-validates
 
 
@@ -40,22 +44,25 @@ def score_models(request: Request, models: Sequence[Model]) -> Scores:
         may_join_base = ()
 
     found: dict[int, FitStatistics] = {}
-    for positions in batches.values():
-        batch = [laid_out[position] for position in positions]
-        design = build_design(request.encoding, models[positions[0]], batch, likelihood)
-        if not found:  # these depend on the rows alone, so the first design serves
-            criterion = criterion_for(request, design)
-            rarities = rarities_for(request, design, models, criterion)
-        candidates = Candidates(
-            design,
-            [own.columns for own in batch],
-            base,
-            validated_rows(rarities),
-            may_join_base,
-            with_spread=request.options.rule == "one_se",
-            spline_in=partial(spline_in, request.encoding),
-        )
-        found.update(zip(positions, likelihood.measure(candidates), strict=True))
+    may_be_slow = request.encoding.nobs * len(models) > _QUICK_ENTRIES
+    with progress_bar(request.progress and may_be_slow, "fitting", "models", len(models)) as bar:
+        for positions in batches.values():
+            batch = [laid_out[position] for position in positions]
+            design = build_design(request.encoding, models[positions[0]], batch, likelihood)
+            if not found:  # these depend on the rows alone, so the first design serves
+                criterion = criterion_for(request, design)
+                rarities = rarities_for(request, design, models, criterion)
+            candidates = Candidates(
+                design,
+                [own.columns for own in batch],
+                base,
+                validated_rows(rarities),
+                may_join_base,
+                with_spread=request.options.rule == "one_se",
+                spline_in=partial(spline_in, request.encoding),
+                advance=bar.update,
+            )
+            found.update(zip(positions, likelihood.measure(candidates), strict=True))
     measures = [_unless_unscorable(found[j], model, rarities) for j, model in enumerate(models)]
 
     table = table_of(request, models, measures, criterion, design.log_det)
@@ -333,7 +340,7 @@ def _why_undefined(
     if criterion == "loocv":
         named = listing(encoding.index[rows], _MOST_NAMED)
         return f"The leverage is 1, to rounding, in row {named}, so the others cannot predict it."
-    codes, labels = encoding.groups()
+    codes, labels = encoding.groups
     named = listing(labels[np.unique(codes[rows])], _MOST_NAMED)
     return f"The model loses rank without the group {named}."
 

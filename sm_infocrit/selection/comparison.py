@@ -38,6 +38,7 @@ def compare(
     exposure: Any = None,
     cov_type: str | None = None,
     cov_kwds: Mapping[str, Any] | None = None,
+    progress: bool = True,
 ) -> "Comparison":
     """Compare models of one response, or of its log, log1p or square root, on one sample.
 
@@ -53,6 +54,8 @@ def compare(
         As in `select_degree`. Transformed responses default to aic.
     weights, absorb, errors, family, offset, exposure
         As in `select_degree`, for formulas. Results bring their own.
+    progress : bool, default True
+        Show a bar after two seconds.
 
     Returns
     -------
@@ -83,7 +86,7 @@ def compare(
         formulas = [written_out(formula, table, roles, absorb, cov_kwds) for formula in listed]
         search = Listed([parse(formula) for formula in formulas], labels)
         request = formula_request(search, table, caller_scope(), options, roles, absorb)
-        return Comparison(select(request, table, cov_type, cov_kwds))
+        return Comparison(select(request, table, cov_type, cov_kwds, progress))
 
     _refuse_with_fits(
         weights=weights,
@@ -99,7 +102,7 @@ def compare(
         table = Table(_attribute(listed[0], "model", "data", "frame"))
     fitted, dataset = read_fits(listed, labels, table, roles)
     request = new_request(fitted, dataset, replace(options, family=fitted.family))
-    return Comparison(select(request, table, cov_type, cov_kwds))
+    return Comparison(select(request, table, cov_type, cov_kwds, progress))
 
 
 class Comparison(Selection):

@@ -32,6 +32,7 @@ def select_degree(
     exposure: Any = None,
     cov_type: str | None = None,
     cov_kwds: Mapping[str, Any] | None = None,
+    progress: bool = True,
 ) -> "DegreeSelection":
     """Choose the integer that a placeholder in a formula stands for, by expected error on new data.
 
@@ -80,6 +81,8 @@ def select_degree(
     cov_type, cov_kwds : optional
         As in statsmodels, for the fits; or "jackknife". Labels in `cov_kwds` follow the rows that
         are dropped.
+    progress : bool, default True
+        Show a bar after two seconds.
 
     Returns
     -------
@@ -114,7 +117,7 @@ def select_degree(
     formula = written_out(formula, table, roles, absorb, cov_kwds)
     search = Grid.checked(formula, degrees, table)
     request = formula_request(search, table, caller_scope(), options, roles, absorb)
-    return DegreeSelection(select(request, table, cov_type, cov_kwds))
+    return DegreeSelection(select(request, table, cov_type, cov_kwds, progress))
 
 
 class DegreeSelection(Selection):

@@ -283,7 +283,9 @@ class Selection(Report):
             ) from error
         return self._band.table(on_chosen, on_reference, alpha, bool(simultaneous))
 
-    def forecast(self, steps: int, data: Any = None, *, alpha: float = 0.05) -> pd.DataFrame:
+    def forecast(
+        self, steps: int, data: Any = None, *, alpha: float = 0.05, progress: bool = True
+    ) -> pd.DataFrame:
         """Forecast the times after the last response, for each unit of a panel.
 
         Where the candidates differ in a curve of time, it uses the one with the least
@@ -297,6 +299,8 @@ class Selection(Report):
             Future values of the regressors: by their time if the data has it, else a row for each
             step. For a panel it also names the units to forecast.
         alpha : float, default 0.05
+        progress : bool, default True
+            Show a bar after two seconds.
 
         Returns
         -------
@@ -324,7 +328,7 @@ class Selection(Report):
         [2009.0, 2010.0]
         """
         steps = whole_number(steps, "steps", 1, MAX_STEPS)
-        return forecast(self._outcome, steps, data, error_rate(alpha))
+        return forecast(self._outcome, steps, data, error_rate(alpha), progress)
 
     def term_tests(self) -> pd.DataFrame:
         """Test every term searched, so that the chance of any false finding is at most the level.

@@ -92,9 +92,7 @@ def formula_request(
     return request
 
 
-def select(
-    request: Request, table: Table, cov_type: Any, cov_kwds: Any, progress: bool = False
-) -> Outcome:
+def select(request: Request, table: Table, cov_type: Any, cov_kwds: Any, progress: bool) -> Outcome:
     """Run a request in full. The errors are read first, so that a mistake there costs no search."""
     covariance = read_covariance(
         cov_type, cov_kwds, request.encoding, request.dataset.timeline, table, request.search.models

@@ -12,7 +12,7 @@ from ..search.options import MAX_CANDIDATES, read_options
 from ..search.subsets import GREEDY_METHODS, METHODS, Subsets
 from ..search.term_space import read_sizes
 from .selection import Selection
-from .start import formula_request, select, written_out
+from .start import formula_request, roles_of, select, written_out
 
 
 def select_terms(
@@ -127,13 +127,7 @@ def select_terms(
     if by_size or (options.rule == "one_se" and method not in GREEDY_METHODS):
         n_listed = None
 
-    roles = {
-        "weights": weights,
-        "groups": groups,
-        "time": time,
-        "offset": offset,
-        "exposure": exposure,
-    }
+    roles = roles_of(weights, groups, time, offset, exposure)
     formula = written_out(formula, table, roles, absorb, cov_kwds)
     whole, sizes = read_sizes(formula, degrees, table)
     search = Subsets.of(whole, keep, method, max_terms, n_listed, sizes)

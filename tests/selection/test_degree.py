@@ -363,3 +363,13 @@ def test_coefficient_that_cannot_be_read_at_zero_is_refused(panel):
     ]:
         with pytest.raises(ValueError, match=cause):
             ic.select_degree(formula, data, degrees=[2]).coefficient("D")
+
+
+@pytest.mark.parametrize("options", [{}, {"family": "gamma"}, {"errors": "ar1"}])
+@pytest.mark.parametrize("progress", [True, False])
+def test_slow_fits_show_a_bar_unless_told_not_to(monkeypatch, capsys, options, progress):
+    monkeypatch.setattr("sm_infocrit.parallel.DELAY_SECONDS", 0)
+    rng = np.random.default_rng(0)
+    data = {"x": rng.uniform(size=500), "y": rng.uniform(1, 2, 500)}
+    ic.select_degree(FORMULA, data, progress=progress, **options)
+    assert ("fitting" in capsys.readouterr().err) == progress

@@ -8,6 +8,7 @@ steps. `learn` sees all rows, `inputs` gives a few numbers a row, `settle` sees 
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from typing import Any, ClassVar
 
 import numpy as np
@@ -16,6 +17,8 @@ import pandas as pd
 from ...internals import make_stateful, require_patsy
 from ...linalg.arrays import Bools, Floats
 from ...linalg.splines import Spline
+
+_signature = cache(inspect.signature)
 
 
 class Basis(ABC):
@@ -38,7 +41,7 @@ class Basis(ABC):
     @classmethod
     def bind(cls, positional: Sequence[Any], keywords: Mapping[str, Any]) -> dict[str, Any]:
         """The arguments given, by name. They may be values or syntax."""
-        return dict(inspect.signature(cls.functions[0]).bind(*positional, **keywords).arguments)
+        return dict(_signature(cls.functions[0]).bind(*positional, **keywords).arguments)
 
     @classmethod
     @abstractmethod
