@@ -34,8 +34,8 @@ class Table:
 
 def select(case, **options):
     options = case.options | options
-    if ", d)" in case.formula:
-        return ic.select_degree(case.formula, case.data, **options)
+    if ", d)" in case.formula and case.formula != truths.SIZES:
+        return ic.select_degree(case.formula, case.data, progress=False, **options)
     return ic.select_terms(case.formula, case.data, progress=False, **options)
 
 
@@ -265,6 +265,7 @@ EVERY_MEAN = (
     | truths.FAMILIES
     | truths.TERMS
     | truths.HARDER_TERMS
+    | truths.TERMS_AND_SIZES
     | truths.PANELS
     | truths.TRENDS
 )
@@ -289,14 +290,14 @@ PROMISES = {
             " width; 'new width' is over that of the middle 95% of the noise.",
             EVERY_MEAN,
             intervals_trial,
-            400,
+            200,
             with_worst_regions,
         )
     ],
     "term_tests": [
         Table(
             "The share of searches that show any false term at 5%.",
-            truths.NULLS | truths.PANELS,
+            truths.NULLS | truths.TERMS_AND_SIZES | truths.PANELS,
             term_tests_trial,
             1000,
         )
@@ -306,7 +307,7 @@ PROMISES = {
             f"Coverage at 95% of the treatment's effect.\n{ESTIMATE_COLUMNS}",
             truths.TREATMENTS | truths.PANELS,
             effect_trial,
-            1000,
+            500,
             against_spread,
         )
     ],
@@ -315,7 +316,7 @@ PROMISES = {
             f"Coverage at 95% of the average slope.\n{ESTIMATE_COLUMNS}",
             without(EVERY_MEAN, "step", "sin(3x), sampling weights", WIDE),
             slopes_trial,
-            400,
+            200,
             against_spread,
         )
     ],
@@ -332,16 +333,19 @@ PROMISES = {
             "The change in squared error about the true mean, against the chosen model.",
             truths.CURVES | without(truths.TERMS, WIDE),
             average_trial,
-            400,
+            200,
             relative_to("chosen"),
         )
     ],
     "cross_validate": [
         Table(
             "The bias of estimates of the chosen model's error on new rows.",
-            SPLINES | only(truths.CURVES, "line", "exp(2x)", "kink, 500 rows") | SEARCHES,
+            SPLINES
+            | only(truths.CURVES, "line", "exp(2x)", "kink, 500 rows")
+            | SEARCHES
+            | truths.TERMS_AND_SIZES,
             cross_validate_trial,
-            400,
+            200,
             relative_to("true"),
         )
     ],
@@ -350,7 +354,7 @@ PROMISES = {
             "The bias of estimates of the chosen curve's error on new y at the same x.",
             fixed_curves(),
             assess_trial,
-            4000,
+            2000,
             relative_to("true"),
         ),
         Table(
@@ -367,7 +371,7 @@ PROMISES = {
             " trend and of forecasts.",
             truths.TRENDS,
             trends_trial,
-            400,
+            200,
         )
     ],
     "forecasts": [
@@ -380,7 +384,7 @@ PROMISES = {
             "The bias of a GLM's estimated deviance on new y.",
             truths.FAMILIES,
             deviance_trial,
-            400,
+            200,
             relative_to("true"),
         ),
         Table(

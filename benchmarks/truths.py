@@ -16,6 +16,7 @@ BURN_IN = 300  # steps, after which an autoregression has forgotten its start
 TREATMENT_EFFECT = 0.5
 POLYNOMIAL = "y ~ poly(x, d)"
 SPLINE = "y ~ ns(x, d)"
+SIZES = "y ~ ns(., d)"
 
 
 @dataclass(frozen=True)
@@ -239,6 +240,17 @@ def level_without_events(rng):
     return Case("y ~ .", data.assign(y=y), mean, new, data.year.to_numpy(), options, estimand)
 
 
+def additive(rng):
+    """Of eight correlated variables, two are curved, one is straight, and the rest are idle."""
+    data = correlated(rng, 300, 8)
+    x0, x1, x2 = data.to_numpy().T[:3]
+    mean = np.tanh(2 * x0) + 0.3 * x1**2 + 0.4 * x2
+    y, new = responses(lambda: rng.normal(mean))
+    estimand = ("x0", average_slope(lambda x: np.tanh(2 * x), x0))
+    idle = [f"ns({name}, d)" for name in data.columns[3:]]
+    return Case(SIZES, data.assign(y=y), mean, new, tenths(x0), {}, estimand, idle)
+
+
 FADING_TERMS = 0.6 / np.arange(1, 13)
 TERMS = {
     "3 strong of 12 terms": linear([1, 0, -1, 0, 1], 100, 12),
@@ -249,6 +261,7 @@ HARDER_TERMS = {
     "voters, a small subgroup": small_subgroup,
     "a level without events": level_without_events,
 }
+TERMS_AND_SIZES = {"terms and sizes, 8 variables": additive}
 
 
 # Panels
