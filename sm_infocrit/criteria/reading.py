@@ -12,6 +12,7 @@ from statsmodels.regression.linear_model import GLS, GLSAR, OLS, WLS, Regression
 
 from ..internals import cache_of, unwrapped
 from ..likelihoods import glm
+from ..likelihoods.absorbed import AbsorbedGLM
 from ..likelihoods.base import Candidates, FitStatistics
 from ..likelihoods.least_squares import LeastSquares
 from ..linalg.arrays import EPS, Bools, Floats, Ints
@@ -64,7 +65,7 @@ def read_fit(fit: Any) -> "LeastSquaresFit | GLMFit":
     results = unwrapped(fit)
     model: Any = getattr(results, "model", None)
     family = _DISCRETE.get(type(model))
-    if type(model) is GLM:
+    if type(model) in (GLM, AbsorbedGLM):
         family = model.family
     if type(family) not in KINDS or type(results).__name__.startswith(("L1", "Regularized")):
         return LeastSquaresFit.of(fit)
@@ -309,7 +310,6 @@ class GLMFit:
     quantities = glm.GLM.columns
     # A least-squares fit may differ in these.
     is_whitened = False
-    has_absorbed_effects = False
     n_hidden = 0
     covariance = None
     log_det = 0.0
@@ -338,6 +338,10 @@ class GLMFit:
     @property
     def weights(self) -> Floats | None:
         return _unless_ones(self._each("var_weights", 1)[self.rows])
+
+    @property
+    def has_absorbed_effects(self) -> bool:
+        return isinstance(self.model, AbsorbedGLM)
 
     @property
     def trials(self) -> Floats | None:
@@ -385,7 +389,11 @@ class GLMFit:
         response, regressors = self.arrays()
         design = Design.of_arrays(dict(enumerate(regressors.T)), response, self.weights)
         design = replace(design, offset=self.offset, trials=self.trials)
-        means = self.family.mean(regressors @ self.results.params + self.offset)
+        if self.has_absorbed_effects:
+            design = replace(design, effects=self.model.fitted_effects())
+            means = self.model.predict(self.results.params)
+        else:
+            means = self.family.mean(regressors @ self.results.params + self.offset)
         if self.frequencies is not None:
             rows = _repeated_rows(self.frequencies)
             design = design.take(rows)

@@ -485,7 +485,9 @@ def _sizes(predictor: Predictor, columns: Sequence[Column]) -> Floats:
     if predictor.solution.identified.all():
         return np.ones(len(columns))
     return predictor.design.reduce(
-        lambda part, first: np.abs(part.matrix(columns)).max(axis=1), np.maximum
+        lambda part, first: np.abs(part.matrix(columns)).max(axis=1),
+        np.maximum,
+        ("sizes", tuple(columns)),
     )
 
 

@@ -386,6 +386,10 @@ def _read(result: Any, label: Any) -> AnyFit:
         fit.require_data()
         if isinstance(fit, LeastSquaresFit):
             fit.rank_and_rss()
+        elif fit.has_absorbed_effects:
+            raise UnsupportedFitError(
+                "It has absorbed effects. Pass the formulas and the data, with absorb= and family=."
+            )
         elif fit.frequencies is not None:
             raise UnsupportedFitError(
                 "Its freq_weights stand for rows that are not there. Repeat the rows, or call "

@@ -40,6 +40,8 @@ PATHS = {
     "inference.average.Average": "inference.average.Average",
     "inference.cross_validation.CrossValidation": "inference.cross_validation.CrossValidation",
     "inference.effects.Effect": "inference.effects.Effect",
+    "likelihoods.absorbed.AbsorbedGLM": "likelihoods.absorbed.AbsorbedGLM",
+    "likelihoods.absorbed.AbsorbedGLMResults": "likelihoods.absorbed.AbsorbedGLMResults",
     "likelihoods.absorbed.AbsorbedModel": "likelihoods.absorbed.AbsorbedModel",
     "likelihoods.absorbed.AbsorbedResults": "likelihoods.absorbed.AbsorbedResults",
     "likelihoods.ar1.AR1Model": "likelihoods.ar1.AR1Model",

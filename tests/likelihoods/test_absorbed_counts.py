@@ -192,3 +192,17 @@ def test_one_step_for_many_groups_is_near_the_refits(monkeypatch, absorb):
     stepped = ic.compare(FORMULAS, data, **options).table.group_cv
     assert not np.array_equal(stepped, exact)
     assert_allclose(stepped, exact, rtol=1e-4)
+
+
+@pytest.mark.parametrize("options", [{}, {"exposure": "size", "weights": "w"}])
+@pytest.mark.parametrize("has_empty_level", [False, True])
+def test_the_criteria_of_best_are_those_with_dummies(options, has_empty_level):
+    data = panel()
+    if has_empty_level:
+        data.loc[data.unit == 3, "y"] = 0
+    best = absorbed(data, ["y ~ x + z"], **options).best
+    dense = with_dummies(data, ["y ~ x + z"], **options).best
+    assert_allclose(ic.criteria(best), ic.criteria(dense), rtol=1e-5)
+    assert_allclose(best.cp, dense.cp, rtol=1e-6)
+    with pytest.raises(ValueError, match="Pass the formulas and the data"):
+        ic.compare([best, dense])

@@ -89,7 +89,7 @@ def test_format_1_opens():
             assert "Regression Results" in str(fit.summary())
 
 
-@pytest.mark.parametrize("file", ["format_1_wide", "format_2"])
+@pytest.mark.parametrize("file", ["format_1_wide", "format_2", "format_3"])
 def test_stored_objects_report_what_they_did(file):
     """The files come from stored/make_fixture.py. Storing the objects again must lose nothing."""
     opened, reported = pd.read_pickle(Path(__file__).parents[1] / "stored" / f"{file}.pickle")
@@ -114,14 +114,26 @@ def test_stored_objects_report_what_they_did(file):
         assert objects["estimate"].std_error > 0
 
 
-def test_stored_results_of_format_2_report_what_they_did():
-    objects, reported = pd.read_pickle(Path(__file__).parents[1] / "stored" / "format_2.pickle")
+@pytest.mark.parametrize("file", ["format_2", "format_3"])
+def test_stored_results_report_what_they_did(file):
+    objects, reported = pd.read_pickle(Path(__file__).parents[1] / "stored" / f"{file}.pickle")
     assert_allclose(objects["average"].predict(reported["data"]), reported["average"])
     assert_allclose(objects["cross_validation"].predictions, reported["cross_validation"])
     assert objects["effect"].ci_lower == reported["effect"]
     assert_allclose(objects["selections"]["lagged"].forecast(2)["mean"], reported["forecast"])
     assert_allclose(objects["fits"]["absorbed"].fixed_effects["unit"], reported["fixed_effects"])
     assert all(objects[name].summary().rows for name in ("average", "cross_validation", "effect"))
+
+
+def test_stored_sizes_slopes_and_scores_report_what_they_did():
+    objects, reported = pd.read_pickle(Path(__file__).parents[1] / "stored" / "format_3.pickle")
+    sizes = objects["selections"]["sizes"]
+    assert sizes.degree.to_dict() == reported["sizes"]
+    assert_allclose(objects["sampled"].predict(reported["data"]), reported["sampled"])
+    assert objects["sampled"].notes
+    assert_allclose(objects["slopes"].table, reported["slopes"])
+    assert_allclose(sizes.slopes().table, reported["slopes"])
+    assert_allclose(objects["cross_validation"].scores, reported["scores"])
 
 
 def paths_named_by(value):
@@ -144,6 +156,8 @@ def test_every_path_that_a_pickle_names_is_in_the_table(panel):
     made["aliased"] = ic.compare(["y ~ x + I(2 * x)"], panel)
     made["ar1"] = ic.compare(["y ~ x"], panel, errors="ar1")
     made["logit"] = ic.compare(["I(y > y.median()) ~ x"], panel, family="logit")
+    made["counts"] = ic.compare(["np.round(y) ~ x"], panel, family="poisson", absorb="unit")
+    made["sizes"] = ic.select_terms("y ~ ns(x, d) + poly(z, d)", panel)
     terms = made["terms"]
     results = [
         terms.assess(n_draws=5, rng=0),

@@ -7,6 +7,7 @@ ones read.
 import pickle
 import sys
 
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import statsmodels.formula.api as smf
@@ -58,11 +59,22 @@ selections = {
     "glm": ic.select_terms("I(y > 5.5) ~ x + z + g", data, family="binomial", rule="one_se"),
     "scales": ic.compare(["y ~ z", "np.log(y) ~ poly(x, z, degree=2)"], data),
     "lagged": ic.compare(["y ~ lags(y, [1, 2])"], shuffled, groups="unit", time="year"),
+    "sizes": ic.select_terms(
+        "y ~ ns(x, d) + poly(z, d) + ns(w, d) + bs(year, df=d) + g + unit + x:g", data
+    ),
+    "counts": ic.compare(
+        ["np.round(y) ~ z", "np.round(y) ~ x + z"], data, family="poisson", absorb="unit"
+    ),
+    "dask": ic.select_degree(
+        "y ~ poly(x, d) + standardize(z) + g", dd.from_pandas(data, 2), degrees=[1, 2]
+    ),
 }
 after = {
     "average": selections["by_size"].average(),
     "cross_validation": selections["clustered"].cross_validate(rng=0),
     "effect": selections["by_size"].effect("z"),
+    "sampled": selections["sizes"].average(),
+    "slopes": selections["sizes"].slopes(),
 }
 assessment, basis = selections["grid"].assess(n_draws=20, rng=0), ic.PolynomialBasis(data.day, 3)
 objects = {
@@ -91,6 +103,10 @@ as_reported = {
     "effect": after["effect"].ci_lower,
     "forecast": selections["lagged"].forecast(2)["mean"],
     "fixed_effects": selections["absorbed"].best.fixed_effects["unit"],
+    "sizes": selections["sizes"].degree.to_dict(),
+    "sampled": after["sampled"].predict(data),
+    "slopes": after["slopes"].table,
+    "scores": after["cross_validation"].scores,
 }
 with open(sys.argv[1], "wb") as file:
     pickle.dump((objects, as_reported), file)
