@@ -1,5 +1,6 @@
 """The docs' Python runs here. The README's shell commands need a network, so .ci/run runs those."""
 
+import doctest
 import re
 import runpy
 from pathlib import Path
@@ -14,15 +15,36 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
+BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_page_runs_and_its_links_resolve(page):
-    text, namespace = page.read_text("utf-8"), {}
-    for language, code in re.findall(r"^```(\w*)\n(.*?)^```$", text, re.DOTALL | re.MULTILINE):
-        if (language, page.name) != ("sh", "README.md"):
+def test_page_runs_and_prints_what_it_shows(page, capsys):
+    """A text block shows what the Python before it prints. Three dots stand for any text."""
+    namespace = {}
+    printed = ""
+    for language, content in BLOCK.findall(page.read_text("utf-8")):
+        if language == "text":
+            flags = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
+            assert doctest.OutputChecker().check_output(content, printed, flags), printed
+            printed = ""
+        elif (language, page.name) != ("sh", "README.md"):
             assert language == "python"
-            exec(compile(code, page.name, "exec"), namespace)
-    for target in re.findall(r"\]\(([^)#]+)", text):
-        assert (page.parent / target).exists(), target
+            assert not printed, "The page does not show this output"
+            exec(compile(content, page.name, "exec"), namespace)
+            printed = capsys.readouterr().out
+    assert not printed, "The page does not show this output"
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
+def test_links_resolve(page):
+    for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        target = page.parent / (path or page.name)
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
+            anchors = [re.sub(r"[^\w -]", "", own).lower().replace(" ", "-") for own in headings]
+            assert anchor in anchors, f"{path}#{anchor}"
 
 
 @pytest.mark.parametrize(

@@ -185,8 +185,9 @@ def one_line(text: object) -> str:
 
 
 def lines_of(text: str, width: int) -> list[str]:
-    """Wrapped, with the sign of a term kept beside it."""
+    """Wrapped, with the sign of a term and its size kept beside it."""
     joined = re.sub(r"(^| )([+-]) ", "\\1\\2\N{NO-BREAK SPACE}", text)
+    joined = re.sub(r", (\w+\))", ",\N{NO-BREAK SPACE}\\1", joined)
     lines = textwrap.wrap(joined, width, break_on_hyphens=False) or [""]
     return [line.replace("\N{NO-BREAK SPACE}", " ") for line in lines]
 
@@ -248,13 +249,9 @@ def _text_pairs(pairs: list[tuple[str, str]]) -> list[str]:
     indent = 1 + max((len(name) for name, _ in pairs), default=0)
     lines = []
     for name, text in pairs:
-        lines += textwrap.wrap(
-            one_line(text),
-            WIDTH,
-            initial_indent=name.ljust(indent),
-            subsequent_indent=" " * indent,
-            break_on_hyphens=False,
-        )
+        first, *rest = lines_of(one_line(text), WIDTH - indent)
+        lines.append(name.ljust(indent) + first)
+        lines += [" " * indent + line for line in rest]
     return lines
 
 
