@@ -17,7 +17,7 @@ from ..likelihoods.base import Candidates, FitStatistics
 from ..likelihoods.least_squares import LeastSquares
 from ..linalg.arrays import EPS, Bools, Floats, Ints
 from ..linalg.design import Design
-from ..linalg.glm import KINDS, Family
+from ..linalg.family import KINDS, Family
 from ..linalg.solution import Solution
 from ..linalg.triangle import Triangle
 from ..linalg.validation import validate
@@ -406,7 +406,7 @@ class GLMFit:
             raise UnsupportedFitError(
                 f"This model {best.failure}, so it has no criteria. Look at {names or 'its link'}."
             )
-        deviance = likelihood.losses(design, means).sum()
+        deviance = self.family.losses(design, means).sum()
         allowed = _DEVIANCE_TOLERANCE * abs(best.deviance)
         if self.family.has_fixed_scale:  # the deviance then has no units, and may be near zero
             allowed += _DEVIANCE_TOLERANCE * design.nobs

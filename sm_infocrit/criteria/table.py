@@ -1,4 +1,4 @@
-"""Every column of a table, defined once. A new criterion is one entry of `QUANTITIES`.
+"""Every column of a table, defined once.
 
 With n rows, p parameters, mse = RSS / n and a noise variance s^2:
 

@@ -261,7 +261,7 @@ def studentized_errors(outcome: Outcome) -> Floats:
     true_means = points[:, larger.span.kept] @ larger.span.coefficients(truth)
     sizes = []
     draws = shortcut.draws(truth, deviation, np.random.default_rng(0), N_DRAWS)
-    with progress_bar(True, "repeating the selection", "draws", N_DRAWS) as bar:
+    with progress_bar(outcome.progress, "repeating the selection", "draws", N_DRAWS) as bar:
         for keys, _, fitted in draws:
             for key in dict.fromkeys(keys):
                 span = triangle.span(space.columns_of(key))
@@ -276,7 +276,7 @@ def studentized_errors(outcome: Outcome) -> Floats:
 
 
 def _criterion_of_rss(outcome: Outcome) -> str:
-    """The selection's criterion if the RSS gives it; else aicc, which is near cross-validation."""
+    """The selection's criterion if it is an information criterion, and otherwise aicc."""
     if QUANTITIES[outcome.scores.criterion].scale == "likelihood":
         return outcome.scores.criterion
     return "aicc"

@@ -231,7 +231,7 @@ def _errors_of_folds(outcome: Outcome, chosen: Predictor, rows: Ints) -> tuple[F
     n_folds = min(_N_FOLDS, outcome.n_groups or nobs)
     try:
         plan = plan_folds(outcome, n_folds, 1, None, np.random.default_rng(0))
-        result = on_folds(outcome, plan, n_jobs=None, progress=True)
+        result = on_folds(outcome, plan, n_jobs=None, progress=outcome.progress)
     except ValueError as error:
         warnings.warn(
             "The limits for a new response may be too narrow: their noise is the chosen model's, "

@@ -65,7 +65,7 @@ class AR1(Likelihood):
 
     def scorer(self, design: Design, terms: Terms, criterion: str) -> "AR1Scorer":
         profile = Profile.of(design, terms.whole)
-        statistics = Statistics(design.nobs, dk_params=self.dk_params, n_searched=len(terms))
+        statistics = Statistics(design.nobs, dk_params=self.dk_params, **terms.n_searched)
         is_full_rank = profile.triangle.span(terms.whole).rank == len(terms.whole)
         return AR1Scorer(terms, criterion, statistics, profile.triangle, is_full_rank, profile)
 

@@ -111,7 +111,7 @@ class Likelihood(ABC):
 
     @property
     def failure(self) -> str:
-        """How a model can come to have no fit, to follow its name. Empty if none can."""
+        """The end of the sentence "The model ..." for a failed fit. Empty if fits cannot fail."""
         return ""
 
     @property
@@ -200,9 +200,6 @@ class Likelihood(ABC):
         """
         half = stats.t.isf(alpha / 2, df) * np.sqrt(deviations**2 + dispersions)
         return self.family.limits(linear, half)
-
-    def losses(self, observed: Design, means: Floats) -> Floats:  # TEMPORARY
-        return self.family.losses(observed, means)
 
 
 @dataclass(frozen=True)

@@ -185,11 +185,11 @@ class GLM(Likelihood):
         if not usable:
             return Statistics(nobs, sigma2=np.nan, dk_params=self.dk_params)
         fullest = largest(usable)
-        return self._statistics_with(nobs, fullest.dispersion, fullest.quasi_scale)
-
-    def _statistics_with(self, nobs: int, dispersion: float, quasi_scale: float) -> Statistics:
         return Statistics(
-            nobs, sigma2=dispersion, dk_params=self.dk_params, quasi_scale=quasi_scale
+            nobs,
+            sigma2=fullest.dispersion,
+            dk_params=self.dk_params,
+            quasi_scale=fullest.quasi_scale,
         )
 
     def scorer(self, design: Design, terms: Terms, criterion: str) -> GLMScorer:
@@ -202,7 +202,7 @@ class GLM(Likelihood):
         return GLMScorer(
             terms=terms,
             criterion=criterion,
-            statistics=replace(self._statistics_of_search(design, terms), n_searched=len(terms)),
+            statistics=replace(self._statistics_of_search(design, terms), **terms.n_searched),
             triangle=fitter.triangle,
             is_full_rank=fitter.triangle.span(terms.whole).rank == len(terms.whole),
             llf_of=partial(self.llf, design, saturated),
@@ -215,7 +215,12 @@ class GLM(Likelihood):
         """With the whole formula's dispersion; the smallest model's if that leaves few rows."""
         if self.family.is_binary(design) and self.scale is None:
             known = self.estimate_dispersion(design, np.nan, design.nobs)
-            return self._statistics_with(design.nobs, known.value, known.quasi_scale)
+            return Statistics(
+                design.nobs,
+                sigma2=known.value,
+                dk_params=self.dk_params,
+                quasi_scale=known.quasi_scale,
+            )
         models = [terms.base]
         if _leaves_residuals(design, terms):
             models.append(terms.model(terms.largest))

@@ -171,7 +171,7 @@ def _measures_on(triangle: Triangle, candidates: Candidates) -> list[FitStatisti
     measures = []
     for j, n_params in enumerate(triangle.n_params(chains).tolist()):
         losses = {name: by_model[j] for name, by_model in validated.items()}
-        if rss[j] == 0:  # an exact fit has no loss, unless that is undefined
+        if rss[j] == 0:  # an exact fit has no loss; multiplying keeps an undefined one NaN
             losses = {name: replace(own, loss=own.loss * 0) for name, own in losses.items()}
         measure = FitStatistics(
             n_params,

@@ -43,7 +43,11 @@ class RemoteRows(Protocol):
 
 @dataclass(frozen=True)
 class Design:
-    """`filler(columns)` returns the function that builds those columns on any rows."""
+    """The response, the weights and the columns of some models.
+
+    Columns are built on demand: `filler(columns)` returns the function that builds some rows of
+    them.
+    """
 
     filler: Callable[[Sequence[Column]], Fill]
     response: Floats

@@ -38,7 +38,8 @@ _LEAST_CURVATURE = 0.01  # keeps Newton's steps going downhill
 # standard error above the second.
 _LEAST_LOG_MEAN = -45
 _DIVERGING_ERROR = 500
-ONE_STEP = np.e  # the coefficients take such a mean one Newton step lower than the errors do
+# A Newton step divides such a mean by e. The coefficients are one step further on than the errors.
+ONE_STEP = np.e
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ import numpy as np
 
 from .arrays import Bools, Floats, Ints, slices, squared_norms
 from .effects import Effects
-from .family import KINDS, Family  # noqa: F401  TEMPORARY
+from .family import Family
 
 MAX_STEPS = 100
 MAX_HALVINGS = 30

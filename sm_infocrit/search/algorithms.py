@@ -4,6 +4,8 @@
 - `LocalSearch` descends from two starts, by the best change of one term's size. It is like the
   backfitting of multivariable fractional polynomials (Royston and Sauerbrei, 2008).
 - `best_subsets` is exact, by branch and bound (Furnival and Wilson, 1974).
+
+`Subsets.find_subsets` chooses among them.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -26,6 +28,8 @@ _FEW_SUBSETS = 64
 _BATCH = 64
 # Losses within this share of each other may be ties.
 _TIE = 1e-9
+# Within this share they differ only by rounding.
+_ROUNDING = 1e-12
 # The exact search of terms with sizes prunes little, and more models than this would take hours.
 MOST_SIZED_MODELS = 10**7
 
@@ -348,7 +352,7 @@ class LocalSearch:
         return None
 
     def _is_tie(self, first: Subset, second: Subset) -> bool:
-        return bool(np.isclose(self._loss(first), self._loss(second), rtol=_TIE / 1000, atol=0))
+        return bool(np.isclose(self._loss(first), self._loss(second), rtol=_ROUNDING, atol=0))
 
     def _growth(self, guide: LeastSquaresScorer, subset: Subset) -> Iterator[Subset]:
         """The best addition of a term at each step, whether or not it helps."""

@@ -151,7 +151,7 @@ def preferred(table: dict[str, Any], criterion: str) -> int:
 
 @dataclass(frozen=True)
 class Search(ABC):
-    """A set of candidates, and the way to find the best. Nothing else tells the kinds apart."""
+    """A set of candidates, and the way to find the best."""
 
     models: list[Model]  # those whose factors must be learnt
 
@@ -335,11 +335,11 @@ class Space(ABC):
         return self
 
     def greedily(self) -> "Space":
-        """With a forward search in place of an exact one. A list stays as it is."""
+        """With a greedy or local search in place of an exact one. A list stays as it is."""
         return self
 
     def cut_down(self, scores: Scores) -> "Space":
-        """A version that is quick enough to choose in hundreds of times."""
+        """A smaller or greedy version, for repeating the choice hundreds of times."""
         return self.greedily()
 
 

@@ -46,7 +46,6 @@ class Listed(Search):
         laid_out = scored_columns(request, models)
         model_columns = [own.columns for own in laid_out]
         base, _ = bases(request, laid_out)
-        n_terms, n_searched = term_counts(request, models)
         return ListSpace(
             design=build_design(request.encoding, scores.chosen, laid_out, request.likelihood),
             columns=union(model_columns),
@@ -54,8 +53,7 @@ class Listed(Search):
             largest=max(model_columns, key=len),
             models=models,
             model_columns=model_columns,
-            n_terms=n_terms,
-            n_searched=n_searched,
+            counts=term_counts(request, models),
         )
 
     def names(self, labels: pd.Index, models: Sequence[Model], winner: int) -> list[str]:
@@ -80,8 +78,7 @@ class ListSpace(Space):
 
     models: list[Model]
     model_columns: list[Columns]
-    n_terms: Ints  # these two are what ebic counts; see `term_counts`
-    n_searched: int
+    counts: dict[str, Any]  # from `term_counts`
 
     draws_at_once = 1000
     cautious_criterion = "aicc"
@@ -106,7 +103,7 @@ class ListSpace(Space):
     ) -> Floats:
         """The criterion, from an RSS with a row for each model and a column for each response."""
         statistics = Statistics(
-            nobs, dk_params=likelihood.dk_params, total_variance=1.0, n_searched=self.n_searched
+            nobs, dk_params=likelihood.dk_params, total_variance=1.0, **self.counts
         )
         rss_of_largest = rss[n_params == n_params.max()].min(axis=0)
         statistics = likelihood.with_noise(statistics, n_params.max(), rss_of_largest)
@@ -115,7 +112,8 @@ class ListSpace(Space):
             criterion,
             n_params=n_params[:, None],
             deviance=rss * is_inexact,
-            n_terms=self.n_terms[:, None],
+            n_terms=statistics.n_terms[:, None],
+            n_interactions=statistics.n_interactions[:, None],
         )
 
     def keys(self) -> range:
@@ -148,16 +146,15 @@ class ListSpace(Space):
             if key != chosen and len(joined) < _MOST_QUICK_COLUMNS:
                 kept.append(key)
                 columns = joined
-        return self.among(sorted(kept))
+        kept.sort()
 
-    def among(self, keys: list[int]) -> "ListSpace":
-        """The choice among some of the models."""
-        model_columns = [self.model_columns[key] for key in keys]
+        model_columns = [self.model_columns[key] for key in kept]
+        counts = {name: self.counts[name][kept] for name in ("n_terms", "n_interactions")}
         return replace(
             self,
             columns=union(model_columns),
             largest=max(model_columns, key=len),
-            models=[self.models[key] for key in keys],
+            models=[self.models[key] for key in kept],
             model_columns=model_columns,
-            n_terms=self.n_terms[keys],
+            counts=self.counts | counts,
         )

@@ -24,7 +24,7 @@ class Options:
     dk_params: int = 0
     rule: str = "min"
     errors: str | None = None  # None: AR(1) where that is safe and decisively better
-    family: Any = None  # statsmodels'
+    family: Any = None  # a statsmodels family, or None
     absorbed: tuple[Term, ...] = ()
 
     # No argument sets these. The reader of a pickle may, to give it the fit that it had.

@@ -38,6 +38,7 @@ class Outcome:
     nobs: int
     n_groups: int
     covariance: Covariance = field(default_factory=Covariance)  # of the candidates' fits
+    progress: bool = True  # whether slow methods that have no such argument show a bar
 
     @property
     def encoding(self) -> Encoding:
@@ -49,7 +50,7 @@ class Outcome:
 
     @cached_property
     def likelihood(self) -> Likelihood:
-        """That of the chosen model."""
+        """The likelihood of the chosen model."""
         return self.request.search.likelihood_of(self.scores.chosen, self.request.likelihood)
 
     def space(self) -> Space:

@@ -16,7 +16,7 @@ from ..formulas.rare_levels import RareLevels, rare_levels
 from ..formulas.syntax import Model, Term
 from ..likelihoods.base import Candidates, FitStatistics, HeldOutLoss, largest
 from ..likelihoods.designs import build_design
-from ..linalg.arrays import Bools, Ints
+from ..linalg.arrays import Bools
 from ..linalg.design import Columns, Design, union
 from ..parallel import progress_bar
 from .base import NO_WINNER, Request, Scores, preferred
@@ -109,19 +109,18 @@ def table_of(
 ) -> dict[str, Any]:
     """Every quantity that the likelihood defines, but an extended criterion only if it chooses."""
     likelihood = request.likelihood
-    n_terms, n_searched = term_counts(request, models)
     statistics = likelihood.statistics(request.encoding.nobs, log_det, measures)
-    table = likelihood.table(replace(statistics, n_terms=n_terms, n_searched=n_searched), measures)
+    table = likelihood.table(replace(statistics, **term_counts(request, models)), measures)
     for name in _EXTENDED:
         if name != criterion:
             table.pop(name, None)
     return table
 
 
-def term_counts(request: Request, models: Sequence[Model]) -> tuple[Ints, int]:
-    """How many terms each model has beyond those of all, and how many such terms there are.
+def term_counts(request: Request, models: Sequence[Model]) -> dict[str, Any]:
+    """What the extended criteria pay for, named as in `Statistics`.
 
-    The sizes of one term count as one.
+    They count the terms beyond those of every model. The sizes of one term count as one.
     """
     parts = request.encoding.parts
     terms = []
@@ -129,14 +128,20 @@ def term_counts(request: Request, models: Sequence[Model]) -> tuple[Ints, int]:
         terms.append({frozenset(parts[code][0] for code in term) for term in model.terms})
     shared = set.intersection(*terms)
     searched = set.union(*terms) - shared
-    return np.array([len(own - shared) for own in terms]), len(searched)
+    interactions = {term for term in searched if len(term) > 1}
+    return {
+        "n_terms": np.array([len(own & searched) for own in terms]),
+        "n_searched": len(searched),
+        "n_interactions": np.array([len(own & interactions) for own in terms]),
+        "n_interactions_searched": len(interactions),
+    }
 
 
 # Rows that cross-validation cannot judge
 
 
 def bases(request: Request, models: Sequence[ModelColumns]) -> tuple[Columns, Columns]:
-    """The columns that all the models share, and the smallest's others, which all may yet span.
+    """The columns of every model; and the smallest's others, which the rest may code otherwise.
 
     Cross-validation partials out what these fit in one row or group alone. A plain polynomial is
     not among them: where high powers of an outlying x fit its row alone, that is overfitting.
@@ -199,7 +204,10 @@ def _is_unscorable(model: Model, rare: RareLevels | None) -> bool:
 
 
 def _unless_unscorable(measure: FitStatistics, model: Model, rarities: Rarities) -> FitStatistics:
-    """An absorbed factor would be partialled out, which is fair only if all candidates hold it."""
+    """With NaN for a held-out loss, if the model has a factor whose levels cannot be predicted.
+
+    An absorbed factor would be partialled out, which is fair only if all candidates hold it.
+    """
     for name, rare in rarities.items():
         if _is_unscorable(model, rare):
             undefined = HeldOutLoss(np.nan, measure.validated[name].obstacle)

@@ -183,11 +183,11 @@ def _roomy_sizes(candidates: list[Point], scores: Scores) -> Iterator[Point]:
     """Values for the placeholders that are sizes, from the roomiest down to those chosen."""
     chosen = candidates[scores.winner]
     liberal = chosen
-    cp = "cp"
+    criterion = "cp"
     if "group_cv" in scores.table:  # its counterpart for rows in groups
-        cp = "group_cv"
-    if cp in scores.table and preferred(scores.table, cp) != NO_WINNER:
-        liberal = candidates[preferred(scores.table, cp)]
+        criterion = "group_cv"
+    if criterion in scores.table and preferred(scores.table, criterion) != NO_WINNER:
+        liberal = candidates[preferred(scores.table, criterion)]
 
     def widths_along(name: str, point: Point) -> dict[int, int]:
         """The parameters for each value of one placeholder, with the others as in `point`."""

@@ -52,6 +52,10 @@ METHODS = ("exhaustive", "local", *GREEDY_METHODS)
 # AR(1) errors are tried unasked with at most this many terms, since each model is then iterated.
 _MOST_TERMS_TO_REFIT = 20
 _MOST_TERMS_TO_REFIT_GREEDILY = 100
+# A search is wide if its columns exceed this share of the rows, unless there is little to choose.
+_WIDE_SHARE_OF_ROWS = 1 / 4
+_FEW_TERMS = 3
+_FEW_COLUMNS = 10
 # With fewer rows to spare, the whole formula is so near an exact fit that no penalty is enough.
 _FEWEST_SPARE_ROWS = 15
 # With more rows, a table of sizes has no cross-validation unless that chooses. It would take longer
@@ -91,8 +95,8 @@ class Subsets(Search):
         criterion = criterion_for(request, design, space.default_criterion)
         # On many rows, the table is read from the one pass that the search makes.
         is_one_pass = self.terms.has_sizes and design.nobs > _MOST_ROWS_TO_VALIDATE_SIZES
-        brief = replace(request, is_brief=request.is_brief or is_one_pass)
-        rarities = rarities_for(brief, design, self.models[:2], criterion)
+        lean = replace(request, is_brief=request.is_brief or is_one_pass)
+        rarities = rarities_for(lean, design, self.models[:2], criterion)
 
         scorer = self._scorer(request.likelihood, space, criterion)
         searching = _scorer_to_search_by(request.likelihood, scorer, design, rarities)
@@ -163,7 +167,7 @@ class Subsets(Search):
         measures = request.likelihood.measure(candidates)
         statistics = replace(scorer.statistics, **terms.counts(subsets))
         table = request.likelihood.table(statistics, measures)
-        if criterion != "ehqic" and not self.terms.has_sizes:
+        if criterion != "ehqic" and not self.terms.has_sizes:  # ebic is the one for plain terms
             table.pop("ehqic", None)
         if criterion != "mallows_cp" and self.terms.has_sizes:
             table.pop("mallows_cp", None)  # all the largest sizes together seldom leave residuals
@@ -204,6 +208,7 @@ class Subsets(Search):
         if is_default and space.default_criterion == "ebic":
             n_spare = space.n_spare
             if n_spare - len(terms.free_columns) < _FEWEST_SPARE_ROWS:
+                # The size that sure independence screening keeps (Fan and Lv, 2008).
                 return space.up_to(int(n_spare / np.log(max(n_spare, 3))))
         return space
 
@@ -362,7 +367,7 @@ class Subsets(Search):
         return [term for term in terms.whole.terms if term in terms.kept - terms.sizes.keys()]
 
     def varying(self, model: Model) -> list[str]:
-        """Of a curve at size 1, that is the code of its variable."""
+        """The factors whose size was chosen. A curve of size 1 appears as its bare variable."""
         codes = []
         for term in model.terms:
             written = self.terms.written(term)
@@ -506,14 +511,12 @@ class SubsetSpace(Space):
         return self.design.nobs - n_params
 
     def is_wide_with(self, nobs: int) -> bool:
-        """Whether a criterion that ignores the number of terms would take many by chance.
-
-        That is so if there are over three, and their columns exceed a quarter of the spare rows.
-        Ten columns are never too many, unless they are over half of those rows.
-        """
+        """Whether a criterion that ignores the number of terms would take many by chance."""
         n_spare = self.n_spare - (self.design.nobs - nobs)
         n_columns = len(union([self.terms.model(range(len(self.terms)))])) - len(self.base)
-        return len(self.terms) > 3 and n_columns > max(n_spare / 4, min(10, n_spare / 2))
+        if len(self.terms) <= _FEW_TERMS or n_columns <= min(_FEW_COLUMNS, n_spare / 2):
+            return False
+        return n_columns > _WIDE_SHARE_OF_ROWS * n_spare
 
 
 def _scorer_to_search_by(

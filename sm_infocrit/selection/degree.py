@@ -49,9 +49,9 @@ def select_degree(
         The values to try; a dict names the placeholders of a grid. Only `poly` has a default: 1 to
         15, or as far as the data allow.
     criterion : str, optional
-        The column of the table that chooses: cp, rcp, aic, bic, aicc, hqic, ebic, gcv, loocv,
-        rsquared_adj, mallows_cp or group_cv. By default cp; loocv with `weights`; group_cv with
-        `groups`; bic with AR(1) errors.
+        The column of the table that chooses: cp, rcp, aic, bic, aicc, hqic, ebic, ehqic, gcv,
+        loocv, rsquared_adj, mallows_cp or group_cv. By default cp; loocv with `weights`; group_cv
+        with `groups`; bic with AR(1) errors.
     rule : {"min", "one_se"}
         With loocv or group_cv, "one_se" takes the smallest model within a standard error of the
         best.
@@ -59,7 +59,7 @@ def select_degree(
         The noise variance: a known number, or that of the largest model. By default each model
         estimates its own.
     dk_params : int, default 0
-        Extra parameters counted by aic, bic, aicc and hqic. 1 counts the variance, as R does.
+        Extra parameters counted by the information criteria. 1 counts the variance, as R does.
     weights, groups : str or array_like, optional
         A column name or one value a row; a Series aligns by index. Weights are those of WLS. Groups
         are left out whole by group_cv, and give fits the errors of the leave-one-group-out

@@ -764,7 +764,8 @@ class Selection(Report):
         >>> selection.plot_forecast(10).axes[0].get_xlabel()
         'year'
         """
-        return plot_forecast(self._outcome, self.forecast(steps, data, alpha=alpha), alpha, ax)
+        table = self.forecast(steps, data, alpha=alpha, progress=self._outcome.progress)
+        return plot_forecast(self._outcome, table, alpha, ax)
 
     def __getstate__(self) -> State:
         if self._outcome.request.dataset.partitions:

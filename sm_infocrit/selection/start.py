@@ -75,7 +75,7 @@ def formula_request(
     codes = [*codes_of(search.models), *(code for term in terms for code in term)]
     variables = read_variables(codes, table, scope)
     _refuse_unrelated_responses(search, options, variables)
-    if absorbs:  # the terms made below call these, though no formula may
+    if absorbs:  # absorbed terms use C and Q, even if no formula does
         calls = {"C": DEFAULT_NAMES["C"], "Q": DEFAULT_NAMES["Q"]}
         variables = replace(variables, names=calls | variables.names)
     dataset = Dataset.read(variables, table, roles | factors)
@@ -103,7 +103,7 @@ def select(request: Request, table: Table, cov_type: Any, cov_kwds: Any, progres
         outcome.encoding, scores.chosen, scores.table, scores.criterion, covariance
     )
     scores = replace(scores, remarks=[*remarks, *scores.remarks])
-    return replace(outcome, scores=scores, covariance=covariance)
+    return replace(outcome, scores=scores, covariance=covariance, progress=progress)
 
 
 def _read_absorb(absorb: Any, table: Table) -> tuple[Roles, list[Term]]:

@@ -48,15 +48,19 @@ _MOST_TERMS_WRITTEN = 40
 
 def view_of(outcome: Outcome) -> "View":
     search = outcome.request.search
-    view = {Grid: GridView, Subsets: SubsetsView}.get(type(search), View)
-    if search.shapes(outcome.scores.chosen):
+    view = View
+    if isinstance(search, Grid):
+        view = GridView
+    elif search.shapes(outcome.scores.chosen):
         view = SizesView
+    elif isinstance(search, Subsets):
+        view = SubsetsView
     return view(outcome, search, outcome.scores)
 
 
 @dataclass(frozen=True)
 class View:
-    """Of listed models."""
+    """The table, the summary and the plot of listed models."""
 
     outcome: Outcome
     search: Any

@@ -323,3 +323,11 @@ def test_the_summary_gives_each_variable_its_shape_and_its_test():
 def test_a_size_at_the_top_of_its_range_is_noted():
     (note,) = ic.select_terms("y ~ ns(., d)", sample(400), degrees=[1, 2, 3]).notes
     assert "top of the range tried in ns(a, 3)," in note
+
+
+def test_ehqic_counts_interactions_alike_in_a_list_and_in_a_search():
+    data = sample(n_noise=2)
+    whole = "y ~ (a + b + z0 + z1)**2"
+    searched = ic.select_terms(whole, data, criterion="ehqic", n_best=200).table.ehqic
+    listed = ic.compare(list(searched.index), data, criterion="ehqic").table.ehqic
+    assert_allclose(listed, searched)
