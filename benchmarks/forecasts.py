@@ -34,9 +34,9 @@ def judge(values, origin):
     future = np.log(values[origin : origin + STEPS])
     ours = ic.select_degree(FORMULA, past, time="t").forecast(STEPS)
     line = ic.select_degree(FORMULA, past, degrees=[1], time="t").forecast(STEPS)
+    our_error = np.abs(future - ours["mean"]).mean()
     return {
-        "error ours/line": np.abs(future - ours["mean"]).mean()
-        / np.abs(future - line["mean"]).mean(),
+        "error ours/line": our_error / np.abs(future - line["mean"]).mean(),
         "coverage": ((ours.obs_ci_lower <= future) & (future <= ours.obs_ci_upper)).mean(),
     }
 

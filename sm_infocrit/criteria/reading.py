@@ -79,7 +79,7 @@ class LeastSquaresFit:
     results: Any
     model: Any
 
-    quantities = LeastSquares.columns
+    quantities = LeastSquares.quantities
 
     @classmethod
     def of(cls, fit: Any) -> "LeastSquaresFit":
@@ -307,7 +307,7 @@ class GLMFit:
     model: Any
     family: Family
 
-    quantities = glm.GLM.columns
+    quantities = glm.GLM.quantities
     # A least-squares fit may differ in these.
     is_whitened = False
     n_hidden = 0

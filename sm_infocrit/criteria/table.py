@@ -25,7 +25,7 @@ from scipy import special
 
 from ..linalg.arrays import Floats, Ints
 
-Scale = Literal["error", "likelihood", "fraction", "count"]
+Units = Literal["error", "likelihood", "fraction", "count"]
 # Losses within this share of each other differ only by rounding.
 _TIE = 1e-12
 # exp() of more than this would overflow once it is multiplied by an RSS.
@@ -153,7 +153,7 @@ class Quantity:
     """One column of a table. `needs` completes the sentence "It needs ..." where it is NaN."""
 
     formula: Callable[[Statistics], Any]
-    scale: Scale
+    scale: Units
     meaning: str
     needs: str = "more rows than parameters"
     is_criterion: bool = True

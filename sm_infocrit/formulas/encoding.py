@@ -78,7 +78,7 @@ class Encoding:
         absorbed: tuple[Term, ...] = (),
         rows: Bools | None = None,
         takes_labels: bool = False,
-        refuses_remnant: bool = False,
+        refuse_mostly_missing: bool = False,
     ) -> "Encoding":
         """Evaluate on all rows, learn from `rows`, and fit those that every model can use."""
         responses, successes = _read_responses(models, dataset, rows, takes_labels)
@@ -92,7 +92,7 @@ class Encoding:
             counts = np.hstack([responses[code] for code in models[0].responses])
             no_response["no trials"] = ~counts.any(axis=1)
         missing = {code: source.missing(values[code]) for code, source in sources.items()}
-        if refuses_remnant:
+        if refuse_mostly_missing:
             _check_remnant(no_response, missing, sources, dataset)
         fitted, dropped = complete_rows(no_response, missing, dataset, rows)
         if not fitted.any():

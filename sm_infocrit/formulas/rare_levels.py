@@ -28,7 +28,7 @@ class RareLevels:
     unscorable: list[Term]  # with most rows in such levels
 
 
-def rare_levels(
+def find_rare_levels(
     encoding: Encoding, models: Sequence[Model], groups: Ints | None, outcomes: Sequence[Bools] = ()
 ) -> RareLevels | None:
     """The rare levels when each group is left out, or each row if there are no groups.

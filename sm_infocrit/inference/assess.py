@@ -225,7 +225,9 @@ def _model_for_noise(space: Space, triangle: Triangle) -> Columns:
             continue
         if triangle.nobs - triangle.absorbed_rank - triangle.span(columns).rank >= needed:
             return columns
-    cautious = Shortcut(space.greedily(), triangle, LeastSquares(), space.cautious_criterion)
+    cautious = Shortcut(
+        space.with_quick_method(), triangle, LeastSquares(), space.cautious_criterion
+    )
     (key,) = cautious.choose(triangle.response[:, None])
     return space.columns_of(key)
 

@@ -55,7 +55,7 @@ from ..search.lists import Listed
 from ..search.run import Outcome
 from .candidate import candidate
 from .future import Future, Unroller, carried_errors, flags_of, last_known, memory_of
-from .reference import Reference, errors_for
+from .reference import Reference, reference_covariance
 
 _MOST_ORIGINS = 20
 _ORIGINS_PER_HORIZON = 3  # closer origins would mostly repeat each other's errors
@@ -92,7 +92,7 @@ def forecast(outcome: Outcome, steps: int, data: Any, alpha: float, progress: bo
             "Use smaller models."
         )
     path = Path.of(predictor, future)
-    fit = Reference(outcome, predictor, errors_for(outcome))
+    fit = Reference(outcome, predictor, reference_covariance(outcome))
     if predictor.likelihood.is_gaussian:
         lower, upper = _normal_limits(path, fit, past, alpha)
     else:

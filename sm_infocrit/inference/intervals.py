@@ -246,7 +246,7 @@ def studentized_errors(outcome: Outcome) -> Floats:
     space = outcome.space().cut_down(outcome.scores)
     chosen = space.columns_of(space.key_of(outcome.scores.chosen))
     triangle = Triangle.of(outcome.likelihood.linearised(space.design, chosen), space.columns)
-    shortcut = Shortcut(space, triangle, LeastSquares(), _criterion_of_rss(outcome))
+    shortcut = Shortcut(space, triangle, LeastSquares(), _criterion_for_draws(outcome))
     larger = Solution.of(triangle, _larger_model(shortcut, chosen))
     if not larger.rss > triangle.rss_floor(np.inf) or larger.df_resid < 1:
         return np.empty(0)
@@ -275,7 +275,7 @@ def studentized_errors(outcome: Outcome) -> Floats:
     return np.concatenate(sizes)
 
 
-def _criterion_of_rss(outcome: Outcome) -> str:
+def _criterion_for_draws(outcome: Outcome) -> str:
     """The selection's criterion if it is an information criterion, and otherwise aicc."""
     if QUANTITIES[outcome.scores.criterion].scale == "likelihood":
         return outcome.scores.criterion

@@ -37,10 +37,10 @@ from ..linalg.triangle import Triangle, triangles
 from ..linalg.validation import held_out_residuals
 from ..parallel import progress_bar
 from ..search.base import Space
+from ..search.formula_terms import FormulaTerms
 from ..search.run import Outcome
-from ..search.scoring import rarities_for, validated_rows
+from ..search.scoring import rare_levels_by_criterion, validated_rows
 from ..search.subsets import SubsetSpace
-from ..search.term_space import TermSpace
 from .assess import estimate_noise_variance
 
 INFORMATION_CRITERIA = ("aic", "aicc", "bic", "hqic")
@@ -280,8 +280,10 @@ def _validated_design(outcome: Outcome, space: Space, method: str) -> Design:
     criterion = "loocv"
     if space.design.groups is not None:
         criterion = "group_cv"
-    rarities = rarities_for(outcome.request, space.design, outcome.request.search.models, criterion)
-    rows = validated_rows(rarities)[criterion]
+    rare_levels = rare_levels_by_criterion(
+        outcome.request, space.design, outcome.request.search.models, criterion
+    )
+    rows = validated_rows(rare_levels)[criterion]
     if rows is None:
         return space.design
     return space.design.take(np.flatnonzero(rows))
@@ -347,7 +349,7 @@ def _holds(members: Any, position: int) -> Ints:
     return np.asarray((members >> np.uint64(position)) & np.uint64(1), dtype=np.int64)
 
 
-def _formulas(terms: TermSpace, members: Any) -> pd.Index:
+def _formulas(terms: FormulaTerms, members: Any) -> pd.Index:
     """Of millions of subsets. Each ten terms are spelt out once for every way of holding them."""
     named = [term for term in terms.whole.terms if term]
     sums = np.full(len(members), "", dtype=object)
@@ -444,7 +446,7 @@ def _log_prior(space: SubsetSpace) -> Callable[[Ints], Floats]:
     return log_prior
 
 
-def _by_term(terms: TermSpace, shares: Floats) -> dict[str, float]:
+def _by_term(terms: FormulaTerms, shares: Floats) -> dict[str, float]:
     """The importance of every term as written, from that of the free ones."""
     importance = dict.fromkeys(terms.whole.term_names, 1.0)
     for term, share in zip(terms.free, shares.tolist(), strict=True):

@@ -1,9 +1,9 @@
 """Limits for a new response that follow the noise as it is.
 
-`NewResponse` takes errors on rows left out, and `Noise` splits them into a `Scale` and a `Shape`.
-The log of the scale is a sum of broken lines in a few covariates, such as the mean, fitted to the
-absolute errors as a gamma regression. The shape is a table of quantiles of the errors over their
-scale. Each departs from equal, normal noise only as far as the errors give evidence.
+`NewResponse` takes errors on rows left out, and `NoiseDistribution` splits them into a `Scale` and
+a `Shape`. The log of the scale is a sum of broken lines in a few covariates, such as the mean,
+fitted to the absolute errors as a gamma regression. The shape is a table of quantiles of the errors
+over their scale. Each departs from equal, normal noise only as far as the errors give evidence.
 """
 
 from __future__ import annotations
@@ -82,7 +82,7 @@ class NewResponse:
     """
 
     predictor: Predictor
-    noise: Noise | None  # None where the likelihood's own distribution serves
+    noise: NoiseDistribution | None  # None where the likelihood's own distribution serves
 
     @classmethod
     def of(cls, outcome: Outcome, chosen: Predictor, reference: Predictor | None) -> NewResponse:
@@ -97,7 +97,7 @@ class NewResponse:
             errors, means = _errors_of_folds(outcome, chosen, rows)
         else:
             errors, means = _errors_left_out(in_memory, rows)
-        return cls(predictor, Noise.fit(in_memory, rows, errors, means))
+        return cls(predictor, NoiseDistribution.fit(in_memory, rows, errors, means))
 
     def limits(
         self,
@@ -277,7 +277,7 @@ def _slopes(predictor: Predictor, means: Floats) -> Floats:
 
 
 @dataclass(frozen=True)
-class Noise:
+class NoiseDistribution:
     """The law of a continuous response about its mean, in cube roots for a positive family."""
 
     predictor: Predictor
@@ -287,7 +287,9 @@ class Noise:
     shape: Shape
 
     @classmethod
-    def fit(cls, predictor: Predictor, rows: Ints, errors: Floats, means: Floats) -> Noise | None:
+    def fit(
+        cls, predictor: Predictor, rows: Ints, errors: Floats, means: Floats
+    ) -> NoiseDistribution | None:
         """From some rows' errors, NaN where they have none, and the means predicted for them."""
         is_known = np.isfinite(errors) & np.isfinite(means)
         rows = rows[is_known]

@@ -2,7 +2,7 @@
 
 It has enough room that the search cannot have biased it, and errors that assume little. What is
 reported is ordinary inference on that fit. The search says which models have such room, and
-`errors_for` says which errors apply. Quantiles take Satterthwaite's degrees of freedom.
+`reference_covariance` says which errors apply. Quantiles take Satterthwaite's degrees of freedom.
 
 References
 ----------
@@ -80,7 +80,7 @@ class Reference:
             raise ValueError(
                 f"{model.formula} leaves no residuals, so it has no errors. Use smaller models."
             )
-        return cls(outcome, predictor, errors_for(outcome))
+        return cls(outcome, predictor, reference_covariance(outcome))
 
     @property
     def description(self) -> str:
@@ -122,7 +122,7 @@ def require(reference: Reference | None, needer: str) -> Reference:
     return reference
 
 
-def errors_for(outcome: Outcome) -> Covariance:
+def reference_covariance(outcome: Outcome) -> Covariance:
     """Which errors apply after the choice. This is the only place that decides."""
     if outcome.covariance.is_named:  # by cov_type or groups
         return outcome.covariance

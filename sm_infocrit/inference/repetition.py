@@ -34,7 +34,7 @@ from ..parallel import progress_bar, run_each
 from ..search.base import Space
 from ..search.lists import ListSpace
 from ..search.run import Outcome
-from ..search.scoring import rarities_for
+from ..search.scoring import rare_levels_by_criterion
 from .folds import MAX_RUNS, Fold, FoldResult, Plan, nested_in_groups, parts_of, predict_fold
 
 _MOST_COLUMNS = 500  # beyond which the folds' triangles take too much memory
@@ -141,7 +141,9 @@ def _by_shortcut(outcome: Outcome, shortcut: Shortcut, labels: Ints) -> Iterator
     search = outcome.request.search
     largest_fold = int(np.bincount(labels + 1)[1:].max())
     fewest_rows = len(labels) - largest_fold
-    if not search.is_same_with(outcome.request, outcome.scores, shortcut.space, fewest_rows):
+    if not search.has_same_candidates_on(
+        outcome.request, outcome.scores, shortcut.space, fewest_rows
+    ):
         return
     if largest_fold == 1 and search.lists_all:
         yield from shortcut.without_each_row()
@@ -286,7 +288,7 @@ def _serves_draws(outcome: Outcome, space: Space) -> bool:
     is_exact = request.search.lists_all or outcome.scores.method == "exhaustive"
     if request.options.rule != "min" or not is_exact:
         return False
-    if rarities_for(request, space.design, request.search.models, criterion)[criterion]:
+    if rare_levels_by_criterion(request, space.design, request.search.models, criterion)[criterion]:
         return False
     return len(list(islice(space.keys(), _MOST_ENUMERATED + 1))) <= _MOST_ENUMERATED
 

@@ -13,7 +13,7 @@ from ..linalg.autoregression import Profile, Whitener, draw_errors
 from ..linalg.covariance import Covariance
 from ..linalg.design import Columns, Design, union
 from ..linalg.solution import Solution
-from ..linalg.subsets import Subset, Terms
+from ..linalg.subsets import Subset, TermColumns
 from ..linalg.triangle import batches
 from .base import Candidates, FitStatistics, Likelihood
 from .predictor import Predictor
@@ -43,14 +43,14 @@ class AR1(Likelihood):
     """
 
     name = "AR(1) errors"
-    columns = ("n_params", "mse", "rho", "llf", "aic", "bic", "aicc", "hqic", "ebic", "ehqic")
+    quantities = ("n_params", "mse", "rho", "llf", "aic", "bic", "aicc", "hqic", "ebic", "ehqic")
 
     def default_criterion(self, design: Design) -> str:
         return "bic"
 
     def measure(self, candidates: Candidates) -> list[FitStatistics]:
         measures = []
-        for batch in batches(candidates.models):
+        for batch in batches(candidates.model_columns):
             found = _maxima(Profile.of(candidates.design, union(batch)), batch)
             for j, llf in enumerate(found.llf):
                 n_params = int(found.n_params[j])
@@ -63,7 +63,7 @@ class AR1(Likelihood):
     def statistics(self, nobs: int, log_det: Any, measures: Sequence[FitStatistics]) -> Statistics:
         return Statistics(nobs, dk_params=self.dk_params)
 
-    def scorer(self, design: Design, terms: Terms, criterion: str) -> "AR1Scorer":
+    def scorer(self, design: Design, terms: TermColumns, criterion: str) -> "AR1Scorer":
         profile = Profile.of(design, terms.whole)
         statistics = Statistics(design.nobs, dk_params=self.dk_params, **terms.n_searched)
         is_full_rank = profile.triangle.span(terms.whole).rank == len(terms.whole)
@@ -127,7 +127,7 @@ class AR1Scorer(RefitScorer):
     profile: Profile
 
     def maxima(self, subsets: Sequence[Subset], as_bounds: bool) -> Statistics:
-        found = _maxima(self.profile, [self.terms.model(subset) for subset in subsets])
+        found = _maxima(self.profile, [self.terms.columns_of(subset) for subset in subsets])
         return replace(
             self.statistics, n_params=found.n_params, deviance=found.deviance, given_llf=found.llf
         )

@@ -23,7 +23,7 @@ from ..linalg.effects import AbsorbedFactor, Effects
 from ..linalg.family import NORMAL, Family
 from ..linalg.solution import Solution
 from ..linalg.splines import SplineModel
-from ..linalg.subsets import Terms
+from ..linalg.subsets import TermColumns
 from ..linalg.triangle import Triangle
 from ..parallel import Advance
 from .scorers import SubsetScorer
@@ -42,7 +42,7 @@ class Likelihood(ABC):
     timeline: Timeline | None = field(default=None, kw_only=True)  # if the errors follow it
 
     name: ClassVar[str]  # as a sentence names it
-    columns: ClassVar[tuple[str, ...]]  # of the table
+    quantities: ClassVar[tuple[str, ...]]  # the columns of the table
     is_gaussian: ClassVar[bool] = True  # the mean is linear in the coefficients and the response
     shares_triangle: ClassVar[bool] = False  # every model can be read from one triangle
     robust_kind: ClassVar[str] = "HC2"  # the errors for independent rows of unequal noise
@@ -63,7 +63,7 @@ class Likelihood(ABC):
 
     def validates(self, design: Design, criterion: str, is_needed: bool) -> bool:
         """Whether the table gets a criterion that cross-validates."""
-        return criterion in self.columns
+        return criterion in self.quantities
 
     @abstractmethod
     def measure(self, candidates: "Candidates") -> list["FitStatistics"]:
@@ -92,16 +92,16 @@ class Likelihood(ABC):
             **losses,
         )
         table = {}
-        for name in self.columns:
+        for name in self.quantities:
             if name in losses or not QUANTITIES[name].cross_validated:
                 table[name] = QUANTITIES[name].formula(statistics)
         return table
 
     @abstractmethod
-    def scorer(self, design: Design, terms: Terms, criterion: str) -> SubsetScorer:
+    def scorer(self, design: Design, terms: TermColumns, criterion: str) -> SubsetScorer:
         """What a search of subsets asks for their losses."""
 
-    def needs_pilot(self, design: Design, terms: Terms) -> bool:
+    def needs_pilot(self, design: Design, terms: TermColumns) -> bool:
         """Whether a search needs a dispersion that the whole formula leaves too few rows for."""
         return False
 
@@ -152,7 +152,7 @@ class Likelihood(ABC):
         """The change in the linearised RSS that changes -2 llf by 1."""
         return self.dispersion(solution)
 
-    def default_errors(
+    def default_covariance(
         self,
         encoding: Encoding,
         chosen: Model,
@@ -226,7 +226,7 @@ class Candidates:
     """
 
     design: Design
-    models: Sequence[Columns]
+    model_columns: Sequence[Columns]
     base: Columns = ()
     validations: dict[str, Bools | None] = field(default_factory=dict)
     may_join_base: Columns = ()

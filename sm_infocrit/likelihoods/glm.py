@@ -22,12 +22,12 @@ from ..linalg.arrays import Floats, squared_norms
 from ..linalg.covariance import Covariance
 from ..linalg.design import Columns, Design, union
 from ..linalg.effects import AbsorbedFactor, Effects
-from ..linalg.family import ONE_STEP, Family
+from ..linalg.family import NEWTON_STEP_FACTOR, Family
 from ..linalg.glm import Fits
 from ..linalg.leave_one_out import effect_leverages
 from ..linalg.solution import Solution
 from ..linalg.span import Span
-from ..linalg.subsets import Terms
+from ..linalg.subsets import TermColumns
 from ..linalg.triangle import Triangle, batches
 from .absorbed import AbsorbedGLMResults, absorbed_glm
 from .base import Candidates, FitStatistics, HeldOutLoss, Likelihood, largest
@@ -66,7 +66,7 @@ class GLM(Likelihood):
     name = "a model with family="
     is_gaussian = False
     robust_kind = "HC3"  # skewed residuals need the larger correction
-    columns = (
+    quantities = (
         *("n_params", "deviance", "optimism", "cp"),
         *("llf", "aic", "bic", "aicc", "hqic", "ebic", "ehqic"),
         *("loocv", "group_cv"),
@@ -101,7 +101,7 @@ class GLM(Likelihood):
         """Each model starts from the fit of the one before it."""
         design = candidates.design
         saturated = self._saturated(design)
-        for batch in batches(candidates.models):
+        for batch in batches(candidates.model_columns):
             fitter = Fitter.of(design, self.family, union([candidates.base, *batch]))
             validators = _validators(fitter, candidates)
             start = None
@@ -192,10 +192,10 @@ class GLM(Likelihood):
             quasi_scale=fullest.quasi_scale,
         )
 
-    def scorer(self, design: Design, terms: Terms, criterion: str) -> GLMScorer:
+    def scorer(self, design: Design, terms: TermColumns, criterion: str) -> GLMScorer:
         fitter = Fitter.of(design, self.family, terms.whole)
         saturated = self._saturated(design)
-        span = fitter.triangle.span(terms.model(terms.largest))
+        span = fitter.triangle.span(terms.columns_of(terms.largest))
         start = None
         if 2 * span.rank < design.nobs:  # a wider model is likely to separate the response
             start = sound_start(fitter, fitter.fit(fitter.basis(span)[None]))
@@ -211,7 +211,7 @@ class GLM(Likelihood):
             start=start,
         )
 
-    def _statistics_of_search(self, design: Design, terms: Terms) -> Statistics:
+    def _statistics_of_search(self, design: Design, terms: TermColumns) -> Statistics:
         """With the whole formula's dispersion; the smallest model's if that leaves few rows."""
         if self.family.is_binary(design) and self.scale is None:
             known = self.estimate_dispersion(design, np.nan, design.nobs)
@@ -223,10 +223,10 @@ class GLM(Likelihood):
             )
         models = [terms.base]
         if _leaves_residuals(design, terms):
-            models.append(terms.model(terms.largest))
+            models.append(terms.columns_of(terms.largest))
         return self.statistics(design.nobs, 0, self.measure(Candidates(design, models)))
 
-    def needs_pilot(self, design: Design, terms: Terms) -> bool:
+    def needs_pilot(self, design: Design, terms: TermColumns) -> bool:
         is_known = isinstance(self.sigma2, float) or self.family.is_binary(design)
         return self.family.has_fixed_scale and not is_known and not _leaves_residuals(design, terms)
 
@@ -382,7 +382,7 @@ class GLM(Likelihood):
             pearson *= weights.mean() / np.average(weights, weights=weights)
         return self.estimate_dispersion(observed, pearson, df_resid)
 
-    def default_errors(
+    def default_covariance(
         self,
         encoding: Encoding,
         chosen: Model,
@@ -395,7 +395,7 @@ class GLM(Likelihood):
         for code, label in encoding.successes.items():
             remarks.append(f"The model is for the chance that {code} is {label!r}.")
         if self.absorbs:
-            remarks += _on_empty_levels(encoding, chosen)
+            remarks += _remark_on_empty_levels(encoding, chosen)
 
         is_users_fit = bool(encoding.dataset.given)
         if self.family.has_fixed_scale and not covariance.is_named and not is_users_fit:
@@ -474,7 +474,7 @@ class GLM(Likelihood):
 
         # A level without events gets Jeffreys' posterior, which is that of half an event.
         is_empty = self.family.has_no_events(linear, deviations)
-        means[is_empty] *= ONE_STEP * deviations[is_empty] ** 2 / 2
+        means[is_empty] *= NEWTON_STEP_FACTOR * deviations[is_empty] ** 2 / 2
         mean_variances[is_empty] = 2 * means[is_empty] ** 2
 
         tails = np.array([alpha / 2, 1 - alpha / 2])
@@ -507,7 +507,7 @@ def _can_absorb(family: Family) -> bool:
     return family.kind == "poisson" and family.is_canonical
 
 
-def _on_empty_levels(encoding: Encoding, chosen: Model) -> list[str]:
+def _remark_on_empty_levels(encoding: Encoding, chosen: Model) -> list[str]:
     """A remark for each absorbed factor that has levels without any count."""
     (columns,) = columns_of_models(encoding, [chosen])
     response = encoding.responses[chosen.responses[0]][encoding.kept, 0]
@@ -537,11 +537,11 @@ def _keep_start(design: Design, model: Columns, linear: Floats) -> None:
         starts[frozenset(model)] = linear
 
 
-def _leaves_residuals(design: Design, terms: Terms) -> bool:
+def _leaves_residuals(design: Design, terms: TermColumns) -> bool:
     n_rows = design.nobs
     if design.effects:
         n_rows -= design.effects.rank
-    return len(terms.model(terms.largest)) < _MOST_COLUMNS_FOR_DISPERSION * n_rows
+    return len(terms.columns_of(terms.largest)) < _MOST_COLUMNS_FOR_DISPERSION * n_rows
 
 
 def _validators(fitter: Fitter, candidates: Candidates) -> dict[str, Fitter]:

@@ -21,7 +21,7 @@ from ..linalg.subsets import Subset
 from ..linalg.triangle import Triangle
 from ..linalg.validation import held_out_residuals, std_error_of_mean
 from .base import HeldOutLoss
-from .scorers import Moves, RefitScorer, neighbours
+from .scorers import RefitScorer, SubsetScores, neighbours
 
 _BATCH_ENTRIES = 2**18  # of the models fitted together, which then stay in cache
 _SEPARATED_DEVIANCE = 1e-6  # for each row; a binary response leaves about 1 otherwise
@@ -349,21 +349,21 @@ class GLMScorer(RefitScorer):
     start: Floats | None  # a linear predictor near those of the models to come
 
     def moves(
-        self, subset: Subset, drops: Sequence[int], adds: Sequence[int], last: Moves | None
-    ) -> Moves:
+        self, subset: Subset, drops: Sequence[int], adds: Sequence[int], last: SubsetScores | None
+    ) -> SubsetScores:
         """Each neighbour starts from the fit of the model itself."""
         fitter = self.fitter
         start = None
         if last:
             start = last.state
-        basis = fitter.basis(self.triangle.span(self.terms.model(subset)))
+        basis = fitter.basis(self.triangle.span(self.terms.columns_of(subset)))
         start = sound_start(fitter, fitter.fit(basis[None], start))
         moves = replace(self, start=start).score(neighbours(subset, drops, adds))
         return replace(moves, state=start)
 
     def maxima(self, subsets: Sequence[Subset], as_bounds: bool) -> Statistics:
         fitter = self.fitter
-        models = [self.terms.model(subset) for subset in subsets]
+        models = [self.terms.columns_of(subset) for subset in subsets]
         spans = [self.triangle.span(model) for model in models]
         ranks = np.array([span.rank for span in spans])
         n_params = ranks + self.triangle.absorbed_rank

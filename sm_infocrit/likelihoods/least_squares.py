@@ -22,7 +22,7 @@ from ..linalg.moves import (
 from ..linalg.solution import Solution
 from ..linalg.span import Span
 from ..linalg.splines import fit_banded
-from ..linalg.subsets import BestSubsets, Change, Subset, Terms, triangle_of
+from ..linalg.subsets import BestSubsets, Change, Subset, TermColumns, triangle_of
 from ..linalg.triangle import Chain, Rows, Triangle, triangles
 from ..linalg.validation import validate
 from ..parallel import Advance
@@ -31,7 +31,7 @@ from .base import Candidates, FitStatistics, HeldOutLoss, Likelihood, largest
 from .partitioned import partitioned_result
 from .predictor import Predictor
 from .results import least_squares_result
-from .scorers import FIT_OVERHEAD, Moves, SubsetScorer, neighbours
+from .scorers import FIT_OVERHEAD, SubsetScorer, SubsetScores, neighbours
 
 # From this many rows times squared columns, a spline is quicker by its bands than by QR.
 _WORTH_BANDING = 300_000
@@ -52,7 +52,7 @@ class LeastSquares(Likelihood):
 
     name = "least squares"
     shares_triangle = True
-    columns = (
+    quantities = (
         *("n_params", "mse", "optimism", "cp", "rcp"),
         *("llf", "aic", "bic", "aicc", "hqic", "ebic", "ehqic"),
         *("gcv", "loocv", "rsquared_adj", "mallows_cp", "group_cv"),
@@ -64,10 +64,12 @@ class LeastSquares(Likelihood):
 
     def measure(self, candidates: Candidates) -> list[FitStatistics]:
         found = dict(_banded_measures(candidates))
-        rest = [position for position in range(len(candidates.models)) if position not in found]
+        rest = [
+            position for position in range(len(candidates.model_columns)) if position not in found
+        ]
         if found:
-            models = [candidates.models[position] for position in rest]
-            candidates = replace(candidates, models=models, may_join_base=())
+            models = [candidates.model_columns[position] for position in rest]
+            candidates = replace(candidates, model_columns=models, may_join_base=())
         if rest:
             found.update(zip(rest, _measures_by_qr(candidates), strict=True))
         return [found[position] for position in range(len(found))]
@@ -106,12 +108,14 @@ class LeastSquares(Likelihood):
             return absorbed_result(predictor, covariance)
         return least_squares_result(predictor, covariance)
 
-    def scorer(self, design: Design, terms: Terms, criterion: str) -> "LeastSquaresScorer":
+    def scorer(self, design: Design, terms: TermColumns, criterion: str) -> "LeastSquaresScorer":
         return self.scorer_on(triangle_of(design, terms), terms, criterion)
 
-    def scorer_on(self, triangle: Triangle, terms: Terms, criterion: str) -> "LeastSquaresScorer":
+    def scorer_on(
+        self, triangle: Triangle, terms: TermColumns, criterion: str
+    ) -> "LeastSquaresScorer":
         """The scorer for a triangle that is at hand."""
-        ends = [terms.base, terms.model(terms.largest)]
+        ends = [terms.base, terms.columns_of(terms.largest)]
         measures = self.measure(Candidates(triangle.design, ends, triangle=triangle))
         common = self.statistics(triangle.nobs, triangle.design.log_det, measures)
         return LeastSquaresScorer(terms, criterion, replace(common, **terms.n_searched), triangle)
@@ -126,7 +130,7 @@ def _banded_measures(candidates: Candidates) -> Iterator[tuple[int, FitStatistic
     if any(name != "loocv" or rows is not None for name, rows in validations.items()):
         return
     last = None
-    for position, model in enumerate(candidates.models):
+    for position, model in enumerate(candidates.model_columns):
         if design.nobs * len(model) ** 2 <= _WORTH_BANDING:
             continue
         term = candidates.spline_in(model)
@@ -149,23 +153,23 @@ def _measures_by_qr(candidates: Candidates) -> list[FitStatistics]:
     if candidates.triangle:
         return _measures_on(candidates.triangle, candidates)
     measures = []
-    for triangle, batch in triangles(candidates.design, candidates.models, candidates.base):
+    for triangle, batch in triangles(candidates.design, candidates.model_columns, candidates.base):
         own = candidates
-        if len(batch) < len(candidates.models):
-            own = replace(candidates, models=batch, may_join_base=())
+        if len(batch) < len(candidates.model_columns):
+            own = replace(candidates, model_columns=batch, may_join_base=())
         measures += _measures_on(triangle, own)
         candidates.advance(len(batch))
     return measures
 
 
 def _measures_on(triangle: Triangle, candidates: Candidates) -> list[FitStatistics]:
-    chains = triangle.chains(candidates.models, candidates.base)
+    chains = triangle.chains(candidates.model_columns, candidates.base)
     rss = np.concatenate([triangle.rss(chain) for chain in chains])
     magnifications = np.concatenate([chain.span.magnification[chain.ranks] for chain in chains])
     validated = {}
     for name, rows in candidates.validations.items():
         validated[name] = _validated(candidates, triangle, chains, name, rows)
-    have_constant = [triangle.has_constant(model) for model in candidates.models]
+    have_constant = [triangle.has_constant(model) for model in candidates.model_columns]
     variances = {flag: triangle.total_variance(flag) for flag in set(have_constant)}
 
     measures = []
@@ -193,7 +197,7 @@ def _validated(
     rows: Bools | None,
 ) -> list[HeldOutLoss]:
     """Each model's loss on the rows or groups left out, among all rows or those flagged."""
-    models = candidates.models
+    models = candidates.model_columns
     base = candidates.base
     if rows is not None:
         kept = np.flatnonzero(rows)
@@ -232,12 +236,12 @@ class LeastSquaresScorer(SubsetScorer):
             return super().work(n_columns)
         return FIT_OVERHEAD + 4 * len(self.triangle.matrix) * n_columns**2
 
-    def score(self, subsets: Sequence[Subset]) -> Moves:
+    def score(self, subsets: Sequence[Subset]) -> SubsetScores:
         n_params = []
         rss: list[Floats] = []
         errors = []
         for part in slices(len(subsets), _SUBSETS_AT_ONCE):
-            models = [self.terms.model(subset) for subset in subsets[part]]
+            models = [self.terms.columns_of(subset) for subset in subsets[part]]
             triangle = self._triangle_for(models)
             chains = triangle.chains(models, self.terms.base)
             n_params.append(triangle.n_params(chains))
@@ -248,14 +252,14 @@ class LeastSquaresScorer(SubsetScorer):
         return self._moves(np.concatenate(n_params), np.concatenate(rss), counts, errors)
 
     def moves(
-        self, subset: Subset, drops: Sequence[int], adds: Sequence[int], last: Moves | None
-    ) -> Moves:
+        self, subset: Subset, drops: Sequence[int], adds: Sequence[int], last: SubsetScores | None
+    ) -> SubsetScores:
         triangle = self.triangle
-        held = triangle.locate(self.terms.model(subset))
+        held = triangle.locate(self.terms.columns_of(subset))
         if last:
             span = _updated(last.state, held)
         else:
-            span = triangle.span(self.terms.model(subset))
+            span = triangle.span(self.terms.columns_of(subset))
         holders = Counter(held)  # a column stays while any term has it
         leaving = [[c for c in self._located[one] if holders[c] == 1] for one in drops]
         coming = [[c for c in self._located[one] if holders[c] == 0] for one in adds]
@@ -279,14 +283,14 @@ class LeastSquaresScorer(SubsetScorer):
         rss = rss * (rss > self._rss_floor)
         return replace(self._moves(ranks + triangle.absorbed_rank, rss, counts, errors), state=span)
 
-    def after_changes(self, subset: Subset, changes: Sequence[Change]) -> Moves:
+    def after_changes(self, subset: Subset, changes: Sequence[Change]) -> SubsetScores:
         """The figures after each of some changes, for a criterion that does not cross-validate.
 
         It takes little longer than one `score`, but keeps fewer digits where the columns that a
         change adds are nearly dependent.
         """
         triangle = self.triangle
-        model = self.terms.model(subset)
+        model = self.terms.columns_of(subset)
         holders = Counter(triangle.locate(model))
         leaving: list[list[int]] = [[]]
         drop_for = {}
@@ -347,7 +351,7 @@ class LeastSquaresScorer(SubsetScorer):
     ) -> Floats:
         triangle = self.triangle
         ranks, rss = pair_rss_bounds(
-            triangle.span(self.terms.model(subset)),
+            triangle.span(self.terms.columns_of(subset)),
             triangle.response,
             [self._located[term] for term in firsts],
             [self._located[term] for term in seconds],
@@ -392,8 +396,8 @@ class LeastSquaresScorer(SubsetScorer):
     def _ranks_of_prefixes(self, subset: Subset) -> tuple[Chain, Ints]:
         """A subset's chain, and the rank of the base with none, one and so on of its members."""
         terms = self.terms
-        (chain,) = self.triangle.chains([terms.model(subset)], terms.base)
-        columns = self.triangle.locate(terms.model(subset))
+        (chain,) = self.triangle.chains([terms.columns_of(subset)], terms.base)
+        columns = self.triangle.locate(terms.columns_of(subset))
         widths = np.cumsum([len(terms.base), *(len(terms.columns[one]) for one in subset)])
         return chain, np.searchsorted([columns.index(kept) for kept in chain.span.kept], widths)
 
@@ -409,11 +413,11 @@ class LeastSquaresScorer(SubsetScorer):
 
     def _moves(
         self, n_params: Ints, rss: Floats, counts: dict[str, Any], errors: list[Floats]
-    ) -> Moves:
+    ) -> SubsetScores:
         figures = {"n_params": n_params, "deviance": rss, **counts}
         if errors:
             figures[self.criterion] = np.concatenate(errors) * (rss > 0)
-        return Moves(n_params, rss, self.statistics.losses(self.criterion, **figures))
+        return SubsetScores(n_params, rss, self.statistics.losses(self.criterion, **figures))
 
 
 def _updated(span: Span, columns: list[int]) -> Span:

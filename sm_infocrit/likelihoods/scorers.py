@@ -10,7 +10,7 @@ import numpy as np
 from ..criteria.table import QUANTITIES, Statistics
 from ..linalg.arrays import Floats, Ints
 from ..linalg.lower_bounds import GroupSweeps
-from ..linalg.subsets import Subset, Terms
+from ..linalg.subsets import Subset, TermColumns
 from ..linalg.triangle import Triangle
 from ..parallel import Advance
 
@@ -23,7 +23,7 @@ _ROW_WORK = 30
 
 
 @dataclass(frozen=True)
-class Moves:
+class SubsetScores:
     """The figures of some subsets: often one as it is, and then with a term less or more."""
 
     n_params: Ints
@@ -36,7 +36,7 @@ class Moves:
 class SubsetScorer(ABC):
     """The losses of subsets of terms under one criterion. Lower is better, and NaN is undefined."""
 
-    terms: Terms
+    terms: TermColumns
     criterion: str
     statistics: Statistics
     triangle: Triangle  # of the whole formula
@@ -49,12 +49,12 @@ class SubsetScorer(ABC):
         return FIT_OVERHEAD + _PASSES * self.statistics.nobs * n_columns * (n_columns + _ROW_WORK)
 
     @abstractmethod
-    def score(self, subsets: Sequence[Subset]) -> Moves:
+    def score(self, subsets: Sequence[Subset]) -> SubsetScores:
         """Fit each of the subsets."""
 
     def moves(
-        self, subset: Subset, drops: Sequence[int], adds: Sequence[int], last: Moves | None
-    ) -> Moves:
+        self, subset: Subset, drops: Sequence[int], adds: Sequence[int], last: SubsetScores | None
+    ) -> SubsetScores:
         """The `neighbours` of a subset. `last` is the answer for the step before."""
         return self.score(neighbours(subset, drops, adds))
 
@@ -117,10 +117,10 @@ class RefitScorer(SubsetScorer):
         need only be such that no smaller subset can better them.
         """
 
-    def score(self, subsets: Sequence[Subset]) -> Moves:
+    def score(self, subsets: Sequence[Subset]) -> SubsetScores:
         found = self.maxima(subsets, as_bounds=False)
         losses = found.losses(self.criterion, **self.terms.counts(subsets))
-        return Moves(found.n_params, found.deviance, losses)
+        return SubsetScores(found.n_params, found.deviance, losses)
 
     def lower_bounds(self, subsets: Sequence[Subset]) -> list[Floats]:
         """A subset fits no better than its superset, and pays at least for the terms fixed."""
@@ -147,6 +147,6 @@ class RefitScorer(SubsetScorer):
         if self.is_full_rank:
             ranks = np.cumsum([0, *(len(self.terms.columns[term]) for term in subset)])
         else:
-            prefixes = [self.terms.model(subset[:length]) for length in range(len(subset) + 1)]
+            prefixes = [self.terms.columns_of(subset[:length]) for length in range(len(subset) + 1)]
             ranks = self.triangle.n_params(self.triangle.chains(prefixes))
         return np.asarray(ranks[-1] - ranks)

@@ -32,7 +32,7 @@ _DEFAULT_CORRECTIONS = {  # statsmodels' defaults for `use_correction`
 
 
 @dataclass(frozen=True)
-class Noise:
+class SandwichResiduals:
     """Residuals that stand for the noise in a sandwich.
 
     Where a model fits one group alone in some direction, that group's noise leaves no residual.
@@ -142,7 +142,7 @@ class Covariance:
         has_pinned_rows = design.pinned is not None and len(design.pinned) > 0
         return self.kind in _LEVERAGE_POWERS and design.curvatures is None and not has_pinned_rows
 
-    def _noises(self, solutions: Sequence[Solution]) -> Sequence[Noise | None]:
+    def _noises(self, solutions: Sequence[Solution]) -> Sequence[SandwichResiduals | None]:
         triangle = solutions[0].triangle
         models = [solution.columns for solution in solutions]
         if not self.is_robust or self._sums_over_rows(solutions[0]):
@@ -153,7 +153,7 @@ class Covariance:
             return [_scaled_by_leverage(triangle, model, 0.5) for model in models]
         if self.kind == "HC3":
             return [_scaled_by_leverage(triangle, model, 1) for model in models]
-        return [Noise(solution.residuals()) for solution in solutions]
+        return [SandwichResiduals(solution.residuals()) for solution in solutions]
 
     def _of_combinations(
         self,
@@ -161,7 +161,7 @@ class Covariance:
         combinations: Floats,
         dispersion: float,
         n_counted: int,
-        noise: Noise | None,
+        noise: SandwichResiduals | None,
     ) -> Floats:
         """The covariance of some combinations of the fit's orthonormal coordinates."""
         if not self.is_robust:
@@ -195,7 +195,7 @@ class Covariance:
             covariance = self._sandwich(influence, noise, n_counted)
         return covariance + _of_pinned_rows(solution, influence)
 
-    def _sandwich(self, influence: Floats, noise: Noise, n_counted: int) -> Floats:
+    def _sandwich(self, influence: Floats, noise: SandwichResiduals, n_counted: int) -> Floats:
         """The covariance of `influence` times the noise."""
         scores = (influence * noise.residuals).T
         if self.kind == "cluster":
@@ -232,7 +232,7 @@ class Covariance:
         one_way = np.maximum(np.diag(axes.T @ first @ axes), np.diag(axes.T @ second @ axes))
         return axes * np.where(variances > 0, variances, one_way) @ axes.T
 
-    def _jackknife(self, scores: Floats, influence: Floats, noise: Noise) -> Floats:
+    def _jackknife(self, scores: Floats, influence: Floats, noise: SandwichResiduals) -> Floats:
         changes = sums_by(self.clusters[0], scores)  # in the estimates, without each group
         n_clusters = self.n_clusters(self.clusters[0])
         covariance = changes.T @ changes
@@ -273,7 +273,9 @@ class Covariance:
             return total * _ratio(n_clusters, n_clusters - 1) * _ratio(nobs - 1, nobs - n_counted)
         return total
 
-    def _autoregressive(self, solution: Solution, noise: Noise) -> tuple[Floats, list[Floats]]:
+    def _autoregressive(
+        self, solution: Solution, noise: SandwichResiduals
+    ) -> tuple[Floats, list[Floats]]:
         assert self.chronology
         basis = _influence(solution, np.eye(solution.span.rank))
         scores = basis * noise.residuals
@@ -307,7 +309,7 @@ def _of_pinned_rows(solution: Solution, influence: Floats) -> Floats:
     return pinned @ pinned.T * design.pinned_dispersion
 
 
-def _scaled_by_leverage(triangle: Triangle, model: Columns, power: float) -> Noise:
+def _scaled_by_leverage(triangle: Triangle, model: Columns, power: float) -> SandwichResiduals:
     """Residuals over a power of 1 - leverage. A row fitted alone gets the others' typical size."""
     scaled = np.zeros(triangle.nobs)
     is_alone = np.zeros(triangle.nobs, dtype=bool)
@@ -315,12 +317,14 @@ def _scaled_by_leverage(triangle: Triangle, model: Columns, power: float) -> Noi
         scaled[rows] = residuals[0] / slack**power
         is_alone[rows] = ~np.isfinite(slack)
     if is_alone.all():
-        return Noise(np.full(triangle.nobs, np.nan))
+        return SandwichResiduals(np.full(triangle.nobs, np.nan))
     scaled[is_alone] = np.sqrt(np.mean(scaled[~is_alone] ** 2))
-    return Noise(scaled)
+    return SandwichResiduals(scaled)
 
 
-def _jackknife_noises(triangle: Triangle, models: Sequence[Columns], groups: Ints) -> list[Noise]:
+def _jackknife_noises(
+    triangle: Triangle, models: Sequence[Columns], groups: Ints
+) -> list[SandwichResiduals]:
     """All the models in one pass; then again any that alone loses rank without some group."""
     shared = set(models[0]).intersection(*models[1:])
     base = tuple(column for column in models[0] if column in shared)
@@ -333,7 +337,7 @@ def _jackknife_noises(triangle: Triangle, models: Sequence[Columns], groups: Int
 
 def _without_each_group(
     triangle: Triangle, models: Sequence[Columns], base: Columns, groups: Ints
-) -> list[Noise]:
+) -> list[SandwichResiduals]:
     """The residuals of each group when it is left out.
 
     What one group alone identifies has no jackknife. Where most groups have as much, it is a fixed
@@ -358,5 +362,5 @@ def _without_each_group(
         unseen = []
         for rows, directions in alone:
             unseen.append((rows, directions * np.sqrt(variance * inflations[groups[rows[:, :1]]])))
-        noises.append(Noise(residuals, unseen))
+        noises.append(SandwichResiduals(residuals, unseen))
     return noises

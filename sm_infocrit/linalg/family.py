@@ -39,7 +39,7 @@ _LEAST_CURVATURE = 0.01  # keeps Newton's steps going downhill
 _LEAST_LOG_MEAN = -45
 _DIVERGING_ERROR = 500
 # A Newton step divides such a mean by e. The coefficients are one step further on than the errors.
-ONE_STEP = np.e
+NEWTON_STEP_FACTOR = np.e
 
 
 @dataclass(frozen=True)
@@ -201,7 +201,9 @@ class Family:
         upper = self.mean(linear + np.sign(slopes) * half)
         # Without events Wald's limit is infinite. The score test's is z² over the exposure.
         with np.errstate(over="ignore"):
-            upper = np.where(self.has_no_events(linear, half), ONE_STEP * means * half**2, upper)
+            upper = np.where(
+                self.has_no_events(linear, half), NEWTON_STEP_FACTOR * means * half**2, upper
+            )
         lower = np.where(lower <= means, lower, low)
         upper = np.where(upper >= means, upper, high)
         is_unknown = np.isnan(means) | np.isnan(half)

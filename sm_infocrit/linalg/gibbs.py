@@ -22,7 +22,7 @@ from scipy.linalg import lapack
 
 from .arrays import TINY, Floats, Ints, squared_norms
 from .design import union
-from .subsets import Subset, Terms
+from .subsets import Subset, TermColumns
 from .triangle import Triangle
 
 # From some states in rows, with their numbers of parameters and their RSS, the logarithms of their
@@ -37,7 +37,7 @@ _LEAST_SQUARE = 1e-11
 _RUN_WIDTH = 64
 
 
-def states_of(terms: Terms, subsets: Sequence[Subset]) -> Ints:
+def states_of(terms: TermColumns, subsets: Sequence[Subset]) -> Ints:
     """A row for each subset."""
     states = np.zeros((len(subsets), len(terms)), dtype=np.int64)
     for state, subset in zip(states, subsets, strict=True):
@@ -46,7 +46,7 @@ def states_of(terms: Terms, subsets: Sequence[Subset]) -> Ints:
     return states
 
 
-def _subset_of(terms: Terms, state: Ints) -> Subset:
+def _subset_of(terms: TermColumns, state: Ints) -> Subset:
     held = np.flatnonzero(state).tolist()
     return tuple(sorted(terms.alternatives(term)[state[term] - 1] for term in held))
 
@@ -57,12 +57,12 @@ class GibbsSampler:
 
     products: Floats
     positions: list[list[list[int]]]  # of the columns, by term and by its number in a state
-    terms: Terms
+    terms: TermColumns
     base_rank: int
     base_rss: float
 
     @classmethod
-    def of(cls, triangle: Triangle, terms: Terms) -> "GibbsSampler":
+    def of(cls, triangle: Triangle, terms: TermColumns) -> "GibbsSampler":
         columns = union(terms.columns)
         span = triangle.span(terms.base)
         free = span.residual(triangle.matrix[:, triangle.locate(columns)])

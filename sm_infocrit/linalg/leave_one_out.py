@@ -23,7 +23,7 @@ from .design import Columns
 from .effects import Effects
 from .triangle import Chain, Triangle
 
-# A row's slack is 1 - its leverage. Below this it has lost six of its sixteen digits to subtraction.
+# A row's slack is 1 - its leverage. Below this, subtraction has cost it six of its digits.
 FRAGILE_SLACK = 1e-6
 # A slack found by subtraction is taken for zero below this, which allows for the effects' rounding.
 ZERO_SLACK = 1e-9

@@ -29,7 +29,7 @@ from .arrays import EPS, TINY, Floats, Ints, squared_norms, sums_by
 from .effects import Effects
 from .leave_one_out import effect_leverages
 from .span import Span
-from .subsets import Terms
+from .subsets import TermColumns
 from .triangle import Triangle
 from .validation import held_out_residuals
 
@@ -160,7 +160,7 @@ class GroupSweeps:
     unit: float  # turns a total loss into group_cv
 
     @classmethod
-    def of(cls, triangle: Triangle, terms: Terms, groups: Ints) -> "GroupSweeps | None":
+    def of(cls, triangle: Triangle, terms: TermColumns, groups: Ints) -> "GroupSweeps | None":
         """The sweeps, or None if they would be too large or too inexact to be of use."""
         free = terms.free_columns
         n_groups = groups.max() + 1
@@ -220,7 +220,7 @@ class GroupSweeps:
 
 
 def _residuals_on_base(
-    triangle: Triangle, terms: Terms, groups: Ints
+    triangle: Triangle, terms: TermColumns, groups: Ints
 ) -> tuple[Floats, Floats, Floats]:
     """Regress each free column, and last the response, on the base.
 

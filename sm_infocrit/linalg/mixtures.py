@@ -19,7 +19,7 @@ from scipy import optimize
 from ..parallel import Advance
 from .arrays import TINY, Floats, Ints, slices
 from .leave_one_out import ZERO_SLACK, effect_leverages
-from .subsets import Terms, alias_tolerance
+from .subsets import TermColumns, alias_tolerance
 from .triangle import Triangle, block_rows, qr_factor
 
 # A stack with more entries than this (2 MB) is halved, so that the work stays in cache.
@@ -96,13 +96,13 @@ class Stack:
 class EverySubset:
     """The tree of subsets. Its root is the base alone."""
 
-    terms: Terms
+    terms: TermColumns
     root: Stack
     tolerance: float  # a column with no more than this left of it is aliased
     nobs: int
 
     @classmethod
-    def of(cls, triangle: Triangle, terms: Terms, on_rows: bool = False) -> "EverySubset":
+    def of(cls, triangle: Triangle, terms: TermColumns, on_rows: bool = False) -> "EverySubset":
         """With vectors in the triangle's coordinates, or else `on_rows` of the data."""
         base = triangle.span(terms.base)
         positions = triangle.locate(terms.free_columns)

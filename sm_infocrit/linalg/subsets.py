@@ -43,7 +43,7 @@ class Combination:
 
 
 @dataclass(frozen=True)
-class Terms:
+class TermColumns:
     """The free terms of a search, and the subsets of them that are allowed.
 
     A model leaves a term out or takes one of its *alternatives*, which are its sizes. A plain term
@@ -121,7 +121,7 @@ class Terms:
         """The columns of the base and of all the alternatives."""
         return (*self.base, *self.free_columns)
 
-    def model(self, subset: Iterable[int]) -> Columns:
+    def columns_of(self, subset: Iterable[int]) -> Columns:
         """The columns of the base and of a subset."""
         return (*self.base, *(column for one in subset for column in self.columns[one]))
 
@@ -249,7 +249,7 @@ class Terms:
                 yield from self._sets_of_terms((*start, term), candidates[position + 1 :])
 
 
-def triangle_of(design: Design, terms: Terms) -> Triangle:
+def triangle_of(design: Design, terms: TermColumns) -> Triangle:
     """The triangle of every alternative. The rows are read only for columns that need them.
 
     If X = ZC, and R is a factor of Z, then RC is a factor of X.
@@ -301,7 +301,7 @@ class BestSubsets:
     """
 
     def __init__(
-        self, triangle: Triangle, terms: Terms, n_best: int | None, repeated: bool
+        self, triangle: Triangle, terms: TermColumns, n_best: int | None, repeated: bool
     ) -> None:
         from . import subset_kernel as kernel
 
@@ -384,7 +384,7 @@ class BestSubsets:
         self._stack.next_child[0] = n_terms
 
 
-def alias_tolerance(triangle: Triangle, terms: Terms) -> float:
+def alias_tolerance(triangle: Triangle, terms: TermColumns) -> float:
     """One size of pivot that tells aliased columns from real ones, in any subset and order.
 
     It is the geometric mean of the most that rounding leaves of an aliased column and the least

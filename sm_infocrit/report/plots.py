@@ -25,6 +25,7 @@ _LONGEST_TITLE = 200  # characters, or three lines
 
 MOST_POINTS = 5000  # more hide each other, and the curve
 _MOST_BINS = 50
+_FEWEST_BAR_PLACES = 4  # so that a single bar does not fill its panel
 # With fewer points than this, a band between them would suggest a curve that was not computed.
 _FEWEST_FOR_A_BAND = 8
 _NUMBERED_LEVEL = re.compile(r"(.*)\[(?:T\.)?(-?\d+(?:\.\d+)?)\](.*)")
@@ -228,7 +229,7 @@ def plot_shares(
         (panel,) = make_axes(ax, size=(8.0, 1.4 + height_for(texts)))
         bars = panel.barh(range(len(labels)), shares, color=colours)
         panel.set_yticks(range(len(labels)), texts)
-        panel.set(xlabel=quantity, ylim=(len(labels) - 0.4, -0.6))
+        panel.set(xlabel=quantity, ylim=(max(len(labels), _FEWEST_BAR_PLACES) - 0.4, -0.6))
 
     unit = "candidate"
     if heading in ("term", "variable"):

@@ -16,10 +16,10 @@ import numpy as np
 
 from ..criteria.table import least
 from ..likelihoods.least_squares import LeastSquaresScorer
-from ..likelihoods.scorers import Moves, SubsetScorer, neighbours
+from ..likelihoods.scorers import SubsetScorer, SubsetScores, neighbours
 from ..linalg.arrays import Floats, Ints, slices
 from ..linalg.lower_bounds import GroupSweeps
-from ..linalg.subsets import Change, Subset, Terms
+from ..linalg.subsets import Change, Subset, TermColumns
 from ..parallel import Advance
 
 # So few subsets are simply all scored.
@@ -48,7 +48,7 @@ _STEP_WORK = 5e9
 # Once a model costs this much to score, many changes are also tried at once, to save steps.
 _WORTH_A_LEAP = 1e8
 # Unless `max_terms` asks for more, a local search lists models by size this far, or to its winner.
-_MOST_LISTED_SIZES = 64
+_MOST_LISTED_TERMS = 64
 
 # For a subset: a least-squares scorer that ranks the changes to it about as the true scorer does.
 Guide = Callable[[Subset], LeastSquaresScorer]
@@ -71,7 +71,7 @@ class Leaders:
         if new:
             self.record(new, self._scorer.score(new))
 
-    def record(self, subsets: Sequence[Subset], moves: Moves) -> None:
+    def record(self, subsets: Sequence[Subset], moves: SubsetScores) -> None:
         """Offer subsets, each in rising order, that are already scored."""
         most = self._scorer.terms.max_terms
         figures = zip(subsets, moves.losses.tolist(), moves.n_params.tolist(), strict=True)
@@ -197,7 +197,7 @@ def _walk(scorer: SubsetScorer, method: str, subset: Subset) -> Iterator[Subset]
         subset = reached[move]
 
 
-def _resized(terms: Terms, subset: Subset, method: str) -> list[Subset]:
+def _resized(terms: TermColumns, subset: Subset, method: str) -> list[Subset]:
     """A forward search may enlarge a term, a backward one shrink it, and a stepwise one either."""
     held = terms.held(subset)
     resized = []
@@ -213,7 +213,7 @@ def _cheapest_drop(deviances: Floats, n_drops: int) -> int:
     return 1 + int(np.nan_to_num(deviances[1 : n_drops + 1], nan=np.inf).argmin())
 
 
-def _is_inside_wider(terms: Terms, term: int, subset: Subset) -> bool:
+def _is_inside_wider(terms: TermColumns, term: int, subset: Subset) -> bool:
     columns = set(terms.columns[term])
     return bool(columns) and any(columns < set(terms.columns[other]) for other in subset)
 
@@ -260,7 +260,7 @@ class LocalSearch:
         terms = self._terms
         main_effects = set(range(len(terms))) - terms.interactions
         straight = tuple(sorted(main_effects | terms.required))
-        n_params = len(terms.model(straight)) + self._scorer.triangle.absorbed_rank
+        n_params = len(terms.columns_of(straight)) + self._scorer.triangle.absorbed_rank
         if terms.allows(straight) and 2 * n_params <= self._scorer.statistics.nobs:
             return [terms.smallest, straight]
         return [terms.smallest]
@@ -309,7 +309,7 @@ class LocalSearch:
         tries = [terms.changed(subset, *change) for change in ranked[:_FIRST_CHANGES]]
         if guide is self._scorer and tries and self._improvement(subset, tries[:1]):
             del tries[1:]  # the guide is exact
-        if ranked and self._scorer.work(len(terms.model(subset))) > _WORTH_A_LEAP:
+        if ranked and self._scorer.work(len(terms.columns_of(subset))) > _WORTH_A_LEAP:
             tries.append(self._leap(guide, subset, ranked))
         return tries
 
@@ -327,7 +327,7 @@ class LocalSearch:
 
     def _later_improvement(self, subset: Subset, ranked: list[Change]) -> Subset | None:
         """Try the changes in ever larger batches, for as long as that is cheap."""
-        work = self._scorer.work(len(self._terms.model(subset)))
+        work = self._scorer.work(len(self._terms.columns_of(subset)))
         most = min(len(ranked), max(2 * _FIRST_CHANGES, int(_STEP_WORK / work)))
         count = 0
         while count < most:
@@ -345,9 +345,9 @@ class LocalSearch:
         best = min(tries, key=self._loss, default=subset)
         if _with_ties(self._loss(best)) < loss:
             return best
-        width = len(self._terms.model(subset))
+        width = len(self._terms.columns_of(subset))
         for other in tries:
-            if len(self._terms.model(other)) < width and self._is_tie(other, subset):
+            if len(self._terms.columns_of(other)) < width and self._is_tie(other, subset):
                 return other
         return None
 
@@ -359,8 +359,8 @@ class LocalSearch:
         terms = self._terms
         most = terms.max_terms
         if most == len(terms):
-            most = min(most, _MOST_LISTED_SIZES)
-        while len(subset) < most and len(terms.model(subset)) < self._scorer.statistics.nobs:
+            most = min(most, _MOST_LISTED_TERMS)
+        while len(subset) < most and len(terms.columns_of(subset)) < self._scorer.statistics.nobs:
             changes: list[Change] = [(terms.term_of(one), one) for one in terms.addable(subset)]
             subset = terms.changed(subset, *self._ranked(guide, subset, changes)[0])
             yield subset
@@ -418,7 +418,7 @@ class _Budget:
     def spend_on(self, subsets: Sequence[Subset]) -> None:
         """For a fit of each."""
         if subsets:
-            width = len(self.scorer.terms.model(subsets[len(subsets) // 2]))
+            width = len(self.scorer.terms.columns_of(subsets[len(subsets) // 2]))
             self.spend(len(subsets) * self.scorer.work(width))
 
     def after_round_of_kernel(self, n_nodes: int) -> None:
@@ -479,11 +479,11 @@ def _uses_kernel(scorer: SubsetScorer) -> bool:
     return scorer.has_kernel and len(scorer.terms) <= scorer.most_exact
 
 
-def _has_few_subsets(terms: Terms) -> bool:
+def _has_few_subsets(terms: TermColumns) -> bool:
     return terms.count(_FEW_SUBSETS) <= _FEW_SUBSETS
 
 
-def _is_small(scorer: SubsetScorer, terms: Terms) -> bool:
+def _is_small(scorer: SubsetScorer, terms: TermColumns) -> bool:
     """Whether `max_terms` is so low that visiting every subset beats branch and bound."""
     if terms.max_terms > len(terms) / 4:
         return False
@@ -628,7 +628,7 @@ def _branch_and_bound(scorer: SubsetScorer, leaders: Leaders, budget: _Budget) -
         budget.advance(len(nodes))
 
 
-def _child(terms: Terms, subset: Subset, position: int) -> Subset:
+def _child(terms: TermColumns, subset: Subset, position: int) -> Subset:
     """The subset without one term, and without the later ones that can then no longer be held."""
     if position >= terms.max_terms:
         return subset[:position]
@@ -638,7 +638,7 @@ def _child(terms: Terms, subset: Subset, position: int) -> Subset:
 
 
 def _promising(
-    tails: GroupSweeps, terms: Terms, head: Subset, tail: Subset, to_beat: Floats
+    tails: GroupSweeps, terms: TermColumns, head: Subset, tail: Subset, to_beat: Floats
 ) -> list[Subset]:
     """`head` with those allowed subsets of `tail` that might be among the best."""
     bounds = tails.lower_bounds(head, tail)

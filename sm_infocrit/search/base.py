@@ -46,7 +46,7 @@ class Request:
     likelihood: Likelihood = field(default_factory=LeastSquares)  # `run` sets it by the options
     learnt: Encoding | None = None  # None: not yet, as after unpickling
     progress: bool = False
-    is_brief: bool = True  # only the winner is wanted, and no other criteria or remarks
+    winner_only: bool = True  # only the winner is wanted, and no other criteria or remarks
 
     @property
     def encoding(self) -> Encoding:
@@ -55,7 +55,7 @@ class Request:
             self.learnt = self.encode()
         return self.learnt
 
-    def encode(self, rows: Bools | None = None, refuses_remnant: bool = False) -> Encoding:
+    def encode(self, rows: Bools | None = None, refuse_mostly_missing: bool = False) -> Encoding:
         """Learn the factors afresh, from all the rows or from some."""
         if self.dataset.partitions:
             if rows is not None:
@@ -68,7 +68,7 @@ class Request:
             self.options.absorbed,
             rows,
             takes_labels=family is not None and Family.of(family).kind == "binomial",
-            refuses_remnant=refuses_remnant,
+            refuse_mostly_missing=refuse_mostly_missing,
         )
 
     def trend(self) -> Any:
@@ -120,7 +120,7 @@ class Scores:
 
     # These explain the table to `conclude`, and pickles leave them out.
     measures: Sequence[FitStatistics] = ()
-    rarities: dict[str, RareLevels | None] = field(default_factory=dict)  # by criterion
+    rare_levels: dict[str, RareLevels | None] = field(default_factory=dict)  # by criterion
 
     @property
     def chosen(self) -> Model:
@@ -213,7 +213,9 @@ class Search(ABC):
         """Models with enough room that the search cannot have biased them, the best first."""
         return self.searched(scores)
 
-    def is_same_with(self, request: Request, scores: Scores, space: "Space", nobs: int) -> bool:
+    def has_same_candidates_on(
+        self, request: Request, scores: Scores, space: "Space", nobs: int
+    ) -> bool:
         """Whether it would have these candidates and this criterion on only `nobs` of the rows."""
         return True
 
@@ -334,13 +336,13 @@ class Space(ABC):
         """With at most so many optional terms. A list has none, and stays as it is."""
         return self
 
-    def greedily(self) -> "Space":
+    def with_quick_method(self) -> "Space":
         """With a greedy or local search in place of an exact one. A list stays as it is."""
         return self
 
     def cut_down(self, scores: Scores) -> "Space":
         """A smaller or greedy version, for repeating the choice hundreds of times."""
-        return self.greedily()
+        return self.with_quick_method()
 
 
 def read_columns(data: Any, names: Iterable[Any]) -> Variables:

@@ -16,7 +16,7 @@ from ..linalg.design import MAX_COLUMNS, Column, Columns, union
 from ..linalg.triangle import Triangle
 from .base import Request, Scores, Search, Space
 from .scales import log_slopes, score_transformed
-from .scoring import bases, conclude, score_models, scored_columns, term_counts
+from .scoring import conclude, score_models, scored_columns, shared_columns, term_counts
 
 _MOST_QUICK_COLUMNS = MAX_COLUMNS / 4  # a triangle's cost grows with the square of its columns
 
@@ -45,7 +45,7 @@ class Listed(Search):
         models = scores.peers
         laid_out = scored_columns(request, models)
         model_columns = [own.columns for own in laid_out]
-        base, _ = bases(request, laid_out)
+        base, _ = shared_columns(request, laid_out)
         return ListSpace(
             design=build_design(request.encoding, scores.chosen, laid_out, request.likelihood),
             columns=union(model_columns),

@@ -108,7 +108,7 @@ def new_request(search: Search, dataset: Dataset, options: Options) -> Request:
     dataset = replace(dataset, timeline=timeline)
     refuse_misread_time(expressions, dataset)
     request = Request(search, dataset, options)
-    encoding = request.encode(refuses_remnant=True)
+    encoding = request.encode(refuse_mostly_missing=True)
     # Only now are the rows of a Dask DataFrame counted, so the encoding has the whole dataset.
     return replace(request, dataset=encoding.dataset, learnt=encoding)
 
@@ -125,7 +125,7 @@ def run(request: Request) -> Outcome:
         if margin > _DECISIVE_BIC:
             request = serial
             scores = request.search.run(request)
-            remark = _on_ar1(request, scores.criterion, margin)
+            remark = _remark_on_ar1(request, scores.criterion, margin)
             scores = replace(scores, errors="ar1", remarks=[remark, *scores.remarks])
 
     _, group_labels = encoding.groups
@@ -133,7 +133,7 @@ def run(request: Request) -> Outcome:
     if group_labels is not None:
         n_groups = len(group_labels)
     # Whatever runs on this request later wants only a winner.
-    request = replace(request, progress=False, is_brief=True)
+    request = replace(request, progress=False, winner_only=True)
     return Outcome(request, scores, encoding.nobs, n_groups)
 
 
@@ -171,11 +171,11 @@ def _margin_of_ar1(serial: Request, independent: Scores) -> float:
         return 0.0
 
     smaller = [independent.models[j] for j in np.flatnonzero(n_params <= n_params[best])]
-    serial_bic = score_models(replace(serial, is_brief=True), smaller).table["bic"]
+    serial_bic = score_models(replace(serial, winner_only=True), smaller).table["bic"]
     return float(bic[best] - np.nanmin(serial_bic))
 
 
-def _on_ar1(request: Request, criterion: str, margin: float) -> str:
+def _remark_on_ar1(request: Request, criterion: str, margin: float) -> str:
     timeline = request.dataset.timeline
     assert timeline
     return (

@@ -12,7 +12,7 @@ from ..arguments import counted, listing
 from ..criteria.table import CRITERIA, QUANTITIES
 from ..formulas.columns import WORTH_ABSORBING, ModelColumns, columns_of_models, spline_in
 from ..formulas.encoding import Encoding
-from ..formulas.rare_levels import RareLevels, rare_levels
+from ..formulas.rare_levels import RareLevels, find_rare_levels
 from ..formulas.syntax import Model, Term
 from ..likelihoods.base import Candidates, FitStatistics, HeldOutLoss, largest
 from ..likelihoods.designs import build_design
@@ -29,7 +29,7 @@ _REMEDY = "every candidate, with keep= or absorb=, or choose by another criterio
 # Up to this many rows times models, preparing a progress bar would be much of the work.
 _QUICK_ENTRIES = 2000
 
-Rarities = dict[str, RareLevels | None]  # by criterion that cross-validates
+RareLevelsByCriterion = dict[str, RareLevels | None]  # by criterion that cross-validates
 
 
 def score_models(request: Request, models: Sequence[Model]) -> Scores:
@@ -39,7 +39,7 @@ def score_models(request: Request, models: Sequence[Model]) -> Scores:
     batches: dict[tuple[Term, ...], list[int]] = {}
     for position, own in enumerate(laid_out):
         batches.setdefault(own.effects, []).append(position)
-    base, may_join_base = bases(request, laid_out)
+    base, may_join_base = shared_columns(request, laid_out)
     if len(batches) > 1:  # a batch cannot tell what the models of the others span
         may_join_base = ()
 
@@ -51,23 +51,25 @@ def score_models(request: Request, models: Sequence[Model]) -> Scores:
             design = build_design(request.encoding, models[positions[0]], batch, likelihood)
             if not found:  # these depend on the rows alone, so the first design serves
                 criterion = criterion_for(request, design)
-                rarities = rarities_for(request, design, models, criterion)
+                rare_levels = rare_levels_by_criterion(request, design, models, criterion)
             candidates = Candidates(
                 design,
                 [own.columns for own in batch],
                 base,
-                validated_rows(rarities),
+                validated_rows(rare_levels),
                 may_join_base,
                 with_spread=request.options.rule == "one_se",
                 spline_in=partial(spline_in, request.encoding),
                 advance=bar.update,
             )
             found.update(zip(positions, likelihood.measure(candidates), strict=True))
-    measures = [_unless_unscorable(found[j], model, rarities) for j, model in enumerate(models)]
+    measures = [_unless_unscorable(found[j], model, rare_levels) for j, model in enumerate(models)]
 
     table = table_of(request, models, measures, criterion, design.log_det)
     labels = pd.RangeIndex(len(models))
-    return Scores(labels, list(models), table, criterion, measures=measures, rarities=rarities)
+    return Scores(
+        labels, list(models), table, criterion, measures=measures, rare_levels=rare_levels
+    )
 
 
 def scored_columns(
@@ -92,8 +94,8 @@ def criterion_for(request: Request, design: Design, default: str | None = None) 
         raise ValueError(
             "The criterion group_cv needs groups. Pass groups=, a column name or one label a row."
         )
-    if criterion not in likelihood.columns:
-        defined = ", ".join(name for name in CRITERIA if name in likelihood.columns)
+    if criterion not in likelihood.quantities:
+        defined = ", ".join(name for name in CRITERIA if name in likelihood.quantities)
         raise ValueError(
             f"{criterion} is not defined for {likelihood.name}. Choose one of {defined}."
         )
@@ -140,7 +142,7 @@ def term_counts(request: Request, models: Sequence[Model]) -> dict[str, Any]:
 # Rows that cross-validation cannot judge
 
 
-def bases(request: Request, models: Sequence[ModelColumns]) -> tuple[Columns, Columns]:
+def shared_columns(request: Request, models: Sequence[ModelColumns]) -> tuple[Columns, Columns]:
     """The columns of every model; and the smallest's others, which the rest may code otherwise.
 
     Cross-validation partials out what these fit in one row or group alone. A plain polynomial is
@@ -168,29 +170,29 @@ def bases(request: Request, models: Sequence[ModelColumns]) -> tuple[Columns, Co
     return shared, others
 
 
-def rarities_for(
+def rare_levels_by_criterion(
     request: Request, design: Design, models: Sequence[Model], criterion: str
-) -> Rarities:
+) -> RareLevelsByCriterion:
     """The rare levels under each cross-validation that the table is to have."""
 
     def is_wanted(name: str) -> bool:
-        if request.is_brief and name != criterion:
+        if request.winner_only and name != criterion:
             return False
         return request.likelihood.validates(design, name, name == criterion)
 
-    rarities: Rarities = {}
+    found: RareLevelsByCriterion = {}
     if is_wanted("loocv"):
-        rarities["loocv"] = rare_levels(request.encoding, models, None)
+        found["loocv"] = find_rare_levels(request.encoding, models, None)
     if design.groups is not None and is_wanted("group_cv"):
         outcomes = request.likelihood.family.outcomes(design)
-        rarities["group_cv"] = rare_levels(request.encoding, models, design.groups, outcomes)
-    return rarities
+        found["group_cv"] = find_rare_levels(request.encoding, models, design.groups, outcomes)
+    return found
 
 
-def validated_rows(rarities: Rarities) -> dict[str, Bools | None]:
+def validated_rows(rare_levels: RareLevelsByCriterion) -> dict[str, Bools | None]:
     """By criterion, the rows that it scores; None for all."""
-    rows: dict[str, Bools | None] = dict.fromkeys(rarities)
-    for name, rare in rarities.items():
+    rows: dict[str, Bools | None] = dict.fromkeys(rare_levels)
+    for name, rare in rare_levels.items():
         if rare and rare.terms:
             rows[name] = ~rare.rows
     return rows
@@ -203,12 +205,14 @@ def _is_unscorable(model: Model, rare: RareLevels | None) -> bool:
     return not set(map(frozenset, model.terms)).isdisjoint(map(frozenset, rare.unscorable))
 
 
-def _unless_unscorable(measure: FitStatistics, model: Model, rarities: Rarities) -> FitStatistics:
+def _unless_unscorable(
+    measure: FitStatistics, model: Model, rare_levels: RareLevelsByCriterion
+) -> FitStatistics:
     """With NaN for a held-out loss, if the model has a factor whose levels cannot be predicted.
 
     An absorbed factor would be partialled out, which is fair only if all candidates hold it.
     """
-    for name, rare in rarities.items():
+    for name, rare in rare_levels.items():
         if _is_unscorable(model, rare):
             undefined = HeldOutLoss(np.nan, measure.validated[name].obstacle)
             measure = replace(measure, validated=measure.validated | {name: undefined})
@@ -249,14 +253,14 @@ def conclude(request: Request, scores: Scores, winner: int | None = None) -> Sco
 
     remarks: list[str] = []
     if QUANTITIES[criterion].cross_validated:
-        if has_all_candidates and not request.is_brief and criterion in undefined:
+        if has_all_candidates and not request.winner_only and criterion in undefined:
             _refuse_forfeit(request, models, request.search.names(labels, models, winner), scores)
-        rare = scores.rarities[criterion]
-        remarks += _on_validation(request, criterion, measures[winner], rare)
+        rare = scores.rare_levels[criterion]
+        remarks += _remark_on_validation(request, criterion, measures[winner], rare)
     if measures[winner].diverging:
-        remarks.append(_on_separation(request, models[winner], measures[winner]))
+        remarks.append(_remark_on_separation(request, models[winner], measures[winner]))
     if any(measure.is_imprecise for measure in measures):
-        remarks.append(_on_precision(measures, request.search.names(labels, models, winner)))
+        remarks.append(_remark_on_precision(measures, request.search.names(labels, models, winner)))
     return replace(scores, table=table, winner=winner, undefined=undefined, remarks=remarks)
 
 
@@ -278,7 +282,7 @@ def _refuse_forfeit(
     or group, has overfitted and loses fairly.
     """
     criterion = scores.criterion
-    rare = scores.rarities[criterion]
+    rare = scores.rare_levels[criterion]
     is_scored = ~np.isnan(scores.table[criterion])
     judged: set[Any] = set()
     for j in np.flatnonzero(is_scored).tolist():
@@ -296,7 +300,7 @@ def _refuse_forfeit(
     if barred:
         measures = [scores.measures[j] for j in barred]
         unscored = [names[j] for j in barred]
-        raise ValueError(_on_forfeit(request, criterion, unscored, measures, rare))
+        raise ValueError(_remark_on_forfeit(request, criterion, unscored, measures, rare))
 
 
 def _variables(encoding: Encoding, model: Model) -> set[Any]:
@@ -316,8 +320,8 @@ def _variables(encoding: Encoding, model: Model) -> set[Any]:
 def _why_no_value(request: Request, criterion: str, scores: Scores) -> str:
     for model, measure in zip(scores.models, scores.measures, strict=True):
         if measure.failure:
-            return _on_failure(request, model, measure)
-    rare = scores.rarities.get(criterion)
+            return _remark_on_failure(request, model, measure)
+    rare = scores.rare_levels.get(criterion)
     return _why_undefined(request, criterion, scores.measures, rare)
 
 
@@ -333,7 +337,7 @@ def _why_undefined(
             return 'With sigma2="largest" it needs more rows than the largest model has parameters.'
         return f"It needs {quantity.needs}."
     if rare and rare.unscorable:
-        return unscorable(rare, criterion)
+        return why_unscorable(rare, criterion)
 
     obstacles = {m.validated[criterion].obstacle for m in measures if m.n_params < encoding.nobs}
     rows = sorted(row for row in obstacles if row >= 0)
@@ -353,7 +357,7 @@ def _why_undefined(
     return f"The model loses rank without the group {named}."
 
 
-def unscorable(rare: RareLevels, criterion: str) -> str:
+def why_unscorable(rare: RareLevels, criterion: str) -> str:
     return (
         f"Most rows are in levels of {_term_names(rare.unscorable)} that occur in one "
         f"{_LEFT_OUT[criterion]} only, so the others cannot predict them. Hold such a factor in "
@@ -361,7 +365,7 @@ def unscorable(rare: RareLevels, criterion: str) -> str:
     )
 
 
-def _on_forfeit(
+def _remark_on_forfeit(
     request: Request,
     criterion: str,
     names: Sequence[str],
@@ -378,7 +382,7 @@ def _on_forfeit(
     )
 
 
-def _on_validation(
+def _remark_on_validation(
     request: Request, criterion: str, chosen: FitStatistics, rare: RareLevels | None
 ) -> Iterator[str]:
     """What cross-validation left out of its score."""
@@ -402,7 +406,7 @@ def _on_validation(
         )
 
 
-def _on_precision(measures: Sequence[FitStatistics], names: Sequence[str]) -> Note:
+def _remark_on_precision(measures: Sequence[FitStatistics], names: Sequence[str]) -> Note:
     doubtful = [name for name, measure in zip(names, measures, strict=True) if measure.is_imprecise]
     return Note(
         f"The columns of {listing(doubtful, _MOST_NAMED)} are so nearly dependent that the figures "
@@ -412,7 +416,7 @@ def _on_precision(measures: Sequence[FitStatistics], names: Sequence[str]) -> No
     )
 
 
-def _on_failure(request: Request, model: Model, measure: FitStatistics) -> str:
+def _remark_on_failure(request: Request, model: Model, measure: FitStatistics) -> str:
     culprit = _diverging(request, model, measure) or "the link"
     return (
         f"{model.formula} {measure.failure}, so it cannot win. Look at {culprit}: leave it out, "
@@ -420,7 +424,7 @@ def _on_failure(request: Request, model: Model, measure: FitStatistics) -> str:
     )
 
 
-def _on_separation(request: Request, model: Model, measure: FitStatistics) -> Note:
+def _remark_on_separation(request: Request, model: Model, measure: FitStatistics) -> Note:
     return Note(
         f"Separation: {_diverging(request, model, measure)} predicts some rows perfectly. The "
         "chosen model's deviance and predictions are sound, but those coefficients are infinite in "

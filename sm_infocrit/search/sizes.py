@@ -77,7 +77,9 @@ class Grid(Listed):
         affordable = replace(self, models=self.models[:count], labels=self.labels[:count])
         return Listed.run(affordable, request)
 
-    def is_same_with(self, request: Request, scores: Scores, space: Space, nobs: int) -> bool:
+    def has_same_candidates_on(
+        self, request: Request, scores: Scores, space: Space, nobs: int
+    ) -> bool:
         return self._n_affordable(request, nobs) == len(scores.models)
 
     def _n_affordable(self, request: Request, nobs: int) -> int:

@@ -23,7 +23,7 @@ from ..likelihoods.least_squares import LeastSquares, LeastSquaresScorer
 from ..likelihoods.scorers import SubsetScorer
 from ..linalg.arrays import Floats
 from ..linalg.design import CONSTANT, Column, Columns, Design, union
-from ..linalg.subsets import Combination, Subset, Terms
+from ..linalg.subsets import Combination, Subset, TermColumns
 from ..linalg.triangle import Triangle
 from ..parallel import progress_bar
 from .algorithms import (
@@ -36,16 +36,16 @@ from .algorithms import (
     shrinkage,
 )
 from .base import Request, Scores, Search, Space, preferred
+from .formula_terms import FormulaTerms, Sizes
 from .scoring import (
     conclude,
     criterion_for,
-    rarities_for,
+    rare_levels_by_criterion,
     scored_columns,
-    unscorable,
     validated_rows,
+    why_unscorable,
 )
 from .sizes import SPARE_COLUMNS
-from .term_space import Sizes, TermSpace
 
 GREEDY_METHODS = ("forward", "backward", "stepwise")
 METHODS = ("exhaustive", "local", *GREEDY_METHODS)
@@ -71,7 +71,7 @@ _MOST_WORK_FOR_REMARK = 1e11
 class Subsets(Search):
     """The search of `select_terms`."""
 
-    terms: TermSpace
+    terms: FormulaTerms
     method: str | None  # None: exhaustive if that is quick, and otherwise local
     max_terms: int | None
     n_best: int | None  # None: the best for each number of terms
@@ -86,7 +86,7 @@ class Subsets(Search):
         n_best: int | None,
         sizes: Mapping[Term, Sizes] | None = None,
     ) -> "Subsets":
-        terms = TermSpace.of(whole, keep, sizes or {})
+        terms = FormulaTerms.of(whole, keep, sizes or {})
         return cls(terms.models_to_learn(), terms, method, max_terms, n_best)
 
     def run(self, request: Request) -> Scores:
@@ -95,21 +95,21 @@ class Subsets(Search):
         criterion = criterion_for(request, design, space.default_criterion)
         # On many rows, the table is read from the one pass that the search makes.
         is_one_pass = self.terms.has_sizes and design.nobs > _MOST_ROWS_TO_VALIDATE_SIZES
-        lean = replace(request, is_brief=request.is_brief or is_one_pass)
-        rarities = rarities_for(lean, design, self.models[:2], criterion)
+        lean = replace(request, winner_only=request.winner_only or is_one_pass)
+        rare_levels = rare_levels_by_criterion(lean, design, self.models[:2], criterion)
 
         scorer = self._scorer(request.likelihood, space, criterion)
-        searching = _scorer_to_search_by(request.likelihood, scorer, design, rarities)
+        searching = _scorer_to_search_by(request.likelihood, scorer, design, rare_levels)
         is_by_proxy = searching.criterion != criterion
         search = self
         if is_by_proxy and self.n_best:
             search = replace(self, n_best=max(self.n_best, _REMOTE_FINALISTS))
         guide_at = _guide(request.likelihood, searching, design)
-        subsets, method = search.listed(searching, guide_at, request.progress)
+        subsets, method = search.find_subsets(searching, guide_at, request.progress)
         if request.options.rule == "one_se":
             subsets = self._with_smaller_models(searching, guide_at, subsets)
 
-        scores = replace(self._scores(request, design, scorer, subsets, rarities), method=method)
+        scores = replace(self._scores(request, design, scorer, subsets, rare_levels), method=method)
         if is_by_proxy:
             _refuse_unscored(scores.table, criterion, design.nobs)
         winner = len(subsets) - 1
@@ -118,19 +118,19 @@ class Subsets(Search):
             eligible = np.where(is_eligible, scores.table[criterion], np.nan)
             winner = preferred(scores.table | {criterion: eligible}, criterion)
         scores = conclude(request, scores, winner)
-        if request.is_brief:
+        if request.winner_only:
             return scores
 
         chosen = subsets[scores.winner]
-        rare = rarities.get(criterion)
-        remarks = list(self._on_unscored(request.likelihood, searching, chosen, rare))
+        rare = rare_levels.get(criterion)
+        remarks = list(self._remark_on_unscored(request.likelihood, searching, chosen, rare))
         if is_by_proxy:
             remarks.append(
                 f"On a Dask DataFrame the search goes by gcv, and {criterion} chooses among the "
                 "models that it lists."
             )
         if criterion == "ebic" and request.options.criterion is None:
-            remarks += self._on_width(space, chosen)
+            remarks += self._remark_on_width(space, chosen)
         return replace(scores, remarks=[*remarks, *scores.remarks])
 
     def _scorer(self, likelihood: Likelihood, space: "SubsetSpace", criterion: str) -> SubsetScorer:
@@ -148,19 +148,19 @@ class Subsets(Search):
         design: Design,
         scorer: SubsetScorer,
         subsets: list[Subset],
-        rarities: dict[str, RareLevels | None],
+        rare_levels: dict[str, RareLevels | None],
     ) -> Scores:
         """The table of the subsets found."""
         terms = scorer.terms
         criterion = scorer.criterion
         triangle: Triangle | None = scorer.triangle
-        if self.terms.has_sizes and rarities:
+        if self.terms.has_sizes and rare_levels:
             triangle = None  # to cross-validate, it would build the rows of every size
         candidates = Candidates(
             design,
-            [terms.model(subset) for subset in subsets],
+            [terms.columns_of(subset) for subset in subsets],
             terms.base,
-            validated_rows(rarities),
+            validated_rows(rare_levels),
             triangle=triangle,
             with_spread=request.options.rule == "one_se",
         )
@@ -173,7 +173,7 @@ class Subsets(Search):
             table.pop("mallows_cp", None)  # all the largest sizes together seldom leave residuals
         models = [self.terms.model(subset) for subset in subsets]
         labels = pd.Index([model.formula for model in models], name="formula")
-        return Scores(labels, models, table, criterion, measures=measures, rarities=rarities)
+        return Scores(labels, models, table, criterion, measures=measures, rare_levels=rare_levels)
 
     def space(self, request: Request, scores: Scores | None = None) -> "SubsetSpace":
         """With `scores`, it searches again by the method that found those."""
@@ -195,13 +195,15 @@ class Subsets(Search):
         if self.max_terms is not None:
             max_terms = min(self.max_terms + len(required), n_free)
         interactions = frozenset(j for j, term in enumerate(self.terms.free) if len(term) > 1)
-        terms = Terms(base, columns, self.terms.margins, max_terms, larger, required, interactions)
+        terms = TermColumns(
+            base, columns, self.terms.margins, max_terms, larger, required, interactions
+        )
         terms = replace(terms, combinations=_combinations(request.encoding, terms, optional))
 
         search = self
         if scores is not None and self.method is None:
             search = replace(self, method=scores.method or None)
-        largest = union([terms.model(terms.largest)])
+        largest = union([terms.columns_of(terms.largest)])
         space = SubsetSpace(design, union([terms.whole]), base, largest, search, terms)
         options = request.options
         is_default = self.max_terms is None and options.criterion is None and options.rule == "min"
@@ -212,7 +214,7 @@ class Subsets(Search):
                 return space.up_to(int(n_spare / np.log(max(n_spare, 3))))
         return space
 
-    def listed(
+    def find_subsets(
         self, scorer: SubsetScorer, guide_at: Guide, progress: bool
     ) -> tuple[list[Subset], str]:
         """The best models, or the path to one; and the method that found them.
@@ -248,7 +250,7 @@ class Subsets(Search):
             return
         triangle = scorer.triangle
         nobs = scorer.statistics.nobs
-        start = scorer.terms.model(scorer.terms.largest)
+        start = scorer.terms.columns_of(scorer.terms.largest)
         if triangle.n_params(triangle.chains([start]))[0] >= nobs:
             raise ValueError(
                 f"The {self.method} search starts from the whole formula, which has at least as "
@@ -287,7 +289,9 @@ class Subsets(Search):
             path += shrinkage(guide_at(path[0]), path[0])
         else:
             path = list(greedy_path(by_cp, "forward"))
-        measures = likelihood.measure(Candidates(design, [terms.model(subset) for subset in path]))
+        measures = likelihood.measure(
+            Candidates(design, [terms.columns_of(subset) for subset in path])
+        )
         losses = scorer.statistics.losses(
             "ebic",
             n_params=np.array([measure.n_params for measure in measures]),
@@ -299,7 +303,7 @@ class Subsets(Search):
         statistics = likelihood.statistics(design.nobs, 0, [pilot])
         return replace(scorer, statistics=replace(statistics, **terms.n_searched))
 
-    def _on_unscored(
+    def _remark_on_unscored(
         self, likelihood: Likelihood, scorer: SubsetScorer, chosen: Subset, rare: RareLevels | None
     ) -> Iterator[str]:
         """Name the terms that stayed out for want of a value, and not on their merits."""
@@ -308,7 +312,7 @@ class Subsets(Search):
         absent = [term for term in range(len(terms)) if term not in held]
         if not absent or not (likelihood.failure or QUANTITIES[scorer.criterion].cross_validated):
             return
-        if len(absent) * scorer.work(len(terms.model(chosen))) > _MOST_WORK_FOR_REMARK:
+        if len(absent) * scorer.work(len(terms.columns_of(chosen))) > _MOST_WORK_FOR_REMARK:
             return
         with_each = [(*chosen, *terms.margins[term].difference(held), term) for term in absent]
         moves = scorer.score(with_each)
@@ -320,7 +324,7 @@ class Subsets(Search):
                 f"That model {likelihood.failure}. Look for a term that gives the response away."
             )
         elif rare and rare.unscorable:
-            reason = unscorable(rare, scorer.criterion)
+            reason = why_unscorable(rare, scorer.criterion)
         else:
             reason = (
                 f"It needs {QUANTITIES[scorer.criterion].needs}; choose by another criterion to "
@@ -332,7 +336,7 @@ class Subsets(Search):
             f"{reason}"
         )
 
-    def _on_width(self, space: "SubsetSpace", chosen: Subset) -> Iterator[str]:
+    def _remark_on_width(self, space: "SubsetSpace", chosen: Subset) -> Iterator[str]:
         yield (
             f"With {len(space.columns):,} columns for {space.design.nobs:,} rows, ebic chose: the "
             "other criteria would take many terms that are only lucky."
@@ -416,15 +420,17 @@ class Subsets(Search):
         keep = [*self.terms.kept_names, *names]
         whole = self.terms.whole
         search = Subsets.of(whole, keep, self.method, self.max_terms, self.n_best, self.terms.sizes)
-        return search.quickly()
+        return search.with_quick_method()
 
-    def quickly(self) -> "Subsets":
+    def with_quick_method(self) -> "Subsets":
         """By the quickest sound method."""
         if self.terms.has_sizes:
             return replace(self, method="local")
         return replace(self, method="forward")
 
-    def is_same_with(self, request: Request, scores: Scores, space: Space, nobs: int) -> bool:
+    def has_same_candidates_on(
+        self, request: Request, scores: Scores, space: Space, nobs: int
+    ) -> bool:
         if self.terms.has_sizes:
             return False  # the rows decide the knots, and which sizes are possible
         assert isinstance(space, SubsetSpace)
@@ -448,13 +454,13 @@ class SubsetSpace(Space):
     """Its keys are subsets."""
 
     search: Subsets
-    terms: Terms
+    terms: TermColumns
 
     def choose(
         self, triangle: Triangle, responses: Floats, likelihood: LeastSquares, criterion: str
     ) -> list[Hashable]:
         scorer = likelihood.scorer_on(triangle, self.terms, criterion)
-        (largest,) = triangle.chains([self.terms.model(self.terms.largest)])
+        (largest,) = triangle.chains([self.terms.columns_of(self.terms.largest)])
         most_params = triangle.n_params([largest])[0]
         search = replace(self.search, n_best=1)
         winners: list[Hashable] = []
@@ -465,7 +471,7 @@ class SubsetSpace(Space):
                 statistics=likelihood.with_noise(scorer.statistics, most_params, rss),
                 is_repeated=True,
             )
-            subsets, _ = search.listed(own, _guide(likelihood, own, self.design), False)
+            subsets, _ = search.find_subsets(own, _guide(likelihood, own, self.design), False)
             winners.append(tuple(sorted(subsets[-1])))
         return winners
 
@@ -477,14 +483,14 @@ class SubsetSpace(Space):
         most = min(max_terms + len(self.terms.required), len(self.terms))
         return replace(self, terms=replace(self.terms, max_terms=most))
 
-    def greedily(self) -> "SubsetSpace":
-        return replace(self, search=self.search.quickly())
+    def with_quick_method(self) -> "SubsetSpace":
+        return replace(self, search=self.search.with_quick_method())
 
     def keys(self) -> Iterator[Subset]:
         return self.terms.subsets()
 
     def columns_of(self, key: Any) -> Columns:
-        return self.terms.model(key)
+        return self.terms.columns_of(key)
 
     def model_of(self, key: Any) -> Model:
         return self.search.terms.model(key)
@@ -513,7 +519,7 @@ class SubsetSpace(Space):
     def is_wide_with(self, nobs: int) -> bool:
         """Whether a criterion that ignores the number of terms would take many by chance."""
         n_spare = self.n_spare - (self.design.nobs - nobs)
-        n_columns = len(union([self.terms.model(range(len(self.terms)))])) - len(self.base)
+        n_columns = len(union([self.terms.columns_of(range(len(self.terms)))])) - len(self.base)
         if len(self.terms) <= _FEW_TERMS or n_columns <= min(_FEW_COLUMNS, n_spare / 2):
             return False
         return n_columns > _WIDE_SHARE_OF_ROWS * n_spare
@@ -523,12 +529,12 @@ def _scorer_to_search_by(
     likelihood: Likelihood,
     scorer: SubsetScorer,
     design: Design,
-    rarities: dict[str, RareLevels | None],
+    rare_levels: dict[str, RareLevels | None],
 ) -> SubsetScorer:
     """Cross-validation may set some rows aside, and cannot read remote rows at every step."""
     if design.remote and QUANTITIES[scorer.criterion].cross_validated:
         return replace(scorer, criterion="gcv")
-    rows = validated_rows(rarities).get(scorer.criterion)
+    rows = validated_rows(rare_levels).get(scorer.criterion)
     if rows is None:
         return scorer
     return likelihood.scorer(design.take(np.flatnonzero(rows)), scorer.terms, scorer.criterion)
@@ -557,14 +563,14 @@ def _guide(likelihood: Likelihood, scorer: SubsetScorer, design: Design) -> Guid
 
     @lru_cache(maxsize=1)
     def guide_at(subset: Subset) -> LeastSquaresScorer:
-        linearised = likelihood.linearised(design, scorer.terms.model(subset))
+        linearised = likelihood.linearised(design, scorer.terms.columns_of(subset))
         return LeastSquares().scorer(linearised, scorer.terms, criterion)
 
     return guide_at
 
 
 def _combinations(
-    encoding: Encoding, terms: Terms, optional: Sequence[Term]
+    encoding: Encoding, terms: TermColumns, optional: Sequence[Term]
 ) -> dict[int, Combination]:
     """The smaller sizes of each natural spline in terms of its largest, where they lie in that."""
     combinations = {}

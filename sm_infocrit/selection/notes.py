@@ -32,17 +32,17 @@ def write_notes(
 ) -> Iterator[Note]:
     """`own` are those of the kind of selection."""
     chosen = Predictor.fit(outcome.encoding, outcome.scores.chosen, outcome.likelihood)
-    notes = [*_on_dropped(outcome.encoding), *_on_similar_levels(outcome.encoding)]
+    notes = [*_remark_on_dropped(outcome.encoding), *_remark_on_similar_levels(outcome.encoding)]
     notes += own
     notes += outcome.scores.remarks
     if outcome.request.options.rule == "min":
-        notes += _on_disagreement(outcome, chosen, preferred, names)
-    notes += _on_undefined(outcome, names)
-    notes += _on_winner(outcome, chosen)
+        notes += _remark_on_disagreement(outcome, chosen, preferred, names)
+    notes += _remark_on_undefined(outcome, names)
+    notes += _remark_on_winner(outcome, chosen)
     return (Note(note, kind_of(note)) for note in notes)
 
 
-def _on_dropped(encoding: Encoding) -> Iterator[str]:
+def _remark_on_dropped(encoding: Encoding) -> Iterator[str]:
     count = len(encoding.rows) - encoding.nobs
     if not count:
         return
@@ -55,7 +55,7 @@ def _on_dropped(encoding: Encoding) -> Iterator[str]:
     )
 
 
-def _on_similar_levels(encoding: Encoding) -> Iterator[str]:
+def _remark_on_similar_levels(encoding: Encoding) -> Iterator[str]:
     for code, source in encoding.sources.items():
         if not isinstance(source, Levels) or source.levels.dtype.kind != "O":
             continue
@@ -73,7 +73,7 @@ def _on_similar_levels(encoding: Encoding) -> Iterator[str]:
             )
 
 
-def _on_disagreement(
+def _remark_on_disagreement(
     outcome: Outcome, chosen: Predictor, preferred: Mapping[str, int], names: Sequence[str]
 ) -> Iterator[str]:
     """Criteria often differ by a term or a degree. That is news only if the predictions do too."""
@@ -122,7 +122,7 @@ def _distance(outcome: Outcome, chosen: Predictor, position: int) -> float:
     return float(np.sqrt(apart.sum() / family.losses(observed, means).sum()))
 
 
-def _on_undefined(outcome: Outcome, names: Sequence[str]) -> Iterator[str]:
+def _remark_on_undefined(outcome: Outcome, names: Sequence[str]) -> Iterator[str]:
     by_reason: dict[tuple[str, str], list[str]] = {}
     for criterion, reason in outcome.scores.undefined.items():
         positions = np.flatnonzero(np.isnan(outcome.scores.table[criterion])).tolist()
@@ -137,17 +137,17 @@ def _on_undefined(outcome: Outcome, names: Sequence[str]) -> Iterator[str]:
         yield f"{listing(criteria, len(CRITERIA))} {verb} undefined for {where}. {reason}"
 
 
-def _on_winner(outcome: Outcome, predictor: Predictor) -> Iterator[str]:
+def _remark_on_winner(outcome: Outcome, predictor: Predictor) -> Iterator[str]:
     scores = outcome.scores
     if not predictor.solution.identified.all():
-        yield from _on_aliases(predictor)
+        yield from _remark_on_aliases(predictor)
     if "mse" in scores.table and scores.table["mse"][scores.winner] == 0:
         yield Note("The chosen model fits the response exactly, to rounding.", Kind.EXACT_FIT)
     elif scores.criterion != "group_cv" and (outcome.timeline or not outcome.encoding.absorbed):
-        yield from _on_autocorrelation(outcome, predictor)
+        yield from _remark_on_autocorrelation(outcome, predictor)
 
 
-def _on_aliases(predictor: Predictor) -> Iterator[str]:
+def _remark_on_aliases(predictor: Predictor) -> Iterator[str]:
     solution = predictor.solution
     names = np.array(predictor.model_columns.names(predictor.encoding))
     is_swallowed = solution.swallowed()
@@ -170,7 +170,7 @@ def _on_aliases(predictor: Predictor) -> Iterator[str]:
         )
 
 
-def _on_autocorrelation(outcome: Outcome, predictor: Predictor) -> Iterator[str]:
+def _remark_on_autocorrelation(outcome: Outcome, predictor: Predictor) -> Iterator[str]:
     partitions = outcome.request.dataset.partitions
     if partitions:
         if partitions.has_dates:

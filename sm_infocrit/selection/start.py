@@ -97,9 +97,9 @@ def select(request: Request, table: Table, cov_type: Any, cov_kwds: Any, progres
     covariance = read_covariance(
         cov_type, cov_kwds, request.encoding, request.dataset.timeline, table, request.search.models
     )
-    outcome = run(replace(request, progress=progress, is_brief=False))
+    outcome = run(replace(request, progress=progress, winner_only=False))
     scores = outcome.scores
-    covariance, remarks = outcome.likelihood.default_errors(
+    covariance, remarks = outcome.likelihood.default_covariance(
         outcome.encoding, scores.chosen, scores.table, scores.criterion, covariance
     )
     scores = replace(scores, remarks=[*remarks, *scores.remarks])

@@ -18,13 +18,13 @@ from ..linalg.covariance import Covariance
 from ..linalg.family import Family
 from ..search.base import Request, Scores, Search
 from ..search.fits import Fitted
+from ..search.formula_terms import sizes_from_stored
 from ..search.lists import Listed
 from ..search.note import Kind, Note, kind_of
 from ..search.options import Options
 from ..search.run import Outcome, with_likelihood
 from ..search.sizes import Grid
 from ..search.subsets import Subsets
-from ..search.term_space import sizes_from_stored
 from .fits import portable_fit
 from .partitioned import read_partitioned, write_partitioned
 from .values import (

@@ -34,7 +34,7 @@ def weak():
 def sample_always(monkeypatch):
     def switch():
         monkeypatch.setattr(model_weights.SubsetSpace, "keys", None)
-        monkeypatch.setattr("sm_infocrit.linalg.subsets.Terms.count", lambda *_: np.inf)
+        monkeypatch.setattr("sm_infocrit.linalg.subsets.TermColumns.count", lambda *_: np.inf)
 
     return switch
 

@@ -120,7 +120,7 @@ class Basis(ABC):
 
     def __call__(self, arguments: dict[str, Any]) -> Floats:
         """The columns for every row, NaN where an input is missing."""
-        return expand(self, self.inputs(arguments)).view(Columns)
+        return expand(self, self.inputs(arguments)).view(BasisMatrix)
 
 
 def expand(basis: Basis, inputs: Floats) -> Floats:
@@ -149,7 +149,7 @@ def learn_whole(basis: type[Basis], arguments: dict[str, Any], rows: Bools | Non
     return learnt.reported(inputs)
 
 
-class Columns(np.ndarray):
+class BasisMatrix(np.ndarray):
     """A term's matrix, which combines with a vector by row: x - lags(x, 1) is not n by n."""
 
     __pandas_priority__ = 5000  # a Series leaves the operation to this class
@@ -161,12 +161,12 @@ class Columns(np.ndarray):
             return getattr(ufunc, method)(*map(np.asarray, operands), **keywords)
         result = ufunc(*map(self._by_row, operands), **keywords)
         if isinstance(result, np.ndarray):
-            return result.view(Columns)
+            return result.view(BasisMatrix)
         return result
 
     def __array_function__(self, function: Any, types: Any, operands: Any, keywords: Any) -> Any:
         if function is np.where and len(operands) == 3:
-            return np.where(*map(self._by_row, operands)).view(Columns)
+            return np.where(*map(self._by_row, operands)).view(BasisMatrix)
         return super().__array_function__(function, types, operands, keywords)
 
     def __repr__(self) -> str:

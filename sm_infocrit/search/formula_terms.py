@@ -39,8 +39,8 @@ class Sizes:
 
 
 @dataclass(frozen=True)
-class TermSpace:
-    """The terms of a formula, numbered as in `linalg.subsets.Terms`.
+class FormulaTerms:
+    """The terms of a formula, numbered as in `linalg.subsets.TermColumns`.
 
     Attributes
     ----------
@@ -64,7 +64,7 @@ class TermSpace:
     sizes: Mapping[Term, Sizes]
 
     @classmethod
-    def of(cls, whole: Model, keep: Any, sizes: Mapping[Term, Sizes]) -> "TermSpace":
+    def of(cls, whole: Model, keep: Any, sizes: Mapping[Term, Sizes]) -> "FormulaTerms":
         """Keeping an interaction keeps its margins. `a` and `ns(a, d)` are one variable."""
         plain_codes = {}
         for term, own in sizes.items():
