@@ -251,6 +251,23 @@ def additive(rng):
     return Case(SIZES, data.assign(y=y), mean, new, tenths(x0), {}, estimand, idle)
 
 
+def few_events(rng):
+    """A logit on six measures of 250 school districts. Two are curved, and three are idle."""
+    names = ["LOWINC", "PERHISP", "AVSALK", "AVYRSEXP", "PERSPENK", "PTRATIO"]
+    data = standardised(public("star98")[names].sample(250, random_state=rng, ignore_index=True))
+    others = -0.8 + 0.6 * np.tanh(2 * data.AVSALK) + 0.3 * data.PERHISP**2
+
+    def chance(low_income):
+        return special.expit(others + low_income).to_numpy()
+
+    x = data.LOWINC.to_numpy()
+    y, new = responses(lambda: rng.binomial(1, chance(x)))
+    estimand = ("LOWINC", average_slope(chance, x))
+    idle = [f"ns({name}, d)" for name in names[3:]]
+    options = {"family": "binomial"}
+    return Case(SIZES, data.assign(y=y), chance(x), new, tenths(x), options, estimand, idle)
+
+
 FADING_TERMS = 0.6 / np.arange(1, 13)
 TERMS = {
     "3 strong of 12 terms": linear([1, 0, -1, 0, 1], 100, 12),
@@ -261,7 +278,10 @@ HARDER_TERMS = {
     "voters, a small subgroup": small_subgroup,
     "a level without events": level_without_events,
 }
-TERMS_AND_SIZES = {"terms and sizes, 8 variables": additive}
+TERMS_AND_SIZES = {
+    "terms and sizes, 8 variables": additive,
+    "terms and sizes, logit": few_events,
+}
 
 
 # Panels

@@ -342,4 +342,9 @@ def on_rows(values: Any, name: str, table: Table, index: pd.Index, rows: Bools) 
 
 
 def describe_causes(dropped: Mapping[str, int]) -> str:
-    return listing(f"{cause} ({count:,})" for cause, count in dropped.items())
+    """The sizes of one term lack the same rows, so only the first of them is named."""
+    causes: dict[tuple[str, int], str] = {}
+    for cause, count in dropped.items():
+        unsized = re.sub(r"^missing (?:ns|bs)\((.*), (?:df=)?\d+\)$", r"missing \1", cause)
+        causes.setdefault((unsized, count), f"{cause} ({count:,})")
+    return listing(causes.values())

@@ -376,9 +376,14 @@ def _count_parts(numbers: Any, code: str) -> Any:
 def _integers(times: pd.Series, what: str) -> Ints:
     if times.dtype.kind == "i" or (times.dtype.kind == "f" and (times % 1 == 0).all()):
         return times.to_numpy(np.int64)
+    example = times.iloc[len(times) // 2]
+    remedy = _TO_PERIODS
+    if times.dtype.kind == "f":
+        example = times[times % 1 != 0].iloc[0]
+        remedy = "For decimal years, count the periods: (12 * time).round() for months."
     raise ValueError(
         f"{what} must be dates, integers or periods, so that one step back is defined; it has "
-        f"values such as {times.iloc[len(times) // 2]}. {_TO_PERIODS}"
+        f"values such as {example}. {remedy}"
     )
 
 

@@ -36,7 +36,7 @@ from ..report.winners import plot_winners, winners_table
 from ..search.run import Outcome
 from ..search.subsets import SubsetSpace
 from .candidate import fewest_absorbed
-from .model_weights import METHODS, Weights, default_method, model_weights
+from .model_weights import METHODS, OPTIMISED, Weights, default_method, model_weights
 
 _LEAST_WEIGHT = 1e-14  # a candidate with less adds only rounding to an average
 # Past this many columns, those that only candidates without weight have are left out of `params`.
@@ -134,7 +134,7 @@ class Average(Report):
         method = _DESCRIPTIONS.get(self.method, f"Akaike weights, from {self.method}")
         count = f"{len(self.weights):,}"
         if self.notes:
-            count += ", sampled"
+            count += " distinct ones, sampled"
         tables = []
         legend: list[tuple[str, str]] = []
         notes: list[str] = []
@@ -148,6 +148,8 @@ class Average(Report):
             meaning = "the weight of the models that hold the term"
             if self.method == "tempered":
                 meaning += "; a useless term may get half"
+            elif self.method in OPTIMISED:
+                meaning += ", which is not a probability"
             legend.append(("importance", meaning))
         # The coefficients of several sizes of a curve mean nothing one by one.
         if not self._outcome.request.search.shapes(self._outcome.scores.chosen):

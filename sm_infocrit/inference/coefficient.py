@@ -225,7 +225,7 @@ def _entries(
 def _matches(outcome: Outcome, name: str, entries: list[_Entry]) -> list[_Entry]:
     """The columns that have the name, or else those whose term has it."""
     scores = outcome.scores
-    keys = {entry.model: {name_key(name)} for entry in entries}
+    keys = {entry.model: {name_key(name), name_key(f"Q({name!r})")} for entry in entries}
     for position, model in enumerate(scores.models):
         if model in keys:
             keys[model].update(
@@ -280,5 +280,5 @@ def _no_such_regressor(
     for entry in reversed(entries):
         term_name = ":".join(entry.term)
         if re.search(rf"\(.*\b{re.escape(name)}\b", term_name):
-            hint = f" For {name}, name the term {term_name!r}, or call slopes({name!r})."
+            hint = f" For the effect of {name} through {term_name}, call slopes({name!r})."
     return ValueError(f"No candidate has a regressor {name!r}. They have {listing(known)}.{hint}")

@@ -285,6 +285,8 @@ def _notes_on_folds(
             "Each fold decided anew whether the errors are AR(1). "
             "Select with errors='ar1' to hold that fixed."
         )
+    if encoding.absorbed:
+        yield "The scores count what the absorbed effects explain, and not only the regressors."
     if result.is_partialled:
         yield (
             "A new group's own effects are estimated from its rows, so the error is that within a "

@@ -57,7 +57,7 @@ _REACH = 0.05
 _FIGURES = ["coef", "std_err", "ci_lower", "ci_upper", "pvalue"]
 _ONE_UNIT = "for one unit more of the regressor, with the model's other columns held fixed"
 _METHODS = {
-    "reference": "the reference model, which has too much room for the search to bias it",
+    "reference": "the reference model, which leaves room so that the search does not bias it",
     "double selection": (
         "double selection, which keeps the controls that predict the response and those that "
         "predict the regressor"
@@ -89,7 +89,7 @@ class Effect(Report):
     table : DataFrame
         Those five, with a row for each estimate.
     ratios : DataFrame
-        For coefficients under a logit or log link, the odds, rate or risk `ratio`, which is
+        For estimates on the scale of a logit or log link, the odds, rate or risk `ratio`, which is
         exp(coef), with its `ci_lower` and `ci_upper`, and the `pvalue` for a ratio of 1.
     name : str
         What was asked for.
@@ -140,15 +140,11 @@ class Effect(Report):
 
     @property
     def ratios(self) -> pd.DataFrame:
-        if self._kind != "effect":
-            raise NoRatiosError(
-                f"A {self._kind} is a difference in the mean response, so it has no ratio. Use "
-                "effect, with the name of a regressor."
-            )
         if self._ratio_name is None:
             raise NoRatiosError(
-                "A coefficient gives a ratio only under the logit or the log link, as with "
-                "family='binomial' or 'poisson'. Use table, or slopes."
+                "Ratios need the logit or the log link, as with family='binomial' or 'poisson'. "
+                "A slope or a contrast is a difference in the mean response, and has no ratio "
+                "unless you pass scale='link'."
             )
         table = self.table
         with np.errstate(over="ignore"):  # separation leaves a limit in the thousands
@@ -186,8 +182,10 @@ class Effect(Report):
         """
         table, quantity = self._shown(ratios)
         meaning = self.meaning
-        if ratios:
+        if ratios and self._kind == "effect":
             meaning = f"the {quantity} {_ONE_UNIT}"
+        elif ratios:
+            meaning = f"the {quantity}, which is the exponential of {meaning}"
         title = quantity.capitalize()
         if len(table) > 1:
             noun, of, rest = title.partition(" of ")
@@ -232,7 +230,7 @@ class Effect(Report):
         'x'
         """
         table, quantity = self._shown(ratios)
-        if self._kind == "slope" and "variable" not in table.index.names:
+        if self._kind == "slope" and not ratios and "variable" not in table.index.names:
             quantity = f"slope in {self.name}"
         label = f"{quantity}, with {self._level} interval"
         if ratios:
@@ -261,6 +259,7 @@ class Estimates:
     is_estimable: Bools
     meaning: str  # what they estimate, in words
     remarks: list[str]
+    is_on_link_scale: bool = True
 
 
 def effects(
@@ -285,7 +284,7 @@ def with_errors(
 ) -> Effect:
     """The `Effect` of some estimates. `kind` is "effect", "slope" or "contrast"."""
     formula = reference.predictor.model.formula
-    remarks = [*estimates.remarks, *bearing_on_effect(notes)]
+    remarks = [*estimates.remarks, *reference.notes, *bearing_on_effect(notes)]
     is_estimable = estimates.is_estimable
     if not is_estimable.all():
         message = (
@@ -315,6 +314,9 @@ def with_errors(
             figures[figure] = float(column[0])
         else:
             figures[figure] = pd.Series(column, estimates.labels, name=figure)
+    ratio_name = None
+    if estimates.is_on_link_scale:
+        ratio_name = reference.predictor.likelihood.family.ratio_name
     return Effect(
         **figures,
         name=estimates.name,
@@ -327,7 +329,7 @@ def with_errors(
         _kind=kind,
         _errors=reference.description,
         _labels=estimates.labels,
-        _ratio_name=reference.predictor.likelihood.family.ratio_name,
+        _ratio_name=ratio_name,
     )
 
 
@@ -449,8 +451,8 @@ def _coefficients(outcome: Outcome, predictor: Predictor, names: list[Any]) -> E
         if not held:
             raise ValueError(
                 f"{name} may be curved, so it has no single coefficient after this search. Call "
-                f"slopes({name!r}) for its average slope, or write it in the formula as a plain "
-                "term."
+                f"slopes({name!r}) for its average slope, with scale='link' if you want ratios. Or "
+                "write it in the formula as a plain term."
             )
         for regressor in held:
             label = regressor[predictor.model]

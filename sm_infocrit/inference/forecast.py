@@ -484,7 +484,8 @@ def _explain_missing(path: Path, future: Future) -> None:
         first = future.times()[np.flatnonzero(is_missing)[0]]
         raise ValueError(
             f"forecast needs future values of {listing(absent)}, first for {first}. "
-            "Pass them in data=, with a row for each step."
+            "Pass them in data=, with a row for each step. A season that is written from the time, "
+            "as in C(t % 12), needs none."
         )
     new_levels = describe_new_levels(on)
     if new_levels and not on.nobs:

@@ -32,7 +32,11 @@ from ..search.run import Outcome
 from .candidate import fewest_absorbed
 
 SPARE_SHARE_OF_ROWS = 0.25  # robust errors fail when the leverages near 1
+# With fewer events for each parameter, a logit nears separation and its intervals say nothing. On
+# 200 patients and seven curves, all the room gave risks an interval 0.85 wide, and this rule 0.35.
+EVENTS_PER_PARAMETER = 6
 FEWEST_CLUSTERS = 10  # levels, for an absorbed factor to cluster the errors unasked
+_NEARLY_DEPENDENT = 1e7  # a magnification of rounding errors; R's lm would drop a column here
 _LEVEL = 0.05  # of the test that a trend or a season improves the fit
 
 _DESCRIPTIONS = {
@@ -55,8 +59,12 @@ class Reference:
 
     @classmethod
     def of(cls, outcome: Outcome) -> "Reference | None":
-        """The roomiest model that the rows can bear; None if the search is too wide for any."""
+        """The roomiest model that the rows and the events can bear.
+
+        If all have too few events, it is the least roomy. None if all have too few rows.
+        """
         search = outcome.request.search
+        least_roomy = None
         for model in search.reference_models(outcome.request, outcome.scores):
             is_only_candidate = outcome.scores.peers == [model] == search.models
             try:
@@ -68,8 +76,10 @@ class Reference:
             solution = reference.predictor.solution
             n_rows = solution.df_resid + solution.span.rank  # those that the effects leave
             if solution.df_resid >= SPARE_SHARE_OF_ROWS * n_rows or is_only_candidate:
-                return reference
-        return None
+                if reference.has_enough_events:
+                    return reference
+                least_roomy = reference
+        return least_roomy
 
     @classmethod
     def of_model(cls, outcome: Outcome, model: Model) -> "Reference":
@@ -81,6 +91,33 @@ class Reference:
                 f"{model.formula} leaves no residuals, so it has no errors. Use smaller models."
             )
         return cls(outcome, predictor, reference_covariance(outcome))
+
+    @cached_property
+    def n_events(self) -> float:
+        return self.predictor.likelihood.family.n_events(self.predictor.design)
+
+    @property
+    def has_enough_events(self) -> bool:
+        return self.n_events >= EVENTS_PER_PARAMETER * self.predictor.solution.span.rank
+
+    @property
+    def notes(self) -> list[str]:
+        """What weakens everything that is estimated from it."""
+        span = self.predictor.solution.span
+        notes = []
+        if not self.has_enough_events:
+            notes.append(
+                f"The reference model has only {self.n_events:,.0f} events for its {span.rank} "
+                "parameters, so its intervals are wide and rough, and its tests weak. Offer fewer "
+                "terms."
+            )
+        if span.magnification[-1] > _NEARLY_DEPENDENT:
+            notes.append(
+                "Some columns of the reference model are nearly a combination of others, as "
+                "rounded shares of a whole are. Their own coefficients mean little, so leave one "
+                "of them out."
+            )
+        return notes
 
     @property
     def description(self) -> str:

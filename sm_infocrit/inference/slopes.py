@@ -27,7 +27,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..arguments import brief, listing, suggestion
+from ..arguments import brief, listing, one_of, suggestion
 from ..data.dataset import Table, aligned, refuse_unaligned
 from ..data.values import as_column
 from ..data.variables import Variables
@@ -41,6 +41,7 @@ from ..likelihoods.designs import offset_of
 from ..likelihoods.predictor import Predictor
 from ..linalg.arrays import Floats, needs_memory
 from ..linalg.design import Design
+from ..linalg.family import NORMAL, Family
 from ..search.run import Outcome
 from .effects import Effect, Estimates, checked_names, response_name, with_errors
 from .reference import Reference, require
@@ -66,9 +67,11 @@ def slopes(
     variables: Any,
     at: Any,
     alpha: float,
+    scale: Any,
 ) -> Effect:
     reference = require(reference, "slopes")
-    estimates = _average_slopes(outcome, reference.predictor, variables, at)
+    sample = _Sample.of(outcome, reference.predictor, scale)
+    estimates = _average_slopes(sample, reference.predictor, variables, at)
     return with_errors("slope", estimates, reference, notes, alpha)
 
 
@@ -79,9 +82,11 @@ def contrast(
     a: Any,
     b: Any,
     alpha: float,
+    scale: Any,
 ) -> Effect:
     reference = require(reference, "contrast")
-    estimates = _average_contrast(outcome, reference.predictor, a, b)
+    sample = _Sample.of(outcome, reference.predictor, scale)
+    estimates = _average_contrast(sample, reference.predictor, a, b)
     return with_errors("contrast", estimates, reference, notes, alpha)
 
 
@@ -122,20 +127,31 @@ class _Sample:
 
     outcome: Outcome
     predictor: Predictor
+    is_on_link_scale: bool
     _levels: dict[Any, list[Any] | None] = field(default_factory=dict)  # those found so far
 
     @classmethod
-    def of(cls, outcome: Outcome, predictor: Predictor) -> "_Sample":
+    def of(cls, outcome: Outcome, predictor: Predictor, scale: Any) -> "_Sample":
         """For rows that are not in memory, a few that have all their levels and ranges."""
-        return cls(outcome, replace(predictor, encoding=predictor.encoding.examples()))
+        is_on_link_scale = one_of(scale, "scale", ["response", "link"]) == "link"
+        examples = replace(predictor, encoding=predictor.encoding.examples())
+        return cls(outcome, examples, is_on_link_scale)
+
+    @property
+    def family(self) -> Family:
+        """Whose link takes a linear predictor to the scale that was asked for."""
+        if self.is_on_link_scale:
+            return NORMAL
+        return self.predictor.likelihood.family
 
     def estimates(self, predictor: Predictor, questions: Sequence[_Question]) -> list[_Estimate]:
         """The answers on all the rows that `predictor` was fitted to, in one pass."""
         outcome = self.outcome
+        is_on_link_scale = self.is_on_link_scale
         levels = self._levels
 
         def sum_each(part: Encoding) -> Floats:
-            sample = _Sample(outcome, replace(predictor, encoding=part), levels)
+            sample = _Sample(outcome, replace(predictor, encoding=part), is_on_link_scale, levels)
             return np.array([sample.sums(question) for question in questions])
 
         estimates = []
@@ -306,7 +322,7 @@ class _Sample:
 
     def link_derivatives(self, linear: Floats) -> tuple[Floats, Floats]:
         """The first and second derivative of the mean in the linear predictor."""
-        family = self.predictor.likelihood.family
+        family = self.family
         if np.isnan(family.mean(linear)).any():
             raise ValueError(
                 "At these values the link gives some rows a mean outside the family's range. Use "
@@ -317,7 +333,7 @@ class _Sample:
     def difference(self, a: Changes, b: Changes) -> Floats:
         """The `sums` for the prediction under `a`, less that under `b`."""
         reached, (first, second) = self.shifts(a, b)
-        mean = self.predictor.likelihood.family.mean
+        mean = self.family.mean
         rate_first = self.link_derivatives(self.linear + first.linear)[0]
         rate_second = self.link_derivatives(self.linear + second.linear)[0]
         value = (mean(self.linear + first.linear) - mean(self.linear + second.linear)).sum()
@@ -430,9 +446,8 @@ def _over_one_step(lower: _Shift, here: _Shift, upper: _Shift) -> _Shift:
 # From the arguments to the changes, and the estimates' labels
 
 
-def _average_slopes(outcome: Outcome, predictor: Predictor, variables: Any, at: Any) -> Estimates:
+def _average_slopes(sample: _Sample, predictor: Predictor, variables: Any, at: Any) -> Estimates:
     """The slope in each column, or each level against the first, at each point of `at`."""
-    sample = _Sample.of(outcome, predictor)
     names = _names(sample, variables)
     grid = _grid(at, names)
     levels = {name: sample.levels(name) for name in names}
@@ -555,9 +570,8 @@ def _remarks_on_variable(sample: _Sample, name: Any, levels: list[Any] | None) -
         yield f"The earlier values of {name} change with it, so its lags add up."
 
 
-def _average_contrast(outcome: Outcome, predictor: Predictor, a: Any, b: Any) -> Estimates:
+def _average_contrast(sample: _Sample, predictor: Predictor, a: Any, b: Any) -> Estimates:
     """The mean prediction with the columns in `a` set for every row, less that with `b`."""
-    sample = _Sample.of(outcome, predictor)
     changes = []
     texts = []
     for values in (a, b):
@@ -593,6 +607,8 @@ def _estimates(
     meaning: str,
     remarks: list[str],
 ) -> Estimates:
+    if sample.is_on_link_scale:
+        meaning += f", on the scale of the {sample.predictor.likelihood.family.link_name} link"
     meaning += ", averaged over the rows fitted"
     if "weights" in sample.predictor.encoding.dataset.roles:
         meaning += ", which count alike whatever their weights"
@@ -604,4 +620,5 @@ def _estimates(
         np.array([average.is_estimable for average in averages]),
         meaning,
         list(dict.fromkeys(remarks)),
+        sample.is_on_link_scale,
     )

@@ -146,6 +146,17 @@ class Family:
             counts = np.append(design.response * design.trials, design.trials)
         return bool((np.abs(counts - np.round(counts)) <= _ROUNDING * counts).all())
 
+    def n_events(self, design: Design) -> float:
+        """The total count, or that of the rarer of two outcomes; infinite for other responses."""
+        if not self.is_counts(design):
+            return np.inf
+        if self.kind != "binomial":
+            return float(design.response.sum())
+        trials: Floats = np.ones(design.nobs)
+        if design.trials is not None:
+            trials = design.trials
+        return float(min(design.response @ trials, (1 - design.response) @ trials))
+
     def is_binary(self, design: Design) -> bool:
         """Whether each row is a single trial."""
         if self.kind != "binomial" or (design.response * (1 - design.response)).any():

@@ -43,7 +43,7 @@ _LEAST_SLACK = 1e-9
 
 
 @dataclass(frozen=True)
-class Stack:
+class SubsetStack:
     """Some subsets of the terms so far. Every array has the subsets along its first axis.
 
     Attributes
@@ -66,7 +66,7 @@ class Stack:
     slacks: Floats
 
     @classmethod
-    def joined(cls, stacks: Sequence["Stack"]) -> "Stack":
+    def joined(cls, stacks: Sequence["SubsetStack"]) -> "SubsetStack":
         return cls(
             vectors=np.concatenate([stack.vectors for stack in stacks]),
             members=np.concatenate([stack.members for stack in stacks]),
@@ -75,9 +75,9 @@ class Stack:
             slacks=np.concatenate([stack.slacks for stack in stacks]),
         )
 
-    def take(self, subsets: Any) -> "Stack":
+    def take(self, subsets: Any) -> "SubsetStack":
         """A copy of the subsets at some positions, or of those that a mask marks."""
-        return Stack(
+        return SubsetStack(
             vectors=self.vectors[subsets],
             members=self.members[subsets],
             sizes=self.sizes[subsets],
@@ -97,7 +97,7 @@ class EverySubset:
     """The tree of subsets. Its root is the base alone."""
 
     terms: TermColumns
-    root: Stack
+    root: SubsetStack
     tolerance: float  # a column with no more than this left of it is aliased
     nobs: int
 
@@ -118,7 +118,7 @@ class EverySubset:
             columns = np.column_stack([triangle.matrix[:, positions], triangle.response])
             vectors = base.residual(columns).T
             slacks = np.empty(0)
-        root = Stack(
+        root = SubsetStack(
             vectors=vectors[None],
             members=np.zeros(1, dtype=np.uint64),
             sizes=np.zeros(1, dtype=int),
@@ -172,9 +172,9 @@ class EverySubset:
         sums, _ = self._weighted_sums(self.root, 0, weights)
         return -sums[0, :-1]
 
-    def _only(self, members: Any) -> Stack:
+    def _only(self, members: Any) -> SubsetStack:
         """The finished subsets that have these `members`."""
-        stack = Stack.joined(list(self._leaves(self.root, 0, wanted=members)))
+        stack = SubsetStack.joined(list(self._leaves(self.root, 0, wanted=members)))
         return stack.take(np.isin(stack.members, members))
 
     def _gradients(self, mixed: Floats, price: float, advance: Advance) -> tuple[Any, Floats]:
@@ -188,7 +188,7 @@ class EverySubset:
             advance(len(slopes))
         return np.concatenate(members), np.concatenate(gradients)
 
-    def _leaves(self, stack: Stack, term: int, wanted: Any = None) -> Iterator[Stack]:
+    def _leaves(self, stack: SubsetStack, term: int, wanted: Any = None) -> Iterator[SubsetStack]:
         """The finished subsets below a stack in which the terms before `term` are decided."""
         while True:
             if wanted is not None and term < len(self.terms):
@@ -204,7 +204,9 @@ class EverySubset:
             stack, _, _ = self._branch(stack, term)
             term += 1
 
-    def _weighted_sums(self, stack: Stack, term: int, weights: Floats) -> tuple[Floats, Floats]:
+    def _weighted_sums(
+        self, stack: SubsetStack, term: int, weights: Floats
+    ) -> tuple[Floats, Floats]:
         """For each subset, the weighted sum of (-b, 1) over the leaves below it.
 
         Here b is a leaf's coefficients on the later columns. The leaves are visited as in
@@ -230,16 +232,16 @@ class EverySubset:
         sums[takers] += with_term
         return sums, weights
 
-    def _is_finished(self, stack: Stack, term: int) -> bool:
+    def _is_finished(self, stack: SubsetStack, term: int) -> bool:
         return term == len(self.terms) or bool((stack.sizes >= self.terms.max_terms).all())
 
-    def _halves(self, stack: Stack) -> list[Ints]:
+    def _halves(self, stack: SubsetStack) -> list[Ints]:
         """The positions in each half of a stack. Full subsets go together, to finish at once."""
         order = np.argsort(stack.sizes >= self.terms.max_terms, kind="stable")
         middle = (len(order) + 1) // 2
         return [order[:middle], order[middle:]]
 
-    def _branch(self, stack: Stack, term: int) -> tuple[Stack, Ints, list[Floats]]:
+    def _branch(self, stack: SubsetStack, term: int) -> tuple[SubsetStack, Ints, list[Floats]]:
         """Decide one term.
 
         Returns
@@ -275,12 +277,12 @@ class EverySubset:
                 slacks = slacks - column**2 * reciprocals
 
         members = taken.members | np.uint64(1 << term)
-        with_term = Stack(vectors, members, taken.sizes + 1, ranks, slacks)
+        with_term = SubsetStack(vectors, members, taken.sizes + 1, ranks, slacks)
         without_term = replace(stack, vectors=stack.vectors[:, width:])
-        return Stack.joined([without_term, with_term]), takers, slopes
+        return SubsetStack.joined([without_term, with_term]), takers, slopes
 
 
-def _is_too_large(stack: Stack) -> bool:
+def _is_too_large(stack: SubsetStack) -> bool:
     return len(stack.vectors) > 1 and stack.vectors.size > _MOST_STACK_ENTRIES
 
 

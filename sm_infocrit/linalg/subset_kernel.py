@@ -93,7 +93,7 @@ class Task(NamedTuple):
     by_size: bool  # find the best model of each size, and not the best few of any size
 
 
-class NodeStack(NamedTuple):
+class Stack(NamedTuple):
     """The nodes from the root down, one for each depth. j and k count a node's free terms."""
 
     triangles: np.ndarray  # the response is the last column in use
@@ -132,10 +132,10 @@ def size_factors(factors: np.ndarray) -> np.ndarray:
     return np.array([factors, np.minimum.accumulate(factors[::-1])[::-1]])
 
 
-def allocate(n_terms: int, n_rows: int, n_columns: int) -> tuple[NodeStack, Scratch]:
+def allocate(n_terms: int, n_rows: int, n_columns: int) -> tuple[Stack, Scratch]:
     """The memory for a search whose root triangle has this shape, with the response."""
     depth = n_terms + 1
-    stack = NodeStack(
+    stack = Stack(
         triangles=np.zeros((depth, n_rows, n_columns)),
         free=np.zeros((depth, depth), dtype=np.int64),
         n_free=np.zeros(depth, dtype=np.int64),
@@ -161,7 +161,7 @@ def allocate(n_terms: int, n_rows: int, n_columns: int) -> tuple[NodeStack, Scra
 
 
 def search(
-    task: Task, stack: NodeStack, found: Found, scratch: Scratch, depth: int, budget: int
+    task: Task, stack: Stack, found: Found, scratch: Scratch, depth: int, budget: int
 ) -> tuple[int, int]:
     """Go on from `depth` for about `budget` operations.
 
@@ -189,7 +189,7 @@ def search(
 
 
 @_compilable
-def _open(task: Task, stack: NodeStack, found: Found, scratch: Scratch, depth: int) -> int:
+def _open(task: Task, stack: Stack, found: Found, scratch: Scratch, depth: int) -> int:
     """Order a node's free terms and offer its leading subsets. Returns its number of columns."""
     triangle = stack.triangles[depth]
     free = stack.free[depth]
@@ -344,7 +344,7 @@ def _order_terms(task: Task, free: np.ndarray, gains: np.ndarray, order: np.ndar
 
 
 @_compilable
-def _prepare_bounds(stack: NodeStack, scratch: Scratch, depth: int) -> None:
+def _prepare_bounds(stack: Stack, scratch: Scratch, depth: int) -> None:
     """Set the node's gains, shares and pairs, in the new order of its terms."""
     n_free = stack.n_free[depth]
     ranks = stack.ranks[depth]
@@ -379,7 +379,7 @@ def _prepare_bounds(stack: NodeStack, scratch: Scratch, depth: int) -> None:
 
 
 @_compilable
-def _clear_bounds(stack: NodeStack, depth: int) -> None:
+def _clear_bounds(stack: Stack, depth: int) -> None:
     """Leave the node only the plain bound, that dropping terms cannot lower the RSS."""
     n_free = stack.n_free[depth]
     stack.offset[depth] = 0.0
@@ -392,7 +392,7 @@ def _clear_bounds(stack: NodeStack, depth: int) -> None:
 
 @_compilable
 def _is_promising(
-    task: Task, stack: NodeStack, found: Found, scratch: Scratch, depth: int, child: int
+    task: Task, stack: Stack, found: Found, scratch: Scratch, depth: int, child: int
 ) -> bool:
     """Whether some model below the child could be among the best."""
     n_fixed = stack.n_fixed[depth] + child
@@ -432,7 +432,7 @@ def _is_promising(
 
 
 @_compilable
-def _fold_pairs(stack: NodeStack, depth: int, term: int) -> None:
+def _fold_pairs(stack: Stack, depth: int, term: int) -> None:
     """Move a term's pairs with later terms into their shares, for the children before it.
 
     Let a and b be 1 if each term of a pair is dropped, and 0 if not. A positive part uses
@@ -459,7 +459,7 @@ def _fold_pairs(stack: NodeStack, depth: int, term: int) -> None:
 
 
 @_compilable
-def _build_child(task: Task, stack: NodeStack, scratch: Scratch, depth: int, child: int) -> bool:
+def _build_child(task: Task, stack: Stack, scratch: Scratch, depth: int, child: int) -> bool:
     """Put the child on the stack. Returns False if it would have no free terms."""
     free = stack.free[depth]
     n_free = stack.n_free[depth]

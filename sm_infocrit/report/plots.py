@@ -317,6 +317,8 @@ def _plot_listed(table: pd.DataFrame, quantity: str, ax: Any, null: float) -> An
     rows = np.arange(len(table))
     panel.errorbar(table.coef, rows, xerr=_arms(table), fmt="o", capsize=3, color=OTHER)
     panel.axvline(null, color="grey", linewidth=0.8, zorder=0)
+    if null == 1:  # ratios, whose intervals are symmetric in logs
+        panel.set_xscale("log")
     panel.set_yticks(rows, labels)
     panel.set_ylim(len(table) - 0.5, -0.5)
     panel.set_xlabel(wrapped(quantity, 70))

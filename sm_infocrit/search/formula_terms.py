@@ -325,6 +325,8 @@ def read_sizes(formula: str, degrees: Any, table: Table) -> tuple[Model, dict[Te
     whole = template.model()
     sized = [term for term in whole.terms if any(map(template.is_in, term))]
     if degrees is None and not sized:
+        if "-" in formula:  # a term that is subtracted would look as if it were on offer
+            whole = whole.with_terms(whole.terms)
         return whole, {}
     if not sized:
         raise ValueError(

@@ -353,7 +353,7 @@ def _why_undefined(
         named = listing(encoding.index[rows], _MOST_NAMED)
         return f"The leverage is 1, to rounding, in row {named}, so the others cannot predict it."
     codes, labels = encoding.groups
-    named = listing(labels[np.unique(codes[rows])], _MOST_NAMED)
+    named = listing(map(repr, labels[np.unique(codes[rows])].tolist()), _MOST_NAMED)
     return f"The model loses rank without the group {named}."
 
 
@@ -375,7 +375,10 @@ def _remark_on_forfeit(
     """`names` and `measures` are those of the candidates that have no score."""
     reason = _why_undefined(request, criterion, measures, rare)
     if not (rare and rare.unscorable):
-        reason += f" Hold the term at fault in {_REMEDY}"
+        reason += (
+            " So some term varies only there. Leave it out, give it to every candidate (a factor "
+            "by absorb=), or choose by another criterion, such as bic."
+        )
     return (
         f"{criterion} has no value for {listing(names, _MOST_NAMED)}, so another candidate would "
         f"win unopposed. {reason}"

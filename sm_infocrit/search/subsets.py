@@ -56,6 +56,9 @@ _MOST_TERMS_TO_REFIT_GREEDILY = 100
 _WIDE_SHARE_OF_ROWS = 1 / 4
 _FEW_TERMS = 3
 _FEW_COLUMNS = 10
+# A factor with more levels than this share of the rows, and more than a few, only names them.
+_IDENTIFIER_SHARE = 3 / 4
+_FEW_LEVELS = 20
 # With fewer rows to spare, the whole formula is so near an exact fit that no penalty is enough.
 _FEWEST_SPARE_ROWS = 15
 # With more rows, a table of sizes has no cross-validation unless that chooses. It would take longer
@@ -90,6 +93,8 @@ class Subsets(Search):
         return cls(terms.models_to_learn(), terms, method, max_terms, n_best)
 
     def run(self, request: Request) -> Scores:
+        if not request.winner_only:
+            self._refuse_identifiers(request.encoding)
         space = self.space(request)
         design = space.design
         criterion = criterion_for(request, design, space.default_criterion)
@@ -132,6 +137,19 @@ class Subsets(Search):
         if criterion == "ebic" and request.options.criterion is None:
             remarks += self._remark_on_width(space, chosen)
         return replace(scores, remarks=[*remarks, *scores.remarks])
+
+    def _refuse_identifiers(self, encoding: Encoding) -> None:
+        """A column of names would get a dummy for each row, and stall the search."""
+        for code, *others in self.terms.free:
+            if others or code not in encoding.parts:
+                continue
+            for factor in encoding.levels((code,)).values():
+                n_levels = len(factor.levels)
+                if n_levels > max(_IDENTIFIER_SHARE * encoding.nobs, _FEW_LEVELS):
+                    raise ValueError(
+                        f"{code} has {n_levels:,} levels for {encoding.nobs:,} rows, as a name or "
+                        f"an identifier has. Leave it out, as in '. - {code}'."
+                    )
 
     def _scorer(self, likelihood: Likelihood, space: "SubsetSpace", criterion: str) -> SubsetScorer:
         terms = space.terms

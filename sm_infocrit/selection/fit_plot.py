@@ -33,6 +33,8 @@ _BAND_LABEL = "95% band, with the search counted"
 _MOST_PANELS = 24  # about a page
 _MOST_UNITS = 12  # whose forecasts are drawn
 _BINS_IN_TIME = 200
+_INCHES_A_LEGEND_COLUMN = 3.1
+_MOST_TICKS_IN_PANEL = 4  # more long numbers would run together
 # A band may stretch the axis by this share of the range of the points and curves, at each end.
 _ROOM_FOR_BAND = 0.3
 _MARGIN = 0.04  # share of the axis left empty at each end
@@ -86,6 +88,10 @@ def _draw_panels(axes: list[Any], panels: list[Panel], fit: ChosenFit) -> None:
         _set_vertical_range(ax, shown, np.concatenate([means, limits]))
     for ax in axes[1:]:
         ax.tick_params(labelleft=ax.get_subplotspec().is_first_col())
+    if len(axes) > 1:
+        for ax, panel in zip(axes, panels, strict=True):
+            if panel.curves[0].grid.dtype.kind == "f":
+                ax.locator_params(axis="x", nbins=_MOST_TICKS_IN_PANEL)
 
 
 def _draw_curves(ax: Any, panel: Panel, is_binned: bool) -> None:
@@ -193,7 +199,7 @@ def _finish(axes: list[Any], response: str, title: str, is_own_figure: bool) -> 
         common.values(),
         common.keys(),
         loc="outside lower center",
-        ncols=3,
+        ncols=int(first.figure.get_figwidth() // _INCHES_A_LEGEND_COLUMN),
         fontsize="small",
         frameon=False,
     )

@@ -79,8 +79,10 @@ def _remark_on_disagreement(
     """Criteria often differ by a term or a degree. That is news only if the predictions do too."""
     dissenters: dict[int, list[str]] = {}
     for name, position in preferred.items():
-        # The adjusted R-squared nearly always wants more.
-        if position != outcome.scores.winner and name != "rsquared_adj":
+        if name == "rsquared_adj":  # it nearly always wants more
+            continue
+        can_judge_chosen = not np.isnan(outcome.scores.table[name][outcome.scores.winner])
+        if position != outcome.scores.winner and can_judge_chosen:
             dissenters.setdefault(position, []).append(name)
     choices = []
     for position, criteria in dissenters.items():

@@ -401,7 +401,12 @@ class Selection(Report):
         return effects(self._outcome, self._reference, self.notes, names, error_rate(alpha))
 
     def slopes(
-        self, variables: str | Sequence[str] | None = None, *, at: Any = None, alpha: float = 0.05
+        self,
+        variables: str | Sequence[str] | None = None,
+        *,
+        at: Any = None,
+        alpha: float = 0.05,
+        scale: str = "response",
     ) -> Effect:
         """Estimate average marginal effects, through every term that uses a column.
 
@@ -414,6 +419,9 @@ class Selection(Report):
             Values to set the variable to in every row, with an estimate for each. A dict sets any
             columns, and gives an estimate for each combination of their values.
         alpha : float, default 0.05
+        scale : {"response", "link"}
+            With "link", the linear predictor takes the place of the mean. Under a logit or log
+            link the result then has `ratios`.
 
         Returns
         -------
@@ -437,10 +445,16 @@ class Selection(Report):
         >>> selection.slopes("x", at=[0.5, 1.0]).table.index.tolist()
         [0.5, 1.0]
         """
-        return slopes(self._outcome, self._reference, self.notes, variables, at, error_rate(alpha))
+        alpha = error_rate(alpha)
+        return slopes(self._outcome, self._reference, self.notes, variables, at, alpha, scale)
 
     def contrast(
-        self, a: Mapping[Any, Any], b: Mapping[Any, Any], *, alpha: float = 0.05
+        self,
+        a: Mapping[Any, Any],
+        b: Mapping[Any, Any],
+        *,
+        alpha: float = 0.05,
+        scale: str = "response",
     ) -> Effect:
         """Estimate the difference in the mean response between two settings of some columns.
 
@@ -449,6 +463,9 @@ class Selection(Report):
         a, b : dict
             By column, a value for every row, or one for each. Other columns stay as observed.
         alpha : float, default 0.05
+        scale : {"response", "link"}
+            With "link", the linear predictor takes the place of the mean. Under a logit or log
+            link the result then has `ratios`.
 
         Returns
         -------
@@ -471,7 +488,7 @@ class Selection(Report):
         >>> selection.contrast({"x": 1.0}, {"x": 0.5}).name
         'x = 1 against x = 0.5'
         """
-        return contrast(self._outcome, self._reference, self.notes, a, b, error_rate(alpha))
+        return contrast(self._outcome, self._reference, self.notes, a, b, error_rate(alpha), scale)
 
     def average(self, method: str | None = None, *, rng: Any = 0, progress: bool = True) -> Average:
         """Average the candidates instead of choosing one.

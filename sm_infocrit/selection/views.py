@@ -16,6 +16,7 @@ from ..criteria.table import CRITERIA, QUANTITIES
 from ..inference.reference import Reference, require
 from ..inference.term_tests import table_of_tests
 from ..linalg.arrays import Floats
+from ..linalg.covariance import JACKKNIFE
 from ..linalg.family import Family
 from ..report.criterion_plots import MOST_DOTS, CriterionPlot
 from ..report.summary import (
@@ -270,7 +271,9 @@ class View:
     def _describe_errors(self) -> str:
         covariance = self.outcome.covariance
         kind = covariance.kind
-        if covariance.clusters:
+        if kind == JACKKNIFE:
+            kind = "jackknife by group"
+        elif covariance.clusters:
             kind = "clustered"
         elif kind == "nonrobust":
             kind = "classical"
@@ -442,15 +445,16 @@ class SubsetsView(View):
         if not rows:
             return summary
         table = [["chosen term", *_TEST_HEADINGS], *rows]
-        return replace(summary, further=[table], legend=[*summary.legend, _P_VALUE_MEANING])
+        return replace(summary, further=[table], legend=[*summary.legend, *_TEST_LEGEND])
 
     def _tests(self, reference: Callable[[], Reference | None]) -> tuple[pd.DataFrame, list[str]]:
         """The tests by term and the notes on them; no tests where there is no reference."""
         try:
-            tests = table_of_tests(require(reference(), "term_tests"))
+            fit = require(reference(), "term_tests")
+            tests = table_of_tests(fit)
         except ValueError as error:
             return pd.DataFrame(), [f"The chosen fit's p-values ignore the search. {error}"]
-        return tests, tests.attrs["notes"]
+        return tests, [*fit.notes, *tests.attrs["notes"]]
 
     def _draw(self, plot: CriterionPlot, ax: Any) -> Any:
         shown = sorted(self._shown(MOST_DOTS))
@@ -507,8 +511,7 @@ class SizesView(SubsetsView):
         legend = [("size", "the value chosen for the placeholder")]
         if len(tests):
             header += _TEST_HEADINGS
-            legend.append(("df, F", "of the whole term in the reference model, at any size"))
-            legend.append(_P_VALUE_MEANING)
+            legend += _TEST_LEGEND
         sized = {":".join(term) for term in self.search.terms.sizes}
         rows = []
         for term, shape in shapes.items():
@@ -541,10 +544,14 @@ class SizesView(SubsetsView):
 
 
 _TEST_HEADINGS = ["df", "F", "p-value"]
-_P_VALUE_MEANING = (
-    "p-value",
-    "from term_tests; unlike those of the chosen fit, they allow for all the terms searched",
-)
+_TEST_LEGEND = [
+    ("df", "the columns of the whole term in the reference model"),
+    ("F", "Wald's statistic; or Box's, where the errors have too few degrees of freedom for that"),
+    (
+        "p-value",
+        "from term_tests; unlike those of the chosen fit, they allow for all the terms searched",
+    ),
+]
 
 
 def _test_cells(tests: pd.DataFrame, term: str, digits: int | None) -> list[str]:

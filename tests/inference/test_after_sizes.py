@@ -116,3 +116,76 @@ def test_slopes_cover_and_tests_hold_their_level():
         false.append(pvalues[["ns(x2, d)", "ns(x3, d)"]].min() < 0.05)
     assert np.mean(covered) > 0.9
     assert np.mean(false) <= 0.125
+
+
+def patients(seed, n_rows=200):
+    """About 70 events, which depend on the first of seven measures."""
+    rng = np.random.default_rng(seed)
+    data = pd.DataFrame(rng.normal(size=(n_rows, 7))).add_prefix("x")
+    chances = special.expit(1.2 * data.x0 - 0.8)
+    return data.assign(y=rng.binomial(1, chances)), chances
+
+
+def test_the_reference_of_a_logit_has_no_more_room_than_its_events_bear():
+    coverage = []
+    widths = []
+    n_found = 0
+    for seed in range(20):
+        data, chances = patients(seed)
+        selection = ic.select_terms("y ~ ns(., d)", data, family="binomial")
+        band = selection.intervals()
+        coverage.append(chances.between(band.mean_ci_lower, band.mean_ci_upper).mean())
+        widths.append((band.mean_ci_upper - band.mean_ci_lower).median())
+        n_found += selection.term_tests().pvalue["ns(x0, d)"] < 0.05
+    assert np.mean(coverage) > 0.9
+    assert np.mean(widths) < 0.45  # with four spare columns in each curve, it is about 0.8
+    assert n_found >= 18
+
+
+def test_too_few_events_for_any_reference_are_noted():
+    data, _ = patients(0, 80)
+    selection = ic.select_terms("y ~ ns(., d)", data, family="binomial")
+    note = f"only {data.y.sum()} events for its 8 parameters"
+    assert any(note in own for own in selection.summary().notes)
+    assert any(note in own for own in selection.slopes("x0").notes)
+
+
+def test_slopes_and_contrasts_on_the_scale_of_the_link_give_odds_ratios():
+    data, _ = patients(1)
+    selection = ic.compare(
+        ["y ~ x0 + I(x0**2) + x1"], data, family="binomial", cov_type="nonrobust"
+    )
+    fit = smf.logit("y ~ x0 + I(x0**2) + x1", data).fit(disp=0)
+    contrast = selection.contrast({"x0": 2}, {"x0": 1}, scale="link")
+    expected = fit.t_test([0, 1, 3, 0])
+    assert_allclose([contrast.coef, contrast.std_err], np.ravel([expected.effect, expected.sd[0]]))
+    assert_allclose(contrast.ratios.ratio, np.exp(expected.effect))
+    assert contrast.summary(ratios=True).title == "Odds ratio"
+    slopes = selection.slopes(scale="link").coef
+    assert_allclose(slopes["x0"], fit.params @ [0, 1, 2 * data.x0.mean(), 0], rtol=1e-6)
+    with pytest.raises(ValueError, match="scale='link'"):
+        _ = selection.slopes().ratios
+
+
+def test_a_column_of_names_is_refused_at_once():
+    data, _ = patients(2)
+    data["name"] = [f"patient {chr(65 + row % 26) * (1 + row // 26)}" for row in data.index]
+    with pytest.raises(ValueError, match=r"200 levels for 200 rows.*\. - name"):
+        ic.select_terms("y ~ ns(., d)", data, family="binomial")
+    effect = ic.select_terms("y ~ . - name", data).effect("x0")
+    assert "name" not in effect.formula
+
+
+def test_rounded_shares_of_a_whole_are_noted():
+    rng = np.random.default_rng(0)
+    shares = (100 * rng.dirichlet([30, 3, 3], 100)).astype(np.float32)
+    data = pd.DataFrame(shares, columns=["a", "b", "per.cent"]).assign(y=rng.normal(size=100))
+    (note,) = ic.select_terms("y ~ .", data).effect("per.cent").notes
+    assert "nearly a combination" in note
+    assert not ic.select_terms("y ~ . - a", data).effect("per.cent").notes
+
+
+def test_a_variable_with_missing_values_is_named_once_for_all_its_sizes():
+    data, _ = patients(3)
+    data.loc[:4, "x1"] = np.nan
+    assert ic.select_terms("y ~ ns(., d)", data).notes[0].endswith(": missing x1 (5).")

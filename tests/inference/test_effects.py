@@ -264,7 +264,7 @@ def test_contrasts_are_differences_of_predictions_on_the_rows_fitted(panel):
         (lambda s: s.slopes("X"), "Did you mean 'x'"),
         (lambda s: s.slopes("unit"), "absorbed"),
         (lambda s: s.effect("unit"), "absorbed"),
-        (lambda s: s.effect("x"), "name the term 'np.log"),
+        (lambda s: s.effect("x"), "through np.log"),
         (lambda s: s.slopes(["x", "g"], at=[1]), "which column"),
         (lambda s: s.slopes("g", at=["a"]), "has levels"),
         (lambda s: s.slopes("x", at=np.arange(1, 5000)), "limit"),
@@ -338,7 +338,7 @@ def test_only_coefficients_under_a_logit_or_log_link_have_ratios(panel):
         assert not hasattr(effect, "ratios")
         with pytest.raises(ValueError, match="logit or the log link"):
             effect.summary(ratios=True)
-    with pytest.raises(ValueError, match="Use effect"):
+    with pytest.raises(ValueError, match="scale='link'"):
         ic.select_terms("y ~ x + z", data, family="binomial").slopes("x").summary(ratios=True)
 
 

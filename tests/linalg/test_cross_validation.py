@@ -71,7 +71,7 @@ def test_groups_larger_than_a_block_of_rows():
 
 def test_loss_of_rank_names_the_group(panel):
     data = panel.assign(only=panel.z * (panel.unit == "u03"))
-    with pytest.raises(ValueError, match="without the group u03"):
+    with pytest.raises(ValueError, match="without the group 'u03'"):
         ic.compare({"small": "y ~ x", "large": "y ~ x + only"}, data, groups="unit")
 
 
