@@ -25,6 +25,7 @@ _LONGEST_TITLE = 200  # characters, or three lines
 
 MOST_POINTS = 5000  # more hide each other, and the curve
 _MOST_BINS = 50
+_RANGE_FOR_LOG_AXIS = 10  # of ratios; a narrower axis would have no ticks
 _FEWEST_BAR_PLACES = 4  # so that a single bar does not fill its panel
 # With fewer points than this, a band between them would suggest a curve that was not computed.
 _FEWEST_FOR_A_BAND = 8
@@ -317,8 +318,9 @@ def _plot_listed(table: pd.DataFrame, quantity: str, ax: Any, null: float) -> An
     rows = np.arange(len(table))
     panel.errorbar(table.coef, rows, xerr=_arms(table), fmt="o", capsize=3, color=OTHER)
     panel.axvline(null, color="grey", linewidth=0.8, zorder=0)
-    if null == 1:  # ratios, whose intervals are symmetric in logs
+    if null == 1 and table.ci_upper.max() > _RANGE_FOR_LOG_AXIS * table.ci_lower.min():  # ratios
         panel.set_xscale("log")
+        panel.xaxis.set_major_formatter("{x:g}")
     panel.set_yticks(rows, labels)
     panel.set_ylim(len(table) - 0.5, -0.5)
     panel.set_xlabel(wrapped(quantity, 70))
