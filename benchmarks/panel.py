@@ -101,5 +101,11 @@ if __name__ == "__main__":
     report_fixest(case, "feols(formula, d, vcov = ~a)", data, own)
 
     data = panel(1_000_000)
-    large = seconds(lambda: ours(data, groups="a"))
+    large = seconds(lambda: ours(data, groups="a"), 2)
     print(f"A million units take {large / own:.1f} times as long")
+
+    small = panel(100_000).sort_index()
+    data = data.sort_index()
+    own = seconds(lambda: ours(small, groups="a"), 3)
+    large = seconds(lambda: ours(data, groups="a"), 2)
+    print(f"With the rows sorted by unit, they take {large / own:.1f} times as long")

@@ -343,7 +343,7 @@ PROMISES = {
             SPLINES
             | only(truths.CURVES, "line", "exp(2x)", "kink, 500 rows")
             | SEARCHES
-            | truths.TERMS_AND_SIZES,
+            | {"terms and sizes, 8 variables": truths.additive},
             cross_validate_trial,
             200,
             relative_to("true"),

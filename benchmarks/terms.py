@@ -1,4 +1,4 @@
-"""select_terms against R's leaps and step, without the time to compile. Needs Rscript and leaps."""
+"""select_terms against R's mgcv, leaps and step, without the time to compile. Needs Rscript."""
 
 import numpy as np
 import pandas as pd
@@ -23,7 +23,19 @@ def ours(data, criterion="bic", method="exhaustive", **options):
     return seconds(lambda: ic.select_terms(formula, data, **options).table, 3)
 
 
+def curves():
+    """Terms and their sizes on many rows. prediction.py times the same on small public data."""
+    rng = np.random.default_rng(1)
+    data = pd.DataFrame(rng.normal(size=(200_000, 10))).add_prefix("x")
+    data["y"] = rng.normal(np.tanh(2 * data.x0) + np.abs(data.x1) + data.x2)
+    smooths = " + ".join(f"s({name}, bs = 'cr')" for name in data.columns[:-1])
+    bam = seconds_in_r(f"mgcv::bam(y ~ {smooths}, data = d, select = TRUE)", data)
+    found = seconds(lambda: ic.select_terms("y ~ ns(., d)", data, progress=False).table, 3)
+    report("ten curves, 200,000 rows", "mgcv's bam", bam, found)
+
+
 if __name__ == "__main__":
+    curves()
     for effects in ("strong", "weak"):
         data = simulated(30, effects)
         leaps = seconds_in_r("leaps::regsubsets(y ~ ., d, nvmax = 30)", data)

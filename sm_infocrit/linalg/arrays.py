@@ -102,6 +102,8 @@ def is_nested(inner: Ints, outer: Ints) -> bool:
 
 def sums_by(codes: Ints, values: Floats) -> Floats:
     """The sums of the rows of `values` that share each code."""
+    if values.shape[1:] == (1,):
+        return np.bincount(codes, values[:, 0])[:, None]
     n_rows = len(codes)
     indicators = sparse.csc_array((np.ones(n_rows), codes, np.arange(n_rows + 1)))
     return indicators @ values

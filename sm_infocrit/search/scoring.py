@@ -26,8 +26,8 @@ _LEFT_OUT = {"loocv": "row", "group_cv": "group"}
 _EXTENDED = ("ebic", "ehqic")  # they pay for the breadth of a search
 _MOST_NAMED = 3  # candidates, rows or groups in one sentence
 _REMEDY = "every candidate, with keep= or absorb=, or choose by another criterion, such as bic."
-# Up to this many rows times models, preparing a progress bar would be much of the work.
-_QUICK_ENTRIES = 2000
+# Least squares is so quick up to this many rows times columns that a progress bar would slow it.
+_QUICK_ENTRIES = 500_000
 
 RareLevelsByCriterion = dict[str, RareLevels | None]  # by criterion that cross-validates
 
@@ -44,7 +44,8 @@ def score_models(request: Request, models: Sequence[Model]) -> Scores:
         may_join_base = ()
 
     found: dict[int, FitStatistics] = {}
-    may_be_slow = request.encoding.nobs * len(models) > _QUICK_ENTRIES
+    n_entries = request.encoding.nobs * sum(len(own.columns) for own in laid_out)
+    may_be_slow = not likelihood.shares_triangle or n_entries > _QUICK_ENTRIES
     with progress_bar(request.progress and may_be_slow, "fitting", "models", len(models)) as bar:
         for positions in batches.values():
             batch = [laid_out[position] for position in positions]

@@ -370,6 +370,6 @@ def test_coefficient_that_cannot_be_read_at_zero_is_refused(panel):
 def test_slow_fits_show_a_bar_unless_told_not_to(monkeypatch, capsys, options, progress):
     monkeypatch.setattr("sm_infocrit.parallel.DELAY_SECONDS", 0)
     rng = np.random.default_rng(0)
-    data = {"x": rng.uniform(size=500), "y": rng.uniform(1, 2, 500)}
+    data = {"x": rng.uniform(size=5000), "y": rng.uniform(1, 2, 5000)}
     ic.select_degree(FORMULA, data, progress=progress, **options)
     assert ("fitting" in capsys.readouterr().err) == progress
