@@ -7,6 +7,7 @@ the formulas' `Variables`, and the columns that the options name.
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -198,6 +199,11 @@ class Dataset:
 
     def __len__(self) -> int:
         return len(self.variables)
+
+    @cached_property
+    def groups(self) -> tuple[Any, Any]:
+        """The codes of all the rows and the labels, for every encoding that drops no row."""
+        return pd.factorize(self.column("groups"))
 
     def column(self, role: str) -> pd.Series | None:
         if role not in self.roles:

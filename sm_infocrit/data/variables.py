@@ -40,12 +40,12 @@ class Variables:
         return Variables(columns, names, self.index[rows])
 
     def frame(self) -> pd.DataFrame:
-        """The columns that are Series."""
+        """The columns that are Series. It may share their memory."""
         series = {}
         for name, value in self.columns.items():
             if isinstance(value, pd.Series) and len(value) == len(self):
                 series[name] = value.set_axis(self.index)
-        return pd.DataFrame(series, index=self.index)
+        return pd.DataFrame(series, index=self.index, copy=False)
 
 
 def has_rows(value: Any, n_rows: int) -> bool:

@@ -179,6 +179,8 @@ class Encoding:
         column = self.dataset.column("groups")
         if column is None:
             return None, None
+        if self.nobs == len(column):
+            return self.dataset.groups
         return pd.factorize(column.iloc[self.kept])
 
     def remote_design(self, is_centred: bool) -> Design:

@@ -151,8 +151,11 @@ def solved_result(
     `rows` are those of the model that the solution has. `n_hidden` parameters have no columns.
     """
     triangle = solution.triangle
-    pseudoinverse = np.zeros(model.wexog.shape[::-1])
-    pseudoinverse[:, rows] = solution.influence(np.eye(len(solution.columns)))
+    influence = solution.influence(np.eye(len(solution.columns)))
+    pseudoinverse = influence
+    if influence.shape[1] < len(model.wexog):  # the other rows have no weight
+        pseudoinverse = np.zeros(model.wexog.shape[::-1])
+        pseudoinverse[:, rows] = influence
     positions = triangle.locate(solution.columns)
     factor = triangle.matrix[:, positions] * triangle.scales[positions]
 

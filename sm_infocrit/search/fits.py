@@ -527,4 +527,4 @@ def _frame_of(fits: Sequence[AnyFit], index: pd.Index) -> pd.DataFrame:
         variables = variables_of(frame, codes)
         if variables:
             columns = variables.columns | columns
-    return Variables(columns, {}, index).frame()
+    return Variables(columns, {}, index).frame().copy()
