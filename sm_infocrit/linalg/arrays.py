@@ -103,7 +103,7 @@ def is_nested(inner: Ints, outer: Ints) -> bool:
 def sums_by(codes: Ints, values: Floats) -> Floats:
     """The sums of the rows of `values` that share each code."""
     if values.shape[1:] == (1,):
-        return np.bincount(codes, values[:, 0])[:, None]
+        return np.asarray(np.bincount(codes, values[:, 0]), dtype=float)[:, None]
     n_rows = len(codes)
     indicators = sparse.csc_array((np.ones(n_rows), codes, np.arange(n_rows + 1)))
     return indicators @ values
