@@ -63,6 +63,7 @@ def main(millions=20, cap=400):
         dask.config.set({f"distributed.worker.memory.{key}": off for key, off in limits.items()})
         dask.config.set({"distributed.scheduler.allowed-failures": 0})
         workers = {"n_workers": 2, "threads_per_worker": 1, "memory_limit": f"{cap}MB"}
+        workers["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0"}
         with Client(host="127.0.0.1", dashboard_address=None, **workers) as client:
             on_dask, dask_times = run(dd.read_parquet(folder))
             worker_peak = max(client.run(peak_megabytes).values())

@@ -417,6 +417,8 @@ def test_a_cluster_gives_what_memory_gives(rows, frame, new):
     expected = SELECTIONS["compare"](rows)
     # Threads spare the start of processes, and the tasks are pickled all the same.
     options = {"n_workers": 2, "threads_per_worker": 1, "processes": False, "protocol": "tcp"}
+    # A free port, since two runs of the tests would collide on the scheduler's usual one.
+    options["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0"}
     with (
         Client(host="127.0.0.1", dashboard_address=None, **options) as client,
         dask.config.set(scheduler=client),
