@@ -39,7 +39,8 @@ from .results import formula_model, set_covariance
 
 _MOST_COLUMNS_FOR_DISPERSION = 0.8  # as a share of the rows; more leave too few residuals
 _MOST_VARIANCE = 1e300  # keeps a wild extrapolation finite
-_MOST_KEPT_ENTRIES = 2**24  # of the table's fits with effects, for later calls to start at (128 MB)
+_MOST_KEPT_ENTRIES = 2**24  # of the table's fits with effects, for later calls to use (128 MB)
+_NEGLIGIBLE_SCORE = 1e-8  # about the error that it leaves in the log means
 _QUASI_CRITERIA = ("ebic", "ehqic")
 _ROLES = {"var_weights": "weights", "offset": "offset", "exposure": "exposure"}
 _NO_LOSS = HeldOutLoss(np.nan)
@@ -117,7 +118,7 @@ class GLM(Likelihood):
                         continue
                     if not fits.is_separated[0]:
                         start = fits.linear[0]
-                        _keep_start(design, model, start)
+                        _keep_fit(design, model, fits)
 
                     validated = {}
                     for name, validator in validators.items():
@@ -250,7 +251,7 @@ class GLM(Likelihood):
     ) -> tuple[Design, Floats | None]:
         """With a start for the next model."""
         basis = fitter.basis(fitter.triangle.span(columns))
-        fits = fitter.fit(basis[None], _kept_starts(fitter.design).get(frozenset(columns), start))
+        fits = _kept_fit(fitter, columns, basis) or fitter.fit(basis[None], start)
         if fitter.fails(fits)[0]:
             raise ValueError(f"The model {self.failure}, so it has no estimates.")
         linear = fits.linear[0]
@@ -522,19 +523,29 @@ def _remark_on_empty_levels(encoding: Encoding, chosen: Model) -> list[str]:
     return remarks
 
 
-def _kept_starts(design: Design) -> dict[frozenset[Any], Floats]:
-    """The linear predictors that the table found, by the columns of their models."""
-    if not design.effects:
-        return {}
-    starts: dict[frozenset[Any], Floats] = design.effects.memo.setdefault("starts", {})
-    return starts
-
-
-def _keep_start(design: Design, model: Columns, linear: Floats) -> None:
+def _keep_fit(design: Design, model: Columns, fits: Fits) -> None:
     """A fit with effects takes many steps, which `best` and the like need not take again."""
-    starts = _kept_starts(design)
-    if (len(starts) + 1) * design.nobs <= _MOST_KEPT_ENTRIES:
-        starts[frozenset(model)] = linear
+    if not design.effects:
+        return
+    kept = design.effects.memo.setdefault("fits", {})
+    if (len(kept) + 1) * design.nobs <= _MOST_KEPT_ENTRIES:
+        kept[frozenset(model)] = (design.response, fits)
+
+
+def _kept_fit(fitter: Fitter, model: Columns, basis: Floats) -> Fits | None:
+    """The table's fit of a model to this response, if any; refined unless it is the maximum."""
+    design = fitter.design
+    if not design.effects or frozenset(model) not in design.effects.memo.get("fits", {}):
+        return None
+    fits: Fits
+    response, fits = design.effects.memo["fits"][frozenset(model)]
+    if not np.array_equal(response, design.response):
+        return None
+    means = fitter.family.mean(fits.linear[0])
+    scores = basis @ (design.precisions * (response - means))
+    if np.linalg.norm(scores) > _NEGLIGIBLE_SCORE * np.linalg.norm(design.precisions * means):
+        return fitter.fit(basis[None], fits.linear[0])
+    return fits
 
 
 def _leaves_residuals(design: Design, terms: TermColumns) -> bool:
