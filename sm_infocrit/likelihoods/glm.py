@@ -186,11 +186,11 @@ class GLM(Likelihood):
         if not usable:
             return Statistics(nobs, sigma2=np.nan, dk_params=self.dk_params)
         fullest = largest(usable)
+        return self._statistics_with(nobs, fullest.dispersion, fullest.quasi_scale)
+
+    def _statistics_with(self, nobs: int, dispersion: float, quasi_scale: float) -> Statistics:
         return Statistics(
-            nobs,
-            sigma2=fullest.dispersion,
-            dk_params=self.dk_params,
-            quasi_scale=fullest.quasi_scale,
+            nobs, sigma2=dispersion, dk_params=self.dk_params, quasi_scale=quasi_scale
         )
 
     def scorer(self, design: Design, terms: TermColumns, criterion: str) -> GLMScorer:
@@ -216,12 +216,7 @@ class GLM(Likelihood):
         """With the whole formula's dispersion; the smallest model's if that leaves few rows."""
         if self.family.is_binary(design) and self.scale is None:
             known = self.estimate_dispersion(design, np.nan, design.nobs)
-            return Statistics(
-                design.nobs,
-                sigma2=known.value,
-                dk_params=self.dk_params,
-                quasi_scale=known.quasi_scale,
-            )
+            return self._statistics_with(design.nobs, known.value, known.quasi_scale)
         models = [terms.base]
         if _leaves_residuals(design, terms):
             models.append(terms.columns_of(terms.largest))

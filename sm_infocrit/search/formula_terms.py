@@ -96,6 +96,10 @@ class FormulaTerms:
         return bool(self.sizes)
 
     @property
+    def sized_names(self) -> set[str]:
+        return {":".join(term) for term in self.sizes}
+
+    @property
     def kept_names(self) -> list[str]:
         return [":".join(term) for term in self.whole.terms if term and term in self.kept]
 

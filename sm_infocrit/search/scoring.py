@@ -25,7 +25,6 @@ from .note import Kind, Note
 _LEFT_OUT = {"loocv": "row", "group_cv": "group"}
 _EXTENDED = ("ebic", "ehqic")  # they pay for the breadth of a search
 _MOST_NAMED = 3  # candidates, rows or groups in one sentence
-_REMEDY = "every candidate, with keep= or absorb=, or choose by another criterion, such as bic."
 # Least squares is so quick up to this many rows times columns that a progress bar would slow it.
 _QUICK_ENTRIES = 500_000
 
@@ -362,7 +361,7 @@ def why_unscorable(rare: RareLevels, criterion: str) -> str:
     return (
         f"Most rows are in levels of {_term_names(rare.unscorable)} that occur in one "
         f"{_LEFT_OUT[criterion]} only, so the others cannot predict them. Hold such a factor in "
-        f"{_REMEDY}"
+        "every candidate, with keep= or absorb=, or choose by another criterion, such as bic."
     )
 
 

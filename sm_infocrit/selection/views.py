@@ -512,7 +512,7 @@ class SizesView(SubsetsView):
         if len(tests):
             header += _TEST_HEADINGS
             legend += _TEST_LEGEND
-        sized = {":".join(term) for term in self.search.terms.sizes}
+        sized = self.search.terms.sized_names
         rows = []
         for term, shape in shapes.items():
             row = [term, shape, ""]
@@ -533,7 +533,7 @@ class SizesView(SubsetsView):
     def _marks(self, position: int) -> dict[str, str]:
         """The square of a term with a placeholder has its size."""
         terms = self.search.terms
-        sized = {":".join(term) for term in terms.sizes}
+        sized = terms.sized_names
         marks = {}
         for term, size in terms.sizes_in(self.scores.models[position]).items():
             if size and term in sized:
