@@ -1,6 +1,8 @@
 """Repeated work: its seeds, its workers and its progress bar."""
 
+import warnings
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from threading import Timer
 from typing import Any, TypeVar
@@ -15,6 +17,22 @@ Result = TypeVar("Result")
 
 DELAY_SECONDS = 2.0  # quicker work needs no bar
 MAX_DRAWS = 10**8  # one number kept for each takes 800 MB
+
+
+@contextmanager
+def ignoring(category: type[Warning] = Warning) -> Iterator[None]:
+    """Ignore some warnings for a moment.
+
+    `warnings.catch_warnings` swaps the process's whole list of filters, so two threads would put
+    back each other's. This adds one filter to the list, and takes that one away.
+    """
+    filters: Any = warnings.filters
+    entry = ("ignore", None, category, None, 0)
+    filters.insert(0, entry)
+    try:
+        yield
+    finally:
+        filters.remove(entry)
 
 
 class _Bar(tqdm):

@@ -31,7 +31,7 @@ from .linalg.arrays import Floats
 from .linalg.design import Design
 from .linalg.triangle import Chain, Triangle, triangles
 from .linalg.validation import validate
-from .parallel import checked_draws, generator, run_draws, standard_error
+from .parallel import checked_draws, generator, ignoring, run_draws, standard_error
 from .search.base import Request
 from .search.options import Options
 from .search.run import new_request, run
@@ -397,8 +397,7 @@ def _test_design(encoding: Encoding, model: Model, test: Variables) -> Design:
     """The complete rows of a test set, with the columns that the training set learnt."""
     response = read_response(Expression.of(model.response, test), test)[0][:, 0]
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", ExtrapolationWarning)  # its cost is what is measured
+        with ignoring(ExtrapolationWarning):  # its cost is what is measured
             on = encoding.on(test)
         new_levels = describe_new_levels(on)
         if new_levels:

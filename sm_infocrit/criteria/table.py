@@ -62,6 +62,7 @@ class Statistics:
     n_interactions: Any = 0  # among the `n_terms`
     n_interactions_searched: int = 0
     quasi_scale: float = 1.0  # turns llf into a quasi-likelihood, where a family's scale is wrong
+    overdispersion: float = 1.0  # of whole counts over their family's variance, if significant
 
     @property
     def df_resid(self) -> Any:
@@ -109,8 +110,12 @@ class Statistics:
     @property
     def ebic(self) -> Any:
         penalty = np.log(self.nobs) * (self.n_params + self.dk_params)
-        log_n_subsets = _log_choose(self.n_searched, self.n_terms)
-        return -2 * self.llf / self.quasi_scale + (penalty + 2 * log_n_subsets)
+        return -2 * self.llf / self.quasi_scale + (penalty + 2 * self.log_n_subsets)
+
+    @property
+    def log_n_subsets(self) -> Any:
+        """The log of the number of ways to choose as many terms."""
+        return _log_choose(self.n_searched, self.n_terms)
 
     @property
     def ehqic(self) -> Any:

@@ -18,7 +18,7 @@ from ..linalg.arrays import Bools, Floats, needs_memory
 from ..linalg.sketch import Sketch
 from .partitions import Partitions
 from .timeline import Timeline
-from .values import as_column, as_numbers, is_dask, refuse_infinite, to_pandas
+from .values import as_column, as_numbers, is_dask, is_time, refuse_infinite, to_pandas
 from .variables import Variables
 
 _NOUNS = {"weights": "weight", "groups": "group"}
@@ -78,6 +78,13 @@ class Table:
                     return column.set_axis(other.index)
         return column
 
+    def holds_times(self, name: Any) -> bool:
+        column = self[name]
+        return isinstance(column, pd.Series) and is_time(column)
+
+    def holds_text(self, name: Any) -> bool:
+        return pd.Series(to_pandas(self._data[name])).dtype.kind == "O"
+
     def n_distinct(self, names: Iterable[Any], most: int) -> dict[Any, int]:
         """The distinct numbers in each of some columns, counted up to `most`; 0 for other types."""
         counts = dict.fromkeys(names, 0)
@@ -92,18 +99,22 @@ class Table:
                     counts[name] = min(count, most)
             return counts
 
-        numeric = [name for name in counts if self._data[name].dtype.kind in "iuf"]
+        # Dask's own types cannot tell: it has objects for decimals, and floats for empty text.
+        names = [name for name in counts if self._data[name].dtype not in ("string", "category")]
 
-        def sketch_each(partition: pd.DataFrame, number: int) -> list[Sketch]:
-            return [Sketch.of(as_numbers(partition[name], name), most + 1) for name in numeric]
+        def sketch_each(partition: pd.DataFrame, number: int) -> dict[Any, Sketch]:
+            columns = {name: as_column(partition[name], name) for name in names}
+            return {
+                name: Sketch.of(as_numbers(column, name), most + 1)
+                for name, column in columns.items()
+                if column.dtype.kind in "iuf"
+            }
 
-        def merge_each(earlier: list[Sketch], later: list[Sketch]) -> list[Sketch]:
-            return list(map(Sketch.merge, earlier, later))
+        def merge_each(earlier: dict[Any, Sketch], later: dict[Any, Sketch]) -> dict[Any, Sketch]:
+            return {name: earlier[name].merge(later[name]) for name in earlier if name in later}
 
-        sketches = self.partitions.only(numeric).reduce(sketch_each, merge_each) or []
-        for name, sketch in zip(numeric, sketches, strict=True):
-            counts[name] = min(sketch.n_distinct, most)
-        return counts
+        sketches = self.partitions.only(names).reduce(sketch_each, merge_each) or {}
+        return counts | {name: min(sketch.n_distinct, most) for name, sketch in sketches.items()}
 
     def unknown(self, name: Any) -> ValueError:
         if self._data is None:

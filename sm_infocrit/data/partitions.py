@@ -1,7 +1,7 @@
 """A Dask DataFrame as a source of rows. Dask is imported only once a caller has passed one."""
 
 import functools
-import warnings
+import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
@@ -65,7 +65,12 @@ class Partitions:
 
     def only(self, names: Iterable[Any]) -> "Partitions":
         """With just some columns, so that no others are read from a file."""
-        return Partitions(self.frame[list(names)])
+        columns = list(names)
+        try:
+            self.frame[columns].optimize()
+        except (KeyError, ValueError):  # Dask cannot move a choice of columns past `categorize`
+            return Partitions(self.frame.map_partitions(operator.itemgetter(columns)))
+        return Partitions(self.frame[columns])
 
     def reduce(
         self,
@@ -85,9 +90,7 @@ class Partitions:
         while len(summaries) > 1:
             starts = range(0, len(summaries), _FAN_IN)
             summaries = [join(*summaries[start : start + _FAN_IN]) for start in starts]
-        # Threads that each filter warnings for a moment can otherwise leave a filter behind.
-        with warnings.catch_warnings():
-            return summaries[0].compute()
+        return summaries[0].compute()
 
     def map(self, function: Callable[[pd.DataFrame], pd.Series]) -> Any:
         """A lazy Dask Series of floats, with the function's value on each partition."""

@@ -36,6 +36,7 @@ _FEWEST_CLOSURES = 3
 _LEAST_SHARE_OF_OPEN_DAYS = 0.6
 # Enough for two days of opening hours.
 _STEPS_TO_MEASURE_SEASON = 48
+_BY_THE_CLOCK = offsets.Micro()  # counts local time, so that a step keeps its hour in summer
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,7 @@ class Calendar:
         times = as_times(values, what).dropna().drop_duplicates().sort_values()
         if times.empty:
             raise ValueError(f"{what} is missing in all rows. Check the column.")
+        has_hours = times.dtype.kind == "M" and times.dt.time.nunique() > 1
         fewest_steps = np.inf
         best = None
         for calendar in _possible_calendars(times, getattr(values, "freq", None), what):
@@ -68,6 +70,8 @@ class Calendar:
             step = int(np.gcd.reduce(distances)) or 1
             if len(distances) and distances.min() > _MOST_STEPS_BETWEEN_NEIGHBOURS * step:
                 continue
+            if has_hours and len(distances) and np.median(distances) > step:
+                continue  # at most a coincidence, since most times would lack the one before
             n_steps = distances.sum() // step
             if n_steps < fewest_steps:
                 fewest_steps = n_steps
@@ -127,7 +131,7 @@ class Calendar:
             return None
         local = self._starts(_STEPS_TO_MEASURE_SEASON)
         step = (local.iloc[-1] - local.iloc[0]) / (len(local) - 1)
-        if self.offset is None and step < pd.Timedelta(days=1):
+        if self.offset in (None, _BY_THE_CLOCK) and step < pd.Timedelta(days=1):
             return _whole_season(pd.Timedelta(days=1) / step)
         for cycle in ("D", "W"):
             most = local.dt.to_period(cycle).value_counts().max()
@@ -175,6 +179,8 @@ class Calendar:
         # In local time, days keep their length when the clocks change.
         local = dates.tz_localize(None)
         origin = self.origin.tz_localize(None)
+        if self.offset == _BY_THE_CLOCK:
+            return np.asarray((local - origin) // pd.Timedelta(_BY_THE_CLOCK), np.int64)
         if type(self.offset) is pd.DateOffset:  # months, on whatever day
             return np.asarray(
                 12 * (local.year - origin.year) + local.month - origin.month, np.int64
@@ -404,13 +410,15 @@ def _possible_calendars(times: pd.Series, freq: Any, what: str) -> Iterator[Cale
     if freq is not None and freq.n > 0 and not _is_fixed_length(freq):
         yield Calendar(dates[0], offset=freq)
     days = local.normalize()
-    if not days.is_unique:
+    hours = pd.Series(local - days)
+    if hours.nunique() > 1:  # a plain step comes before any calendar that is guessed
         yield Calendar(dates[0])
+        yield Calendar(dates[0], offset=_BY_THE_CLOCK)
+    if not days.is_unique:
         for offset in _offsets_of_hours(local):
             yield Calendar(dates[0], offset=offset)
         return
     # Future dates take the origin's time of day, so it must be the usual one.
-    hours = pd.Series(local - days)
     origin = dates[(hours == hours.mode()[0]).argmax()]
     for offset in _offsets_of_days(days):
         if offset.is_on_offset(days[0]) and offset.is_on_offset(days[-1]):

@@ -281,6 +281,11 @@ def _kind(column: pd.Series) -> str:
     return {"M": "dates", "m": "durations"}.get(column.dtype.kind, "numbers")
 
 
+def is_time(column: pd.Series) -> bool:
+    """Whether it holds dates, durations or periods."""
+    return _kind(column) != "numbers"
+
+
 def _ticks(column: pd.Series) -> tuple[Any, Any]:
     """Whole periods or seconds, and the fractions that are left."""
     if isinstance(column.dtype, pd.PeriodDtype):

@@ -160,6 +160,20 @@ class Encoding:
                 return False
         return True
 
+    def has_too_many_knots(self, term: Term) -> bool:
+        """Whether a spline in the term has more knots than its x can keep apart."""
+        for code in term:
+            source = self.source(code)
+            if not isinstance(source, Expansion) or not source.basis.spline:
+                continue
+            if not np.diff(source.basis.spline.knots).all():
+                return True
+            # On more rows than this, too few distinct values would have tied some knots.
+            is_short = self.is_in_memory and self.nobs < source.width**2
+            if is_short and len(np.unique(self.values_of(code)[self.kept])) <= source.width:
+                return True
+        return False
+
     def is_polynomial(self, code: str) -> bool:
         source = self.source(code)
         return isinstance(source, Expansion) and source.basis.polynomial
@@ -197,6 +211,10 @@ class Encoding:
         Rows that are in memory make one part.
         """
         return function(self)
+
+    def remembered(self, name: str, find: Callable[[], Summary]) -> Summary:
+        """`find()`. For rows that are not in memory it is kept, so it must hold no rows."""
+        return find()
 
     def examples(self) -> "Encoding":
         """An encoding in memory whose rows show every level and the range of every column."""

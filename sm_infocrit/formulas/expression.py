@@ -8,7 +8,6 @@ missing value is missing, as in R. And arithmetic on integers does not overflow.
 import ast
 import builtins
 import operator
-import warnings
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -27,6 +26,7 @@ from ..data.values import as_column, as_numbers, clean, not_numeric, refuse_infi
 from ..data.variables import Variables, has_rows, take
 from ..internals import transform_class
 from ..linalg.arrays import Bools
+from ..parallel import ignoring
 from .syntax import CACHED_CODES, Code, called_name, read_code
 from .terms import basis_of
 from .terms.basis import Basis, learn_whole
@@ -586,8 +586,7 @@ def _without_overflow(function: Callable[..., Any], operands: Sequence[Any]) -> 
         return function(*operands)
     floats = [value.astype(float) if _is_integer_array(value) else value for value in operands]
     try:
-        with warnings.catch_warnings(), np.errstate(all="ignore"):
-            warnings.simplefilter("ignore")
+        with ignoring(), np.errstate(all="ignore"):
             on_floats = function(*floats)
     except Exception:  # the code needs integers
         return function(*operands)

@@ -9,7 +9,6 @@ other code must pass one check: a row alone must get the value that it has among
 """
 
 import ast
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -19,10 +18,11 @@ import pandas as pd
 import patsy
 
 from ..arguments import listing
-from ..data.values import as_column, as_numbers, refuse_disguised_numbers
+from ..data.values import as_column, as_numbers, is_time, refuse_disguised_numbers
 from ..data.variables import Variables, has_rows, private_copy
 from ..internals import CategoricalBox, SortAnythingKey, code_contrast_matrix
 from ..linalg.arrays import Bools, Floats, Ints
+from ..parallel import ignoring
 from .expression import Evaluation, Expression
 from .terms.basis import Basis
 
@@ -352,10 +352,10 @@ def _declared_levels(expression: Expression, box: Any) -> tuple[Levels, Ints]:
 
 
 def _refuse_times(column: pd.Series, code: str) -> None:
-    if column.dtype.kind in "mM" or isinstance(column.dtype, pd.PeriodDtype):
+    if is_time(column):
         raise ValueError(
             f"{code} holds times, which would become a dummy each. Write poly({code}, 1) for a "
-            f"trend, or C({code}) for the dummies."
+            f"trend, ns({code}, d) for a curve, or C({code}) for the dummies; or leave it out."
         )
 
 
@@ -508,8 +508,7 @@ def _is_row_by_row(factor: Factor, variables: Variables) -> bool:
 
     rows = _telling_rows(used)
     alone = []
-    with warnings.catch_warnings(), np.errstate(all="ignore"):
-        warnings.simplefilter("ignore")
+    with ignoring(), np.errstate(all="ignore"):
         among_all = factor.read(variables)
         for row in rows:
             one_row = used.take(np.array([row]))

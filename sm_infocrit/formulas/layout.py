@@ -116,6 +116,19 @@ class Layout:
         """The number of columns of each of a block's factors."""
         return [self._width(code, contrasts) for code, contrasts in block]
 
+    @property
+    def variable_names(self) -> list[Any]:
+        """Those that its factors may look up in the data."""
+        return [name for own in self.factors.values() for name in own.expression.column_names()]
+
+    def read(self, new: Variables, warns: bool = False) -> Floats:
+        """The design of every row of new data. If it `warns`, that is of new levels."""
+        values = {code: read_new(own, self.fitted, new) for code, own in self.factors.items()}
+        for code, factor in self.factors.items():
+            if warns and isinstance(factor, Levels):
+                _warn_of_new_levels(factor, values[code], new)
+        return self.matrix(values, len(new))
+
     def matrix(self, values: Mapping[str, Any], n_rows: int) -> Floats:
         """The design for each factor's values; NaN in a row where one is missing."""
         matrix = blocks_matrix(self.blocks, self.factors, values, n_rows)
@@ -184,10 +197,14 @@ class _PatsyFactor(patsy.EvalFactor):
         values = read_new(factor, self.fitted, variables)
         if not isinstance(factor, Levels):
             return whole_value(factor, values)
-        if factor.missing(values).any():
-            for sentence in factor.describe_new_levels(variables):
-                warnings.warn(sentence, RuntimeWarning, stacklevel=2)
+        _warn_of_new_levels(factor, values, variables)
         return pd.Categorical.from_codes(values, object_index(factor.levels.tolist()))
+
+
+def _warn_of_new_levels(factor: Levels, values: Any, variables: Variables) -> None:
+    if factor.missing(values).any():
+        for sentence in factor.describe_new_levels(variables):
+            warnings.warn(sentence, RuntimeWarning, stacklevel=4)
 
 
 def variables_of(frame: Any, codes: list[str]) -> Variables | None:

@@ -27,6 +27,7 @@ from .expression import Expression
 from .factor import Expansion, Factor, read_response
 from .terms.basis import Basis
 from .terms.poly import Polynomials
+from .wild_degrees import TAME_DEGREES, highest_tame_degrees
 
 Summary = TypeVar("Summary")
 
@@ -41,9 +42,17 @@ class Folds:
     count: int
     seed: int
 
-    def labels(self, first: int, nobs: int) -> Ints:
-        """The folds of `nobs` rows fitted that come after `first` others."""
-        return (first + np.random.default_rng([self.seed, first]).permutation(nobs)) % self.count
+    def labels(self, part: Encoding, first: int) -> Ints:
+        """The folds of a partition's rows fitted, which come after `first` others.
+
+        They are dealt in the order of the rows' hashes, since Dask may give the rows of a
+        partition in another order on each pass. Rows with one hash are alike, so any order serves.
+        """
+        frame = part.dataset.variables.frame().loc[part.kept]
+        order = pd.util.hash_pandas_object(frame, index=False).to_numpy().argsort()
+        labels = np.empty(part.nobs, dtype=np.int64)
+        labels[order] = np.random.default_rng([self.seed, first]).permutation(part.nobs)
+        return (first + labels) % self.count
 
     def size(self, fold: int, nobs: int) -> int:
         """How many of the first `nobs` rows fitted a fold has, if they end with a partition."""
@@ -164,6 +173,11 @@ class PartitionedEncoding(Encoding):
         assert summary is not None
         return summary
 
+    def remembered(self, name: str, find: Callable[[], Summary]) -> Summary:
+        if name not in self.survey.summaries:
+            self.survey.summaries[name] = find()
+        return self.survey.summaries[name]
+
     def examples(self) -> Encoding:
         if self.survey.examples is None:
             raise not_in_pickle()
@@ -186,21 +200,22 @@ class PartitionedEncoding(Encoding):
     ) -> list["PartitionedEncoding"]:
         """The encoding without each fold, which knows its triangle of `columns` from one pass."""
 
-        def factor_each(part: Design, first: int) -> list[Floats]:
-            rows = Rows(part, columns, level)
-            labels = folds.labels(first, part.nobs)
+        def factor_each(part: Encoding, first: int) -> list[Floats]:
+            rows = Rows(design_of_part(part), columns, level)
+            labels = folds.labels(part, first)
             return [rows.triangle(np.flatnonzero(labels == fold)) for fold in range(folds.count)]
 
         def merge_each(earlier: list[Floats], later: list[Floats]) -> list[Floats]:
             return [merge_factors(pair) for pair in zip(earlier, later, strict=True)]
 
-        rows = PartitionedRows(self)
-        names = rows.names_of(columns)
-        factors = complements(rows.reduce(factor_each, merge_each), np.zeros((1, len(columns) + 1)))
+        names = PartitionedRows(self).names_of(columns)
+        by_fold = self.reduce_in_order(factor_each, merge_each)
+        factors = complements(by_fold, np.zeros((1, len(columns) + 1)))
         encodings = []
         for fold, factor in enumerate(factors):
             survey = replace(self.survey.without_findings(), left_out=(folds, fold))
             survey.factors.append((level, names, factor))
+            survey.summaries[TAME_DEGREES] = highest_tame_degrees(self)
             encodings.append(replace(self, survey=survey))
         return encodings
 
@@ -220,7 +235,7 @@ class PartitionedEncoding(Encoding):
         if survey.left_out:
             folds, fold = survey.left_out
             rows = part.rows.copy()
-            rows[part.rows] = folds.labels(first, part.nobs) != fold
+            rows[part.rows] = folds.labels(part, first) != fold
             if not rows.any():
                 return None
             return replace(part, rows=rows)
@@ -274,11 +289,8 @@ class PartitionedEncoding(Encoding):
                 for key in earlier
             }
 
-        found = self.survey.summaries
-        if "polynomials" not in found:
-            whole = replace(self, sources=self.survey.sources)
-            found["polynomials"] = whole.reduce(factor_each, merge_each)
-        return found["polynomials"]
+        whole = replace(self, sources=self.survey.sources)
+        return self.remembered("polynomials", partial(whole.reduce, factor_each, merge_each))
 
 
 @dataclass(frozen=True)
@@ -304,13 +316,10 @@ class PartitionedRows:
         def summarise(part: Encoding, first: int) -> Summary:
             return function(design_of_part(part), first)
 
+        find = partial(self.encoding.reduce_in_order, summarise, merge)
         if name is None:
-            return self.encoding.reduce_in_order(summarise, merge)
-        found = self.encoding.survey.summaries
-        full_name = repr((name, sorted(self._fingerprints().items())))
-        if full_name not in found:
-            found[full_name] = self.encoding.reduce_in_order(summarise, merge)
-        return found[full_name]
+            return find()
+        return self.encoding.remembered(repr((name, sorted(self._fingerprints().items()))), find)
 
     def factor(self, columns: Sequence[Column], level: float) -> Floats:
         names = self.names_of(columns)

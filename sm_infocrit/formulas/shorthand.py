@@ -30,6 +30,7 @@ CURVES = ("ns", "bs", "poly")
 FEWEST_VALUES_FOR_CURVE = 10
 # A call of one of our terms whose first argument starts with the dot: its name, and what follows.
 _CALL_ON_DOT = re.compile(rf"({'|'.join(BASES)})\(\s*\.\s*([,)-].*)", re.DOTALL)
+_NUMBERS = ("inf", "infinity", "nan")  # as patsy reads these names
 
 
 def expand_dot(formula: str, table: Table, used: Collection[Any]) -> str:
@@ -54,6 +55,7 @@ def expand_dot(formula: str, table: Table, used: Collection[Any]) -> str:
     if any(map(_has_dot, responses)):
         raise ValueError("'.' stands for the regressors, right of '~'. Name the response.")
     taken = {*used, *(name for code in responses for name in read_code(code).variables)}
+    taken |= _written_by_hand(formula, table)
     spellings = _quoted_spellings(factors.values())
     codes = {name: spellings.get(name, code_for(name)) for name in table.names if name not in taken}
     if not codes:
@@ -88,6 +90,21 @@ def _factors(formula: str) -> dict[tuple[int, int], str]:
 
 def _has_dot(code: str) -> bool:
     return code == "." or bool(_CALL_ON_DOT.fullmatch(code))
+
+
+def _written_by_hand(formula: str, table: Table) -> set[Any]:
+    """The columns of times, and those of text in `C`, that the formula gives a term of their own.
+
+    The dot leaves them out, since as they are they may be refused.
+    """
+    names = set()
+    for code, *others in filter(None, parse(formula, False).terms):
+        if others or _has_dot(code):
+            continue
+        for name in filter(table.__contains__, read_code(code).variables):
+            if table.holds_times(name) or (code.startswith("C(") and table.holds_text(name)):
+                names.add(name)
+    return names
 
 
 def _quoted_spellings(codes: Collection[str]) -> dict[Any, str]:
@@ -151,7 +168,7 @@ def _is_summand(formula: str, start: int, end: int) -> bool:
 def code_for(name: Any) -> str:
     """How a formula refers to a column."""
     is_identifier = isinstance(name, str) and name.isidentifier() and name.isascii()
-    if is_identifier and not keyword.iskeyword(name):
+    if is_identifier and not keyword.iskeyword(name) and name.lower() not in _NUMBERS:
         return str(name)
     if isinstance(name, np.generic):
         name = name.item()

@@ -30,6 +30,7 @@ from .expression import Expression
 from .factor import Expansion, Factor, learn_factor, read_response
 from .partitioned import PartitionedEncoding, Survey, dataset_of
 from .syntax import Model, called_name, read_code
+from .terms.ns import NaturalSplines
 from .timeline import refuse_misread_time
 
 # The knots are exact for an x with up to this many distinct values.
@@ -304,7 +305,7 @@ class _Tally:
     total_weight: float
     weighted_response: float
     log_det: float
-    sketches: dict[str, tuple[Sketch, Sketch]]  # of each spline's x: on all rows, and those fitted
+    sketches: dict[str, Sketch]  # of each spline's x, on all rows
     examples: pd.DataFrame
 
 
@@ -341,12 +342,9 @@ class _Reader:
         sketches = {}
         for own in inputs:
             if self._is_spline(own.code):
-                x = as_numbers(own.column, f"The x of {own.code}")
+                x = Axis(Axis.of(own.column, own.code).kind, 0).measure(own.column, own.code)
                 n_infinite[own.code] += int(np.isinf(x).sum())  # all rows place the knots
-                whole = Sketch.of(x, _SPLINE_BINS)
-                sketches[own.code] = (whole, whole)
-                if dropped:
-                    sketches[own.code] = (whole, Sketch.of(x[fitted], _SPLINE_BINS))
+                sketches[own.code] = Sketch.of(x, _SPLINE_BINS)
             elif own.column.dtype == float and not own.has_levels:
                 n_infinite[own.code] += int((np.isinf(own.column.to_numpy()) & fitted).sum())
 
@@ -372,12 +370,7 @@ class _Reader:
         )
 
     def merge(self, earlier: _Tally, later: _Tally) -> _Tally:
-        sketches = {}
-        for key, (whole, fitted) in earlier.sketches.items():
-            sketches[key] = (
-                whole.merge(later.sketches[key][0]),
-                fitted.merge(later.sketches[key][1]),
-            )
+        sketches = {key: own.merge(later.sketches[key]) for key, own in earlier.sketches.items()}
         examples = stack([earlier.examples, later.examples])
         dataset, inputs, rows = self._read_examples(examples)
         return _Tally(
@@ -403,7 +396,7 @@ class _Reader:
         for key in self.keys:
             expression = self.expressions[key]
             if key in tally.sketches:
-                sources[key] = _spline(expression, variables, sizes.get(key), *tally.sketches[key])
+                sources[key] = _spline(expression, variables, tally.sketches[key])
             else:
                 source, values = learn_factor(expression, variables, None, sizes.get(key))
                 sources[key], _ = source.settle(values, fitted)
@@ -466,21 +459,19 @@ class _Reader:
         return basis is not None and basis.size == "df"
 
 
-def _spline(
-    expression: Expression, variables: Variables, size: Any, whole: Sketch, fitted: Sketch
-) -> Expansion:
-    """A spline whose knots come from the sketches of its x, on all rows and on those fitted."""
+def _spline(expression: Expression, variables: Variables, sketch: Sketch) -> Expansion:
+    """A spline whose knots come from the sketch of its x."""
     call: Any = expression.syntax.root
     basis_class = expression.basis_of(call)
     assert basis_class
     evaluation = expression.evaluation(variables)
     with evaluation.explaining_errors():
         arguments = evaluation.arguments(call, basis_class)
-        arguments["x"] = whole.quantiles(_SPLINE_QUANTILES)
-        if size is not None:
-            arguments[basis_class.size] = size
-        basis = basis_class.learn(arguments, None)
-    return Expansion(expression, basis.settle(fitted.quantiles(_SPLINE_QUANTILES)[:, None]))
+        kind = Axis.of(arguments["x"], expression.code).kind
+        basis = basis_class.learn(arguments | {"x": sketch.quantiles(_SPLINE_QUANTILES)}, None)
+    if isinstance(basis, NaturalSplines):  # the sketch holds times as numbers
+        basis = replace(basis, kind=kind)
+    return Expansion(expression, basis)
 
 
 def _holds_labels(column: pd.Series) -> bool:
@@ -492,6 +483,8 @@ def _example_rows(variables: Variables, inputs: Sequence[_Input], fitted: Bools)
     columns = [_Input(name, own, _holds_labels(own)) for name, own in variables.columns.items()]
     kept = np.flatnonzero(fitted)
     examples: list[Ints] = [np.zeros(1, dtype=np.int64), kept[:1]]
+    # A gap makes integers floats, and so decides how their levels are named.
+    examples += [np.flatnonzero(own.column.isna())[:1] for own in columns]
     for own in inputs:
         rows = _showing(own)
         if own.has_levels and len(rows) > MAX_COLUMNS:

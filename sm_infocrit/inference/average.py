@@ -20,23 +20,32 @@ import numpy as np
 import pandas as pd
 
 from ..arguments import one_of
+from ..data.values import is_dask
 from ..formulas.columns import ModelColumns, columns_of_models
+from ..formulas.encoding import Encoding
 from ..formulas.syntax import Model, parse, spelt_alike
 from ..likelihoods.designs import build_design
 from ..likelihoods.predictor import Predictor, spread, warn_not_estimable
 from ..linalg.arrays import Bools, Floats
 from ..linalg.design import Columns, union
-from ..linalg.mixtures import EverySubset
 from ..linalg.solution import Solution
 from ..linalg.triangle import Triangle
 from ..parallel import progress_bar
 from ..report.plots import plot_shares
-from ..report.summary import MOST_ROWS, Report, Summary, formatted
-from ..report.winners import plot_winners, winners_table
+from ..report.summary import MOST_ROWS, Report, Summary, formatted, significant
+from ..report.winners import plot_winners, shares_shown, winners_table
 from ..search.run import Outcome
 from ..search.subsets import SubsetSpace
 from .candidate import fewest_absorbed
-from .model_weights import METHODS, OPTIMISED, Weights, default_method, model_weights
+from .model_weights import (
+    INFORMATION_CRITERIA,
+    METHODS,
+    OPTIMISED,
+    Weights,
+    default_method,
+    model_weights,
+)
+from .partitioned import predict_lazily
 
 _LEAST_WEIGHT = 1e-14  # a candidate with less adds only rounding to an average
 # Past this many columns, those that only candidates without weight have are left out of `params`.
@@ -58,7 +67,7 @@ class Average(Report):
     ----------
     method : str
     weights : Series
-        By candidate; sums to 1. It is named `sampled_weight` if the candidates were sampled.
+        By candidate; sums to 1. Its name says if they were sampled, or are from a quasi-likelihood.
     params : Series
         The weighted mean of the coefficients, each counting as zero where its term is absent.
     importance : Series
@@ -99,7 +108,8 @@ class Average(Report):
         Returns
         -------
         Series
-            NaN, with a warning, for a row that any candidate with weight cannot determine.
+            NaN, with a warning, for a row that any candidate with weight cannot determine. For a
+            Dask DataFrame, a lazy Dask Series.
 
         Examples
         --------
@@ -108,15 +118,22 @@ class Average(Report):
         >>> average.predict({"x": [0.5, 1.0]}).size
         2
         """
+        request = self._outcome.request
         predictor = self._joint.predictor
+        if data is None and request.dataset.partitions:
+            data = request.dataset.partitions.frame
+        if is_dask(data):
+            return predict_lazily(self._outcome, predictor, data, self._predict)
         on = predictor.encoding
-        if data is not None:
-            on = on.on(self._outcome.request.search.read_new(on, data))
+        return self._predict(on if data is None else on.on(request.search.read_new(on, data)))
+
+    def _predict(self, on: Encoding) -> pd.Series:
+        predictor = self._joint.predictor
         regressors = predictor.unchecked_regressors(on)
         is_estimable = predictor.is_estimable(on, regressors)
         if not is_estimable.all():  # the columns may be aliased only when all are together
             is_estimable = predictor.is_estimable(on, regressors, self._weighted_columns)
-        warn_not_estimable(on, is_estimable)
+        warn_not_estimable(on, is_estimable, stacklevel=4)
 
         means = np.zeros(on.nobs)
         for share, coefficients in zip(self._shares, self._coefficients, strict=True):
@@ -131,7 +148,11 @@ class Average(Report):
 
     def summary(self) -> Summary:
         """The heaviest candidates, the importance of the terms, and the coefficients."""
-        method = _DESCRIPTIONS.get(self.method, f"Akaike weights, from {self.method}")
+        dispersion = self.weights.attrs.get("dispersion")
+        criterion = f"quasi-{self.method}" if dispersion else self.method
+        method = _DESCRIPTIONS.get(self.method, f"Akaike weights, from {criterion}")
+        if dispersion:
+            method += f"; -2 llf is divided by the dispersion, {significant(dispersion, 3)}"
         count = f"{len(self.weights):,}"
         if self.notes:
             count += " distinct ones, sampled"
@@ -141,6 +162,11 @@ class Average(Report):
         if not self.notes or self.weights.max() >= _LEAST_SAMPLED_WEIGHT_SHOWN:
             chosen = self._outcome.scores.chosen_label
             header, rows, legend, notes = winners_table(self.weights, chosen, "weight")
+            if self.method in INFORMATION_CRITERIA and not self.notes:
+                header.append(f"{criterion} difference")
+                for row, weight in zip(rows, shares_shown(self.weights, chosen), strict=True):
+                    difference = 2 * np.log(self.weights.max() / weight) if weight else np.nan
+                    row.append(significant(difference, 3))
             tables.append([header, *rows])
         if self._shows_importance:
             shares = [[str(term), f"{share:.1%}"] for term, share in self._most_important.items()]
@@ -244,11 +270,7 @@ def average_candidates(
 
     models = _spanning_models(outcome, weights)
     joint = _JointModel.of(outcome, models)
-    if weights.in_tree_order is None:
-        shares, coefficients = _fit_each(joint, weights, progress)
-    else:
-        shares = np.ones(1)
-        coefficients = _mean_of_tree(outcome, joint, weights.in_tree_order)[None]
+    shares, coefficients = _fit_each(joint, weights, progress)
 
     params = pd.Series(shares @ coefficients, spelt_alike(joint.names))
     result = Average(
@@ -332,7 +354,7 @@ def _spanning_models(outcome: Outcome, weights: Weights) -> list[Model]:
     Subsets need only two: one with every term, and the smallest, which says what is absorbed.
     """
     space = outcome.space()
-    weighted = [weights.models[j] for j in _with_weight(weights) if weights.models]
+    weighted = [weights.models[j] for j in _with_weight(weights)]
     if outcome.request.search.lists_all:
         if len(space.columns) > _MOST_IDLE_COLUMNS:
             return weighted
@@ -371,27 +393,6 @@ def _fit_each(joint: _JointModel, weights: Weights, progress: bool) -> tuple[Flo
     if likelihood.is_gaussian:
         return np.ones(1), shares[None] @ np.array(rows)
     return shares, np.array(rows)
-
-
-def _mean_of_tree(outcome: Outcome, joint: _JointModel, weights: pd.Series) -> Floats:
-    """The weighted mean of the coefficients of every subset, whose `members` index the weights."""
-    space = cast(SubsetSpace, outcome.space())
-    triangle = joint.predictor.solution.triangle
-    by_term = joint.laid_out[joint.predictor.model].by_term
-    terms = replace(
-        space.terms,
-        base=union([joint.columns_of(space.model_of(()))]),
-        columns=[by_term.get(term, ()) for term in space.search.terms.free],
-    )
-    tree = EverySubset.of(triangle, terms)
-    members, _, _ = tree.fits()
-    scaled = tree.mean_coefficients(weights.reindex(members).to_numpy())
-
-    # The tree has the base partialled out, so its coefficients come from what the rest leave.
-    free = triangle.locate(terms.free_columns)
-    rest = replace(triangle, response=triangle.response - triangle.matrix[:, free] @ scaled)
-    of_base = Solution.of(rest, terms.base).coefficients
-    return joint.padded(terms.whole, np.concatenate([of_base, scaled / triangle.scales[free]]))
 
 
 def _largest_subsets(formulas: Iterable[str]) -> list[Model]:

@@ -8,7 +8,7 @@ import pandas as pd
 from ..criteria.reading import LeastSquaresFit, rescaling, same_rss
 from ..internals import forget_computed, unwrapped
 from ..likelihoods.predictor import Predictor
-from ..likelihoods.results import set_covariance, solved_result
+from ..likelihoods.results import keeping_rows, set_covariance, solved_result
 from ..linalg.arrays import Floats
 from ..linalg.covariance import Covariance
 from ..search.fits import Fitted
@@ -106,7 +106,7 @@ def _solved_again(
     if predictor.likelihood.is_gaussian:
         read = LeastSquaresFit.of(fit)
         return solved_result(copy.model, solution, covariance, read.rows, read.n_hidden)
-    results = unwrapped(copy)
+    results = keeping_rows(unwrapped(copy))
     forget_computed(results)
     scale = predictor.likelihood.scale_of_llf(solution)
     set_covariance(results, covariance, covariance.of(solution, scale))

@@ -1,36 +1,30 @@
 """The error of a whole selection on new rows, and the optimism of the usual measures of fit."""
 
-import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import special
-from statsmodels.genmod import families
-from statsmodels.genmod.generalized_linear_model import GLM
 
 from ..arguments import counted, listing
 from ..formulas.terms.bs import ExtrapolationWarning
 from ..likelihoods.designs import observed_design
 from ..likelihoods.predictor import Predictor
 from ..linalg.arrays import Bools, Floats, Ints
-from ..linalg.design import Design
 from ..linalg.validation import std_error_of_mean
+from ..parallel import ignoring
 from ..report.plots import draw_observed_against_fitted, is_binary, make_axes
 from ..report.summary import Report, Summary, significant
 from ..report.winners import height_of_wins, plot_wins, shape_frequencies, wins_table
 from ..search.note import bearing_on_error
 from ..search.run import Outcome
-from .candidate import training_error
 from .folds import FoldResult, Plan, plan_folds, predict_fold
+from .partitioned import on_partitioned_folds
+from .prediction_scores import score_table
 from .repetition import on_folds
 
 _FEWEST_FOR_OUTLIER = 20  # rows scored; among fewer, one often has half the error by chance
-_LEAST_CHANCE = 1e-12  # keeps the log odds of a separated row finite
-_LEAST_SPREAD = 1e-9  # of predictions, relative to the largest, that is more than rounding
-_LOSSES = ("rmse", "mae", "brier")  # the scores that are better lower
 _FIGURE_WIDTH = 11.0  # inches, for two panels
 
 
@@ -62,17 +56,19 @@ class CrossValidation(Report):
     chosen : label
         The candidate that won on all the rows.
     training_error : float
-        That candidate's mean loss on the rows it was fitted to.
+        That candidate's mean loss on the rows it was fitted to. Under a rolling origin, on the
+        times that were forecast, and as many steps ahead.
     folds, loss : str
         How the rows were split, and what was averaged.
     notes : tuple of str
 
     Notes
     -----
-    The scores pool the predictions of all folds and repeats, and both columns are for the rows
-    that were predicted. Their means are weighted, and `rsquared` is 1 - mse / var(y). The
-    calibration slope is that of a logistic regression of y on the predicted log odds; outside the
-    binomial family, that of a line in the predictions. Below 1, the predictions are too extreme.
+    Both columns of the scores are for the rows that were predicted. Their means are weighted, and
+    `rsquared` is 1 - mse / var(y). The calibration slope is that of a logistic regression of y on
+    the predicted log odds; outside the binomial family, that of a line in the predictions. Below
+    1, the predictions are too extreme. On new rows, it and the auc compare only rows of one fold,
+    since a fold with more events than its share is predicted by a model fitted to fewer.
 
     References
     ----------
@@ -117,7 +113,9 @@ class CrossValidation(Report):
         )
         repeated = "with the whole selection repeated without them"
         legend.append(("Error", f"mean {self.loss} on new rows, {repeated}"))
-        legend.append(("Training", f"mean {self.loss} of the chosen model on all its own rows"))
+        legend.append(
+            ("Training", f"mean {self.loss} of the chosen model, on rows that it was fitted to")
+        )
 
         further = []
         if self.scores is not None:
@@ -181,13 +179,25 @@ def cross_validate(
     family = outcome.likelihood.family
     if np.isnan(scores.training_losses[scores.winner]):
         outcome.refuse_mixed_scales("cross_validate")
-    plan = plan_folds(outcome, folds, repeats, horizon, rng)
-    result = on_folds(outcome, plan, n_jobs, progress)
+    if encoding.is_in_memory:
+        plan = plan_folds(outcome, folds, repeats, horizon, rng)
+        result = on_folds(outcome, plan, n_jobs, progress)
+        observed = observed_design(encoding, scores.chosen, family)
+        fitted = _training_predictions(outcome, plan)
+    else:
+        plan, result, observed, fitted = on_partitioned_folds(
+            outcome, folds, repeats, horizon, rng, progress
+        )
+    if result.n_not_estimable >= len(result.rows):
+        raise ValueError(
+            "Most rows left out have a level, or a combination, that their training rows lack, so "
+            "they cannot be predicted. Merge the rare levels, hold such a factor in every "
+            "candidate and name it as groups=, or use folds that split its levels."
+        )
 
-    observed = observed_design(encoding, scores.chosen, family)
     tested = observed.take(result.rows)
     losses = family.losses(tested, result.predictions)
-    losses_by_row = result.by_row(losses, encoding.nobs)
+    losses_by_row = result.by_row(losses, observed.nobs)
     error = np.inf
     std_error = np.nan
     if not np.isnan(result.predictions).any():
@@ -196,25 +206,35 @@ def cross_validate(
         clusters = _clusters(outcome, plan, is_scored)
         std_error = std_error_of_mean(losses_by_row[is_scored], clusters)
 
-    fitted = _training_predictions(outcome, plan)[result.rows]
-    predictions = result.by_row(result.predictions, encoding.nobs)
-    weights = None
-    if observed.weights is not None or observed.trials is not None:
-        weights = pd.Series(observed.precisions, encoding.index, name="weight", copy=True)
+    def by_row(values: Floats | None, name: str) -> pd.Series | None:
+        if values is None or not encoding.is_in_memory:
+            return None
+        return pd.Series(values, encoding.index, name=name, copy=True)
+
+    # A rolling origin's training rows all precede its test rows, so its folds can be pooled.
+    strata = None if plan.horizon else result.folds
+    table = score_table(tested, fitted[result.rows], result.predictions, family, strata)
+    remarks = [*bearing_on_error(notes), *_notes_on_folds(outcome, plan, result, losses_by_row)]
+    if "auc" in table.index and np.isnan(table.new_rows["auc"]) and np.isfinite(error):
+        remarks.append(
+            "The auc and the calibration slope compare rows within a fold, and no fold has both "
+            "outcomes. Use fewer folds."
+        )
+    has_weights = observed.weights is not None or observed.trials is not None
     search = outcome.request.search
     return CrossValidation(
         error=error,
         std_error=std_error,
-        predictions=pd.Series(predictions, encoding.index, name="prediction"),
+        predictions=by_row(result.by_row(result.predictions, observed.nobs), "prediction"),
         frequencies=search.frequencies(scores, result.wins),
         chosen=scores.chosen_label,
-        training_error=training_error(outcome),
+        training_error=float(np.nanmean(family.losses(observed, fitted))),
         folds=plan.description,
         loss=family.loss_name,
-        notes=(*bearing_on_error(notes), *_notes_on_folds(outcome, plan, result, losses_by_row)),
-        scores=score_table(tested, fitted, result.predictions, family.kind == "binomial"),
-        observed=pd.Series(observed.response, encoding.index, name="observed", copy=True),
-        weights=weights,
+        notes=tuple(remarks),
+        scores=table,
+        observed=by_row(observed.response, "observed"),
+        weights=by_row(observed.precisions if has_weights else None, "weight"),
         shapes=shape_frequencies(search, scores.chosen, result.wins),
     )
 
@@ -226,8 +246,7 @@ def _training_predictions(outcome: Outcome, plan: Plan) -> Floats:
     chosen = Predictor.fit(encoding.only([model]), model, outcome.likelihood)
     if not plan.horizon:
         return chosen.means(chosen.encoding)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ExtrapolationWarning)
+    with ignoring(ExtrapolationWarning):
         results = [
             predict_fold(chosen, fold, encoding.rows, [], plan.horizon) for fold in plan.others
         ]
@@ -292,91 +311,3 @@ def _notes_on_folds(
             "A new group's own effects are estimated from its rows, so the error is that within a "
             "new group."
         )
-
-
-# Scores
-
-
-def score_table(
-    observed: Design, fitted: Floats, predictions: Floats, is_binomial: bool
-) -> pd.DataFrame:
-    """The scores of the chosen model's `fitted` values and of the folds' `predictions`."""
-    response = observed.response
-    weights = observed.precisions
-    are_events = observed.trials is not None or (is_binary(response) and np.ptp(response) > 0)
-
-    def scores_of(means: Floats, rows: Bools | slice) -> dict[str, float]:
-        if are_events:
-            return _binary_scores(response[rows], means[rows], weights[rows], is_binomial)
-        return _continuous_scores(response[rows], means[rows], weights[rows])
-
-    # Far ahead, a model with lags forecasts only some of the times.
-    has_fit: Bools | slice = slice(None)
-    if np.isnan(fitted).any() and not np.isnan(fitted).all():
-        has_fit = ~np.isnan(fitted)
-    training = scores_of(fitted, has_fit)
-    new_rows = scores_of(predictions, slice(None))
-    table = {}
-    for name in training:
-        optimism = training[name] - new_rows[name]
-        if name in _LOSSES:
-            optimism = new_rows[name] - training[name]
-        table[name] = [training[name], new_rows[name], optimism]
-    return pd.DataFrame(table.values(), list(table), ["training", "new_rows", "optimism"])
-
-
-def _continuous_scores(response: Floats, means: Floats, weights: Floats) -> dict[str, float]:
-    shares = weights / weights.sum()
-    errors = response - means
-    mse = shares @ errors**2
-    variance = shares @ (response - shares @ response) ** 2
-    return {
-        "rmse": np.sqrt(mse),
-        "mae": shares @ np.abs(errors),
-        "rsquared": 1 - mse / (variance or np.nan),
-    }
-
-
-def _binary_scores(
-    response: Floats, chances: Floats, weights: Floats, is_binomial: bool
-) -> dict[str, float]:
-    """A row whose response is a share stands for its successes and its failures."""
-    losses = response * (1 - chances) ** 2 + (1 - response) * chances**2
-    brier = np.average(losses, weights=weights)
-    if np.isnan(brier):
-        return {"auc": np.nan, "brier": np.nan, "calibration_slope": np.nan}
-    slope = _calibration_slope(response, chances, weights, is_binomial)
-    return {"auc": _auc(response, chances, weights), "brier": brier, "calibration_slope": slope}
-
-
-def _auc(response: Floats, chances: Floats, weights: Floats) -> float:
-    """The chance that a success is ranked above a failure. A tie counts a half."""
-    ranks = np.unique(chances, return_inverse=True)[1]
-    successes = np.bincount(ranks, weights * response)
-    failures = np.bincount(ranks, weights * (1 - response))
-    failures_below = np.cumsum(failures) - failures / 2
-    n_pairs = successes.sum() * failures.sum()
-    return float(successes @ failures_below / (n_pairs or np.nan))
-
-
-def _calibration_slope(
-    response: Floats, chances: Floats, weights: Floats, is_binomial: bool
-) -> float:
-    """NaN where there is none: the predictions are constant, or they separate the responses."""
-    if np.ptp(chances) <= _LEAST_SPREAD * np.abs(chances).max():
-        return np.nan
-    if not is_binomial:
-        return float(np.polyfit(chances, response, 1, w=np.sqrt(weights))[0])
-
-    log_odds = special.logit(np.clip(chances, _LEAST_CHANCE, 1 - _LEAST_CHANCE))
-    of_successes = log_odds[response > 0]
-    of_failures = log_odds[response < 1]
-    if of_successes.min(initial=np.inf) >= of_failures.max(initial=-np.inf):
-        return np.nan
-    if of_failures.min() >= of_successes.max():
-        return np.nan
-    regressors = np.column_stack([np.ones(len(log_odds)), log_odds])
-    model = GLM(response, regressors, families.Binomial(), var_weights=weights / weights.mean())
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # statsmodels takes an exact fit of shares for separation
-        return float(model.fit().params[1])

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -22,11 +21,12 @@ from ..likelihoods.designs import observed_design
 from ..likelihoods.predictor import Predictor
 from ..linalg.arrays import Bools, Floats, Ints, factorize, is_nested
 from ..linalg.chronology import Chronology
+from ..parallel import ignoring
 from ..search.run import Outcome
 from .future import MAX_STEPS, Unroller, carried_errors, flags_of, last_known, memory_of
 
 MAX_RUNS = 20_000  # selections from the start, which take minutes at the least
-_DEFAULT_FOLDS = 10
+DEFAULT_FOLDS = 10
 _MAX_REPEATS = 1000
 _MOST_ORIGINS = 200
 _ROLLING_ROWS = 4 * 10**6  # over all the selections of a default rolling origin
@@ -84,11 +84,15 @@ class FoldResult:
     wins: Counter[Model]
     n_not_estimable: int = 0
     is_partialled: bool = False  # some new group's effects were estimated from its own rows
+    folds: Ints | None = None  # once pooled, a number for the fold of each of `rows`
 
     @classmethod
     def pooled(cls, results: Sequence["FoldResult"]) -> "FoldResult":
         wins = Counter[Model]()
+        folds = []
         for result in results:
+            # A result of several folds has one for each row.
+            folds.append(wins.total() + np.arange(len(result.rows)) % max(result.wins.total(), 1))
             wins.update(result.wins)
         return cls(
             np.concatenate([result.rows for result in results]),
@@ -96,6 +100,7 @@ class FoldResult:
             wins,
             sum(result.n_not_estimable for result in results),
             any(result.is_partialled for result in results),
+            np.concatenate(folds),
         )
 
     def by_row(self, values: Floats, nobs: int) -> Floats:
@@ -165,7 +170,7 @@ def _random(encoding: Encoding, count: Any, repeats: int, rng: np.random.Generat
     units, noun = _units(encoding)
     n_units = int(units.max()) + 1
     if count is None:
-        count = max(min(_DEFAULT_FOLDS, n_units), 2)
+        count = max(min(DEFAULT_FOLDS, n_units), 2)
     count = whole_number(count, "folds", 2)
     if count > n_units:
         raise ValueError(
@@ -175,12 +180,16 @@ def _random(encoding: Encoding, count: Any, repeats: int, rng: np.random.Generat
     for _ in range(repeats):
         labels = rng.permutation(n_units) % count
         partitions.append(_everywhere(labels[units], encoding.rows))
+    return Plan(describe_random(count, repeats, noun), partitions)
+
+
+def describe_random(count: int, repeats: int, noun: str) -> str:
     description = f"{count:,} random folds"
     if noun == "group":
         description += " of whole groups"
     if repeats > 1:
         description += f", {repeats} times"
-    return Plan(description, partitions)
+    return description
 
 
 def _each_in_turn(encoding: Encoding, folds: str) -> Plan:
@@ -223,7 +232,7 @@ def _rolling(outcome: Outcome, count: Any, horizon: Any) -> Plan:
     first = max(len(ticks) // 2, int(np.searchsorted(ticks, ticks[0] + horizon)))
     available = len(ticks) - first
     if count is None:
-        affordable = np.clip(_ROLLING_ROWS // encoding.nobs, _DEFAULT_FOLDS, _MOST_ORIGINS)
+        affordable = np.clip(_ROLLING_ROWS // encoding.nobs, DEFAULT_FOLDS, _MOST_ORIGINS)
         count = min(available, int(affordable))
     else:
         count = whole_number(count, "folds", 1)
@@ -256,8 +265,7 @@ def _split(outcome: Outcome, splitter: Any) -> Iterator[Any]:
         groups = pd.factorize(groups.to_numpy(), sort=True)[0]
     elif groups is not None:
         groups = np.asarray(groups.tolist())
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "The groups parameter is ignored")
+    with ignoring(UserWarning):  # that the splitter has no use for the groups
         pairs = splitter.split(np.zeros((len(response), 1)), response, groups)
         return iter(list(itertools.islice(pairs, MAX_RUNS + 1)))
 
@@ -450,7 +458,7 @@ def _ahead(
 
 def _carried(predictor: Predictor, chronology: Chronology, rows: Ints, origins: Ints) -> Floats:
     """What AR(1) errors carry to some rows from the last residual known at their origins."""
-    if not predictor.solution.triangle.design.rho:
+    if not predictor.rho:
         return np.zeros(len(rows))
     encoding = predictor.encoding
     response = encoding.responses[predictor.model.responses[0]][:, 0]

@@ -12,7 +12,7 @@ of the coefficients and W that of the future noise, the forecast errors have the
 
     R X V X' R' + R W R'.
 
-Where a rolling origin chose the curve of time, any excess of its squared errors over those
+The model is also tried from past origins, and any excess of its squared errors there over those
 variances is added. Each part takes Student's quantile with its own degrees of freedom.
 
 References
@@ -29,7 +29,7 @@ import numpy as np
 import pandas as pd
 from scipy import optimize, signal, stats
 
-from ..arguments import listing
+from ..arguments import counted, listing
 from ..criteria.table import QUANTITIES
 from ..data.timeline import INDEX
 from ..data.values import as_column, as_numbers
@@ -50,7 +50,7 @@ from ..likelihoods.predictor import (
     warn_not_estimable,
 )
 from ..linalg.arrays import Bools, Floats, Ints, needs_memory
-from ..parallel import progress_bar
+from ..parallel import ignoring, progress_bar
 from ..search.lists import Listed
 from ..search.run import Outcome
 from .candidate import candidate
@@ -61,6 +61,7 @@ _MOST_ORIGINS = 20
 _ORIGINS_PER_HORIZON = 3  # closer origins would mostly repeat each other's errors
 _RECENT_SHARE = 0.25  # of the origins: a curve that lately went wrong is likely to stay so
 _FEWEST_ORIGINS = 8
+_SHARE_OF_ROWS_AT_ORIGINS = 2 / 3  # on average, so their coefficients were less certain
 _ROWS_PER_CANDIDATE = 2 * 10**6  # over all its origins, so that long data gets fewer
 _LINEAR_TOLERANCE = 1e-9  # on 1 - |correlation|, for a column that only counts time
 
@@ -77,13 +78,8 @@ def forecast(outcome: Outcome, steps: int, data: Any, alpha: float, progress: bo
     scores = outcome.scores
     search = outcome.request.search
     future = _future(outcome, steps, data)
-    choice = _choose_by_rolling_origin(outcome, steps, progress)
-    position = scores.winner
-    past = PastErrors.none(steps)
-    if choice:
-        position = choice.position
-        outcome = choice.outcome
-        past = choice.past
+    positions = _one_for_each_curve(outcome) or [scores.winner]
+    position, outcome, past = _by_rolling_origin(outcome, positions, steps, progress)
 
     predictor = candidate(outcome, outcome.scores.winner)
     if predictor.solution.df_resid < 1:
@@ -92,18 +88,18 @@ def forecast(outcome: Outcome, steps: int, data: Any, alpha: float, progress: bo
             "Use smaller models."
         )
     path = Path.of(predictor, future)
-    fit = Reference(outcome, predictor, reference_covariance(outcome))
+    fit = Reference(outcome, predictor, reference_covariance(outcome, predictor))
     if predictor.likelihood.is_gaussian:
         lower, upper = _normal_limits(path, fit, past, alpha)
     else:
         lower, upper = _family_limits(path, fit, past, alpha)
 
     values = np.column_stack([path.means.ravel(), lower.ravel(), upper.ravel()])
-    values[np.isnan(path.means.ravel())] = np.nan
+    values[np.isnan(path.means.ravel()) | _in_unseen_season(path)] = np.nan
     table = pd.DataFrame(values, future.index(), _COLUMNS)
     table.attrs["candidate"] = scores.labels.tolist()[position]
     table.attrs["formula"] = predictor.model.formula
-    if choice:
+    if len(positions) > 1:
         names = search.names(scores.labels, scores.models, scores.winner)
         table.columns.name = f"{names[position]}, by rolling origin"
     return table
@@ -132,43 +128,51 @@ def _future(outcome: Outcome, steps: int, data: Any) -> Future:
 class PastErrors:
     """What the forecasts from past origins say of the errors to come."""
 
-    losses: Floats  # the mean loss at each step ahead
+    losses: Floats  # by origin and step ahead; NaN where no row was scored
     df: float  # about the number of forecasts that did not overlap
 
-    @classmethod
-    def none(cls, steps: int) -> "PastErrors":
-        return cls(np.zeros(steps), np.inf)
+    def excess(self, expected: Floats) -> Floats:
+        """By step, how far the losses exceed those `expected`, as a line that does not fall.
+
+        It is that of all the origins, or of the latest if that is larger.
+        """
+        steps = len(expected)
+        line = np.column_stack([np.ones(steps), np.arange(steps)])
+        scored = self.losses[~np.isnan(self.losses).all(axis=1)]
+        if not len(scored):
+            return np.zeros(steps)
+        recent = scored[-math.ceil(_RECENT_SHARE * len(scored)) :]
+        lines = []
+        for losses in (scored, recent):
+            is_known = ~np.isnan(losses)
+            _, ahead = np.nonzero(is_known)
+            coefficients, _ = optimize.nnls(line[ahead], losses[is_known] - expected[ahead])
+            lines.append(line @ coefficients)
+        return np.maximum.reduce(lines)
 
 
-@dataclass(frozen=True)
-class Choice:
-    """The candidate to forecast with."""
+def _by_rolling_origin(
+    outcome: Outcome, positions: list[int], steps: int, progress: bool
+) -> tuple[int, Outcome, PastErrors]:
+    """Of some candidates, the one that forecast best from past origins.
 
-    position: int  # in the table
-    outcome: Outcome  # with this candidate as the chosen one
-    past: PastErrors
-
-
-def _choose_by_rolling_origin(outcome: Outcome, steps: int, progress: bool) -> Choice | None:
-    """None unless the candidates differ in a curve of time."""
-    positions = _one_for_each_curve(outcome)
-    if len(positions) < 2:
-        return None
+    Returns its position, the outcome with it as the chosen one, and its errors.
+    """
     origins = Origins.of(outcome, steps)
-
     best = None
     least = np.inf
     for position in progress_bar(progress, "rolling origin", "curves", steps=positions):
-        alone = _alone(outcome, position)
+        alone = _alone(outcome, position) if len(positions) > 1 else outcome
         losses = origins.losses(alone.scores.chosen, alone.likelihood, least)
         if losses is not None:
             least = float(np.nansum(losses))
-            past = PastErrors(_expected_losses(losses, steps), origins.n_windows)
-            best = Choice(position, alone, past)
+            best = position, alone, PastErrors(losses, origins.n_windows)
+        elif position == positions[0]:  # the smallest stands if the series is too short to judge
+            best = position, alone, PastErrors(np.empty((0, 1)), np.inf)
         if "mse" in outcome.scores.table and outcome.scores.table["mse"][position] == 0:
             break  # larger curves could gain only rounding errors
-    # The smallest stands where the series is too short to judge any.
-    return best or Choice(positions[0], _alone(outcome, positions[0]), PastErrors.none(steps))
+    assert best
+    return best
 
 
 def _alone(outcome: Outcome, position: int) -> Outcome:
@@ -208,7 +212,7 @@ def _one_for_each_curve(outcome: Outcome) -> list[int]:
     by_curve: dict[frozenset[frozenset[str]], int] = {}
     for position in [scores.winner, *np.argsort(losses).tolist()]:
         model = scores.models[position]
-        if model not in peers or np.isnan(losses[position]):
+        if model not in peers or np.isnan(losses[position]) or scores.is_passed_over[position]:
             continue
         if all(variables[code] <= known for code in model.regressors):
             curve = frozenset(frozenset(term) for term in model.terms if curves.intersection(term))
@@ -279,8 +283,10 @@ class Origins:
         losses = np.full((len(self.ticks), self.horizon), np.nan)
         for number, origin in enumerate(self.ticks.tolist()):
             try:
-                with warnings.catch_warnings(), np.errstate(all="ignore"):
-                    warnings.simplefilter("ignore", ExtrapolationWarning)  # its cost is measured
+                with (
+                    ignoring(ExtrapolationWarning),
+                    np.errstate(all="ignore"),
+                ):  # its cost is measured
                     losses[number] = self._losses_after(model, likelihood, origin)
             except ValueError:  # the rows up to the origin are too few for the model
                 return None
@@ -315,7 +321,7 @@ class Origins:
         steps = ticks - origin - 1
         observed = observed_design(on, model, likelihood.family)
         means = likelihood.family.mean(predictor.linear(predictor.unchecked_regressors(on)))
-        if predictor.solution.triangle.design.rho:
+        if predictor.rho:
             last = last_known(chronology, encoding.rows, units, np.full(on.nobs, origin))
             means += carried_errors(predictor, encoding, chronology, last, ticks)[0]
         if self.horizon > 1 and likelihood.is_gaussian and lagged_response(encoding, model):
@@ -349,21 +355,6 @@ def _fed_back(
     table = np.zeros((units.max() + 1, len(slopes)))
     table[units, steps] = errors
     return signal.lfilter([1], np.append(1, -slopes[1:]), table)[units, steps]
-
-
-def _expected_losses(losses: Floats, steps: int) -> Floats:
-    """By step, the mean loss of all the origins, or of the latest if that is larger."""
-    scored = losses[~np.isnan(losses).all(axis=1)]
-    recent = scored[-math.ceil(_RECENT_SHARE * len(scored)) :]
-    return np.maximum(_smoothed(scored, steps), _smoothed(recent, steps))
-
-
-def _smoothed(losses: Floats, steps: int) -> Floats:
-    """A rising line through the mean losses by step, which also reaches steps beyond theirs."""
-    _, scored = np.nonzero(~np.isnan(losses))
-    line = np.column_stack([np.ones(steps), np.arange(steps)])
-    coefficients, _ = optimize.nnls(line[scored], losses[~np.isnan(losses)])
-    return np.asarray(line @ coefficients)
 
 
 # The forecasts
@@ -513,6 +504,25 @@ def _explain_missing(path: Path, future: Future) -> None:
         )
 
 
+def _in_unseen_season(path: Path) -> Bools:
+    """Flag and warn of the future rows in a part of a period that is far from the rows fitted."""
+    encoding = path.predictor.encoding
+    is_unseen = np.zeros(path.rows.size, dtype=bool)
+    for key, source in encoding.sources.items():
+        if isinstance(source, Expansion) and isinstance(source.basis, Harmonics):
+            fitted = encoding.values[key][encoding.kept, 0]
+            is_far = source.basis.is_far(path.on.values[key][path.rows.ravel(), 0], fitted)
+            is_unseen |= is_far & ~np.isnan(path.means.ravel())
+    if is_unseen.any():
+        warnings.warn(
+            f"The forecast is NaN for {counted(int(is_unseen.sum()), 'step')} in a part of the "
+            "period of fourier that no row fitted is in or near. Fit at least one whole period.",
+            RuntimeWarning,
+            stacklevel=4,
+        )
+    return is_unseen
+
+
 def _absent_variables(path: Path, on: Encoding, is_future: Bools) -> list[str]:
     """Those whose missing future values leave a factor or an offset missing."""
     encoding = path.predictor.encoding
@@ -538,7 +548,8 @@ def _family_limits(
     likelihood = predictor.likelihood
     regressors = path.regressors()
     std_errors, _ = _std_errors(fit, regressors.matrix)
-    dispersions = np.maximum(likelihood.noise_variance(predictor.solution), past.losses)
+    dispersions = np.full(path.rows.shape[1], likelihood.noise_variance(predictor.solution))
+    dispersions += past.excess(dispersions)
     future = replace(path.on, rows=flags_of(path.rows, len(path.response)))
     return likelihood.new_response(
         predictor.design,
@@ -578,8 +589,8 @@ def _normal_limits(
     of_noise = np.square(shocks).sum(axis=2)
 
     # What past errors show beyond that is a slow drift, of which the series has few samples.
-    explained = of_coefficients + of_effects + of_noise
-    of_drift = np.maximum(past.losses * relative - explained, 0)
+    explained = (of_coefficients + of_effects) / _SHARE_OF_ROWS_AT_ORIGINS + of_noise
+    of_drift = past.excess(np.mean(explained / relative, axis=0)) * relative
 
     half = np.sqrt(
         stats.t.isf(alpha / 2, dfs).reshape(n_units, steps) ** 2 * of_coefficients
@@ -600,7 +611,7 @@ def _std_errors(fit: Reference, matrix: Floats) -> tuple[Floats, Floats]:
 
 def _rho(predictor: Predictor) -> float:
     """The autocorrelation that the variance of the noise implies; the fit's own is too low."""
-    fitted = predictor.solution.triangle.design.rho
+    fitted = predictor.rho
     if not fitted or not predictor.dispersion:
         return 0.0
     share_new = predictor.dispersion / predictor.likelihood.noise_variance(predictor.solution)

@@ -135,7 +135,7 @@ def carried_errors(
     predictor: Predictor, on: Encoding, chronology: Chronology, last: Ints, ticks: Ints
 ) -> tuple[Floats, Floats]:
     """What AR(1) errors carry from the `last` rows of `on` to some ticks, and its share of them."""
-    rho = predictor.solution.triangle.design.rho
+    rho = predictor.rho
     if not rho:
         return np.zeros(len(ticks)), np.zeros(len(ticks))
     shares, _ = decay(rho, np.where(last < 0, np.inf, ticks - chronology.ticks[last]))

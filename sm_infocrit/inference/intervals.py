@@ -120,7 +120,8 @@ class Band:
             n_independent = predictor.design.nobs
             for codes in self.reference.covariance.clusters:
                 n_independent = min(n_independent, int(codes.max()) + 1)
-            variance = predictor.dispersion / predictor.design.precisions.mean() / n_independent
+            information = predictor.solution.triangle.design.precisions.mean()
+            variance = predictor.dispersion / information / n_independent
         std_errors, dfs = self._std_errors(regressors, np.full(len(means), variance), alpha)
         return self._limits(regressors, std_errors, dfs, means, alpha)
 
@@ -154,11 +155,11 @@ class Band:
         """What absorbed effects add to each row's variance; NaN where that cannot be estimated."""
         predictor = self.reference.predictor
         covariance = self.reference.covariance
-        effects = predictor.design.effects
+        effects = predictor.solution.triangle.design.effects
         if not effects:
             return np.zeros(on.nobs)
         if not covariance.is_robust:
-            return predictor.dispersion * regressors.leverages
+            return self.reference.dispersion * regressors.leverages
         if covariance.chronology:
             return np.full(on.nobs, np.nan)
 
@@ -174,7 +175,7 @@ class Band:
         # A level with more noise than the others gets its own variance.
         solution = predictor.solution
         squares = solution.residuals() ** 2 * solution.triangle.nobs / solution.df_resid
-        weighted = squares * np.sqrt(predictor.design.precisions)
+        weighted = squares * np.sqrt(solution.triangle.design.precisions)
         by_level = effects.coefficients(effects.dummies(slice(None)).T @ weighted[:, None])
         absorption = replace(predictor.absorption(), explained=by_level, level=0.0)
         own = absorption.regressors(on, np.empty((on.nobs, 0))).known

@@ -10,8 +10,8 @@ where HQc = -2 llf + 2 log(log n) p n / (n - p - 1), and the model has m of the 
 The temperature T spreads the weight over more models, which predicts better. The other factors are
 a prior that keeps the many large models from winning by their number (Scott and Berger, 2010).
 
-After a search over terms the candidates are all the subsets. Least squares weighs up to millions
-of them in one tree. Otherwise a few thousand are fitted one by one, and more are sampled.
+After a search over terms the candidates are all the subsets. A few thousand are fitted one by
+one, and more are sampled.
 """
 
 from collections import Counter, defaultdict
@@ -30,7 +30,7 @@ from ..formulas.syntax import Model
 from ..linalg.arrays import Floats, Ints, needs_memory, slices
 from ..linalg.design import MAX_COLUMNS, Columns, Design, union
 from ..linalg.gibbs import GibbsSampler, LogWeights, states_of
-from ..linalg.mixtures import EverySubset, best_mixture
+from ..linalg.mixtures import best_mixture
 from ..linalg.solution import Solution
 from ..linalg.subsets import Subset, triangle_of
 from ..linalg.triangle import Triangle, triangles
@@ -39,22 +39,18 @@ from ..parallel import progress_bar
 from ..search.base import Space
 from ..search.formula_terms import FormulaTerms
 from ..search.run import Outcome
-from ..search.scoring import rare_levels_by_criterion, validated_rows
+from ..search.scoring import rare_levels_by_criterion, term_counts, validated_rows
 from ..search.subsets import SubsetSpace
 from .assess import estimate_noise_variance
 
-INFORMATION_CRITERIA = ("aic", "aicc", "bic", "hqic")
+INFORMATION_CRITERIA = ("aic", "aicc", "bic", "hqic", "ebic", "ehqic")
 OPTIMISED = ("mallows", "jackknife")
 METHODS = (*OPTIMISED, *INFORMATION_CRITERIA, "tempered")
 
 # On public data, 5 predicts 4% better than 1. Higher values lose where the truth has few terms.
 TEMPERATURE = 5
 
-# The tree takes a few seconds at these limits, and has a bit of an integer for each term.
-_MOST_IN_TREE = 2**21
-_MOST_JACKKNIFE_ENTRIES = 2**28  # subsets times rows
-_MOST_TERMS_IN_TREE = 64
-# So do fits one by one: this many subsets times rows, but no fewer and no more subsets than these.
+# A few seconds of fits: this many subsets times rows, but no fewer and no more subsets than these.
 _FITTED_ENTRIES = 2**20
 _FEWEST_FITTED = 128
 _MOST_FITTED = 4096
@@ -82,17 +78,20 @@ class Weights:
 
     by_label: pd.Series
     importance: dict[str, float]
-    models: list[Model]  # in the order of `by_label`; none from the tree
-    in_tree_order: pd.Series | None = None  # by `members`, if the weights are from the tree
+    models: list[Model]  # in the order of `by_label`
     notes: tuple[str, ...] = ()  # on sampling, if there was any
+    quasi_scale: float = 1.0  # what -2 llf was divided by
 
     def series(self, name: str) -> pd.Series:
-        """As users get them. Sampled weights say so in their name."""
-        if not self.notes:
-            return self.by_label.rename(name)
-        series = self.by_label.rename(f"sampled_{name}")
-        series.attrs["notes"] = list(self.notes)
-        return series
+        """As users get them. Weights that are sampled, or from a quasi-likelihood, are named so."""
+        series = self.by_label.copy()
+        if self.quasi_scale != 1:
+            name = f"quasi_{name}"
+            series.attrs["dispersion"] = self.quasi_scale
+        if self.notes:
+            name = f"sampled_{name}"
+            series.attrs["notes"] = list(self.notes)
+        return series.rename(name)
 
 
 def model_weights(
@@ -100,11 +99,13 @@ def model_weights(
 ) -> Weights:
     """The weights by one of `METHODS`."""
     _refuse_unsound(outcome, method)
+    return replace(_weigh(outcome, method, rng, progress), quasi_scale=_quasi_scale(outcome))
+
+
+def _weigh(outcome: Outcome, method: str, rng: np.random.Generator, progress: bool) -> Weights:
     if outcome.request.search.lists_all:
         return _weigh_table(outcome, method, progress)
     space = cast(SubsetSpace, outcome.space())
-    if _fits_in_tree(outcome, space, method):
-        return _weigh_tree(outcome, space, method, progress)
     most = _most_fitted(outcome, method)
     if space.terms.count(most) <= most:
         return _weigh_subsets(outcome, space, list(space.keys()), method, progress)
@@ -141,19 +142,6 @@ def _refuse_unsound(outcome: Outcome, method: str) -> None:
         )
 
 
-def _fits_in_tree(outcome: Outcome, space: SubsetSpace, method: str) -> bool:
-    if not outcome.likelihood.shares_triangle or method == "tempered":
-        return False
-    if len(space.terms) > _MOST_TERMS_IN_TREE or space.terms.has_sizes:
-        return False
-    most = _MOST_IN_TREE
-    if method == "jackknife":
-        if space.design.groups is not None:
-            return False
-        most = min(most, _MOST_JACKKNIFE_ENTRIES // space.design.nobs)
-    return space.terms.count(most) <= most
-
-
 def _most_fitted(outcome: Outcome, method: str) -> int:
     """The most subsets to fit one by one."""
     if outcome.likelihood.shares_triangle and method != "jackknife":  # no fit reads the rows
@@ -165,12 +153,22 @@ def _most_fitted(outcome: Outcome, method: str) -> int:
 
 
 def _penalties(outcome: Outcome, method: str, n_params: Ints) -> Floats:
-    """What a criterion adds to -2 llf; NaN where it is undefined."""
+    """What a criterion adds to -2 llf for the parameters; NaN where it is undefined."""
     nobs = outcome.encoding.nobs
     statistics = Statistics(nobs, n_params, dk_params=outcome.likelihood.dk_params, given_llf=0.0)
     if method == "tempered":
         return np.asarray(statistics.hq_penalty)
     return np.asarray(statistics.losses(method))
+
+
+def _log_n_models(method: str, counts: dict[str, Any]) -> Any:
+    """Half of what a rule charges for the breadth of the search, from the counts of terms."""
+    statistics = Statistics(0, **counts)
+    if method == "ebic":
+        return statistics.log_n_subsets
+    if method in ("ehqic", "tempered"):
+        return statistics.log_n_models
+    return 0 * statistics.n_terms
 
 
 def _log_weights(outcome: Outcome, method: str, llf: Floats, n_params: Ints) -> Floats:
@@ -187,9 +185,10 @@ def _temperature(method: str) -> float:
 def _quasi_scale(outcome: Outcome) -> float:
     """What turns llf into a quasi-likelihood, where a family's own dispersion does not hold."""
     scores = outcome.scores
-    if len(scores.peers) < len(scores.models):  # the candidates have no dispersion in common
+    # Candidates of different families have no dispersion in common.
+    if not outcome.likelihood.family.has_fixed_scale or len(scores.peers) < len(scores.models):
         return 1.0
-    return outcome.likelihood.quasi_scale(outcome.encoding, scores.chosen, scores.table)
+    return float(outcome.statistics.quasi_scale)
 
 
 def _normalised(log_weights: Floats, n_params: Ints, method: str) -> Floats:
@@ -256,14 +255,8 @@ def _price(outcome: Outcome, method: str) -> float:
     """What a parameter adds to the squared residuals: for Mallows, twice the noise variance."""
     if method == "jackknife":
         return 0.0
-    table = outcome.scores.table
-    nobs = outcome.encoding.nobs
-    row = np.nanargmax(table["mse"])
-    rss = table["mse"][row] * nobs
-    if rss > 0 and "mallows_cp" in table and np.isfinite(table["mallows_cp"][row]):
-        # The table's variance, read back from mallows_cp = RSS / variance - n + 2p.
-        variance = rss / (table["mallows_cp"][row] + nobs - 2 * table["n_params"][row])
-    else:
+    variance = outcome.statistics.mallows_sigma2
+    if "mallows_cp" not in outcome.scores.table or not variance > 0:
         variance = estimate_noise_variance(outcome)
     if not variance > 0:
         raise ValueError(
@@ -307,69 +300,17 @@ def _weigh_table(outcome: Outcome, method: str, progress: bool) -> Weights:
     if method in OPTIMISED:
         space = outcome.space()
         columns = list(map(space.columns_of, space.keys()))
-        weights = _optimised(outcome, space, columns, method, progress)
+        weights: Floats = np.zeros(len(scores.models))
+        weights[~scores.is_passed_over] = _optimised(outcome, space, columns, method, progress)
     else:
         n_params = scores.table["n_params"]
-        llf = scores.table["llf"] / _quasi_scale(outcome)
-        weights = _normalised(_log_weights(outcome, method, llf, n_params), n_params, method)
+        llf = np.where(scores.is_passed_over, np.nan, scores.table["llf"]) / _quasi_scale(outcome)
+        logs = _log_weights(outcome, method, llf, n_params)
+        if method != "tempered":
+            logs -= _log_n_models(method, term_counts(outcome.request, scores.models))
+        weights = _normalised(logs, n_params, method)
     importance = _importance(scores.models[0], scores.models, weights)
     return Weights(pd.Series(weights, scores.labels), importance, scores.models)
-
-
-# Every subset, from the tree
-
-
-def _weigh_tree(outcome: Outcome, space: SubsetSpace, method: str, progress: bool) -> Weights:
-    triangle = Triangle.of(_validated_design(outcome, space, method), space.columns)
-    tree = EverySubset.of(triangle, space.terms)
-    members, n_params, rss = tree.fits()
-    rss[rss <= triangle.rss_floor(triangle.response_norm)] = 0
-    statistics = Statistics(triangle.nobs, n_params, rss)
-    if method in OPTIMISED:
-        if method == "jackknife":
-            tree = EverySubset.of(triangle, space.terms, on_rows=True)
-        ranked = members[np.argsort(statistics.losses("gcv"))]
-        with progress_bar(progress, "weighing every subset", "subsets") as bar:
-            pool, optimal = tree.best_weights(ranked, _price(outcome, method), bar.update)
-        weights = pd.Series(optimal, pool).reindex(members, fill_value=0.0).to_numpy()
-    else:
-        logs = _log_weights(outcome, method, statistics.llf, n_params)
-        weights = _normalised(logs, n_params, method)
-
-    terms = space.search.terms
-    shares = np.array([weights @ _holds(members, term) for term in range(len(terms.free))])
-    importance = _by_term(terms, shares)
-    order = np.argsort(-weights, kind="stable")
-    by_label = pd.Series(weights[order], _formulas(terms, members[order]))
-    return Weights(by_label, importance, [], pd.Series(weights, members))
-
-
-def _holds(members: Any, position: int) -> Ints:
-    """1 for the subsets that hold a term, and 0 for the others."""
-    return np.asarray((members >> np.uint64(position)) & np.uint64(1), dtype=np.int64)
-
-
-def _formulas(terms: FormulaTerms, members: Any) -> pd.Index:
-    """Of millions of subsets. Each ten terms are spelt out once for every way of holding them."""
-    named = [term for term in terms.whole.terms if term]
-    sums = np.full(len(members), "", dtype=object)
-    for part in slices(len(named), 10):
-        texts = [""]
-        numbers = np.zeros(len(members), dtype=np.int64)
-        for term in named[part]:
-            if term in terms.kept:
-                numbers += len(texts)
-            else:
-                numbers += len(texts) * _holds(members, terms.free.index(term))
-            texts += [f"{text} + {':'.join(term)}" for text in texts]
-        sums += np.array(texts, dtype=object)[numbers]
-
-    start = f"{terms.whole.response} ~ "
-    if () in terms.whole.terms:
-        formulas = [start + (text.removeprefix(" + ") or "1") for text in sums]
-    else:
-        formulas = [f"{start}0{text}" for text in sums]
-    return pd.Index(formulas, dtype=object, name="formula")
 
 
 # Subsets that are fitted one by one
@@ -396,15 +337,13 @@ def _weigh_subsets(
 def _fitter(outcome: Outcome, space: SubsetSpace, method: str) -> _Fitter:
     scorer = outcome.likelihood.scorer(space.design, space.terms, "aic")
     quasi_scale = _quasi_scale(outcome)
-    log_prior = _log_prior(space)
+    log_prior = _log_prior(space, method)
 
     def fit(subsets: Sequence[Subset]) -> tuple[Floats, Ints]:
         scored = scorer.score(subsets)
         llf = (_penalties(outcome, "aic", scored.n_params) - scored.losses) / 2
         logs = _log_weights(outcome, method, llf / quasi_scale, scored.n_params)
-        if method == "tempered":
-            logs += log_prior(states_of(space.terms, subsets))
-        return logs, scored.n_params
+        return logs + log_prior(states_of(space.terms, subsets)), scored.n_params
 
     return fit
 
@@ -418,13 +357,15 @@ def _by_formula(space: SubsetSpace, subsets: list[Subset], weights: Floats) -> W
     return Weights(pd.Series(weights[order], labels), importance, models)
 
 
-def _log_prior(space: SubsetSpace) -> Callable[[Ints], Floats]:
-    """That of tempered weights, as a quick function of states."""
+def _log_prior(space: SubsetSpace, method: str) -> Callable[[Ints], Floats | float]:
+    """That of an extended criterion or of tempered weights, as a quick function of states."""
+    if method not in ("ebic", "ehqic", "tempered"):
+        return lambda states: 0.0
     terms = space.terms
     positions = np.arange(len(terms))
     most_sizes = 1 + max(map(len, terms.larger.values()), default=0)
     by_size = np.zeros((len(terms), 1 + most_sizes))
-    for term in terms.larger:
+    for term in terms.larger if method == "tempered" else ():
         sizes = [space.search.terms.size_of(one) for one in terms.alternatives(term)]
         by_size[term, 1 : 1 + len(sizes)] = -np.log(sizes)
 
@@ -436,7 +377,7 @@ def _log_prior(space: SubsetSpace) -> Callable[[Ints], Floats]:
         "n_terms": n_main + n_interactions,
         "n_interactions": n_interactions,
     }
-    by_counts = -Statistics(space.design.nobs, **counts).log_n_models
+    by_counts = -_log_n_models(method, counts)
 
     def log_prior(states: Ints) -> Floats:
         held = (states > 0) @ kinds
@@ -550,15 +491,13 @@ def _sampled_log_weights(
     by_rank[np.isnan(by_rank)] = -np.inf
     divisor = 2 * _temperature(method) * _quasi_scale(outcome)
     scale = likelihood.scale_of_llf(chosen)
-    log_prior = _log_prior(space)
+    log_prior = _log_prior(space, method)
 
     def log_weights(states: Ints, n_params: Ints, rss: Floats) -> Floats:
         if likelihood.is_gaussian:
             logs = by_rank[n_params] - nobs / divisor * np.log(rss)
         else:
             logs = by_rank[n_params] - rss / (scale * divisor)
-        if method == "tempered":
-            logs += log_prior(states)
-        return np.asarray(logs)
+        return np.asarray(logs + log_prior(states))
 
     return log_weights

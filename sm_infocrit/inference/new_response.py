@@ -91,7 +91,7 @@ class NewResponse:
             return cls(predictor, None)
         in_memory = on_sample(predictor)
         rows = _sample_of_rows(in_memory.design.nobs)
-        if predictor.solution.triangle.design.rho:
+        if predictor.rho:
             errors, means = _serial_errors(predictor, rows)
         elif reference is None:
             errors, means = _errors_of_folds(outcome, chosen, rows)
@@ -396,7 +396,7 @@ def _design_effect(predictor: Predictor, errors: Floats, rows: Ints) -> float:
 
     For normal errors, that is the sum of a row's squared correlations with all rows.
     """
-    rho = predictor.solution.triangle.design.rho
+    rho = predictor.rho
     share_sampled = len(rows) / predictor.design.nobs
     serial = 1 + share_sampled * 2 * rho**2 / (1 - rho**2)
     grouped = 1.0

@@ -1,39 +1,41 @@
-"""Cross-validation on a Dask DataFrame, and predictions for one.
+"""The folds of a cross-validation on a Dask DataFrame, and predictions for one.
 
 One pass gives the triangle of each fold, and so of each fold's training rows. The ordinary search
-then runs on those, and a last pass scores the winners on the rows that they did not see.
+then runs on those, and a last pass brings back their predictions for the rows that they did
+not see.
 """
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ..arguments import counted, whole_number
+from ..arguments import whole_number
 from ..data.partitions import Partitions
 from ..formulas.encoding import Encoding
 from ..formulas.partitioned import Folds, PartitionedEncoding, design_of_part
 from ..likelihoods.predictor import Predictor
 from ..linalg.arrays import Floats, needs_memory
-from ..linalg.design import CONSTANT, union
-from ..linalg.sketch import Moments
+from ..linalg.design import CONSTANT, Design, union
 from ..linalg.triangle import Rows
 from ..parallel import progress_bar
-from ..report.winners import shape_frequencies
-from ..search.note import bearing_on_error
 from ..search.run import Outcome, run
-from .cross_validation import CrossValidation
+from .folds import DEFAULT_FOLDS, FoldResult, Plan, describe_random
+from .future import flags_of
 
-_DEFAULT_FOLDS = 10
 _MOST_RUNS = 1000  # folds times repeats; with many rows, ten already agree
 _MOST_FOLD_ENTRIES = 2**25  # in the triangles of all the folds (256 MB)
+# Rows times repeats. A random sample of more is scored, which gives the error to about 0.2%.
+_MOST_SCORED = 500_000
 
 
-def predict_lazily(outcome: Outcome, predictor: Predictor, frame: Any) -> Any:
-    """A Dask Series of predictions, each partition's from that partition alone."""
+def predict_lazily(
+    outcome: Outcome, predictor: Predictor, frame: Any, predict: Callable[[Encoding], pd.Series]
+) -> Any:
+    """A Dask Series of `predict` on each partition, which gets the encoding of `predictor`."""
     search = outcome.request.search
     encoding = predictor.encoding
     names = list(encoding.dataset.roles.values())
@@ -46,80 +48,73 @@ def predict_lazily(outcome: Outcome, predictor: Predictor, frame: Any) -> Any:
             names.append(name)
     # With no column to use, as for a constant, any one tells the number of rows.
     used = [name for name in frame.columns if name in names] or list(frame.columns[:1])
-
-    def predict(partition: pd.DataFrame) -> pd.Series:
-        return predictor.predict(encoding.on(search.read_new(encoding, partition)))
-
     _prepare(predictor)
-    return Partitions(frame).only(used).map(predict)
+    return (
+        Partitions(frame)
+        .only(used)
+        .map(lambda partition: predict(encoding.on(search.read_new(encoding, partition))))
+    )
 
 
-def _prepare(predictor: Predictor) -> None:
+def _prepare(predictor: Predictor) -> Predictor:
     """Find now what the test of estimability needs of the rows fitted. A worker could not."""
     _ = predictor.solution.row_space
+    return predictor
 
 
-def cross_validate_partitions(
+def on_partitioned_folds(
     outcome: Outcome,
-    notes: Sequence[str],
-    folds: Any,
+    count: Any,
     repeats: Any,
     horizon: Any,
     rng: np.random.Generator,
     progress: bool,
-) -> CrossValidation:
-    """See `Selection.cross_validate`. The factors stay as they were learnt from all the rows."""
+) -> tuple[Plan, FoldResult, Design, Floats]:
+    """The folds and their predictions, with the rows scored and the chosen model's fit to those.
+
+    The factors stay as they were learnt from all the rows.
+    """
     encoding = outcome.encoding
     assert isinstance(encoding, PartitionedEncoding)
     if horizon is not None:
         raise needs_memory("A rolling origin")
-    if folds is None:
-        folds = min(_DEFAULT_FOLDS, encoding.nobs)
-    if not isinstance(folds, int | np.integer):
+    if count is None:
+        count = min(DEFAULT_FOLDS, encoding.nobs)
+    if not isinstance(count, int | np.integer):
         raise needs_memory("Any folds= but a number of random folds")
-    count = whole_number(folds, "folds", 2, min(encoding.nobs, _MOST_RUNS))
+    count = whole_number(count, "folds", 2, min(encoding.nobs, _MOST_RUNS))
     repeats = whole_number(repeats, "repeats", 1, _MOST_RUNS // count)
 
     plans = [Folds(count, int(seed)) for seed in rng.integers(2**63, size=repeats)]
     with progress_bar(progress, "cross-validating", "folds", count * repeats) as bar:
-        winners = {plan: _winners(outcome, encoding, plan, bar.update) for plan in plans}
-    chosen = Predictor.fit(encoding, outcome.scores.chosen, outcome.likelihood)
-    _prepare(chosen)
-    sums = encoding.reduce_in_order(
-        lambda part, first: _Sums.of(part, first, chosen, winners), _Sums.merge
-    )
+        winners = [_winners(outcome, encoding, folds, bar.update) for folds in plans]
+    chosen = _prepare(Predictor.fit(encoding, outcome.scores.chosen, outcome.likelihood))
+    share_scored = _MOST_SCORED / repeats / encoding.nobs
 
-    remarks = list(bearing_on_error(notes))
-    n_predicted = sums.n_predictions
-    n_unpredicted = repeats * encoding.nobs - n_predicted
-    if n_unpredicted >= n_predicted:
-        raise ValueError(
-            "Most rows left out have a level, or a combination, that their training rows lack, so "
-            "they cannot be predicted. Merge the rare levels."
-        )
-    if n_unpredicted:
-        remarks.append(
-            f"{counted(n_unpredicted, 'row')} left out had a level, or a combination of values, "
-            "that the training rows lacked. Such a row is not estimable, and did not count."
-        )
-    description = f"{count:,} random folds"
-    if repeats > 1:
-        description += f", {repeats} times"
-    search = outcome.request.search
-    wins = Counter(winner.model for own in winners.values() for winner in own)
-    return CrossValidation(
-        error=sums.squares[1] / n_predicted,
-        std_error=float(np.sqrt(sums.losses.variance(1) / sums.losses.count)),
-        predictions=None,
-        frequencies=search.frequencies(outcome.scores, wins),
-        chosen=outcome.scores.chosen_label,
-        training_error=float(outcome.scores.table["mse"][outcome.scores.winner]),
-        folds=description,
-        loss=outcome.likelihood.family.loss_name,
-        notes=tuple(remarks),
-        scores=sums.scores(),
-        shapes=shape_frequencies(search, outcome.scores.chosen, wins),
+    def predict_part(part: Encoding, first: int) -> Floats:
+        """By row scored: its response, weight and fit, and by repeat its fold and prediction."""
+        design = design_of_part(part)
+        figures: list[Any] = [design.response, design.precisions, chosen.means(part)]
+        for folds, by_fold in zip(plans, winners, strict=True):
+            labels = folds.labels(part, first)
+            predictions = np.empty(part.nobs)
+            for fold in np.unique(labels):
+                rows = flags_of(np.flatnonzero(part.rows)[labels == fold], len(part.rows))
+                predictions[labels == fold] = by_fold[fold].means(replace(part, rows=rows))
+            figures += [labels, predictions]
+        return np.array(figures)[:, np.random.default_rng(first).random(part.nobs) < share_scored]
+
+    response, weights, fitted, *held = encoding.reduce_in_order(
+        predict_part, lambda earlier, later: np.hstack([earlier, later])
     )
+    results = []
+    for labels, predictions, by_fold in zip(held[::2], held[1::2], winners, strict=True):
+        for fold, winner in enumerate(by_fold):
+            rows = np.flatnonzero((labels == fold) & ~np.isnan(predictions))
+            n_lost = int(np.sum(labels == fold)) - len(rows)
+            results.append(FoldResult(rows, predictions[rows], Counter([winner.model]), n_lost))
+    plan = Plan(describe_random(count, repeats, "row"))
+    return plan, FoldResult.pooled(results), Design.of_arrays({}, response, weights), fitted
 
 
 def _winners(
@@ -141,84 +136,6 @@ def _winners(
             raise ValueError(
                 f"The selection fails on the {training.nobs:,} training rows of a fold. {error}"
             ) from error
-        winner = Predictor.fit(training, model, outcome.likelihood)
-        _prepare(winner)
-        winners.append(winner)
+        winners.append(_prepare(Predictor.fit(training, model, outcome.likelihood)))
         advance(1)
     return winners
-
-
-@dataclass(frozen=True)
-class _Sums:
-    """Weighted sums over the predictions of some rows, one for each repeat.
-
-    An array has an entry for the chosen model's fitted values, and one for the folds' predictions.
-    """
-
-    n_predictions: int
-    weight: float
-    squares: Floats  # of the errors
-    sizes: Floats  # of the errors
-    response: Floats  # the sum and the sum of squares, about the mean of all the rows
-    losses: Moments  # of each row's mean loss
-
-    @classmethod
-    def of(
-        cls, part: Encoding, first: int, chosen: Predictor, winners: dict[Folds, list[Predictor]]
-    ) -> "_Sums":
-        design = design_of_part(part)
-        predictions = [_held_out(part, first, folds, own) for folds, own in winners.items()]
-        errors = design.response - np.array(predictions)  # by repeat and row
-        is_predicted = ~np.isnan(errors)
-        counts = is_predicted.sum(axis=0)
-        errors[~is_predicted] = 0
-        losses = design.precisions * np.square(errors).sum(axis=0)
-        sizes = design.precisions * np.abs(errors).sum(axis=0)
-
-        weights = design.precisions * counts
-        residuals = design.response - chosen.linear(chosen.unchecked_regressors(part))
-        deviations = design.response - chosen.design.mean_response
-        return cls(
-            n_predictions=int(counts.sum()),
-            weight=float(weights.sum()),
-            squares=np.array([weights @ residuals**2, losses.sum()]),
-            sizes=np.array([weights @ np.abs(residuals), sizes.sum()]),
-            response=np.array([weights @ deviations, weights @ deviations**2]),
-            losses=Moments.of(losses[counts > 0] / counts[counts > 0]),
-        )
-
-    def merge(self, later: "_Sums") -> "_Sums":
-        return _Sums(
-            n_predictions=self.n_predictions + later.n_predictions,
-            weight=self.weight + later.weight,
-            squares=self.squares + later.squares,
-            sizes=self.sizes + later.sizes,
-            response=self.response + later.response,
-            losses=self.losses.merge(later.losses),
-        )
-
-    def scores(self) -> pd.DataFrame:
-        """As `CrossValidation.scores`."""
-        mean, mean_square = self.response / self.weight
-        mse = self.squares / self.weight
-        rows = {
-            "rmse": np.sqrt(mse),
-            "mae": self.sizes / self.weight,
-            "rsquared": 1 - mse / (mean_square - mean**2 or np.nan),
-        }
-        table = pd.DataFrame(rows, ["training", "new_rows"]).T
-        table["optimism"] = table.new_rows - table.training
-        table.loc["rsquared", "optimism"] *= -1  # the one score that is better higher
-        return table
-
-
-def _held_out(part: Encoding, first: int, folds: Folds, winners: Sequence[Predictor]) -> Floats:
-    """Each row's prediction by the winner of its fold; NaN where that cannot estimate it."""
-    labels = folds.labels(first, part.nobs)
-    predictions = np.empty(part.nobs)
-    for fold, winner in enumerate(winners):
-        rows = part.rows.copy()
-        rows[part.rows] = labels == fold
-        if rows.any():
-            predictions[labels == fold] = winner.means(replace(part, rows=rows))
-    return predictions

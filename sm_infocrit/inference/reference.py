@@ -19,11 +19,12 @@ from functools import cached_property
 import numpy as np
 
 from ..arguments import listing
+from ..formulas.absorption import plain_name
 from ..formulas.columns import cells
 from ..formulas.syntax import Model
 from ..likelihoods.predictor import Predictor
 from ..linalg.arrays import Floats, Ints, RowIndex, factorize
-from ..linalg.covariance import AUTOREGRESSIVE, JACKKNIFE, Covariance
+from ..linalg.covariance import AUTOREGRESSIVE, JACKKNIFE, Covariance, clustering_evidence
 from ..linalg.design import Column, Design, Fill
 from ..linalg.satterthwaite import SamplingErrors
 from ..linalg.solution import Solution
@@ -35,7 +36,8 @@ SPARE_SHARE_OF_ROWS = 0.25  # robust errors fail when the leverages near 1
 # With fewer events for each parameter, a logit nears separation and its intervals say nothing. On
 # 200 patients and seven curves, all the room gave risks an interval 0.85 wide, and this rule 0.35.
 EVENTS_PER_PARAMETER = 6
-FEWEST_CLUSTERS = 10  # levels, for an absorbed factor to cluster the errors unasked
+FEWEST_CLUSTERS = 10  # levels, for an absorbed factor to cluster the errors without evidence
+_CLEAR_EVIDENCE = 1.645  # a normal deviate, at the 5% level
 _NEARLY_DEPENDENT = 1e7  # a magnification of rounding errors; R's lm would drop a column here
 _LEVEL = 0.05  # of the test that a trend or a season improves the fit
 
@@ -90,7 +92,7 @@ class Reference:
             raise ValueError(
                 f"{model.formula} leaves no residuals, so it has no errors. Use smaller models."
             )
-        return cls(outcome, predictor, reference_covariance(outcome))
+        return cls(outcome, predictor, reference_covariance(outcome, predictor))
 
     @cached_property
     def n_events(self) -> float:
@@ -122,17 +124,19 @@ class Reference:
     @property
     def description(self) -> str:
         """Its errors, in words."""
-        if self.covariance.kind == JACKKNIFE and not self.covariance.is_named:
-            return "by the largest absorbed factor (leave-one-level-out jackknife)"
+        if self.covariance.label:
+            return f"clustered by {self.covariance.label} (jackknife)"
         return _DESCRIPTIONS.get(self.covariance.kind, self.covariance.kind)
 
     @cached_property
-    def errors(self) -> SamplingErrors:
-        solution = self.predictor.solution
-        dispersion = self.predictor.dispersion
+    def dispersion(self) -> float:
         if self.covariance.is_named:  # as statsmodels has it
-            dispersion = self.predictor.likelihood.scale_of_llf(solution)
-        return SamplingErrors.of(solution, self.covariance, dispersion)
+            return self.predictor.likelihood.scale_of_llf(self.predictor.solution)
+        return self.predictor.dispersion
+
+    @cached_property
+    def errors(self) -> SamplingErrors:
+        return SamplingErrors.of(self.predictor.solution, self.covariance, self.dispersion)
 
     def std_errors(self, contrasts: Floats) -> tuple[Floats, Floats]:
         """Each contrast's standard error and degrees of freedom."""
@@ -159,30 +163,52 @@ def require(reference: Reference | None, needer: str) -> Reference:
     return reference
 
 
-def reference_covariance(outcome: Outcome) -> Covariance:
-    """Which errors apply after the choice. This is the only place that decides."""
+def reference_covariance(outcome: Outcome, predictor: Predictor) -> Covariance:
+    """Which errors a fit gets after the choice. This is the only place that decides."""
     if outcome.covariance.is_named:  # by cov_type or groups
         return outcome.covariance
-    search = outcome.request.search
-    fit = search.own_fit(outcome.scores.winner)
+    fit = outcome.request.search.own_fit(outcome.scores.winner)
     if fit is not None and fit.cov_type != "nonrobust":
         return covariance_of_fit(fit, outcome.encoding)
-
-    encoding = outcome.encoding
-    factors = [factorize(cells(encoding, term))[0] for term in encoding.absorbed]
-    if factors:
-        largest = max(factors, key=np.max)
-        singletons = singleton_rows(encoding, search.models)
-        by_level = Covariance(JACKKNIFE, clusters=(largest,), singletons=singletons)
-        if by_level.n_clusters(largest) >= FEWEST_CLUSTERS:
-            return by_level
+    by_factor = _by_absorbed_factor(outcome, predictor)
+    if by_factor:
+        return by_factor
 
     timeline = outcome.timeline
     if timeline and (timeline.is_declared or outcome.scores.errors == "ar1"):
-        chronology = timeline.chronology.take(encoding.rows)
+        chronology = timeline.chronology.take(outcome.encoding.rows)
         if (chronology.units >= 0).all() and chronology.repeated() is None:
             return Covariance(AUTOREGRESSIVE, chronology=chronology)
     return Covariance(outcome.likelihood.robust_kind)
+
+
+def _by_absorbed_factor(outcome: Outcome, predictor: Predictor) -> Covariance | None:
+    """The jackknife by the factor within which the noise is most clearly correlated.
+
+    If it is within none, by the largest factor, unless that has few levels.
+    """
+    encoding = outcome.encoding
+    if not encoding.absorbed:
+        return None
+    is_poisson = outcome.likelihood.family.kind == "poisson"
+    singletons = singleton_rows(encoding, outcome.request.search.models, is_poisson)
+    choices = []
+    for term in encoding.absorbed:
+        levels = factorize(cells(encoding, term))[0]
+        label = plain_name(tuple(encoding.levels(term)))
+        choices.append(
+            Covariance(JACKKNIFE, clusters=(levels,), singletons=singletons, label=label)
+        )
+    sizes = [choice.n_clusters(*choice.clusters) for choice in choices]
+    if len(choices) == 1 and sizes[0] >= FEWEST_CLUSTERS:
+        return choices[0]
+
+    evidence = clustering_evidence(predictor.solution, [choice.clusters[0] for choice in choices])
+    if max(evidence) > _CLEAR_EVIDENCE:
+        return choices[int(np.argmax(evidence))]
+    if max(sizes) >= FEWEST_CLUSTERS:
+        return choices[int(np.argmax(sizes))]
+    return None
 
 
 # Trends and seasons that the formula lacks

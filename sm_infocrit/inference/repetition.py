@@ -7,9 +7,8 @@ them, which finds the same winners and predictions without going back to the for
 
 from __future__ import annotations
 
-import warnings
 from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby, islice, takewhile
@@ -30,7 +29,7 @@ from ..linalg.design import MAX_COLUMNS
 from ..linalg.leave_one_out import basis_coordinates, leave_one_out
 from ..linalg.triangle import Chain, Triangle, block_rows, complements
 from ..linalg.validation import validate
-from ..parallel import progress_bar, run_each
+from ..parallel import ignoring, progress_bar, run_each
 from ..search.base import Space
 from ..search.lists import ListSpace
 from ..search.run import Outcome
@@ -41,6 +40,8 @@ _MOST_COLUMNS = 500  # beyond which the folds' triangles take too much memory
 _MOST_MAGNIFICATION = 1e7  # of rounding errors; a fold nearer to losing rank runs from the start
 _LEAST_SHARE_OF_RSS = 1e-6  # that a row may leave; the subtraction has lost the digits of less
 _SPARE_ROWS = 3  # with fewer, criteria such as aicc have no value on a fold
+# Without a row of less leverage, the variances that make a degree wild hardly change.
+_INFLUENTIAL_LEVERAGE = 0.05
 
 # Draws that are chosen by loocv have a value on every row.
 _MOST_ENUMERATED = 4096  # candidates; among more, a search for each draw is quicker
@@ -60,14 +61,7 @@ def on_folds(outcome: Outcome, plan: Plan, n_jobs: int | None, progress: bool) -
         for result in _fold_results(outcome, plan, n_jobs):
             results.append(result)
             bar.update(result.wins.total())
-    pooled = FoldResult.pooled(results)
-    if pooled.n_not_estimable >= len(pooled.rows):
-        raise ValueError(
-            "Most rows left out have a level, or a combination, that their training rows lack, so "
-            "they cannot be predicted. Hold such a factor in every candidate and name it as "
-            "groups=, or use folds that split its levels."
-        )
-    return pooled
+    return FoldResult.pooled(results)
 
 
 def rerun_on_fold(
@@ -75,8 +69,7 @@ def rerun_on_fold(
 ) -> FoldResult:
     """Run the selection from the start on one fold. `fitted` flags the rows of the outcome."""
     train = fold.training_rows(outcome.timeline, len(fitted))
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ExtrapolationWarning)  # its cost is what is measured
+    with ignoring(ExtrapolationWarning):  # its cost is what is measured
         try:
             repeated = outcome.repeat(train)
         except ValueError as error:
@@ -138,17 +131,14 @@ def _shortcut_for_folds(outcome: Outcome) -> Shortcut | None:
 
 def _by_shortcut(outcome: Outcome, shortcut: Shortcut, labels: Ints) -> Iterator[FoldResult]:
     """Those folds of one partition that the shortcut can serve."""
-    search = outcome.request.search
-    largest_fold = int(np.bincount(labels + 1)[1:].max())
-    fewest_rows = len(labels) - largest_fold
-    if not search.has_same_candidates_on(
-        outcome.request, outcome.scores, shortcut.space, fewest_rows
-    ):
-        return
-    if largest_fold == 1 and search.lists_all:
-        yield from shortcut.without_each_row()
+    request = outcome.request
+    keeps_candidates = partial(
+        request.search.has_same_candidates_without, request, outcome.scores, shortcut.space
+    )
+    if request.search.lists_all and np.bincount(labels + 1)[1:].max() == 1:
+        yield from shortcut.without_each_row(keeps_candidates)
     else:
-        yield from shortcut.without_each_part(parts_of(labels))
+        yield from shortcut.without_each_part(parts_of(labels), keeps_candidates)
 
 
 def _learns_from_rows(encoding: Encoding) -> bool:
@@ -351,18 +341,25 @@ class Shortcut:
             (key,) = replace(self, triangle=training).choose(training.response[:, None])
             yield fold, key, training.residualizer(training.span(self.space.columns_of(key)))
 
-    def without_each_part(self, parts: Sequence[Ints]) -> Iterator[FoldResult]:
+    def without_each_part(
+        self, parts: Sequence[Ints], keeps_candidates: Callable[[Ints], bool]
+    ) -> Iterator[FoldResult]:
         """The folds whose test rows are `parts`, which between them have all the rows."""
+        is_served = list(map(keeps_candidates, parts))
+        if not any(is_served):
+            return
         rows = self.triangle.rows
         factors = [rows.triangle(part) for part in parts]
         sizes = [len(part) for part in parts]
         for fold, key, residualizer in self.without_each_factor(factors, sizes):
+            if not is_served[fold]:
+                continue
             part = parts[fold]
             blocks = slices(len(part), block_rows(rows.width))
             errors = np.concatenate([residualizer @ rows.take(part[block]) for block in blocks])
             yield self._fold_result(part, errors, self.wins([key]))
 
-    def without_each_row(self) -> Iterator[FoldResult]:
+    def without_each_row(self, keeps_candidates: Callable[[Ints], bool]) -> Iterator[FoldResult]:
         """For listed candidates, a fold for each row but those where rounding would spoil it."""
         space = cast(ListSpace, self.space)
         triangle = self.triangle
@@ -382,11 +379,15 @@ class Shortcut:
             errors = np.empty((len(rss), len(rows)))
             training_rss = np.empty_like(errors)
             is_sound = np.ones(len(rows), dtype=bool)
+            is_influential = np.zeros(len(rows), dtype=bool)
             for model, _, (residuals,), slack in of_block:
                 np.divide(residuals, slack, out=errors[model])
                 np.subtract(rss[model], errors[model] * residuals, out=training_rss[model])
                 is_sound &= slack < np.inf
+                is_influential |= slack < 1 - _INFLUENTIAL_LEVERAGE
                 is_sound &= training_rss[model] >= _LEAST_SHARE_OF_RSS * rss[model]
+            for row in np.flatnonzero(is_sound & is_influential):
+                is_sound[row] = keeps_candidates(rows[[row]])
 
             losses = space.losses(
                 triangle, n_training, n_params, training_rss, self.likelihood, self.criterion

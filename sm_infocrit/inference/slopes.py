@@ -18,7 +18,6 @@ Wooldridge (2010), Econometric Analysis of Cross Section and Panel Data, section
 import ast
 import itertools
 import operator
-import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -42,6 +41,7 @@ from ..likelihoods.predictor import Predictor
 from ..linalg.arrays import Floats, needs_memory
 from ..linalg.design import Design
 from ..linalg.family import NORMAL, Family
+from ..parallel import ignoring
 from ..search.run import Outcome
 from .effects import Effect, Estimates, checked_names, response_name, with_errors
 from .reference import Reference, require
@@ -347,8 +347,10 @@ class _Sample:
         centre = changes.get(name, self.column(name))
         below = changes | {name: centre - step}
         above = changes | {name: centre + step}
-        with warnings.catch_warnings(), np.errstate(invalid="ignore"):
-            warnings.simplefilter("ignore", ExtrapolationWarning)  # the step passes the last knot
+        with (
+            ignoring(ExtrapolationWarning),
+            np.errstate(invalid="ignore"),
+        ):  # the step passes the last knot
             reached, (lower, here, upper) = self.shifts(below, changes, above)
         change = _over_one_step(lower, here, upper)
         rate, curvature = self.link_derivatives(self.linear + here.linear)

@@ -41,8 +41,7 @@ def table_of_tests(reference: Reference) -> pd.DataFrame:
     search = reference.outcome.request.search
     predictor = reference.predictor
     solution = predictor.solution
-    pinned = solution.triangle.design.pinned
-    is_separated = pinned is not None and len(pinned) > 0
+    is_separated = len(solution.linearisation.separated) > 0
 
     tests: dict[Term, Test] = {}
     contrasts = {}

@@ -75,7 +75,7 @@ class AR1(Likelihood):
 
     def result(self, predictor: Predictor, covariance: Covariance) -> Any:
         solution = predictor.solution
-        rho = solution.triangle.design.rho
+        rho = solution.linearisation.rho
         whitener = Whitener.of(predictor.design, rho)
         model = formula_model(
             AR1Model,
@@ -109,7 +109,7 @@ def unbiased_rho(solution: Solution) -> float:
     Fitting a smooth mean takes about (1 + rho) / n off it for each parameter, and its being a ratio
     takes 2 rho / n (Marriott and Pope, 1954).
     """
-    rho = solution.triangle.design.rho
+    rho = solution.linearisation.rho
     n_smooth = min(solution.n_params, _MOST_SMOOTH_PARAMS)
     bias = (n_smooth * (1 + rho) + 2 * rho) / solution.triangle.nobs
     correction = min(bias, (1 - rho) * _MOST_CORRECTION)

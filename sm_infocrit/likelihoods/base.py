@@ -105,10 +105,6 @@ class Likelihood(ABC):
         """Whether a search needs a dispersion that the whole formula leaves too few rows for."""
         return False
 
-    def quasi_scale(self, encoding: Encoding, chosen: Model, table: dict[str, Any]) -> float:
-        """What divides a table's -2 llf where that is weighed against a penalty."""
-        return 1.0
-
     @property
     def failure(self) -> str:
         """The end of the sentence "The model ..." for a failed fit. Empty if fits cannot fail."""
@@ -156,7 +152,7 @@ class Likelihood(ABC):
         self,
         encoding: Encoding,
         chosen: Model,
-        table: dict[str, Any],
+        statistics: Statistics,
         criterion: str,
         covariance: Covariance,
     ) -> tuple[Covariance, list[str]]:
@@ -260,6 +256,7 @@ class FitStatistics:
     rho: float = np.nan
     dispersion: float = np.nan
     quasi_scale: float = 1.0
+    overdispersion: float = 1.0
     diverging: Columns = ()  # the columns whose coefficients do not settle
     failure: str = ""  # why it has no deviance
 

@@ -1,7 +1,6 @@
 """Generalized linear models, in which the deviance takes the place of the RSS."""
 
 import copy
-import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -29,13 +28,14 @@ from ..linalg.solution import Solution
 from ..linalg.span import Span
 from ..linalg.subsets import TermColumns
 from ..linalg.triangle import Triangle, batches
+from ..parallel import ignoring
 from .absorbed import AbsorbedGLMResults, absorbed_glm
 from .base import Candidates, FitStatistics, HeldOutLoss, Likelihood, largest
 from .designs import observed_design
 from .glm_fits import Fitter, GLMScorer, orthonormal_rows, sound_start, with_own_terms
 from .glm_noise import Dispersion, draw_responses, estimate_dispersion, response_quantiles
 from .predictor import Predictor
-from .results import formula_model, set_covariance
+from .results import formula_model, keeping_rows, set_covariance
 
 _MOST_COLUMNS_FOR_DISPERSION = 0.8  # as a share of the rows; more leave too few residuals
 _MOST_VARIANCE = 1e300  # keeps a wild extrapolation finite
@@ -156,6 +156,7 @@ class GLM(Likelihood):
             llf=self.llf(fitter.design, saturated, deviance, pearson, n_params),
             dispersion=dispersion.value,
             quasi_scale=dispersion.quasi_scale,
+            overdispersion=dispersion.overdispersion,
             diverging=diverging,
         )
 
@@ -186,11 +187,12 @@ class GLM(Likelihood):
         if not usable:
             return Statistics(nobs, sigma2=np.nan, dk_params=self.dk_params)
         fullest = largest(usable)
-        return self._statistics_with(nobs, fullest.dispersion, fullest.quasi_scale)
-
-    def _statistics_with(self, nobs: int, dispersion: float, quasi_scale: float) -> Statistics:
         return Statistics(
-            nobs, sigma2=dispersion, dk_params=self.dk_params, quasi_scale=quasi_scale
+            nobs,
+            sigma2=fullest.dispersion,
+            dk_params=self.dk_params,
+            quasi_scale=fullest.quasi_scale,
+            overdispersion=fullest.overdispersion,
         )
 
     def scorer(self, design: Design, terms: TermColumns, criterion: str) -> GLMScorer:
@@ -214,11 +216,9 @@ class GLM(Likelihood):
 
     def _statistics_of_search(self, design: Design, terms: TermColumns) -> Statistics:
         """With the whole formula's dispersion; the smallest model's if that leaves few rows."""
-        if self.family.is_binary(design) and self.scale is None:
-            known = self.estimate_dispersion(design, np.nan, design.nobs)
-            return self._statistics_with(design.nobs, known.value, known.quasi_scale)
         models = [terms.base]
-        if _leaves_residuals(design, terms):
+        is_known = self.family.is_binary(design) and self.scale is None
+        if not is_known and _leaves_residuals(design, terms):
             models.append(terms.columns_of(terms.largest))
         return self.statistics(design.nobs, 0, self.measure(Candidates(design, models)))
 
@@ -250,19 +250,20 @@ class GLM(Likelihood):
         if fitter.fails(fits)[0]:
             raise ValueError(f"The model {self.failure}, so it has no estimates.")
         linear = fits.linear[0]
-        pinned = fitter.pinned(fits)
-        pinned_dispersion = 1.0
-        if len(pinned) and self.family.scales_pinned_rows:
+        separated = fitter.separated(fits)
+        dispersion = 1.0
+        if len(separated) and self.family.scales_separated_rows:
             pearson = float(fitter.pearson(linear))
             df_resid = max(fitter.free_df(basis, fits), 1)
-            pinned_dispersion = self.estimate_dispersion(fitter.design, pearson, df_resid).value
-        linearised = replace(
-            fitter.linearised(basis, linear),
-            pinned=pinned,
-            pinned_dispersion=pinned_dispersion,
+            dispersion = self.estimate_dispersion(fitter.design, pearson, df_resid).value
+        design = fitter.linearised(basis, linear)
+        linearisation = replace(
+            design.linearisation,
             n_steps=fits.n_steps,
+            separated=separated,
+            separated_dispersion=dispersion,
         )
-        return linearised, sound_start(fitter, fits)
+        return replace(design, linearisation=linearisation), sound_start(fitter, fits)
 
     def with_own_effects(
         self, design: Design, linear: Floats, factors: Sequence[AbsorbedFactor]
@@ -292,15 +293,13 @@ class GLM(Likelihood):
             model, solution = absorbed_glm(predictor, **options)
             results_class = AbsorbedGLMResults
         else:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore", DomainWarning)  # the fit is known to lie inside it
+            with ignoring(DomainWarning):  # the fit is known to lie inside it
                 model = formula_model(sm_glm.GLM, predictor, **options)
             model.mu = predictor.means(encoding)
             results_class = sm_glm.GLMResults
-        linearised = solution.triangle.design
         model.df_model = solution.n_params - 1
         model.df_resid = solution.df_resid
-        model.weights = linearised.weights
+        model.weights = solution.triangle.design.weights
         model.scale = self.scale_of_llf(solution)
         model.scaletype = None
 
@@ -309,10 +308,13 @@ class GLM(Likelihood):
         results.method = "IRLS"
         results.converged = True
         results.mle_settings = {"optimizer": "IRLS"}
-        results.fit_history = {"iteration": linearised.n_steps, "deviance": [results.deviance]}
+        results.fit_history = {
+            "iteration": solution.linearisation.n_steps,
+            "deviance": [results.deviance],
+        }
         if covariance.kind != "nonrobust":
             set_covariance(results, covariance, covariance.of(solution, model.scale))
-        return sm_glm.GLMResultsWrapper(results)
+        return sm_glm.GLMResultsWrapper(keeping_rows(results))
 
     # The dispersion, and the errors that follow from it
 
@@ -321,8 +323,7 @@ class GLM(Likelihood):
         found = estimate_dispersion(self.family, design, pearson, df_resid, self.scale is not None)
         for stated in (self.sigma2, self.scale):
             if isinstance(stated, float) and self.family.has_fixed_scale:
-                is_overdispersed = found.is_overdispersed and stated > 1
-                return Dispersion(stated, stated, stated, is_overdispersed)
+                return Dispersion(stated, stated, stated, max(stated, 1))
             if isinstance(stated, float):
                 return replace(found, value=stated, noise=stated)
         return found
@@ -337,52 +338,33 @@ class GLM(Likelihood):
         """The RSS of a linearised design is the Pearson statistic. See `Fitter.free_df`."""
         triangle = solution.triangle
         design = triangle.design
+        separated = design.linearisation.separated
         df_resid = solution.df_resid
-        if design.pinned is not None and len(design.pinned):
-            basis = triangle.orthonormalizer(solution.span) @ triangle.rows.take(design.pinned)
-            leverages = squared_norms(basis) + effect_leverages(design.effects, design.pinned)
+        if len(separated):
+            basis = triangle.orthonormalizer(solution.span) @ triangle.rows.take(separated)
+            leverages = squared_norms(basis) + effect_leverages(design.effects, separated)
             df_resid -= round(np.sum(1 - leverages))
-        return self.estimate_dispersion(design.original or design, solution.rss, df_resid)
+        observed = design.linearisation.original or design
+        return self.estimate_dispersion(observed, solution.rss, df_resid)
 
     def scale_of_llf(self, solution: Solution) -> float:
         """The `scale` of statsmodels' fit."""
         if isinstance(self.scale, float):
             return self.scale
         if self.scale == "dev":
-            design = solution.triangle.design
-            assert design.original
-            linear = design.response - solution.residuals() / np.sqrt(design.precisions)
-            if design.offset is not None:
-                linear = linear + design.offset
-            deviance = self.family.losses(design.original, self.family.mean(linear)).sum()
+            observed = solution.linearisation.original
+            assert observed
+            deviance = self.family.losses(observed, self.family.mean(solution.linear())).sum()
             return float(deviance / solution.df_resid)
         if self.scale is None and self.family.has_fixed_scale:
             return 1.0
         return Likelihood.dispersion(self, solution)
 
-    def quasi_scale(self, encoding: Encoding, chosen: Model, table: dict[str, Any]) -> float:
-        return self._dispersion_of_table(encoding, chosen, table).quasi_scale
-
-    def _dispersion_of_table(
-        self, encoding: Encoding, chosen: Model, table: dict[str, Any]
-    ) -> Dispersion:
-        """The dispersion behind a table, read back from its optimism of 2 φ p / n."""
-        observed = observed_design(encoding, chosen, self.family)
-        fullest = int(np.argmax(np.where(np.isnan(table["llf"]), -1, table["n_params"])))
-        n_params = int(table["n_params"][fullest])
-        df_resid = observed.nobs - n_params
-        value = table["optimism"][fullest] * observed.nobs / (2 * max(n_params, 1))
-        pearson = value * df_resid
-        weights = observed.weights
-        if weights is not None and self.scale is None and self.family.is_counts(observed):
-            pearson *= weights.mean() / np.average(weights, weights=weights)
-        return self.estimate_dispersion(observed, pearson, df_resid)
-
     def default_covariance(
         self,
         encoding: Encoding,
         chosen: Model,
-        table: dict[str, Any],
+        statistics: Statistics,
         criterion: str,
         covariance: Covariance,
     ) -> tuple[Covariance, list[str]]:
@@ -395,7 +377,7 @@ class GLM(Likelihood):
 
         is_users_fit = bool(encoding.dataset.given)
         if self.family.has_fixed_scale and not covariance.is_named and not is_users_fit:
-            cause = self._why_robust(encoding, chosen, table)
+            cause = self._why_robust(encoding, chosen, statistics.overdispersion)
             if cause or "weights" in encoding.dataset.roles:
                 covariance = replace(covariance, kind=self.robust_kind)
             if cause:
@@ -413,23 +395,19 @@ class GLM(Likelihood):
         use_t = covariance.use_t and covariance.is_named and covariance.kind != "nonrobust"
         return replace(covariance, use_t=use_t), remarks
 
-    def _why_robust(self, encoding: Encoding, chosen: Model, table: dict[str, Any]) -> str:
+    def _why_robust(self, encoding: Encoding, chosen: Model, ratio: float) -> str:
         """Empty if the response has its family's variance."""
         observed = observed_design(encoding, chosen, self.family)
-        dispersion = self._dispersion_of_table(encoding, chosen, table)
-        if dispersion.is_overdispersed:
-            ratio = dispersion.noise
-            if observed.weights is not None:
-                ratio /= observed.weights.mean()
-            return f"The response is overdispersed, with {ratio:.3g} times the family's variance"
         if not self.family.is_counts(observed):
             return "The response is not whole counts, and the family does not tell its variance"
+        if ratio > 1 and not self.family.is_binary(observed):
+            return f"The response is overdispersed, with {ratio:.3g} times the family's variance"
         return ""
 
     def _is_at_edge(self, encoding: Encoding, model: Model) -> bool:
         if not self.family.edges:
             return False
-        return Predictor.fit(encoding, model, self).solution.triangle.design.is_at_edge
+        return Predictor.fit(encoding, model, self).solution.linearisation.is_at_edge
 
     # The noise of a fit
 

@@ -1,6 +1,6 @@
 """Fitting and cross-validating models, and subsets of terms, under a family."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -9,7 +9,7 @@ from scipy import optimize, special
 
 from ..criteria.table import QUANTITIES, Statistics
 from ..linalg.arrays import Bools, Floats, Ints, slices, squared_norms
-from ..linalg.design import CONSTANT, Columns, Design
+from ..linalg.design import CONSTANT, Columns, Design, Linearisation
 from ..linalg.effects import AbsorbedFactor, Effects
 from ..linalg.family import Family
 from ..linalg.glm import TOLERANCE, Fits, Newton, hessians
@@ -25,18 +25,19 @@ from .scorers import RefitScorer, SubsetScores, neighbours
 
 _BATCH_ENTRIES = 2**18  # of the models fitted together, which then stay in cache
 _SEPARATED_DEVIANCE = 1e-6  # for each row; a binary response leaves about 1 otherwise
-_PINNED = 1e-7  # times the mean response; separation brings a mean nearer to its response than this
+_EXACT = 1e-7  # times the mean response; separation brings a mean nearer to its response than this
 _DIVERGING_SHARE = 0.3  # of the largest move of a coefficient, for a column to be named with it
 _LARGEST_LEVERAGE = 1 - 1e-12
 _LEAST_DIRECTION = 1e-6  # what is left of a unit vector; effects keep only half the digits
 
-# group_cv refits for every group while they are this few, or this few times the rows. Past that it
-# takes one Newton step for each, and refits for that many at most: those that move the fit most.
-_ALWAYS_REFITTED = 20
-_REFITTED_ROWS = 500_000
-# Where a step changes no linear predictor of its group by more than this, a refit would add
-# about the square of that.
-_NEGLIGIBLE_CHANGE = 0.02
+# A row or a group is left out by one Newton step. That takes the information as fixed, so it is
+# trusted only if it changes the log of no row's variance or slope by more than this.
+_TRUSTED_CHANGE = 0.02
+# The others are refitted, the worst first: at least this many, and more within a budget of rows.
+# So few groups are all refitted.
+_FEWEST_REFITS = 20
+_REFITTED_ROWS = 10_000
+_SLIGHT_SHARE = 0.005  # of the deviance; a row whose step adds less to its loss keeps that step
 
 # A lower bound needs no exact fit: a loose one, less a multiple of its last gain, will do.
 _BOUND_TOLERANCE = 1e-5
@@ -109,26 +110,26 @@ class Fitter:
         squares = (self.design.response - means) ** 2 / self.family.variance(means)
         return squares @ self.design.precisions
 
-    def pinned(self, fits: Fits) -> Ints:
+    def separated(self, fits: Fits) -> Ints:
         """The rows that separation fits exactly in the first fit, at an end of the range."""
         if not (fits.is_separated[0] or self.design.effects):
             return np.zeros(0, dtype=int)
         response = self.design.response
         errors = np.abs(self.family.mean(fits.linear[0]) - response)
-        is_exact = errors < _PINNED * np.abs(response).mean()
+        is_exact = errors < _EXACT * np.abs(response).mean()
         return np.flatnonzero(is_exact & np.isin(response, self.family.bounds))
 
     def free_df(self, basis: Floats, fits: Fits) -> int:
-        """The first fit's residual degrees of freedom, without those of its pinned rows.
+        """The first fit's residual degrees of freedom, without those of its separated rows.
 
         Such rows have no residuals, so counting them would hide overdispersion.
         """
         df_resid = self.design.nobs - len(basis) - self.triangle.absorbed_rank
-        pinned = self.pinned(fits)
-        if not len(pinned):
+        separated = self.separated(fits)
+        if not len(separated):
             return df_resid
         leverages = self.newton.leverages(basis, fits.linear[0], self.design.precisions)
-        return int(df_resid - round(np.sum(1 - leverages[pinned])))
+        return int(df_resid - round(np.sum(1 - leverages[separated])))
 
     def diverging(self, span: Span, step: Floats) -> Columns:
         """The columns whose coefficients a step mostly moves, other than the constant."""
@@ -155,16 +156,26 @@ class Fitter:
         effects = self.newton.effects_at(linear, design.precisions)
         if effects and effects.root_weights is not None:
             weights = effects.root_weights**2  # the same, but for rounding
+
+        def refit(groups: Ints, held_residuals: Floats) -> Iterator[tuple[int, Floats]]:
+            roots = np.sqrt(weights)
+            held = linear + residuals - held_residuals / roots
+            for group, without in self._refits(basis, linear, held, groups):
+                if np.isfinite(without).all():
+                    yield group, roots * (linear - without)
+
         return replace(
             design,
             response=linear - self.newton.offset + residuals,
             weights=weights,
             effects=effects,
             trials=None,
-            curvatures=self.family.exact_curvatures(design.response, means),
-            is_binary=self.family.is_binary(design),
-            is_at_edge=is_at_edge,
-            original=design,
+            linearisation=Linearisation(
+                original=design,
+                curvatures=self.family.exact_curvatures(design.response, means),
+                is_at_edge=is_at_edge,
+                refit=refit,
+            ),
         )
 
     # Cross-validation
@@ -193,12 +204,21 @@ class Fitter:
         slopes, _ = self.family.working(means)
         leverages = np.minimum(self.newton.leverages(basis, linear, weights), _LARGEST_LEVERAGE)
         held = linear - leverages / (1 - leverages) * (self.design.response - means) / slopes
-        has_strayed = is_scored & np.isfinite(held) & np.isnan(self.family.mean(held))
-        for row in np.flatnonzero(has_strayed):  # out of the link's range
-            others = weights.copy()
-            others[row] = 0
-            held[row] = self.newton.fit(basis[None], others[None], linear).linear[0, row]
+        losses = self._losses(linear)
+        is_slight = self._losses(held) - losses < _SLIGHT_SHARE * losses.sum()
+        at_stake = np.where(is_scored & ~is_slight, held, linear)
+        for row, without in self._refits(basis, linear, at_stake, np.arange(len(held))):
+            # The only event of a level would be predicted infinitely badly, so it keeps its step.
+            if not self._is_at_bound(self.family.mean(without[row])):
+                held[row] = without[row]
         return _mean_loss(self._losses(held)[is_scored], None, not is_scored.all())
+
+    def _is_at_bound(self, mean: Floats) -> bool:
+        """Whether a mean is where only separation takes it."""
+        distances = np.abs(mean - np.array(self.family.bounds))
+        return (
+            not self.family.edges and distances.min() < _EXACT * np.abs(self.design.response).mean()
+        )
 
     def _fits_alone(self, basis: Floats) -> Bools:
         return np.asarray(self._effect_leverages + squared_norms(basis) > 1 - ZERO_SLACK)
@@ -222,7 +242,9 @@ class Fitter:
                 is_present = found.rows[j] >= 0
                 alone.append((found.rows[j, is_present], found.alone[:, j, is_present]))
 
-        held = self._without_each_group(model, base, basis, linear, groups)
+        held = self._after_one_step(model, base, basis, linear, groups)
+        for group, without in self._refits(basis, linear, held, groups):
+            held[groups == group] = without[groups == group]
         factors = self._factors_of_one_group
         if factors:
             held = with_own_terms(self.family, self.design, held, factors)
@@ -234,28 +256,35 @@ class Fitter:
             )
         return _mean_loss(self._losses(held), groups, bool(alone or factors))
 
-    def _without_each_group(
-        self, model: Columns, base: Columns, basis: Floats, linear: Floats, groups: Ints
-    ) -> Floats:
-        """Each row's linear predictor, from the fit to the other groups."""
-        design = self.design
-        held: Floats = np.empty(design.nobs)
-        refitted = np.arange(groups.max() + 1)
-        most_refitted = max(_ALWAYS_REFITTED, _REFITTED_ROWS // design.nobs)
-        if len(refitted) > most_refitted:
-            held = self._after_one_step(model, base, basis, linear, groups)
-            changes = np.zeros(len(refitted))
-            np.maximum.at(changes, groups, np.nan_to_num(np.abs(held - linear), nan=np.inf))
-            has_failed = np.bincount(groups, np.isnan(self.family.mean(held))) > 0
-            is_largest = changes > np.sort(changes)[-most_refitted - 1]
-            refitted = np.flatnonzero(has_failed | (is_largest & (changes > _NEGLIGIBLE_CHANGE)))
+    def _refits(
+        self, basis: Floats, linear: Floats, held: Floats, units: Ints
+    ) -> Iterator[tuple[int, Floats]]:
+        """The rows or groups that one step cannot be trusted for, each with the fit without it.
 
-        for part in slices(len(refitted), max(1, _BATCH_ENTRIES // max(basis.size, design.nobs))):
-            is_out = groups == refitted[part, None]
+        `held` has each row's linear predictor after the step that leaves out its unit. A fit that
+        does not converge is NaN.
+        """
+        design = self.design
+        before = self.family.mean(linear)
+        after = self.family.mean(held)
+        with np.errstate(all="ignore"):
+            of_variances = self.family.variance(after) / self.family.variance(before)
+            of_slopes = self.family.working(after)[0] / self.family.working(before)[0]
+            by_row = np.maximum(np.abs(np.log(of_variances)), np.abs(np.log(of_slopes)))
+        if len(units) == units.max() + 1:
+            changes = np.nan_to_num(by_row, nan=np.inf)
+        else:
+            changes = np.zeros(units.max() + 1)
+            np.maximum.at(changes, units, np.nan_to_num(by_row, nan=np.inf))
+        doubtful = np.flatnonzero((changes > _TRUSTED_CHANGE) | (len(changes) <= _FEWEST_REFITS))
+        doubtful = doubtful[np.argsort(-changes[doubtful], kind="stable")]
+        doubtful = doubtful[: max(_FEWEST_REFITS, _REFITTED_ROWS // design.nobs)]
+
+        for part in slices(len(doubtful), max(1, _BATCH_ENTRIES // max(basis.size, design.nobs))):
+            is_out = units == doubtful[part, None]
             fits = self.newton.fit(basis[None], design.precisions * ~is_out, linear)
-            folds, rows = np.nonzero(is_out)
-            held[rows] = np.where(fits.is_converged[folds], fits.linear[folds, rows], np.nan)
-        return held
+            fits.linear[~fits.is_converged] = np.nan
+            yield from zip(doubtful[part].tolist(), fits.linear, strict=True)
 
     def _after_one_step(
         self, model: Columns, base: Columns, basis: Floats, linear: Floats, groups: Ints

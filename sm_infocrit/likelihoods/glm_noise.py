@@ -29,7 +29,7 @@ class Dispersion:
     value: float  # what a useless column takes off the deviance, on average
     noise: float  # the variance of a response of weight 1, over the family's variance function
     quasi_scale: float  # divides -2 llf wherever that is weighed against a penalty
-    is_overdispersed: bool = False  # whole counts vary significantly more than their family allows
+    overdispersion: float = 1.0  # of whole counts over their family's variance, if significant
 
 
 def estimate_dispersion(
@@ -73,7 +73,7 @@ def estimate_dispersion(
     effective_df = df_resid * mean_weight / nominal
     is_overdispersed = bool(special.chdtrc(effective_df, ratio * effective_df) < _LEVEL)
     if is_overdispersed:
-        return Dispersion(ratio * nominal, ratio * mean_weight, ratio * nominal, True)
+        return Dispersion(ratio * nominal, ratio * mean_weight, ratio * nominal, ratio)
     return Dispersion(ratio * nominal, ratio * mean_weight, quasi_scale=nominal)
 
 

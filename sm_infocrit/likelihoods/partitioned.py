@@ -26,7 +26,7 @@ from ..linalg.design import CONSTANT
 from ..linalg.solution import Solution
 from ..linalg.triangle import Rows
 from .predictor import Predictor
-from .results import formula_model, set_covariance, set_robust_f_test
+from .results import formula_model, keeping_rows, set_covariance, set_robust_f_test
 
 _ROWS_OF_MODEL = ("endog", "exog", "wendog", "wexog", "weights")
 _ROWS_OF_DATA = ("endog", "exog", "orig_endog", "orig_exog")
@@ -118,7 +118,7 @@ def partitioned_result(predictor: Predictor, covariance: Covariance) -> Any:
         set_covariance(results, covariance, covariance.of(solution, np.nan))
         set_robust_f_test(results)
     results.use_t = covariance.use_t
-    return RegressionResultsWrapper(results)
+    return RegressionResultsWrapper(keeping_rows(results))
 
 
 def on_sample(predictor: Predictor) -> Predictor:

@@ -25,6 +25,9 @@ from ..linalg.solution import Solution
 from .base import Likelihood
 from .designs import build_design, offset_of, trials_of
 
+# Of an estimated Poisson mean, in units of one count's variance. A row fitted has at most 1.
+_MOST_RELATIVE_VARIANCE = 1e5
+
 
 @dataclass(frozen=True)
 class Predictor:
@@ -56,6 +59,11 @@ class Predictor:
     @property
     def dispersion(self) -> float:
         return self.likelihood.dispersion(self.solution)
+
+    @property
+    def rho(self) -> float:
+        """The autocorrelation of the errors; 0 unless they are AR(1)."""
+        return self.solution.linearisation.rho
 
     def absorption(self) -> Absorption:
         effects = self.solution.triangle.design.effects  # under a family, with the fit's weights
@@ -102,6 +110,8 @@ class Predictor:
             return is_estimable
         if self.design.effects:
             is_estimable &= self.absorption().is_estimable(on)
+        if len(self.solution.linearisation.separated) and self.likelihood.family.has_log_link:
+            is_estimable &= ~self._diverges(regressors or self.unchecked_regressors(on))
         if self.solution.row_space is None:
             return is_estimable
 
@@ -116,6 +126,16 @@ class Predictor:
             own = doubtful[:, [positions[column] for column in columns]]
             is_estimable[~in_whole] &= solution.is_estimable(own)
         return is_estimable
+
+    def leverages(self, regressors: Regressors) -> Floats:
+        """The variance of each row's linear predictor, over the dispersion."""
+        return np.square(regressors.matrix @ self.solution.root).sum(axis=1) + regressors.leverages
+
+    def _diverges(self, regressors: Regressors) -> Bools:
+        """The rows whose log mean rests on infinite coefficients that do not drive it down."""
+        means = self.likelihood.family.mean(self.linear(regressors))
+        counts = means * self.design.precisions.mean()
+        return counts * self.leverages(regressors) > _MOST_RELATIVE_VARIANCE
 
     def at_mean_effects(self, matrix: Floats) -> Regressors:
         """For rows that have these columns, and the average of any effects or offset."""

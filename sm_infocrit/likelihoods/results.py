@@ -1,6 +1,7 @@
 """Making ordinary statsmodels models and results from our solution and our covariance."""
 
 import warnings
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,11 +15,13 @@ from statsmodels.regression.linear_model import (
 )
 
 from ..formulas.encoding import Encoding
+from ..formulas.factor import new_variables
 from ..formulas.layout import Layout
-from ..internals import DESIGN_ATTRIBUTE, cache_of, require_patsy
+from ..internals import DESIGN_ATTRIBUTE, cache_of, design_of, require_patsy
 from ..linalg.arrays import Bools, Floats
 from ..linalg.covariance import JACKKNIFE, Covariance
 from ..linalg.solution import RowSpace, Solution
+from ..parallel import ignoring
 from ..storage.fits import PortableData
 from .predictor import Predictor, describe_not_estimable
 
@@ -63,6 +66,25 @@ class CheckedPredict:
             warnings.warn(message, RuntimeWarning, stacklevel=3)
             predictions[is_unknown] = np.nan
         return predictions
+
+
+def keeping_rows(results: Any) -> Any:
+    """A result whose `get_prediction` gives NaN for an incomplete row, and does not drop it."""
+    if design_of(results.model) and not hasattr(results.model, "absorption"):
+        results.get_prediction = partial(aligned_prediction, results)
+    return results
+
+
+def aligned_prediction(results: Any, exog: Any = None, *args: Any, **kwargs: Any) -> Any:
+    """statsmodels' `get_prediction`, on a design with every row. Pickles name this function."""
+    if exog is not None and not args and kwargs.get("transform", True):
+        if isinstance(exog, pd.Series):
+            exog = exog.to_frame()
+        layout = Layout.of_design(design_of(results.model), results.model.data.frame)
+        new = new_variables(exog, layout.variable_names)
+        exog = layout.read(new, warns=True)
+        kwargs = {"row_labels": new.index} | kwargs | {"transform": False}
+    return type(results).get_prediction(results, exog, *args, **kwargs)
 
 
 def formula_model(
@@ -178,7 +200,7 @@ def solved_result(
         if len(errors) > 1 and errors.max() > _MOST_UNEQUAL_ERRORS * errors.min():
             set_robust_f_test(results)
     results.use_t = covariance.use_t
-    return RegressionResultsWrapper(results)
+    return RegressionResultsWrapper(keeping_rows(results))
 
 
 def set_robust_f_test(results: Any) -> None:
@@ -187,8 +209,7 @@ def set_robust_f_test(results: Any) -> None:
     if len(errors) == 0 or not errors.min() > 0:
         return
     is_slope = np.arange(len(errors)) != results.model.data.const_idx
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # that few clusters leave the covariance singular
+    with ignoring():  # that few clusters leave the covariance singular
         test = results.f_test(np.diag(1 / errors)[is_slope])
     cache_of(results).update(fvalue=float(np.squeeze(test.fvalue)), f_pvalue=float(test.pvalue))
 

@@ -25,7 +25,7 @@ from statsmodels.tsa.stattools import levinson_durbin, levinson_durbin_pacf
 
 from .arrays import Floats, Ints, RowIndex, slices
 from .chronology import Chronology
-from .design import Column, Columns, Design, Fill
+from .design import Column, Columns, Design, Fill, Linearisation
 from .solution import Solution
 from .span import Span
 from .triangle import Triangle
@@ -190,7 +190,12 @@ class Whitener:
 
         response = design.response * self.own - design.response[self.earlier] * self.before
         return replace(
-            design, filler=filler, response=response, weights=None, centred=False, rho=rho
+            design,
+            filler=filler,
+            response=response,
+            weights=None,
+            centred=False,
+            linearisation=Linearisation(rho),
         )
 
 
@@ -225,8 +230,8 @@ class Series:
         regressors = basis
         weights = basis
         residuals = solution.residuals()
-        if design.rho:
-            whitening = _as_matrix(Whitener.of(design, design.rho))
+        if design.linearisation.rho:
+            whitening = _as_matrix(Whitener.of(design, design.linearisation.rho))
             inverse = splu(whitening)
             regressors = inverse.solve(basis.T).T
             weights = basis @ whitening

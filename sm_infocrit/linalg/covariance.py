@@ -41,6 +41,7 @@ class SandwichResiduals:
 
     residuals: Floats
     unseen: list[tuple[Ints, Floats]] = field(default_factory=list)
+    refits: dict[int, Floats] = field(default_factory=dict)  # see `Linearisation.refit`
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,8 @@ class Covariance:
     is_named: bool = False  # by `cov_type` or `groups`; else it is the default of the model
     singletons: Bools | None = None  # rows that effects fit alone, which add no rows or clusters
     uses_observed_information: bool = False  # in a GLM's sandwich, as statsmodels does
+    refits_groups: bool = True  # in a GLM's jackknife; pickles before format 4 took one step
+    label: str = ""  # what the clusters are, if they were chosen unasked
 
     @property
     def is_robust(self) -> bool:
@@ -138,9 +141,8 @@ class Covariance:
 
     def _sums_over_rows(self, solution: Solution) -> bool:
         """Whether the sandwich is a plain sum over the rows, which needs no array of residuals."""
-        design = solution.triangle.design
-        has_pinned_rows = design.pinned is not None and len(design.pinned) > 0
-        return self.kind in _LEVERAGE_POWERS and design.curvatures is None and not has_pinned_rows
+        fit = solution.linearisation
+        return self.kind in _LEVERAGE_POWERS and fit.curvatures is None and not len(fit.separated)
 
     def _noises(self, solutions: Sequence[Solution]) -> Sequence[SandwichResiduals | None]:
         triangle = solutions[0].triangle
@@ -148,7 +150,7 @@ class Covariance:
         if not self.is_robust or self._sums_over_rows(solutions[0]):
             return [None] * len(solutions)
         if self.kind in _JACKKNIVES:
-            return _jackknife_noises(triangle, models, self.clusters[0])
+            return _jackknife_noises(triangle, models, self.clusters[0], self.refits_groups)
         if self.kind in ("HC2", AUTOREGRESSIVE):
             return [_scaled_by_leverage(triangle, model, 0.5) for model in models]
         if self.kind == "HC3":
@@ -179,10 +181,10 @@ class Covariance:
         if self.kind == AUTOREGRESSIVE:
             return combinations @ self._autoregressive(solution, noise)[0] @ combinations.T
 
-        design = solution.triangle.design
-        if self.uses_observed_information and design.curvatures is not None:
+        curvatures = solution.linearisation.curvatures
+        if self.uses_observed_information and curvatures is not None:
             basis = _influence(solution, np.eye(solution.span.rank))
-            combinations = np.linalg.solve(basis * design.curvatures @ basis.T, combinations.T).T
+            combinations = np.linalg.solve(basis * curvatures @ basis.T, combinations.T).T
         covariance: Floats
         influence: Floats
         if len(self.clusters) == 2:
@@ -193,7 +195,7 @@ class Covariance:
         else:
             influence = _influence(solution, combinations)
             covariance = self._sandwich(influence, noise, n_counted)
-        return covariance + _of_pinned_rows(solution, influence)
+        return covariance + _of_separated_rows(solution, influence)
 
     def _sandwich(self, influence: Floats, noise: SandwichResiduals, n_counted: int) -> Floats:
         """The covariance of `influence` times the noise."""
@@ -234,6 +236,8 @@ class Covariance:
 
     def _jackknife(self, scores: Floats, influence: Floats, noise: SandwichResiduals) -> Floats:
         changes = sums_by(self.clusters[0], scores)  # in the estimates, without each group
+        for group, change in noise.refits.items():
+            changes[group] = influence @ change
         n_clusters = self.n_clusters(self.clusters[0])
         covariance = changes.T @ changes
         if self.kind == "cluster-jk":
@@ -281,10 +285,40 @@ class Covariance:
         scores = basis * noise.residuals
         classical = solution.rss / solution.df_resid
         ratio = scores @ scores.T / (classical or 1)
-        pinned = _of_pinned_rows(solution, basis)
+        separated = _of_separated_rows(solution, basis)
         covariance, alternatives = serial_covariances(solution, self.chronology)
-        covariance = with_unequal_noise(covariance, ratio) + pinned
-        return covariance, [with_unequal_noise(other, ratio) + pinned for other in alternatives]
+        covariance = with_unequal_noise(covariance, ratio) + separated
+        return covariance, [with_unequal_noise(other, ratio) + separated for other in alternatives]
+
+
+def clustering_evidence(solution: Solution, factors: Sequence[Ints]) -> list[float]:
+    """For each absorbed factor, how far the variance clustered by it exceeds the unclustered one.
+
+    The variances are summed over the fit's orthonormal coordinates. Their ratio is taken for a
+    chi-squared over its degrees of freedom, and returned as Wilson and Hilferty's normal deviate.
+
+    References
+    ----------
+    MacKinnon, Nielsen and Webb (2023), Testing for the appropriate level of clustering in linear
+    regression models.
+    """
+    scores = (_influence(solution, np.eye(solution.span.rank)) * solution.residuals()).T
+    scores /= np.abs(scores).max(initial=0) or 1
+    squares = scores**2
+    deviates = []
+    for codes in factors:
+        sizes = np.bincount(codes)
+        by_level = sums_by(codes, squares)
+        # A level's effect takes one row's worth of the noise out of its residuals.
+        unclustered = by_level.sum(axis=1) @ (sizes / np.maximum(sizes - 1, 1))
+        clustered = np.square(sums_by(codes, scores)).sum()
+        spread = 2 * (np.square(by_level).sum() - np.square(squares).sum())  # of their difference
+        if not spread > 0 or len(sizes) < 2:
+            deviates.append(0.0)
+            continue
+        variance = spread / unclustered**2 / 9  # of the cube root of their ratio
+        deviates.append((np.cbrt(clustered / unclustered) - 1 + variance) / np.sqrt(variance))
+    return deviates
 
 
 def _ratio(numerator: int, denominator: int) -> float:
@@ -300,13 +334,10 @@ def _influence(solution: Solution, combinations: Floats) -> Floats:
     return triangle.rows.times(combinations @ triangle.orthonormalizer(solution.span))
 
 
-def _of_pinned_rows(solution: Solution, influence: Floats) -> Floats:
+def _of_separated_rows(solution: Solution, influence: Floats) -> Floats:
     """Rows that separation fits exactly leave no residuals, so they get the family's variance."""
-    design = solution.triangle.design
-    if design.pinned is None:
-        return np.zeros((len(influence), len(influence)))
-    pinned = influence[:, design.pinned]
-    return pinned @ pinned.T * design.pinned_dispersion
+    separated = influence[:, solution.linearisation.separated]
+    return separated @ separated.T * solution.linearisation.separated_dispersion
 
 
 def _scaled_by_leverage(triangle: Triangle, model: Columns, power: float) -> SandwichResiduals:
@@ -323,7 +354,7 @@ def _scaled_by_leverage(triangle: Triangle, model: Columns, power: float) -> San
 
 
 def _jackknife_noises(
-    triangle: Triangle, models: Sequence[Columns], groups: Ints
+    triangle: Triangle, models: Sequence[Columns], groups: Ints, refits_groups: bool
 ) -> list[SandwichResiduals]:
     """All the models in one pass; then again any that alone loses rank without some group."""
     shared = set(models[0]).intersection(*models[1:])
@@ -332,7 +363,22 @@ def _jackknife_noises(
     for j, model in enumerate(models):
         if len(models) > 1 and np.isnan(noises[j].residuals).any():
             (noises[j],) = _without_each_group(triangle, [model], model, groups)
+    refit = triangle.design.linearisation.refit
+    if refit and refits_groups:
+        (noise,) = noises  # a linearised design is that of one model
+        for group, change in refit(groups, noise.residuals):
+            noise.refits[group] = _less_unseen(change, noise, groups == group)
     return noises
+
+
+def _less_unseen(change: Floats, noise: SandwichResiduals, is_out: Bools) -> Floats:
+    """Without the directions that only the group left out identifies, which a refit cannot tell."""
+    for rows, directions in noise.unseen:
+        for j in np.flatnonzero(is_out[rows[:, 0]]):
+            own = directions[:, j, rows[j] >= 0].T
+            members = rows[j, rows[j] >= 0]
+            change[members] -= own @ np.linalg.lstsq(own, change[members], rcond=None)[0]
+    return change
 
 
 def _without_each_group(

@@ -1,7 +1,7 @@
 """What a likelihood sees of the data: columns built block by block, and a response with weights."""
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Protocol, TypeVar
 
 import numpy as np
@@ -42,6 +42,44 @@ class RemoteRows(Protocol):
 
 
 @dataclass(frozen=True)
+class Linearisation:
+    """What a least-squares problem remembers of the likelihood that it stands for.
+
+    The defaults are those of least squares itself.
+
+    Attributes
+    ----------
+    rho : float
+        That of the AR(1) errors which the rows have been whitened for.
+    original : Design or None
+        Under a family, the design with the response and the weights as they were observed.
+    n_steps : int
+        The steps that Newton's method took.
+    separated : ndarray of int
+        The rows that separation fits exactly, whose residuals say nothing of their noise.
+    separated_dispersion : float
+        The variance that those rows are given instead.
+    curvatures : ndarray or None
+        By row, the observed information over the expected. None under a canonical link.
+    is_at_edge : bool
+        Whether the link holds some means at an end of their range.
+    refit : callable or None
+        Takes the rows' groups, and their weighted residuals when each group is left out by one
+        Newton step. Where that step is too long to trust, it yields the group and how far a true
+        refit without it lowers each row's weighted linear predictor.
+    """
+
+    rho: float = 0.0
+    original: "Design | None" = None
+    n_steps: int = 0
+    separated: Ints = field(default_factory=lambda: np.zeros(0, dtype=int))
+    separated_dispersion: float = 1.0
+    curvatures: Floats | None = None
+    is_at_edge: bool = False
+    refit: Callable[[Ints, Floats], Iterable[tuple[int, Floats]]] | None = None
+
+
+@dataclass(frozen=True)
 class Design:
     """The response, the weights and the columns of some models.
 
@@ -58,18 +96,7 @@ class Design:
     offset: Floats | None = None
     trials: Floats | None = None  # behind a response of proportions
     chronology: Chronology | None = None
-    # What a linearised design remembers of its likelihood:
-    rho: float = 0.0  # of the AR(1) errors that the rows have been whitened for
-    is_binary: bool = False
-    n_steps: int = 0  # of Newton's
-    # Rows that separation fits exactly, whose residuals say nothing of their noise.
-    pinned: Ints | None = None
-    pinned_dispersion: float = 1.0  # the variance that those rows are given instead
-    # By row, the observed information over the expected. None where they agree, as under a
-    # canonical link.
-    curvatures: Floats | None = None
-    is_at_edge: bool = False  # the link holds some means at an end of their range
-    original: "Design | None" = None  # with the response and weights as they were observed
+    linearisation: Linearisation = field(default_factory=Linearisation)
     # If the rows are not in memory, the response and the weights refuse to be read.
     remote: RemoteRows | None = None
 
@@ -169,8 +196,7 @@ class Design:
             offset=part_of(self.offset),
             trials=part_of(self.trials),
             chronology=self.chronology and self.chronology.take(rows),
-            curvatures=part_of(self.curvatures),
-            original=self.original and self.original.take(rows),
+            linearisation=Linearisation(),
         )
 
 
@@ -183,5 +209,5 @@ def refuse_too_wide(count: int, what: str = "The models have") -> None:
         raise ValueError(
             f"{what} {count:,} columns; the limit is {MAX_COLUMNS:,}. Look for a factor with very "
             "many levels, such as an identifier, and pass it as absorb=, merge its levels or "
-            "leave it out."
+            "leave it out. Or give the curves smaller sizes."
         )

@@ -9,6 +9,7 @@ regressors, as a sparse matrix with a column for each level and regressor.
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
+from threading import Lock
 from typing import Any
 
 import numpy as np
@@ -26,11 +27,14 @@ _BLOCK_ENTRIES = 2**22  # 32 MB
 _ALIASED_IN_LEVEL = 1e-22
 # The same for a dummy of a further factor. A Gram matrix keeps only half the digits.
 _ALIASED_IN_GRAM = 1e-10
+_LOST_IN_GRAM = 1e-13  # for a dummy that is known not to be aliased under other weights
 
 # One probe misses a row with a chance of about the tolerance, so two practically never do.
 _N_PROBES = 2
 _PROBE_ROUNDING = 1e-9  # relative to the size of a probe
 _PROBE_MARGIN = 10  # over the most that rounding leaves in a row fitted
+# The threads of BLAS are set for the whole process, so two callers would restore each other's.
+_BLAS_LOCK = Lock()
 
 
 @dataclass(frozen=True)
@@ -146,7 +150,7 @@ class Effects:
             positions += [start + codes * len(vectors) + k for k in range(len(vectors))]
             values += list(vectors)
             start += widths[j]
-        lift = _lift(positions, values, bases)
+        lift = _lift(positions, values, bases, None)
         return cls(
             factors=tuple(factors),
             used=used,
@@ -172,7 +176,7 @@ class Effects:
             self,
             bases=tuple(bases),
             values=np.column_stack(values),
-            lift=_lift(list(self.positions.T), values, bases),
+            lift=_lift(list(self.positions.T), values, bases, (self.original or self).further_rank),
             root_weights=root_weights,
             original=self.original or self,
             memo={},
@@ -419,13 +423,16 @@ def _sparse(positions: Ints, values: Floats, width: int) -> Any:
 
 
 def _lift(
-    positions: Sequence[Ints], values: Sequence[Floats], bases: Sequence[LevelBasis]
+    positions: Sequence[Ints],
+    values: Sequence[Floats],
+    bases: Sequence[LevelBasis],
+    rank: int | None,
 ) -> tuple[Any, ...]:
     """For dummies [F | G] with F orthonormal, a product L that makes [F | G] L orthonormal.
 
     With the overlap A = F'G, what F leaves of G is G - FA, and its Gram matrix is G'G - A'A = R'R.
     So L is [-A; I] times the inverse of R. `positions` and `values` have a vector for each of a
-    row's dummies.
+    row's dummies. `rank` is that of G beside F, if it is known.
     """
     width = sum(basis.width for basis in bases)
     first_width = bases[0].width
@@ -436,7 +443,7 @@ def _lift(
         dummies = _sparse(np.column_stack(positions), np.column_stack(values), width)
         products = dummies.T @ dummies[:, first_width:]
         overlap = products[:first_width]
-        root = _inverse_root((products[first_width:] - overlap.T @ overlap).toarray())
+        root = _inverse_root((products[first_width:] - overlap.T @ overlap).toarray(), rank)
         return sparse.vstack([-overlap, sparse.eye_array(n_further)], "csr"), root
 
     products = np.zeros((width, n_further))  # [F | G]'G
@@ -446,17 +453,20 @@ def _lift(
             cells = own_positions * n_further + further
             np.add.at(products.ravel(), cells, own_values * values[j])
     overlap = products[:first_width]
-    root = _inverse_root(products[first_width:] - overlap.T @ overlap)
+    root = _inverse_root(products[first_width:] - overlap.T @ overlap, rank)
     return (np.vstack([overlap @ -root, root]),)
 
 
-def _inverse_root(gram: Floats) -> Floats:
+def _inverse_root(gram: Floats, known_rank: int | None) -> Floats:
     """The inverse of a pivoted Cholesky factor, with zero rows for the aliased columns."""
+    tolerance = _ALIASED_IN_GRAM if known_rank is None else _LOST_IN_GRAM
     # SciPy and NumPy each have their own threads. Once both are awake they fight for the cores,
     # which tripled the time of a Poisson fit.
-    with _thread_pools().limit(limits=1, user_api="blas"):
-        factor, pivots, rank, _ = linalg.lapack.dpstrf(gram, tol=_ALIASED_IN_GRAM)
-        if not factor[0, 0] > np.sqrt(_ALIASED_IN_GRAM):  # LAPACK takes any first pivot
+    with _BLAS_LOCK, _thread_pools().limit(limits=1, user_api="blas"):
+        factor, pivots, rank, _ = linalg.lapack.dpstrf(gram, tol=tolerance)
+        if known_rank is not None:
+            rank = min(rank, known_rank)
+        if not rank or not factor[0, 0] > np.sqrt(tolerance):  # LAPACK takes any first pivot
             return np.zeros((len(gram), 0))
         root = np.zeros((len(gram), rank))
         root[pivots[:rank] - 1] = linalg.lapack.dtrtri(np.triu(factor[:rank, :rank]))[0]

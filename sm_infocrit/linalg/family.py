@@ -50,7 +50,7 @@ class Family:
     kind: str
 
     loss_name: ClassVar[str] = "deviance"
-    scales_pinned_rows: ClassVar[bool] = True  # rows that separation fits get the dispersion
+    scales_separated_rows: ClassVar[bool] = True  # rows that separation fits get the dispersion
 
     @classmethod
     def of(cls, source: Any) -> "Family":
@@ -196,9 +196,15 @@ class Family:
         return np.clip(means, 1 / _LARGEST_MEAN, _LARGEST_MEAN)
 
     def link_derivatives(self, linear: Floats) -> tuple[Floats, Floats]:
-        """The first and the second derivative of the mean in the linear predictor."""
-        link = self.source.link
-        return link.inverse_deriv(linear), link.inverse_deriv2(linear)
+        """The first and the second derivative of the mean in the linear predictor.
+
+        They are taken from the mean, since statsmodels' own overflow where it is nearly certain.
+        """
+        means = self.mean(linear)
+        slopes, _ = self.working(means)
+        if self.is_canonical:
+            return slopes, slopes * (1 - 2 * means if self.kind == "binomial" else 1)
+        return slopes, -(self.source.link.deriv2(means) * slopes) * slopes * slopes
 
     def limits(self, linear: Floats, half: Floats) -> tuple[Floats, Floats]:
         """The limits of the mean, from the half-width of an interval for the linear predictor.

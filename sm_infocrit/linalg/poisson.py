@@ -9,19 +9,25 @@ ones serve for as long as the means stay near them, from one step to the next an
 the next.
 
 A level whose counts are all zero is *empty*. Its effect is minus infinity, and its rows say nothing
-of the other coefficients. They are held at a negligible mean.
+of the other coefficients. They are held at a negligible mean. Several factors together can also
+*separate* zero counts where no level is empty, as is the rule among workers and firms that few
+moves connect. Those rows are found beforehand, left out of the fit, and given a negligible mean.
 
 References
 ----------
 Correia, Guimarães and Zylkin (2020), Fast Poisson estimation with high-dimensional fixed effects.
+
+Correia, Guimarães and Zylkin (2019), Verifying the existence of maximum likelihood estimates for
+generalized linear models.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+from scipy import optimize, sparse
 
-from .arrays import TINY, Bools, Floats
+from .arrays import TINY, Bools, Floats, Ints
 from .effects import Effects
 from .glm import (
     DIVERGING_STEP,
@@ -44,6 +50,8 @@ _SAFE_CHANGE = 0.1
 _SETTLED = 1e-9  # a change in the log means that no figure would show
 _SAME_WEIGHTS = 1e-7  # a drift that no standard error would show
 _EMPTY_TOTAL = 1e-12  # the fitted count of an empty level, relative to a row's on average
+_LEAST_LINK = 1e-7  # of the total count in a row's smallest level
+_ROUNDING_OF_PROGRAM = 1e-6
 
 
 @dataclass(frozen=True)
@@ -98,7 +106,9 @@ class AbsorbedNewton(Newton):
         found = []
         with np.errstate(all="ignore"):
             for own_columns, own_weights in zip(columns, weights, strict=True):
-                found.append(self._fit_one(own_columns, own_weights, start, tolerance))
+                direction = self._separating_direction(own_weights)
+                fit = self._fit_one(own_columns, own_weights, direction < 0, start, tolerance)
+                found.append(self._driven_down(fit, direction))
         return Fits.joined(found)
 
     def effects_at(self, linear: Floats, weights: Floats) -> Effects:
@@ -110,12 +120,15 @@ class AbsorbedNewton(Newton):
         of_columns = weighted_leverages(weighted.within(columns), weighted.information)
         return effects.leverages(effects.dummies(slice(None))) + of_columns
 
-    def _fit_one(self, columns: Floats, weights: Floats, start: Floats, tolerance: float) -> Fits:
+    def _fit_one(
+        self, columns: Floats, given: Floats, is_separated: Bools, start: Floats, tolerance: float
+    ) -> Fits:
+        weights = np.where(is_separated, 0, given)
         neutral = self.neutral(weights)
         scale = self._deviance(neutral, weights)
         for guess in (start, neutral):
             linear, is_empty = self._with_levels_matched(guess, weights)
-            regression = _Regression(self._weighted(linear, weights, _MOST_DRIFT), columns)
+            regression = _Regression(self._weighted(linear, given, _MOST_DRIFT), columns)
             _, fitted = regression.solve(regression.weighted.information * (linear - self.offset))
             linear = self.offset + fitted  # which this model can give, as the guess may not be
             deviance = self._deviance(linear, weights)
@@ -129,7 +142,7 @@ class AbsorbedNewton(Newton):
         n_steps = 0
         while n_steps < MAX_STEPS:
             n_steps += 1
-            weighted = self._weighted(linear, weights, _MOST_DRIFT)
+            weighted = self._weighted(linear, given, _MOST_DRIFT)
             if weighted is not regression.weighted:
                 regression = _Regression(weighted, columns)
             scores = counted * (self.response - np.exp(linear))
@@ -184,6 +197,31 @@ class AbsorbedNewton(Newton):
             linear = linear + constant * shifts.take(codes)
         return linear, is_empty
 
+    def _separating_direction(self, weights: Floats) -> Floats:
+        """`separating_direction`, found once for each set of rows."""
+        has_count = self.response > 0
+        known = self.effects.memo.setdefault("separation", {})
+        key = np.packbits([weights > 0, has_count]).tobytes()
+        if key not in known:
+            known.clear()
+            known[key] = separating_direction(self.effects, weights > 0, has_count)
+        return known[key]
+
+    def _driven_down(self, fit: Fits, direction: Floats) -> Fits:
+        """The fit, moved along a separating direction until the separated means are negligible."""
+        is_separated = direction < 0
+        if not is_separated.any():
+            return fit
+        excess = fit.linear[0] - np.log(_EMPTY_TOTAL * self.response.mean())
+        distance = np.max(excess[is_separated] / -direction[is_separated])
+        return replace(fit, linear=fit.linear + distance * direction)
+
+    def _least_links(self, weights: Floats) -> Floats:
+        """By row, the least information that still links its levels after rounding."""
+        counts = weights * self.response
+        totals = np.array([np.bincount(codes, counts)[codes] for codes in self.effects.codes])
+        return _LEAST_LINK * np.where(totals > 0, totals, counts.mean()).min(axis=0)
+
     def _weighted(self, linear: Floats, weights: Floats, most_drift: float) -> _Weighted:
         """The latest weighted effects if they are near enough to this fit, and else new ones."""
         for latest in self._latest:
@@ -191,6 +229,9 @@ class AbsorbedNewton(Newton):
             if is_near and np.array_equal(weights, latest.weights):
                 return latest
         information = weights * self.family.mean(linear)
+        is_separated = self._separating_direction(weights) < 0
+        if is_separated.any():
+            information[is_separated] = self._least_links(weights)[is_separated]
         effects = self.effects.reweighted(np.sqrt(information))
         weighted = _Weighted(linear, weights, information, effects, effects.unweighted_dummies())
         self._latest[:] = [weighted]
@@ -210,3 +251,43 @@ class AbsorbedNewton(Newton):
 
     def _deviance(self, linear: Floats, weights: Floats) -> Any:
         return weights @ self.family.deviances(self.response, self.family.mean(linear))
+
+
+def separating_direction(effects: Effects, is_fitted: Bools, has_count: Bools) -> Floats:
+    """A sum of effects that is zero on the counts, and below zero on all the zeros that it can be.
+
+    It is zero everywhere if only empty levels separate, since those need no search.
+    """
+    direction = np.zeros(len(has_count))
+    positive = np.flatnonzero(is_fitted & has_count)
+    zero = np.flatnonzero(is_fitted & ~has_count)
+    if not effects.further_rank or not len(zero) or not len(positive):
+        return direction
+    is_live = is_fitted.copy()
+    for codes in effects.codes:
+        is_live &= np.bincount(codes, is_fitted & has_count)[codes] > 0
+
+    def rank_on(rows: Ints) -> int:
+        return Effects.of([factor.take(rows) for factor in effects.factors], None).rank
+
+    live_rank = effects.rank if is_live.all() else rank_on(np.flatnonzero(is_live))
+    if rank_on(positive) == live_rank:
+        return direction
+
+    # A linear program: each zero count scores its depth below zero, up to 1.
+    dummies = effects.unweighted_dummies()
+    dummies = dummies @ sparse.diags_array(
+        1 / np.maximum(abs(dummies).max(0).toarray().ravel(), TINY)
+    )
+    depths = sparse.eye_array(len(zero))
+    found = optimize.linprog(
+        np.append(np.zeros(effects.width), -np.ones(len(zero))),
+        A_ub=sparse.hstack([dummies[zero], depths]),
+        b_ub=np.zeros(len(zero)),
+        A_eq=sparse.hstack([dummies[positive], sparse.csr_array((len(positive), len(zero)))]),
+        b_eq=np.zeros(len(positive)),
+        bounds=[(None, None)] * effects.width + [(0, 1)] * len(zero),
+    )
+    direction = dummies @ found.x[: effects.width]
+    direction[np.abs(direction) < _ROUNDING_OF_PROGRAM] = 0
+    return direction

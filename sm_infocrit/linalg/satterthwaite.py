@@ -126,6 +126,9 @@ class SamplingErrors:
 
     @classmethod
     def of(cls, solution: Solution, covariance: Covariance, dispersion: float) -> "SamplingErrors":
+        floor = float(solution.triangle.rss_floor(np.inf))
+        if solution.rss <= floor:  # an exact fit, whose estimates err by rounding alone
+            return cls(floor * np.eye(solution.span.rank), solution.df_resid, [], [])
         matrix, alternatives = covariance.of_coordinates(solution, dispersion)
         leverages = []
         for codes in covariance.clusters:

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from .arrays import Bools, Floats, slices
-from .design import CONSTANT, Columns, Design
+from .design import CONSTANT, Columns, Design, Linearisation
 from .span import Span
 from .triangle import Triangle, block_rows
 
@@ -87,6 +87,10 @@ class Solution:
         return self.span.rank + self.triangle.absorbed_rank
 
     @property
+    def linearisation(self) -> Linearisation:
+        return self.triangle.design.linearisation
+
+    @property
     def df_resid(self) -> int:
         return self.triangle.nobs - self.n_params
 
@@ -150,6 +154,12 @@ class Solution:
     def residuals(self) -> Floats:
         """The residuals, times the square roots of the weights."""
         return self.triangle.rows.times(self.triangle.residualizer(self.span))
+
+    def linear(self) -> Floats:
+        """The linear predictor on the rows fitted, with any offset."""
+        design = self.triangle.design
+        fitted = design.response - self.residuals() / np.sqrt(design.precisions)
+        return fitted if design.offset is None else fitted + design.offset
 
     def influence(self, contrasts: Floats) -> Floats:
         """How some combinations of the coefficients depend on each row's weighted response."""

@@ -41,6 +41,9 @@ class CriterionPlot:
             for name in names:
                 self._draw_line(panel, name)
             panel.axvline(chosen, color="0.2", lw=0.8, ls=":", label=f"chosen: {chosen}")
+            if "passed_over" in self.table:
+                wild = self.table.index[self.table.passed_over == 1]
+                panel.axvspan(wild[0] - 0.5, wild[-1] + 0.5, color="0.93", label="passed over")
             panel.set(xlabel=plot_text(self.table.index.name), ylabel=scale)
             panel.locator_params(axis="x", integer=True)
             if QUANTITIES[names[0]].scale == "error":

@@ -89,6 +89,11 @@ def plot_winners(shares: pd.Series, chosen: Any, noun: str, ax: Any) -> Any:
     return plot_shares(labels, values, is_chosen, heading, quantity, positions, ax)
 
 
+def shares_shown(shares: pd.Series, chosen: Any) -> Floats:
+    """Those of the rows of `winners_table`."""
+    return _candidates_shown(shares, chosen)[2]
+
+
 def _candidates_shown(shares: pd.Series, chosen: Any) -> tuple[str, list[str], Floats, list[bool]]:
     """The chosen candidate and the leading others: their heading, labels, shares and flags."""
     values = shares.to_numpy()

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
-from ..criteria.table import QUANTITIES, least
+from ..criteria.table import QUANTITIES, Statistics, least
 from ..data.dataset import Dataset, Table
 from ..data.variables import Variables
 from ..formulas.columns import columns_of_models
@@ -23,13 +23,14 @@ from ..formulas.syntax import Model, Term
 from ..formulas.timeline import LAG_TIMES, lagged_response
 from ..likelihoods.base import FitStatistics, Likelihood
 from ..likelihoods.least_squares import LeastSquares
-from ..linalg.arrays import Bools, Floats, needs_memory
+from ..linalg.arrays import Bools, Floats, Ints, needs_memory
 from ..linalg.design import Column, Columns, Design
 from ..linalg.family import Family
 from ..linalg.triangle import Triangle
 from .options import Options
 
 NO_WINNER = -1
+PASSED_OVER = "passed_over"  # a column that flags the candidates which cannot win, if there are any
 
 
 @dataclass(eq=False)
@@ -117,6 +118,7 @@ class Scores:
     remarks: list[str] = field(default_factory=list)
     errors: str = "iid"
     method: str = ""  # how a search of terms ran: "exhaustive", "local", "forward" and so on
+    statistics: Statistics | None = None  # what the criteria share, such as the noise variance
 
     # These explain the table to `conclude`, and pickles leave them out.
     measures: Sequence[FitStatistics] = ()
@@ -129,6 +131,10 @@ class Scores:
     @property
     def chosen_label(self) -> Any:
         return self.labels.tolist()[self.winner]
+
+    @property
+    def is_passed_over(self) -> Bools:
+        return self.table.get(PASSED_OVER, np.zeros(len(self.models), dtype=bool))
 
     @property
     def training_losses(self) -> Floats:
@@ -146,6 +152,7 @@ class Scores:
 def preferred(table: dict[str, Any], criterion: str) -> int:
     """The position of the candidate that a criterion prefers; `NO_WINNER` if none has a value."""
     losses = QUANTITIES[criterion].loss(table[criterion])
+    losses = np.where(table.get(PASSED_OVER, False), np.nan, losses)
     return int(least(losses[:, None], table["n_params"])[0])
 
 
@@ -213,10 +220,10 @@ class Search(ABC):
         """Models with enough room that the search cannot have biased them, the best first."""
         return self.searched(scores)
 
-    def has_same_candidates_on(
-        self, request: Request, scores: Scores, space: "Space", nobs: int
+    def has_same_candidates_without(
+        self, request: Request, scores: Scores, space: "Space", left_out: Ints
     ) -> bool:
-        """Whether it would have these candidates and this criterion on only `nobs` of the rows."""
+        """Whether it would have these candidates and this criterion without some rows fitted."""
         return True
 
     def frequencies(self, scores: Scores, wins: Counter[Model]) -> pd.Series:

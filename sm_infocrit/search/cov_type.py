@@ -44,6 +44,7 @@ def read_covariance(
     timeline: Timeline | None,
     table: Table,
     models: Sequence[Model] = (),
+    is_poisson: bool = False,
 ) -> Covariance:
     """The errors of a selection's fits. Without `cov_type`, groups give the jackknife's."""
     if cov_kwds is not None and not isinstance(cov_kwds, Mapping):
@@ -89,7 +90,7 @@ def read_covariance(
 
     singletons = None
     if clusters:
-        singletons = singleton_rows(encoding, models)
+        singletons = singleton_rows(encoding, models, is_poisson)
     use_t = bool(keywords.pop("use_t", kind == "nonrobust" or kind.startswith("cluster")))
     return Covariance(
         kind,
@@ -113,8 +114,11 @@ def covariance_of_fit(fit: Any, encoding: Encoding) -> Covariance:
     return read_covariance(kind, keywords, encoding, None, Table(None))
 
 
-def singleton_rows(encoding: Encoding, models: Sequence[Model]) -> Bools | None:
-    """The rows that the factors of every model fit alone, such as units of one row; or None."""
+def singleton_rows(encoding: Encoding, models: Sequence[Model], is_poisson: bool) -> Bools | None:
+    """The rows that the factors of every model fit alone, such as units of one row; or None.
+
+    A Poisson model also fits alone the levels whose counts are all zero.
+    """
     held_by_all = []
     if models:
         for term in models[0].terms:
@@ -124,6 +128,10 @@ def singleton_rows(encoding: Encoding, models: Sequence[Model]) -> Bools | None:
     levels = {codes: factorize(cells(encoding, codes))[0] for codes in factors}
 
     is_singleton = np.zeros(encoding.nobs, dtype=bool)
+    if is_poisson:
+        has_count = encoding.responses[models[0].responses[0]][encoding.kept, 0] > 0
+        for own in levels.values():
+            is_singleton |= (np.bincount(own, has_count) == 0)[own]
     has_changed = bool(factors)
     while has_changed:  # one factor's singletons can leave a level of another with a single row
         has_changed = False

@@ -17,7 +17,7 @@ from ..data.dataset import Dataset, Table, on_rows
 from ..data.variables import Variables
 from ..formulas.encoding import Encoding
 from ..formulas.expression import Expression
-from ..formulas.factor import Factor, read_new, read_response
+from ..formulas.factor import Factor, read_response
 from ..formulas.layout import Layout, variables_of
 from ..formulas.scope import DEFAULT_NAMES
 from ..formulas.syntax import Model, Term, read_code
@@ -28,7 +28,7 @@ from ..linalg.arrays import Bools, Floats
 from .base import Request, Scores, read_columns, with_offsets
 from .lists import Listed
 from .scales import Responses, log_slopes, score_each, score_transformed, score_unlike
-from .scoring import score_models, table_of
+from .scoring import score_models, scores_of
 
 AnyFit = LeastSquaresFit | GLMFit
 
@@ -113,8 +113,8 @@ class Fitted(Listed):
             n_params = measure.n_params + fit.n_hidden
             measures.append(replace(measure, n_params=n_params, validated=undefined))
         log_dets = np.array([fit.log_det for fit in fits])
-        table = table_of(request, self.models, measures, scores.criterion, log_dets)
-        return replace(scores, table=table, measures=measures)
+        whitened = scores_of(request, self.models, measures, scores.criterion, log_dets)
+        return replace(whitened, rare_levels=scores.rare_levels)
 
     def own_fit(self, position: int) -> Any:
         return self.fits[position]
@@ -219,14 +219,8 @@ class Fitted(Listed):
         """One fit's design on new data, and the index of that."""
         layout = self.layout(position)
         if layout:
-            names = []
-            for factor in layout.factors.values():
-                names += factor.expression.column_names()
-            new = read_columns(data, names)
-            values = {}
-            for code, factor in layout.factors.items():
-                values[code] = read_new(factor, layout.fitted, new)
-            return layout.matrix(values, len(new)), new.index
+            new = read_columns(data, layout.variable_names)
+            return layout.read(new), new.index
 
         model = self.fits[position].model
         label = self.labels[position]

@@ -11,10 +11,10 @@ from ..arguments import brief, listing, suggestion, whole_number
 from ..data.dataset import Table
 from ..formulas.columns import coding
 from ..formulas.encoding import Encoding
-from ..formulas.factor import Expansion
 from ..formulas.shorthand import CURVES, Template
 from ..formulas.syntax import Model, Term, parse, read_code, squeezed
 from ..formulas.terms import BASES
+from ..formulas.wild_degrees import highest_tame_degrees, is_wild
 
 # Each of the sizes of ns divides 12, so its knots are among those of the largest. Stopping at 6
 # cost 3% in held-out error over forty public data sets, and adding 8 gained nothing.
@@ -35,7 +35,7 @@ class Sizes:
     """What a term with a placeholder may become."""
 
     terms: dict[int, Term]  # by size, rising
-    is_default: bool  # a size whose knots are tied is then passed over
+    is_default: bool  # a size whose knots are tied, or a wild degree, is then passed over
 
 
 @dataclass(frozen=True)
@@ -254,11 +254,15 @@ class FormulaTerms:
     def larger_sizes(self, encoding: Encoding) -> dict[int, tuple[int, ...]]:
         """By free term, those of its alternatives after the first that the rows allow."""
         larger: dict[int, tuple[int, ...]] = {}
+        has_defaults = any(sizes.is_default for sizes in self.sizes.values())
+        tame = highest_tame_degrees(encoding) if has_defaults else {}
         for alternative in range(len(self.free), len(self.alternatives)):
             position, _, term = self.alternatives[alternative]
             if not encoding.allows(Model((), (term,))):
                 continue
-            if self.sizes[self.free[position]].is_default and _has_tied_knots(encoding, term):
+            if self.sizes[self.free[position]].is_default and (
+                encoding.has_too_many_knots(term) or is_wild(encoding, term, tame)
+            ):
                 continue
             larger[position] = (*larger.get(position, ()), alternative)
         return larger
@@ -294,16 +298,6 @@ def _terms_to_keep(keep: Any, searched: set[frozenset[str]], names: list[str]) -
             )
         wanted += terms
     return wanted
-
-
-def _has_tied_knots(encoding: Encoding, term: Term) -> bool:
-    for code in term:
-        source = encoding.source(code)
-        if isinstance(source, Expansion) and source.basis.spline:
-            knots = source.basis.spline.knots
-            if (knots[1:] == knots[:-1]).any():
-                return True
-    return False
 
 
 # From a formula and `degrees` to the sizes of its terms
@@ -433,10 +427,9 @@ def _straight_line(term: Term, whole: Model, table: Table, template: Template) -
     size = _arguments(term[0]).get(BASES[_callee(term[0])].size)
     if not variable or not isinstance(size, ast.Name) or size.id not in template.names:
         return None
-    # Dates have a polynomial, but cannot stand alone.
     columns = [name for name in read_code(variable).variables if name in table]
-    if _callee(term[0]) == "poly" and not (columns and all(table.n_distinct(columns, 1).values())):
-        return None
+    if any(map(table.holds_times, columns)) or (_callee(term[0]) == "poly" and not columns):
+        return None  # times have a curve, but cannot stand alone
     if not isinstance(read_code(variable).root, ast.Name | ast.Call | ast.Attribute):
         variable = f"I({variable})"
     return parse(f"y ~ 0 + {variable}").terms[0]

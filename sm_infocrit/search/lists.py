@@ -54,6 +54,7 @@ class Listed(Search):
             models=models,
             model_columns=model_columns,
             counts=term_counts(request, models),
+            passed_over=np.flatnonzero(scores.is_passed_over).tolist(),
         )
 
     def names(self, labels: pd.Index, models: Sequence[Model], winner: int) -> list[str]:
@@ -79,6 +80,7 @@ class ListSpace(Space):
     models: list[Model]
     model_columns: list[Columns]
     counts: dict[str, Any]  # from `term_counts`
+    passed_over: list[int]  # the last of the keys, which cannot win
 
     draws_at_once = 1000
     cautious_criterion = "aicc"
@@ -108,16 +110,18 @@ class ListSpace(Space):
         rss_of_largest = rss[n_params == n_params.max()].min(axis=0)
         statistics = likelihood.with_noise(statistics, n_params.max(), rss_of_largest)
         is_inexact = rss > triangle.rss_floor(triangle.response_norm)
-        return statistics.losses(
+        losses = statistics.losses(
             criterion,
             n_params=n_params[:, None],
             deviance=rss * is_inexact,
             n_terms=statistics.n_terms[:, None],
             n_interactions=statistics.n_interactions[:, None],
         )
+        losses[self.passed_over] = np.nan
+        return losses
 
     def keys(self) -> range:
-        return range(len(self.models))
+        return range(len(self.models) - len(self.passed_over))
 
     def columns_of(self, key: Any) -> Columns:
         return self.model_columns[key]
@@ -138,6 +142,7 @@ class ListSpace(Space):
         """The chosen model, and the next best for as long as their columns are few."""
         losses = QUANTITIES[scores.criterion].loss(scores.table[scores.criterion])
         losses = losses[[scores.models.index(model) for model in self.models]]
+        losses[self.passed_over] = np.nan
         chosen = self.key_of(scores.chosen)
         kept = [chosen]
         columns = set(self.model_columns[chosen])
@@ -157,4 +162,5 @@ class ListSpace(Space):
             models=[self.models[key] for key in kept],
             model_columns=model_columns,
             counts=self.counts | counts,
+            passed_over=[],
         )

@@ -1,7 +1,6 @@
 """The options that every selection has, checked once."""
 
 import copy
-import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +10,7 @@ from ..arguments import brief, noise_variance, one_of, whole_number
 from ..criteria.table import CRITERIA, QUANTITIES
 from ..formulas.syntax import Term
 from ..linalg.family import KINDS, Family
+from ..parallel import ignoring
 
 MAX_CANDIDATES = 10_000  # rows of a table; far above real use, and still scored in seconds
 
@@ -86,9 +86,7 @@ def _read_family(family: Any) -> Any:
 
 def _gamma() -> Any:
     """With the default link of statsmodels and of R."""
-    with warnings.catch_warnings():
-        # It warns that the inverse link can leave the range, which the fits guard against.
-        warnings.simplefilter("ignore")
+    with ignoring():  # that the inverse link can leave the range, which the fits guard against
         return families.Gamma()
 
 

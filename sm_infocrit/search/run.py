@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from ..criteria.table import Statistics
 from ..data.dataset import Dataset
 from ..data.timeline import Timeline
 from ..formulas.encoding import Encoding
@@ -52,6 +53,13 @@ class Outcome:
     def likelihood(self) -> Likelihood:
         """The likelihood of the chosen model."""
         return self.request.search.likelihood_of(self.scores.chosen, self.request.likelihood)
+
+    @cached_property
+    def statistics(self) -> Statistics:
+        """What the table's criteria share. An older pickle lacks it, and finds it again."""
+        statistics = self.scores.statistics or self.repeat().scores.statistics
+        assert statistics
+        return statistics
 
     def space(self) -> Space:
         """The candidates as columns of one design."""

@@ -17,7 +17,7 @@ from ..formulas.syntax import Model, Term
 from ..likelihoods.base import Candidates, FitStatistics, HeldOutLoss, largest
 from ..likelihoods.designs import build_design
 from ..linalg.arrays import Bools
-from ..linalg.design import Columns, Design, union
+from ..linalg.design import Columns, Design, refuse_too_wide, union
 from ..parallel import progress_bar
 from .base import NO_WINNER, Request, Scores, preferred
 from .note import Kind, Note
@@ -37,6 +37,7 @@ def score_models(request: Request, models: Sequence[Model]) -> Scores:
     laid_out = scored_columns(request, models, apart=True)
     batches: dict[tuple[Term, ...], list[int]] = {}
     for position, own in enumerate(laid_out):
+        refuse_too_wide(len(set(own.columns)), "A model has")
         batches.setdefault(own.effects, []).append(position)
     base, may_join_base = shared_columns(request, laid_out)
     if len(batches) > 1:  # a batch cannot tell what the models of the others span
@@ -65,11 +66,8 @@ def score_models(request: Request, models: Sequence[Model]) -> Scores:
             found.update(zip(positions, likelihood.measure(candidates), strict=True))
     measures = [_unless_unscorable(found[j], model, rare_levels) for j, model in enumerate(models)]
 
-    table = table_of(request, models, measures, criterion, design.log_det)
-    labels = pd.RangeIndex(len(models))
-    return Scores(
-        labels, list(models), table, criterion, measures=measures, rare_levels=rare_levels
-    )
+    scores = scores_of(request, models, measures, criterion, design.log_det)
+    return replace(scores, rare_levels=rare_levels)
 
 
 def scored_columns(
@@ -102,13 +100,13 @@ def criterion_for(request: Request, design: Design, default: str | None = None) 
     return criterion
 
 
-def table_of(
+def scores_of(
     request: Request,
     models: Sequence[Model],
     measures: Sequence[FitStatistics],
     criterion: str,
     log_det: Any,
-) -> dict[str, Any]:
+) -> Scores:
     """Every quantity that the likelihood defines, but an extended criterion only if it chooses."""
     likelihood = request.likelihood
     statistics = likelihood.statistics(request.encoding.nobs, log_det, measures)
@@ -116,7 +114,8 @@ def table_of(
     for name in _EXTENDED:
         if name != criterion:
             table.pop(name, None)
-    return table
+    labels = pd.RangeIndex(len(models))
+    return Scores(labels, list(models), table, criterion, statistics=statistics, measures=measures)
 
 
 def term_counts(request: Request, models: Sequence[Model]) -> dict[str, Any]:

@@ -6,26 +6,29 @@ from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from ..arguments import brief, whole_number
+from ..formulas.encoding import Encoding
 from ..formulas.factor import Expansion
 from ..formulas.shorthand import Template
 from ..formulas.syntax import Model, parse, squeezed
 from ..formulas.terms import BASES
 from ..formulas.terms.bs import MAX_DF
+from ..formulas.wild_degrees import highest_tame_degrees, is_wild
+from ..linalg.arrays import Bools, Ints
 from ..linalg.design import MAX_COLUMNS
-from .base import NO_WINNER, Request, Scores, Space, preferred
+from .base import NO_WINNER, PASSED_OVER, Request, Scores, Space, preferred
 from .lists import Listed
 from .options import MAX_CANDIDATES
-from .scoring import scored_columns
+from .scoring import conclude, scored_columns
 
 # What a reference model has beyond the size chosen. Fewer leave the search's bias in, and more only
 # widen the intervals.
 SPARE_COLUMNS = 4
 _NEEDS_DEGREES = (
-    "Only the degree of poly has a default range. Pass the values to try, such as "
-    "degrees=range(3, 9)."
+    "Only poly, ns and bs have default sizes. Pass the values to try, such as degrees=range(3, 9)."
 )
 
 Point = dict[str, int]  # a value for each placeholder
@@ -73,39 +76,61 @@ class Grid(Listed):
         return cls(models, labels, template, placeholders, is_default)
 
     def run(self, request: Request) -> Scores:
-        count = self._n_affordable(request, request.encoding.nobs)
-        affordable = replace(self, models=self.models[:count], labels=self.labels[:count])
-        return Listed.run(affordable, request)
+        tried = self._affordable(request, request.encoding.nobs)
+        grid = replace(self, models=[self.models[j] for j in tried], labels=self.labels[tried])
+        scores = grid.score(request)
+        is_passed_over = self._are_wild(request.encoding, grid.models)
+        if is_passed_over.any():
+            scores.table[PASSED_OVER] = is_passed_over
+        return conclude(request, replace(scores, labels=grid.labels))
 
-    def has_same_candidates_on(
-        self, request: Request, scores: Scores, space: Space, nobs: int
+    def has_same_candidates_without(
+        self, request: Request, scores: Scores, space: Space, left_out: Ints
     ) -> bool:
-        return self._n_affordable(request, nobs) == len(scores.models)
+        encoding = request.encoding
+        rows = encoding.rows.copy()
+        rows[np.flatnonzero(rows)[left_out]] = False
+        are_wild = self._are_wild(replace(encoding, rows=rows), scores.models)
+        if not np.array_equal(are_wild, scores.is_passed_over):
+            return False
+        return len(self._affordable(request, encoding.nobs - len(left_out))) == len(scores.models)
 
-    def _n_affordable(self, request: Request, nobs: int) -> int:
-        """How many of the models are tried on `nobs` rows.
+    def _are_wild(self, encoding: Encoding, models: Sequence[Model]) -> Bools:
+        """For each model, whether a default degree is too high for x to let it win."""
+        if not self.is_default:
+            return np.zeros(len(models), dtype=bool)
+        tame = highest_tame_degrees(encoding)
+        fixed = set(self.models[0].regressors).intersection(self.models[-1].regressors)
+        return np.array([is_wild(encoding, set(own.regressors) - fixed, tame) for own in models])
 
-        A default range stops where x runs out of distinct values, or where the term would take
-        more than half of the rows that the other terms leave.
+    def _affordable(self, request: Request, nobs: int) -> list[int]:
+        """The positions of the models that are tried on `nobs` rows.
+
+        A default range leaves out the sizes for which x has too few distinct values, and stops
+        where the term would take more than half of the rows that the other terms leave.
         """
         if not self.is_default:
-            return len(self.models)
+            return list(range(len(self.models)))
         encoding = request.encoding
         smallest = self.models[0]
         for code in self.varying(smallest):
             source = encoding.source(code)
             if not isinstance(source, Expansion) or not source.basis.default_sizes:
                 raise ValueError(_NEEDS_DEGREES)
-        possible = [smallest, *itertools.takewhile(encoding.allows, self.models[1:])]
+        possible = [0]
+        for position, model in enumerate(self.models[1:], 1):
+            codes = tuple(set(model.regressors) - set(smallest.regressors))
+            if encoding.allows(model) and not encoding.has_too_many_knots(codes):
+                possible.append(position)
 
         n_effects = 0
         if encoding.levels(tuple(encoding.parts)):  # there are factors, which may be absorbed
-            for term in scored_columns(request, [smallest, possible[-1]])[0].effects:
+            for term in scored_columns(request, [smallest, self.models[possible[-1]]])[0].effects:
                 n_cells = math.prod(len(own.levels) for own in encoding.levels(term).values())
                 n_effects += n_cells - 1
 
-        for count in range(len(possible), 0, -1):
-            model = possible[count - 1]
+        while possible:
+            model = self.models[possible[-1]]
             _, laid_out = scored_columns(request, [smallest, model])
             varying = set(self.varying(model))
             rows_needed = n_effects
@@ -115,9 +140,10 @@ class Grid(Listed):
                 elif term:
                     rows_needed += len(columns)
             if rows_needed <= nobs:
-                return count
+                return possible
+            possible.pop()
         raise ValueError(
-            f"{nobs:,} rows are too few for {self.template.formula!r}: even degree 1 has "
+            f"{nobs:,} rows are too few for {self.template.formula!r}: even its least size has "
             f"{len(laid_out.columns) + n_effects:,} columns. Use more rows or fewer controls, "
             "or pass degrees=."
         )

@@ -21,7 +21,7 @@ from ..likelihoods.base import Candidates, Likelihood
 from ..likelihoods.designs import build_design
 from ..likelihoods.least_squares import LeastSquares, LeastSquaresScorer
 from ..likelihoods.scorers import SubsetScorer
-from ..linalg.arrays import Floats
+from ..linalg.arrays import Floats, Ints
 from ..linalg.design import CONSTANT, Column, Columns, Design, union
 from ..linalg.subsets import Combination, Subset, TermColumns
 from ..linalg.triangle import Triangle
@@ -191,7 +191,8 @@ class Subsets(Search):
             table.pop("mallows_cp", None)  # all the largest sizes together seldom leave residuals
         models = [self.terms.model(subset) for subset in subsets]
         labels = pd.Index([model.formula for model in models], name="formula")
-        return Scores(labels, models, table, criterion, measures=measures, rare_levels=rare_levels)
+        scores = Scores(labels, models, table, criterion, statistics=scorer.statistics)
+        return replace(scores, measures=measures, rare_levels=rare_levels)
 
     def space(self, request: Request, scores: Scores | None = None) -> "SubsetSpace":
         """With `scores`, it searches again by the method that found those."""
@@ -446,12 +447,13 @@ class Subsets(Search):
             return replace(self, method="local")
         return replace(self, method="forward")
 
-    def has_same_candidates_on(
-        self, request: Request, scores: Scores, space: Space, nobs: int
+    def has_same_candidates_without(
+        self, request: Request, scores: Scores, space: Space, left_out: Ints
     ) -> bool:
         if self.terms.has_sizes:
             return False  # the rows decide the knots, and which sizes are possible
         assert isinstance(space, SubsetSpace)
+        nobs = space.design.nobs - len(left_out)
         return bool(request.options.criterion) or not space.is_wide_with(nobs)
 
     def names(self, labels: pd.Index, models: Sequence[Model], winner: int) -> list[str]:

@@ -3,7 +3,6 @@
 A curve is the mean along one variable, with the other regressors held at typical values.
 """
 
-import warnings
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -24,6 +23,7 @@ from ..formulas.terms.fourier import Harmonics
 from ..inference.intervals import Band
 from ..likelihoods.predictor import Predictor
 from ..linalg.arrays import Floats, Ints, factorize
+from ..parallel import ignoring
 from ..report.plots import (
     LEVEL_COLOURS,
     Bins,
@@ -125,8 +125,7 @@ class Inputs:
                 if column is None:
                     column = self._typical_column(name, count)
                 columns[name] = column.reset_index(drop=True)
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")  # a grid may pass a spline's ends by rounding
+            with ignoring():  # a grid may pass a spline's ends by rounding
                 new = Variables(columns, {}, pd.RangeIndex(count))
                 values[code] = read_new(factor, self.variables, new)
         return self.layout.matrix(values, count)

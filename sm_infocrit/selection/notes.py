@@ -1,16 +1,20 @@
 """Plain sentences on what a user should know before trusting a selection."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
+from scipy import stats
 
 from ..arguments import listing
 from ..criteria.table import CRITERIA
 from ..data.dataset import describe_causes
 from ..formulas.columns import columns_of_models
 from ..formulas.encoding import Encoding
-from ..formulas.factor import Levels
+from ..formulas.factor import Expansion, Levels
+from ..formulas.shorthand import FEWEST_VALUES_FOR_CURVE
+from ..formulas.timeline import lagged_response
 from ..likelihoods.designs import observed_design
 from ..likelihoods.predictor import Predictor
 from ..linalg.arrays import Floats
@@ -25,6 +29,8 @@ _STRONG_AUTOCORRELATION = 0.3  # weaker ones hardly move the choice
 _SIGNIFICANT = 2.5  # standard errors, which independent rows pass once in 160 times
 _SORTED_SHARE = 0.05  # of steps back: rows sorted in blocks have one at the end of each
 _SHUFFLED_SHARE = 0.25  # of steps back: half of what a random order has
+_LEVEL_OF_LACK_OF_FIT = 0.001
+_MOST_ROWS_FOR_LACK_OF_FIT = 20_000  # a curve that more rows would be needed to see is slight
 
 
 def write_notes(
@@ -40,6 +46,21 @@ def write_notes(
     notes += _remark_on_undefined(outcome, names)
     notes += _remark_on_winner(outcome, chosen)
     return (Note(note, kind_of(note)) for note in notes)
+
+
+def may_grow(outcome: Outcome, codes: Iterable[str]) -> bool:
+    """Whether some chosen factors could be larger, and not just pass through every point."""
+    scores = outcome.scores
+    if 2 * scores.table["n_params"][scores.winner] > outcome.nobs:
+        return False
+    sample = outcome.encoding.sample()
+    for code in codes:
+        source = sample.source(code)
+        if isinstance(source, Expansion) and not source.basis.reads_earlier_rows:
+            n_distinct = len(pd.unique(sample.values_of(code)[sample.kept, 0]))
+            if n_distinct <= len(sample.positions(code)) + 2:
+                return False
+    return True
 
 
 def _remark_on_dropped(encoding: Encoding) -> Iterator[str]:
@@ -127,7 +148,10 @@ def _distance(outcome: Outcome, chosen: Predictor, position: int) -> float:
 def _remark_on_undefined(outcome: Outcome, names: Sequence[str]) -> Iterator[str]:
     by_reason: dict[tuple[str, str], list[str]] = {}
     for criterion, reason in outcome.scores.undefined.items():
-        positions = np.flatnonzero(np.isnan(outcome.scores.table[criterion])).tolist()
+        is_undefined = np.isnan(outcome.scores.table[criterion])
+        positions = np.flatnonzero(is_undefined).tolist()
+        if outcome.scores.is_passed_over[is_undefined].all():
+            continue
         where = "every candidate"
         if len(positions) < len(names):
             where = listing((names[position] for position in positions), 3)
@@ -145,8 +169,13 @@ def _remark_on_winner(outcome: Outcome, predictor: Predictor) -> Iterator[str]:
         yield from _remark_on_aliases(predictor)
     if "mse" in scores.table and scores.table["mse"][scores.winner] == 0:
         yield Note("The chosen model fits the response exactly, to rounding.", Kind.EXACT_FIT)
-    elif scores.criterion != "group_cv" and (outcome.timeline or not outcome.encoding.absorbed):
-        yield from _remark_on_autocorrelation(outcome, predictor)
+        return
+    serial = []
+    if scores.criterion != "group_cv" and (outcome.timeline or not outcome.encoding.absorbed):
+        serial = list(_remark_on_autocorrelation(outcome, predictor))
+    # In sorted rows, a curve that is missed looks like autocorrelation.
+    if serial or outcome.request.search.shapes(scores.chosen):
+        yield from list(_remark_on_missed_curves(outcome, predictor)) or serial
 
 
 def _remark_on_aliases(predictor: Predictor) -> Iterator[str]:
@@ -172,6 +201,30 @@ def _remark_on_aliases(predictor: Predictor) -> Iterator[str]:
         )
 
 
+def _remark_on_missed_curves(outcome: Outcome, predictor: Predictor) -> Iterator[str]:
+    """The test for lack of fit, in each straight column that has too few values for `ns(., d)`."""
+    encoding = outcome.encoding
+    if not encoding.is_in_memory:
+        return
+    variables = encoding.dataset.variables
+    for code, values in encoding.values.items():
+        if code not in variables.columns or values.shape[1:] != (1,) or encoding.dataset.given:
+            continue
+        levels, distinct = pd.factorize(values[encoding.kept, 0][:_MOST_ROWS_FOR_LACK_OF_FIT])
+        df_within = min(predictor.solution.df_resid, len(levels)) - len(distinct)
+        if not 2 < len(distinct) < FEWEST_VALUES_FOR_CURVE or df_within < 1:
+            continue
+        residuals = predictor.solution.residuals()[: len(levels)]
+        between = np.sum(np.bincount(levels, residuals) ** 2 / np.bincount(levels))
+        within = residuals @ residuals - between
+        critical = stats.f.isf(_LEVEL_OF_LACK_OF_FIT, len(distinct) - 1, df_within)
+        if between / (len(distinct) - 1) > critical * within / df_within:
+            yield (
+                f"The residuals differ among the {len(distinct)} values of {code}, so a line does "
+                f"not fit it. Offer a curve by name, as ns({code}, d), or a factor, as C({code})."
+            )
+
+
 def _remark_on_autocorrelation(outcome: Outcome, predictor: Predictor) -> Iterator[str]:
     partitions = outcome.request.dataset.partitions
     if partitions:
@@ -190,7 +243,9 @@ def _remark_on_autocorrelation(outcome: Outcome, predictor: Predictor) -> Iterat
     if timeline:
         chronology = timeline.chronology.take(outcome.encoding.rows)
     remedy = "add lags of the response"
-    if outcome.request.options.family is None and outcome.scores.errors != "ar1":
+    if lagged_response(predictor.encoding.only([predictor.model]), predictor.model):
+        remedy = "offer more distant lags, or a season or a trend"
+    elif outcome.request.options.family is None and outcome.scores.errors != "ar1":
         remedy = f"pass time= and errors='ar1', or {remedy}"
     for later, earlier, _ in chronology.pairs(1):
         correlation = residuals[later] @ residuals[earlier] / (residuals @ residuals)

@@ -19,7 +19,7 @@ from ..inference.forecast import forecast
 from ..inference.future import MAX_STEPS
 from ..inference.intervals import Band
 from ..inference.model_weights import INFORMATION_CRITERIA, model_weights
-from ..inference.partitioned import cross_validate_partitions, predict_lazily
+from ..inference.partitioned import predict_lazily
 from ..inference.reference import Reference, require
 from ..inference.slopes import contrast, slopes
 from ..inference.term_tests import term_tests
@@ -29,7 +29,7 @@ from ..report.summary import Report, Summary
 from ..search.run import Outcome
 from ..storage.old_selections import read_old_notes, read_old_outcome
 from ..storage.selections import read_notes, read_outcome, write_notes, write_outcome
-from ..storage.values import FORMAT, State, format_of
+from ..storage.values import State, format_of
 from .fit_plot import plot_fit, plot_forecast
 from .views import view_of
 
@@ -155,13 +155,14 @@ class Selection(Report):
         return coefficient_table(self._outcome, name)
 
     def model_weights(
-        self, criterion: str = "aic", *, rng: Any = 0, progress: bool = True
+        self, criterion: str | None = None, *, rng: Any = 0, progress: bool = True
     ) -> pd.Series:
         """Akaike weights: the share of the evidence that each candidate has.
 
         Parameters
         ----------
-        criterion : {"aic", "aicc", "bic", "hqic"}
+        criterion : {"aic", "aicc", "bic", "hqic", "ebic", "ehqic"}, optional
+            By default the one that chose, or "aic" if that is none of these.
         rng : int or numpy.random.Generator, default 0
             A seed or a generator, for subsets that are too many to weigh all and are sampled.
         progress : bool, default True
@@ -177,6 +178,7 @@ class Selection(Report):
         -----
         The weight of a candidate is exp(-criterion / 2), scaled so that all sum to 1. With
         `family`, -2 llf is first divided by the dispersion where the family's own does not hold.
+        The name then has "quasi", and ``attrs["dispersion"]`` has that divisor.
 
         References
         ----------
@@ -189,6 +191,8 @@ class Selection(Report):
         >>> selection.model_weights().round(2).tolist()
         [0.22, 0.78]
         """
+        if criterion is None:
+            criterion = self.criterion if self.criterion in INFORMATION_CRITERIA else "aic"
         criterion = one_of(criterion, "criterion for model weights", INFORMATION_CRITERIA)
         weights = model_weights(self._outcome, criterion, generator(rng), progress)
         return weights.series(f"{criterion}_weight")
@@ -217,7 +221,7 @@ class Selection(Report):
         if data is None and partitions:
             data = partitions.frame
         if is_dask(data):
-            return predict_lazily(self._outcome, self._predictor, data)
+            return predict_lazily(self._outcome, self._predictor, data, self._predictor.predict)
         return self._predictor.predict(self._encoded(data, self._predictor))
 
     def intervals(
@@ -498,7 +502,7 @@ class Selection(Report):
 
         Parameters
         ----------
-        method : {"mallows", "jackknife", "tempered", "aic", "aicc", "bic", "hqic"}, optional
+        method : {"mallows", "jackknife", "tempered", "aic", "aicc", "bic", "hqic", "ebic", "ehqic"}
             Hansen's weights, Hansen and Racine's, tempered weights, or Akaike weights. The default
             is the first that applies: jackknife for least squares with groups; tempered where terms
             have sizes; bic for other likelihoods; jackknife with weights; and mallows.
@@ -588,10 +592,6 @@ class Selection(Report):
         >>> bool(selection.cross_validate("loo").error > selection.table.loocv.min())
         True
         """
-        if self._outcome.request.dataset.partitions:
-            return cross_validate_partitions(
-                self._outcome, self.notes, folds, repeats, horizon, generator(rng), progress
-            )
         return cross_validate(
             self._outcome, self.notes, folds, repeats, horizon, generator(rng), n_jobs, progress
         )
@@ -792,7 +792,7 @@ class Selection(Report):
         return write_outcome(self._outcome) | {"notes": write_notes(self.notes)}
 
     def __setstate__(self, state: State) -> None:
-        if format_of(state) == FORMAT:
+        if format_of(state) >= 3:
             self._outcome = read_outcome(state)
             self.notes = read_notes(state["notes"])
         else:

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from statsmodels.genmod import families
 from statsmodels.genmod.families import links
 
 from ..arguments import listing
@@ -94,13 +95,15 @@ def formula_request(
 
 def select(request: Request, table: Table, cov_type: Any, cov_kwds: Any, progress: bool) -> Outcome:
     """Run a request in full. The errors are read first, so that a mistake there costs no search."""
+    is_poisson = isinstance(request.options.family, families.Poisson)
+    timeline = request.dataset.timeline
     covariance = read_covariance(
-        cov_type, cov_kwds, request.encoding, request.dataset.timeline, table, request.search.models
+        cov_type, cov_kwds, request.encoding, timeline, table, request.search.models, is_poisson
     )
     outcome = run(replace(request, progress=progress, winner_only=False))
     scores = outcome.scores
     covariance, remarks = outcome.likelihood.default_covariance(
-        outcome.encoding, scores.chosen, scores.table, scores.criterion, covariance
+        outcome.encoding, scores.chosen, outcome.statistics, scores.criterion, covariance
     )
     scores = replace(scores, remarks=[*remarks, *scores.remarks])
     return replace(outcome, scores=scores, covariance=covariance, progress=progress)

@@ -31,12 +31,12 @@ from ..report.summary import (
     p_value,
     significant,
 )
-from ..search.base import NO_WINNER, Scores, preferred
+from ..search.base import NO_WINNER, PASSED_OVER, Scores, preferred
 from ..search.note import Kind, Note
 from ..search.run import Outcome
 from ..search.sizes import Grid, points
 from ..search.subsets import Subsets, difference
-from .notes import write_notes
+from .notes import may_grow, write_notes
 
 Pairs = list[tuple[str, str]]
 
@@ -70,7 +70,10 @@ class View:
     title: ClassVar[str] = "Model comparison"
 
     def table(self) -> pd.DataFrame:
-        return pd.DataFrame(self.scores.table, self.scores.labels.copy())
+        table = pd.DataFrame(self.scores.table, self.scores.labels.copy())
+        if PASSED_OVER in table:  # as 0 or 1, so that the table holds only numbers
+            table[PASSED_OVER] = self.scores.is_passed_over.astype(int)
+        return table
 
     def position(self, label: Any) -> int:
         """Of the row of the table that the user names."""
@@ -216,7 +219,8 @@ class View:
     def _checked_columns(self, wanted: Any, argument: str) -> list[str]:
         if isinstance(wanted, str):
             wanted = [wanted]
-        names = [one_of(name, "column", self.scores.table) for name in wanted]
+        quantities = [name for name in self.scores.table if name in QUANTITIES]
+        names = [one_of(name, "column", quantities) for name in wanted]
         if not names:
             raise ValueError(f"{argument} is empty. Name at least one column of the table.")
         return list(dict.fromkeys(names))
@@ -328,13 +332,33 @@ class GridView(View):
         if "mse" in scores.table and scores.table["mse"][scores.winner] == 0:
             return  # nothing is better than an exact fit
         grid = points(self.search.placeholders, scores.labels)
+        if scores.is_passed_over.any():
+            losses = QUANTITIES[scores.criterion].loss(scores.table[scores.criterion])
+            if np.nanmin(losses[scores.is_passed_over], initial=np.inf) < losses[scores.winner]:
+                yield (
+                    f"{scores.criterion} prefers a degree that is wild on these x, and was passed "
+                    "over. Try ns in place of poly."
+                )
         for name, value in grid[scores.winner].items():
-            if grid[0][name] < value == grid[-1][name]:
+            is_at_top = grid[0][name] < value == grid[-1][name]
+            if is_at_top and may_grow(self.outcome, self.search.varying(scores.chosen)):
                 yield Note(
                     f"The chosen {name} = {value} is at the top of the range tried, so a larger "
                     "one may be better.",
                     Kind.TOP_OF_RANGE,
                 )
+
+    def _row_labels(self) -> tuple[str, list[str]]:
+        heading, labels = super()._row_labels()
+        for position in np.flatnonzero(self.scores.is_passed_over):
+            labels[position] = f"[{labels[position]}]"
+        return heading, labels
+
+    def _legend(self, names: list[str]) -> Pairs:
+        legend = super()._legend(names)
+        if self.scores.is_passed_over.any():
+            legend.insert(1, ("[ ]", "passed over: its predictions are wild at some x in range"))
+        return legend
 
     def _default_criteria(self) -> list[str]:
         """Along one size there is room for others on the same scale."""
@@ -484,7 +508,7 @@ class SizesView(SubsetsView):
             written = terms.written(term)
             if written in terms.sizes:
                 *smaller, largest = terms.sizes[written].terms.values()
-                if smaller and term == largest:
+                if smaller and term == largest and may_grow(self.outcome, term):
                     at_top.append(":".join(term))
         if at_top:
             yield Note(

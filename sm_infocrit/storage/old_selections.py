@@ -105,7 +105,7 @@ def _read_format_2(state: State) -> Outcome:
 class OldFamily(Family):
     """A family as format 2 fitted it."""
 
-    scales_pinned_rows = False
+    scales_separated_rows = False
 
     @cached_property
     def edges(self) -> tuple[float, ...]:

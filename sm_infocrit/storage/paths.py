@@ -30,9 +30,9 @@ PATHS = {
     "selection.cross_validation.CrossValidation": "inference.cross_validation.CrossValidation",
     "selection.effect.Effect": "inference.effects.Effect",
     "terms.poly.PolynomialBasis": "formulas.terms.poly.PolynomialBasis",
-    # Formats 2 and 3
+    # Formats 2 to 4
     "storage.fits.PortableData": "storage.fits.PortableData",
-    # Format 3
+    # Formats 3 and 4
     "criteria.identity.IdentityCheck": "criteria.identity.IdentityCheck",
     "formulas.survey.Standardizer": "formulas.survey.Standardizer",
     "formulas.terms.poly.PolynomialBasis": "formulas.terms.poly.PolynomialBasis",
@@ -54,6 +54,8 @@ PATHS = {
     "storage.old_selections.OldFamily": "storage.old_selections.OldFamily",
     "storage.selections.read_outcome": "storage.selections.read_outcome",
     "storage.selections.read_request": "storage.selections.read_request",
+    # Format 4
+    "likelihoods.results.aligned_prediction": "likelihoods.results.aligned_prediction",
 }
 
 

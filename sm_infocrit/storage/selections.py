@@ -6,8 +6,10 @@ needs a reader in `old_selections.py`.
 
 import copyreg
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
+from ..criteria.table import Statistics
 from ..data.dataset import Dataset
 from ..data.timeline import Timeline
 from ..data.variables import Variables
@@ -38,6 +40,8 @@ from .values import (
     write_calendar,
     write_lag_orders,
 )
+
+_STATISTICS = ("nobs", "mallows_sigma2", "quasi_scale")  # those that are used after the choice
 
 
 def register_reducers() -> None:
@@ -73,6 +77,7 @@ def write_request(request: Request) -> State:
         partitioned = write_partitioned(request.encoding)
         dataset = Dataset(Variables({}, {}, dataset.variables.index))
     state = {
+        "format": FORMAT,
         "search": _write_search(request.search),
         "partitioned": partitioned,
         "columns": dataset.variables.columns,
@@ -115,7 +120,7 @@ def read_request(state: State) -> Request:
         most_dummies=state["most_dummies"],
         family_class=state.get("family_class", Family),
     )
-    search = _read_search(state["search"])
+    search = _read_search(state["search"], state.get("format", 3))
     if state.get("partitioned"):
         encoding = read_partitioned(state["partitioned"])
         return Request(search, encoding.dataset, options, learnt=encoding)
@@ -131,7 +136,9 @@ def read_notes(stored: Iterable[tuple[str, str]]) -> list[str]:
 
 
 def _write_scores(scores: Scores) -> State:
+    statistics = scores.statistics
     return {
+        "statistics": statistics and {name: getattr(statistics, name) for name in _STATISTICS},
         "labels": scores.labels,
         "models": [_write_model(model) for model in scores.models],
         "table": scores.table,
@@ -145,7 +152,9 @@ def _write_scores(scores: Scores) -> State:
 
 
 def read_scores(state: State) -> Scores:
+    statistics = state.get("statistics")
     return Scores(
+        statistics=statistics and Statistics(**statistics),
         labels=state["labels"],
         models=[Model(*model) for model in state["models"]],
         table=state["table"],
@@ -171,6 +180,7 @@ def _write_covariance(covariance: Covariance) -> State:
         "is_named": covariance.is_named,
         "singletons": covariance.singletons,
         "uses_observed_information": covariance.uses_observed_information,
+        "refits_groups": covariance.refits_groups,
     }
 
 
@@ -187,6 +197,7 @@ def read_covariance(state: State) -> Covariance:
         is_named=state["is_named"],
         singletons=state["singletons"],
         uses_observed_information=state["uses_observed_information"],
+        refits_groups=state.get("refits_groups", False),
     )
 
 
@@ -251,10 +262,13 @@ def _write_search(search: Search) -> State:
     return state
 
 
-def _read_search(state: State) -> Search:
+def _read_search(state: State, stored_format: int) -> Search:
     if "whole" in state:
         whole = Model(*state["whole"])
         sizes = sizes_from_stored(state["sizes"])
+        if stored_format < 4:  # any default degree could win, so it stays on offer as if listed
+            for term in filter(lambda term: "poly(" in ":".join(term), sizes):
+                sizes[term] = replace(sizes[term], is_default=False)
         return Subsets.of(
             whole, state["keep"], state["method"], state["max_terms"], state["n_best"], sizes
         )

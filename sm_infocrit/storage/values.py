@@ -15,7 +15,7 @@ from ..formulas.terms.basis import Basis
 from ..formulas.terms.lags import Lags
 from ..internals import transform_class
 
-FORMAT = 3
+FORMAT = 4
 
 State = dict[str, Any]  # an object as plain values
 Packed = tuple[Any, ...]  # a tag that says what kind of value it is, and then its parts

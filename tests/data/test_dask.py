@@ -164,9 +164,7 @@ def test_cross_validation_equals_refits_on_the_same_folds(name, rows, frame):
     if name == "weights":
         complete = complete.query("w > 0")
     folds = Folds(3, int(np.random.default_rng(0).integers(2**63, size=1)[0]))
-    counts = np.bincount(np.searchsorted(frame.divisions[1:-1], complete.index, "right"))
-    firsts = np.cumsum(counts) - counts
-    labels = np.concatenate([folds.labels(*pair) for pair in zip(firsts, counts, strict=True)])
+    labels = selection._outcome.encoding.reduce_in_order(folds.labels, np.append)
     expected = SELECTIONS[name](complete).cross_validate(labels)
     assert_allclose([found.error, found.std_error], [expected.error, expected.std_error])
     assert_frame_equal(found.scores, expected.scores, rtol=1e-7)
@@ -196,7 +194,7 @@ class Counted:
 def test_the_number_of_passes_is_as_documented():
     source = Counted()
     count, selection = source.passes(lambda: ic.select_degree("y ~ poly(x, d) + z", source.frame))
-    assert count == 3
+    assert count == 4
     new = make_rows(5)
     for expected, action in [
         (0, lambda: selection.summary()),

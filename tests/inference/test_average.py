@@ -103,7 +103,7 @@ def test_orthogonal_terms_have_the_importance_of_a_formula():
     X = np.linalg.qr(np.column_stack([np.ones(5000), rng.normal(size=(5000, 16))]))[0][:, 1:]
     data = pd.DataFrame(X).add_prefix("x").assign(y=rng.normal(size=5000))
     average = ic.select_terms("y ~ .", data).average("aic")
-    assert len(average.weights) == 2**16
+    assert average.weights.name == "sampled_weight"
     assert_allclose(
         average.importance, special.expit((data.y @ X) ** 2 / data.y.var() / 2 - 1), atol=2e-3
     )

@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 from scipy import signal, special, stats
 
 import sm_infocrit as ic
+from tests.reference import refit
 
 pytestmark = pytest.mark.filterwarnings("ignore:Some x are outside")
 TERMS = "y ~ poly(x, 2) * g + z + w"
@@ -285,20 +286,38 @@ def test_repeats_are_scored_before_their_predictions_are_averaged(panel):
     assert found.error > 1.01 * ((panel.y - found.predictions) ** 2).mean()
 
 
-def test_scores_of_a_binary_response(panel):
+def test_scores_of_a_binary_response_compare_rows_within_a_fold(panel):
     data = panel.assign(y=np.random.default_rng(0).random(120) < panel.x.rank(pct=True))
-    found = ic.select_terms("y ~ x + z + g", data, family="binomial").cross_validate(4, rng=0)
-    chances = found.predictions
-    wins = stats.mannwhitneyu(chances[data.y], chances[~data.y]).statistic
-    logit = sm.Logit(data.y * 1, sm.add_constant(special.logit(chances))).fit(disp=False)
-    auc = wins / data.y.sum() / (~data.y).sum()
-    expected = [auc, ((data.y - chances) ** 2).mean(), logit.params.iloc[1]]
+    data["fold"] = np.arange(120) % 4
+    found = ic.select_terms("y ~ x + z + g", data, family="binomial").cross_validate(data.fold)
+    data["chance"] = found.predictions
+    wins = pairs = 0
+    for _, fold in data.groupby("fold"):
+        wins += stats.mannwhitneyu(fold.chance[fold.y], fold.chance[~fold.y]).statistic
+        pairs += fold.y.sum() * (~fold.y).sum()
+    regressors = pd.get_dummies(data.fold, dtype=float).assign(odds=special.logit(data.chance))
+    slope = sm.Logit(data.y * 1, regressors).fit(disp=False).params.odds
+    expected = [wins / pairs, ((data.y - data.chance) ** 2).mean(), slope]
     assert_allclose(found.scores.new_rows, expected, rtol=1e-6)
     assert_allclose(found.scores.training["calibration_slope"], 1, rtol=1e-5)
 
-    linear = ic.compare(["I(1 * y) ~ x"], data).cross_validate(4, rng=0)
-    slope = stats.linregress(linear.predictions, data.y * 1).slope
+    linear = ic.compare(["I(1 * y) ~ x"], data).cross_validate(data.fold)
+    data["chance"] = linear.predictions
+    slope = refit("I(1 * y) ~ chance + C(fold)", data).params.chance
     assert_allclose(linear.scores.loc["calibration_slope"], [1, slope, 1 - slope])
+
+
+def test_the_auc_of_no_information_is_a_half():
+    selection = ic.compare(["y ~ 1"], {"y": np.arange(100) % 10 < 3}, family="logit")
+    assert selection.cross_validate(rng=0).scores.new_rows["auc"] == 0.5
+    by_row = selection.cross_validate("loo")
+    assert np.isnan(by_row.scores.new_rows["auc"])
+    assert "no fold has both outcomes" in by_row.notes[-1]
+
+
+def test_a_rolling_origin_has_one_training_error(panel):
+    found = ic.compare(["y ~ lags(y, 1)"], panel, time=np.arange(120)).cross_validate(5, horizon=2)
+    assert_allclose(found.training_error, found.scores.training["rmse"] ** 2)
 
 
 def test_counts_of_successes_score_as_their_trials_would(panel):

@@ -8,7 +8,7 @@ from scipy import signal
 from statsmodels.tsa.ar_model import AutoReg
 
 import sm_infocrit as ic
-from sm_infocrit.inference.forecast import Origins
+from sm_infocrit.inference.forecast import Origins, PastErrors
 from tests.reference import refit
 
 
@@ -28,12 +28,13 @@ def test_lags_and_a_regressor_are_autoreg(series):
     )
     assert ahead.index.equals(future.index)
     assert_allclose(ahead["mean"], expected.predicted_mean)
-    # Ours add the error in the coefficients, which is small on 394 rows.
+    # Ours add the error in the coefficients, and any excess of past errors.
     ratios = (ahead.obs_ci_upper - ahead.obs_ci_lower) / np.diff(expected.conf_int())[:, 0]
     assert ratios.between(1, 1.03).all()
 
 
-def test_a_trend_counts_on_and_is_a_prediction(series):
+def test_a_trend_counts_on_and_is_a_prediction(series, monkeypatch):
+    monkeypatch.setattr(PastErrors, "excess", lambda self, expected: 0 * expected)
     data = series.reset_index(drop=True).assign(year=range(1600, 2000))
     ahead = ic.compare(
         ["y ~ poly(year, 2)"],

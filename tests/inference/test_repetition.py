@@ -46,7 +46,7 @@ def test_merged_triangles(noisy, search, options):
     outcome = SEARCHES[search](noisy, **options)._outcome
     parts = parts_of(np.arange(40) % 5)
     shortcut = repetition.Shortcut.of(outcome, outcome.space())
-    assert_same_as_reruns(outcome, shortcut.without_each_part(parts), parts)
+    assert_same_as_reruns(outcome, shortcut.without_each_part(parts, lambda rows: True), parts)
 
 
 @pytest.mark.parametrize("search", ["degree", "list"])
@@ -54,7 +54,9 @@ def test_merged_triangles(noisy, search, options):
 def test_each_row_left_out(noisy, search, options):
     outcome = SEARCHES[search](noisy, **options)._outcome
     shortcut = repetition.Shortcut.of(outcome, outcome.space())
-    assert_same_as_reruns(outcome, shortcut.without_each_row(), parts_of(np.arange(40)))
+    assert_same_as_reruns(
+        outcome, shortcut.without_each_row(lambda rows: True), parts_of(np.arange(40))
+    )
 
 
 def rerun_on(outcome, responses):

@@ -187,9 +187,9 @@ def test_other_families_say_why_they_do_not_absorb(family, reason):
 def test_one_step_for_many_groups_is_near_the_refits(monkeypatch, absorb):
     data = panel(n_units=150, n_years=5)
     options = {"family": "poisson", "groups": "unit", "absorb": absorb}
-    exact = ic.compare(FORMULAS, data, **options).table.group_cv
-    monkeypatch.setattr("sm_infocrit.likelihoods.glm_fits._REFITTED_ROWS", 0)
     stepped = ic.compare(FORMULAS, data, **options).table.group_cv
+    monkeypatch.setattr("sm_infocrit.likelihoods.glm_fits._FEWEST_REFITS", 150)
+    exact = ic.compare(FORMULAS, data, **options).table.group_cv
     assert not np.array_equal(stepped, exact)
     assert_allclose(stepped, exact, rtol=1e-4)
 

@@ -112,9 +112,8 @@ def test_teaching_curve(curve):
         == selection.degree
         == 6
     )
-    assert selection.winners["rsquared_adj"] == max(
-        fits, key=lambda degree: fits[degree].rsquared_adj
-    )
+    listed = ic.select_degree(FORMULA, curve, degrees=list(fits))
+    assert listed.winners["rsquared_adj"] == max(fits, key=lambda degree: fits[degree].rsquared_adj)
     largest = ic.select_degree(FORMULA, curve, sigma2="largest", criterion="Mallows_Cp").table
     assert_allclose(largest.cp[6], (fits[6].ssr + 14 * fits[15].scale) / 30)
     assert_allclose(largest.mallows_cp[6], fits[6].ssr / fits[15].scale - 30 + 14)
@@ -246,7 +245,7 @@ def test_editing_the_table_does_not_reach_the_selection(curve):
         (FORMULA, {"degrees": {"p": [1]}}, "no placeholder p"),
         ("y ~ x + d", {"degrees": [1]}, "stands alone"),
         ("I(y**d) ~ x", {"degrees": [1]}, "response"),
-        ("y ~ bs(x, df=d)", {}, "Pass the values"),
+        ("y ~ fourier(x, d, period=2)", {}, "Pass the values"),
         ("y ~ bs(x, df=d)", {"degrees": [2]}, "too small"),
         ("y ~ bs(x, df=d)", {"degrees": [10**9]}, "at most 1,000"),
         ("y ~ poly(X, d)", {}, "'X' is not a column.*Did you mean 'x'"),

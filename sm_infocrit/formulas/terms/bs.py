@@ -25,6 +25,7 @@ class BSplines(Basis):
 
     name = "bs"
     size = "df"
+    default_sizes = range(3, 13)
 
     @classmethod
     def learn(cls, arguments: dict[str, Any], rows: Bools | None) -> "BSplines":

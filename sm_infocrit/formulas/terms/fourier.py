@@ -16,6 +16,7 @@ from .basis import Basis, stands_for
 MAX_PAIRS = 1000
 # sin(pi) is not exactly zero, and a column of such rounding would count as a regressor.
 _ROUNDING = 1e-12
+_REACH = 1 / 16  # of the shortest wave: how far beyond the phases fitted it can be trusted
 
 
 @dataclass(frozen=True)
@@ -81,6 +82,15 @@ class Harmonics(Basis):
         if self._lacks_last_sine:
             return np.delete(columns, -2, axis=0)
         return columns
+
+    def is_far(self, t: Floats, fitted: Floats) -> Bools:
+        """For each of `t`, whether its phase is too far from those `fitted` to follow from them."""
+        seen = np.unique(fitted % self.period)
+        seen = np.concatenate([seen[-1:] - self.period, seen, seen[:1] + self.period])
+        phases = np.nan_to_num(t % self.period)
+        after = np.searchsorted(seen, phases)
+        distances = np.minimum(seen[after] - phases, phases - seen[after - 1])
+        return distances * self.pairs > _REACH * self.period
 
 
 def _counted(t: Any) -> Floats:

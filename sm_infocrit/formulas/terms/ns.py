@@ -6,24 +6,32 @@ from typing import Any
 
 import numpy as np
 
-from ...data.values import as_numbers
+from ...data.values import Axis
 from ...linalg.arrays import Bools, Floats
 from ...linalg.splines import Spline, b_splines, clamped
 from .basis import Basis, stands_for, stateless
 from .bs import place_knots
 
+_X = "The x of ns"
+
 
 @dataclass(frozen=True)
 class NaturalSplines(Basis):
     knots: Floats  # from the lower boundary to the upper, with the inner knots strictly between
+    kind: str = "numbers"  # or the kind of times, as an `Axis` has it
 
     name = "ns"
     size = "df"
+    default_sizes = range(1, 13)
 
     @classmethod
     def learn(cls, arguments: dict[str, Any], rows: Bools | None) -> "NaturalSplines":
         if arguments.get("df") is None and arguments.get("knots") is None:
             arguments = arguments | {"df": 1}
+        axis = Axis(Axis.of(arguments["x"], _X).kind, 0)
+        if axis.kind != "numbers":
+            times = [name for name in arguments if name != "df" and arguments[name] is not None]
+            arguments = arguments | {name: axis.measure(arguments[name], _X) for name in times}
         knots = place_knots("ns", arguments, rows, 1)
         # As in R 4.3 and later, a knot that ties put on a boundary moves an eighth of the way to
         # the next.
@@ -31,14 +39,14 @@ class NaturalSplines(Basis):
         inner = knots[1:-1]
         inner[inner == distinct[0]] = distinct[0] + (distinct[1] - distinct[0]) / 8
         inner[inner == distinct[-1]] = distinct[-1] - (distinct[-1] - distinct[-2]) / 8
-        return cls(knots)
+        return cls(knots, axis.kind)
 
     @property
     def width(self) -> int:
         return len(self.knots) - 1
 
     def inputs(self, arguments: dict[str, Any]) -> Floats:
-        return as_numbers(arguments["x"], "The x of ns")[:, None]
+        return Axis(self.kind, 0).measure(arguments["x"], _X)[:, None]
 
     def columns(self, inputs: Floats) -> Floats:
         x = inputs[:, 0]
@@ -67,6 +75,8 @@ class NaturalSplines(Basis):
         return np.asarray(np.linalg.solve(at_knots.T, values))
 
     def at_zero(self) -> Floats | None:
+        if self.kind != "numbers":
+            return np.full(self.width, np.nan)
         if not self.knots[0] < 0 <= self.knots[-1]:
             return None
         return self.columns(np.zeros((1, 1)))[:, 0]
@@ -115,7 +125,7 @@ def ns(
     Parameters
     ----------
     x : array_like
-        Numbers. A missing value gives a missing row.
+        Numbers, dates, durations or periods. A missing value gives a missing row.
     df : int, optional
         The number of columns, from 1 (a line) to 1,000. The inner knots are then at quantiles of x.
     knots : array_like, optional
