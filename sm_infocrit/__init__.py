@@ -17,7 +17,7 @@ from .formulas.terms.poly import PolynomialBasis, poly
 from .inference.assess import Assessment
 from .inference.average import Average
 from .inference.cross_validation import CrossValidation
-from .inference.effects import Effect
+from .inference.estimates import Effect
 from .report.summary import Summary
 from .selection.comparison import compare
 from .selection.degree import select_degree

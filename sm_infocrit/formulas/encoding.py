@@ -17,7 +17,7 @@ from ..arguments import listing
 from ..data.dataset import Dataset, describe_causes, refuse_unaligned
 from ..data.values import refuse_infinite
 from ..data.variables import Variables
-from ..linalg.arrays import Bools
+from ..linalg.arrays import Bools, Floats
 from ..linalg.design import Design
 from ..linalg.effects import Effects
 from .expression import Expression
@@ -230,6 +230,24 @@ class Encoding:
         parts = {code: self.parts[code] for term in (*terms, *self.absorbed) for code in term}
         sources = {key: self.sources[key] for key, _ in parts.values()}
         return replace(self, parts=parts, sources=sources)
+
+    def with_sources(self, sources: dict[str, Factor]) -> "Encoding":
+        """With more factors, which must have a value on every row fitted."""
+        values = {code: self._values_on_all_rows(source) for code, source in sources.items()}
+        parts: Parts = {code: (code, None) for code in sources}
+        return replace(
+            self,
+            sources=self.sources | sources,
+            values=self.values | values,
+            parts=self.parts | parts,
+        )
+
+    def _values_on_all_rows(self, source: Factor) -> Any:
+        return source.read(self.dataset.variables)
+
+    def sorted_inputs(self, sources: Sequence[Factor]) -> list[Floats]:
+        """The one input of each of some curves, on the rows fitted and in rising order."""
+        return [np.sort(self._values_on_all_rows(source)[self.kept, 0]) for source in sources]
 
     def reported(self, models: Sequence[Model]) -> "Encoding":
         """For just these models, with the columns whose coefficients users know."""

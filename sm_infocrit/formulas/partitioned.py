@@ -20,6 +20,7 @@ from ..data.variables import Variables
 from ..linalg.arrays import Elsewhere, Floats, Ints, needs_memory
 from ..linalg.design import Column, Design, Fill
 from ..linalg.polynomial import NewtonBasis, orthonormalizer_of
+from ..linalg.sketch import Sketch
 from ..linalg.triangle import Rows, complements, merge_factors
 from .columns import filler
 from .encoding import Encoding, Parts
@@ -33,6 +34,10 @@ Summary = TypeVar("Summary")
 
 # A sample of this many rows puts the 2.5% point of the noise within about 0.1% of that chance.
 SAMPLE_ROWS = 20_000
+# The knots are exact for an x with up to this many distinct values.
+SPLINE_BINS = 4096
+# A spline learns from this many values at even ranks, or from one for each row if those are fewer.
+SPLINE_QUANTILES = 2**17 + 1
 
 
 @dataclass(frozen=True)
@@ -195,6 +200,17 @@ class PartitionedEncoding(Encoding):
 
         return self._in_memory(self.reduce_in_order(draw, merge)[1])
 
+    def _values_on_all_rows(self, source: Factor) -> Any:
+        return Elsewhere(self.survey.n_rows)
+
+    def sorted_inputs(self, sources: Sequence[Factor]) -> list[Floats]:
+        """From sketches, as the knots of the formula's own splines are."""
+        sketches = self.reduce(
+            lambda part: [Sketch.of(x, SPLINE_BINS) for x in part.sorted_inputs(sources)],
+            lambda earlier, later: list(map(Sketch.merge, earlier, later)),
+        )
+        return [sketch.quantiles(SPLINE_QUANTILES) for sketch in sketches]
+
     def training_sets(
         self, folds: Folds, columns: Sequence[Column], level: float
     ) -> list["PartitionedEncoding"]:
@@ -247,7 +263,7 @@ class PartitionedEncoding(Encoding):
         variables = dataset.variables
         deciding = self.sources
         if self.dropped:  # then a factor that these models lack may drop rows too
-            deciding = self.survey.sources
+            deciding = self.survey.sources | self.sources
         response, _ = read_response(self.survey.response, variables)
         rows = ~np.isnan(response[:, 0])
         for flags in dataset.excluded.values():

@@ -6,7 +6,7 @@ the block without the basis, its margin, changes the coefficients linearly and l
 
 import ast
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from numbers import Real
 from typing import Any
 
@@ -57,8 +57,11 @@ def to_powers(
     return change, names, restated
 
 
-def read_at_zero(layout: Layout, column: int) -> Floats:
-    """The contrast that gives a column's coefficient where the curves it lacks have x = 0."""
+def read_at_zero(layout: Layout, column: int, extended: Container[str] = ()) -> Floats:
+    """The contrast that gives a column's coefficient where the curves it lacks have x = 0.
+
+    A spline whose range lacks 0 is read at its start, unless its code is among the `extended`.
+    """
     contrast = np.eye(1, len(layout.column_names), column)
     block = block_of(layout, column)
     variables = _variables(layout, block)
@@ -66,6 +69,8 @@ def read_at_zero(layout: Layout, column: int) -> Floats:
         if not isinstance(factor, Expansion) or code in dict(block):
             continue
         at_zero = factor.basis.at_zero()
+        if at_zero is None and factor.basis.spline and code in extended:
+            at_zero = factor.basis.columns(np.zeros((1, 1)))[:, 0]
         if at_zero is None:
             continue
         step = np.eye(len(layout.column_names))

@@ -28,15 +28,11 @@ from ..linalg.sketch import Moments, Sketch
 from .encoding import complete_rows, nested_parts, no_rows_left, refuse_remnant, usable_rows
 from .expression import Expression
 from .factor import Expansion, Factor, learn_factor, read_response
-from .partitioned import PartitionedEncoding, Survey, dataset_of
+from .partitioned import SPLINE_BINS, SPLINE_QUANTILES, PartitionedEncoding, Survey, dataset_of
 from .syntax import Model, called_name, read_code
 from .terms.ns import NaturalSplines
 from .timeline import refuse_misread_time
 
-# The knots are exact for an x with up to this many distinct values.
-_SPLINE_BINS = 4096
-# A spline learns from this many values at even ranks, or from one for each row if those are fewer.
-_SPLINE_QUANTILES = 2**17 + 1
 # At least half of these are filled, which is more distinct values than any degree needs.
 _POLYNOMIAL_BINS = 512
 
@@ -344,7 +340,7 @@ class _Reader:
             if self._is_spline(own.code):
                 x = Axis(Axis.of(own.column, own.code).kind, 0).measure(own.column, own.code)
                 n_infinite[own.code] += int(np.isinf(x).sum())  # all rows place the knots
-                sketches[own.code] = Sketch.of(x, _SPLINE_BINS)
+                sketches[own.code] = Sketch.of(x, SPLINE_BINS)
             elif own.column.dtype == float and not own.has_levels:
                 n_infinite[own.code] += int((np.isinf(own.column.to_numpy()) & fitted).sum())
 
@@ -468,7 +464,7 @@ def _spline(expression: Expression, variables: Variables, sketch: Sketch) -> Exp
     with evaluation.explaining_errors():
         arguments = evaluation.arguments(call, basis_class)
         kind = Axis.of(arguments["x"], expression.code).kind
-        basis = basis_class.learn(arguments | {"x": sketch.quantiles(_SPLINE_QUANTILES)}, None)
+        basis = basis_class.learn(arguments | {"x": sketch.quantiles(SPLINE_QUANTILES)}, None)
     if isinstance(basis, NaturalSplines):  # the sketch holds times as numbers
         basis = replace(basis, kind=kind)
     return Expansion(expression, basis)

@@ -1,9 +1,9 @@
-"""Coefficients after the choice, and the `Effect` that reports them, slopes and contrasts.
+"""Coefficients after the choice.
 
 An estimate comes from the reference model. A search that is too wide for one uses double
-selection. A control that is left out biases the estimate by the product of its ties to the
-response and to the regressor. So the controls are chosen twice, once for each, and all are kept,
-with the terms of the chosen model.
+selection, as does any on request. A control that is left out biases the estimate by the product of
+its ties to the response and to the regressor. So the controls are chosen twice, once for each, and
+all are kept, with the terms of the chosen model.
 
 References
 ----------
@@ -12,15 +12,13 @@ high-dimensional controls.
 """
 
 import ast
-import warnings
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any, cast
 
 import numpy as np
 import pandas as pd
-from scipy import stats
 
 from ..arguments import brief, listing
 from ..data.values import as_numbers
@@ -33,18 +31,16 @@ from ..formulas.powers import block_of, read_at_zero
 from ..formulas.syntax import Model, Term
 from ..likelihoods.least_squares import LeastSquares
 from ..likelihoods.predictor import Predictor
-from ..linalg.arrays import Bools, Floats
+from ..linalg.arrays import Floats
 from ..linalg.design import Column, Design
 from ..linalg.subsets import Subset
 from ..linalg.triangle import Triangle
-from ..report.plots import plot_estimates
-from ..report.summary import Report, Summary, formatted, label_texts, p_value
 from ..search.base import Search
-from ..search.note import bearing_on_effect
 from ..search.run import Outcome
 from ..search.subsets import SubsetSpace
 from .coefficient import Regressor, regressors_named
-from .reference import Reference, omitted_time_notes
+from .estimates import ONE_UNIT, Effect, Estimate, Estimates, with_errors
+from .reference import Estimator, Reference
 
 # ebic misses moderate confounders. A spare control of the regressor costs variance, but no bias.
 _SPARE_CONTROLS = 5
@@ -54,283 +50,15 @@ _SHARE_OF_ROWS = 1 / 4
 # starts just above zero, as years of experience do, needs no centring.
 _REACH = 0.05
 
-_FIGURES = ["coef", "std_err", "ci_lower", "ci_upper", "pvalue"]
-_ONE_UNIT = "for one unit more of the regressor, with the model's other columns held fixed"
-_METHODS = {
-    "reference": "the reference model, which leaves room so that the search does not bias it",
-    "double selection": (
-        "double selection, which keeps the controls that predict the response and those that "
-        "predict the regressor"
-    ),
-}
-_REMEDIES = {
-    "effect": (
-        "If several terms use the variable, call slopes. If the term has a column for every level "
-        "of a factor, leave a base level, as C(t) * treated does."
-    ),
-    "slope": "Name other variables or values, or leave out the terms that repeat it.",
-    "contrast": "Set values that occur together, or leave out the terms that repeat it.",
-}
-
-
-class NoRatiosError(AttributeError, ValueError):
-    """As an `AttributeError` it leaves `hasattr` and tab completion working."""
-
-
-@dataclass(frozen=True, repr=False, eq=False)
-class Effect(Report):
-    """What `Selection.effect`, `slopes` and `contrast` return.
-
-    Attributes
-    ----------
-    coef, std_err, ci_lower, ci_upper, pvalue : float or Series
-        Floats for one estimate, and Series for several. They can also be read as items. Each
-        interval and p-value is for its own estimate, with no adjustment for the others.
-    table : DataFrame
-        Those five, with a row for each estimate.
-    ratios : DataFrame
-        For estimates on the scale of a logit or log link, the odds, rate or risk `ratio`, which is
-        exp(coef), with its `ci_lower` and `ci_upper`, and the `pvalue` for a ratio of 1.
-    name : str
-        What was asked for.
-    meaning : str
-        What is estimated, in words.
-    formula : str
-        The model that it was estimated in.
-    method : {"reference", "double selection"}
-        How that model was found.
-    alpha : float
-    cov_type : str
-    notes : tuple of str
-        What to know before trusting the estimates.
-
-    Examples
-    --------
-    >>> import statsmodels.api as sm
-    >>> import sm_infocrit as ic
-    >>> data = sm.datasets.stackloss.load_pandas().data
-    >>> ic.select_terms("STACKLOSS ~ .", data).slopes().table.coef.round(2).to_dict()
-    {'AIRFLOW': 0.72, 'WATERTEMP': 1.3, 'ACIDCONC': -0.15}
-    """
-
-    coef: Any
-    std_err: Any
-    ci_lower: Any
-    ci_upper: Any
-    pvalue: Any
-    name: str
-    formula: str
-    alpha: float
-    cov_type: str
-    # A pickle of format 2 lacks the rest, and so gets these values.
-    method: str = "double selection"
-    meaning: str = "the regressor's coefficient"
-    notes: tuple[str, ...] = ()
-    _kind: str = "effect"
-    _errors: str = ""
-    _labels: pd.Index | None = None
-    _ratio_name: str | None = None
-
-    @property
-    def table(self) -> pd.DataFrame:
-        labels = self._labels
-        if labels is None:
-            labels = pd.Index([self.name], name="regressor")
-        return pd.DataFrame({name: np.ravel(getattr(self, name)) for name in _FIGURES}, labels)
-
-    @property
-    def ratios(self) -> pd.DataFrame:
-        if self._ratio_name is None:
-            raise NoRatiosError(
-                "Ratios need the logit or the log link, as with family='binomial' or 'poisson'. "
-                "A slope or a contrast is a difference in the mean response, and has no ratio "
-                "unless you pass scale='link'."
-            )
-        table = self.table
-        with np.errstate(over="ignore"):  # separation leaves a limit in the thousands
-            ratios = np.exp(table[["coef", "ci_lower", "ci_upper"]])
-        return ratios.rename(columns={"coef": "ratio"}).assign(pvalue=table.pvalue)
-
-    def __getitem__(self, key: Any) -> Any:
-        table = self.table
-        if len(table) == 1:
-            return table.iloc[0].loc[key]
-        return table[key]
-
-    def summary(self, *, ratios: bool = False) -> Summary:
-        """The estimates, what they mean, and the model that they come from.
-
-        Parameters
-        ----------
-        ratios : bool, default False
-            Show `ratios` in place of the coefficients.
-
-        Returns
-        -------
-        Summary
-
-        Examples
-        --------
-        >>> import statsmodels.api as sm
-        >>> import sm_infocrit as ic
-        >>> data = sm.datasets.spector.load_pandas().data
-        >>> effect = ic.select_terms("GRADE ~ .", data, family="binomial").effect("PSI")
-        >>> effect.summary(ratios=True).title
-        'Odds ratio'
-        >>> effect.ratios.ratio.round(1).to_dict()
-        {'PSI': 10.8}
-        """
-        table, quantity = self._shown(ratios)
-        meaning = self.meaning
-        if ratios and self._kind == "effect":
-            meaning = f"the {quantity} {_ONE_UNIT}"
-        elif ratios:
-            meaning = f"the {quantity}, which is the exponential of {meaning}"
-        title = quantity.capitalize()
-        if len(table) > 1:
-            noun, of, rest = title.partition(" of ")
-            title = f"{noun}s{of}{rest}"
-        facts = [
-            ("Estimate", meaning),
-            ("Method", _METHODS[self.method]),
-            ("Model", self.formula),
-            ("Errors", self._errors or self.cov_type),
-            ("Interval", self._level),
-        ]
-        header = [", ".join(map(str, table.index.names)), *table.columns]
-        labels = table.index
-        if labels.dtype.kind == "f":
-            labels = labels.map("{:.6g}".format)
-        rows = []
-        for label, figures in zip(label_texts(labels), table.to_numpy(), strict=True):
-            rows.append([label, *formatted(figures[:-1], 4, alike=False), p_value(figures[-1])])
-        return Summary(title, facts, header, rows, [], list(self.notes))
-
-    def plot(self, ax: Any = None, *, ratios: bool = False) -> Any:
-        """Draw the estimates with their intervals.
-
-        Slopes at several values are drawn along them. So are the coefficients of a factor whose
-        levels are numbers, as in an event study. Other estimates are listed.
-
-        Parameters
-        ----------
-        ax : matplotlib.axes.Axes, optional
-        ratios : bool, default False
-            Draw `ratios` in place of the coefficients.
-
-        Returns
-        -------
-        matplotlib.figure.Figure
-
-        Examples
-        --------
-        >>> import sm_infocrit as ic
-        >>> selection = ic.select_degree("y ~ poly(x, d)", ic.datasets.load_curve())
-        >>> selection.slopes("x", at=[0.5, 1.0, 1.5]).plot().axes[0].get_xlabel()
-        'x'
-        """
-        table, quantity = self._shown(ratios)
-        if self._kind == "slope" and not ratios and "variable" not in table.index.names:
-            quantity = f"slope in {self.name}"
-        label = f"{quantity}, with {self._level} interval"
-        if ratios:
-            return plot_estimates(table.rename(columns={"ratio": "coef"}), label, ax, null=1)
-        return plot_estimates(table, label, ax)
-
-    def _shown(self, ratios: bool) -> tuple[pd.DataFrame, str]:
-        """The table to show, and what it holds."""
-        if ratios:
-            return self.ratios, str(self._ratio_name)
-        return self.table, self._kind
-
-    @property
-    def _level(self) -> str:
-        return f"{100 * (1 - self.alpha):g}%"
-
-
-@dataclass(frozen=True)
-class Estimates:
-    """Functions of a model's coefficients. Their errors follow from their gradients."""
-
-    name: str  # of what was asked for
-    labels: pd.Index
-    values: Floats
-    gradients: Floats  # a row for each
-    is_estimable: Bools
-    meaning: str  # what they estimate, in words
-    remarks: list[str]
-    is_on_link_scale: bool = True
-
 
 def effects(
     outcome: Outcome, reference: Reference | None, notes: Sequence[str], names: Any, alpha: float
 ) -> Effect:
+    """By double selection, if no `reference` is given."""
     names = checked_names(names)
-    method = "reference"
-    if reference is None:
-        method = "double selection"
+    method = "reference" if reference else "double selection"
     reference = _model_for(outcome, reference, names)
-    estimates = _coefficients(outcome, reference.predictor, names)
-    return with_errors("effect", estimates, reference, notes, alpha, method)
-
-
-def with_errors(
-    kind: str,
-    estimates: Estimates,
-    reference: Reference,
-    notes: Sequence[str],
-    alpha: float,
-    method: str = "reference",
-) -> Effect:
-    """The `Effect` of some estimates. `kind` is "effect", "slope" or "contrast"."""
-    formula = reference.predictor.model.formula
-    remarks = [*estimates.remarks, *reference.notes, *bearing_on_effect(notes)]
-    is_estimable = estimates.is_estimable
-    if not is_estimable.all():
-        message = (
-            f"The data cannot tell the {kind} for "
-            f"{listing(label_texts(estimates.labels[~is_estimable]))} from the other terms of the "
-            "model: they explain it entirely, or it needs a combination of levels that no row has."
-        )
-        if not is_estimable.any():
-            raise ValueError(f"{message} The model is {formula}. {_REMEDIES[kind]}")
-        warnings.warn(message, RuntimeWarning, stacklevel=4)
-        remarks.insert(0, message)
-
-    labels = label_texts(estimates.labels)
-    tests = {labels[row]: estimates.gradients[[row]] for row in np.flatnonzero(is_estimable)}
-    remarks += omitted_time_notes(reference, tests, alpha)
-
-    values = np.where(is_estimable, estimates.values, np.nan)
-    std_errors, dfs = reference.std_errors(estimates.gradients)
-    std_errors = np.where(is_estimable, std_errors, np.nan)
-    half_widths = stats.t.isf(alpha / 2, dfs) * std_errors
-    with np.errstate(divide="ignore", invalid="ignore"):  # an exact fit has no error
-        pvalues = 2 * stats.t.sf(np.abs(values) / std_errors, dfs)
-    columns = [values, std_errors, values - half_widths, values + half_widths, pvalues]
-    figures: dict[str, Any] = {}
-    for figure, column in zip(_FIGURES, columns, strict=True):
-        if len(column) == 1:
-            figures[figure] = float(column[0])
-        else:
-            figures[figure] = pd.Series(column, estimates.labels, name=figure)
-    ratio_name = None
-    if estimates.is_on_link_scale:
-        ratio_name = reference.predictor.likelihood.family.ratio_name
-    return Effect(
-        **figures,
-        name=estimates.name,
-        formula=formula,
-        alpha=alpha,
-        cov_type=reference.covariance.kind,
-        method=method,
-        meaning=estimates.meaning,
-        notes=tuple(map(str, remarks)),
-        _kind=kind,
-        _errors=reference.description,
-        _labels=estimates.labels,
-        _ratio_name=ratio_name,
-    )
+    return with_errors(_coefficients(reference, names), reference, notes, alpha, method)
 
 
 def checked_names(names: Any) -> list[Any]:
@@ -365,7 +93,7 @@ def _model_for(outcome: Outcome, reference: Reference | None, names: list[Any]) 
         wanted = [one for name in names for one in regressors_named(outcome, name, searched)]
         return Reference.of_model(outcome, _double_selection(outcome, wanted))
 
-    model = reference.predictor.model
+    model = reference.model
     holders = []
     for name in names:
         regressors = regressors_named(
@@ -377,7 +105,7 @@ def _model_for(outcome: Outcome, reference: Reference | None, names: list[Any]) 
         return reference
     # The name is of a larger size than the reference has, such as a distant lag.
     larger = outcome.request.search.joined(outcome.request, outcome.scores, [model, *holders])
-    return Reference.of_model(outcome, larger)
+    return Reference.of_model(reference.outcome, larger, reference.splines)
 
 
 def _double_selection(outcome: Outcome, regressors: Sequence[Regressor]) -> Model:
@@ -439,47 +167,71 @@ def _term_and_column(outcome: Outcome, model: Model, name: str) -> tuple[Term, C
 # The coefficients, and what they mean
 
 
-def _coefficients(outcome: Outcome, predictor: Predictor, names: list[Any]) -> Estimates:
+def _coefficients(reference: Reference, names: list[Any]) -> Estimates:
     """Those of the regressors named. A term's name stands for all its columns."""
-    models = [predictor.model, *outcome.request.search.searched(outcome.scores)]
-    column_names = predictor.model_columns.names(predictor.encoding)
-    contrasts: dict[str, Floats] = {}
-    remarks: list[str] = []
+    outcome = reference.outcome
+    model = reference.predictor.model
+    laid_out = reference.predictor.model_columns
+    terms = [term for term, columns in laid_out.by_term.items() for _ in columns]
+    term_of = dict(zip(laid_out.names(reference.predictor.encoding), terms, strict=True))
+    splines = {spline.code for spline in reference.splines}
+    by_estimator: dict[Estimator, dict[str, Regressor]] = {}
+    labels: list[str] = []
     for name in names:
-        regressors = regressors_named(outcome, name, models)
-        held = [regressor for regressor in regressors if predictor.model in regressor]
-        if not held:
+        regressors = regressors_named(
+            outcome, name, [model, *outcome.request.search.searched(outcome.scores)]
+        )
+        held = {regressor[model]: regressor for regressor in regressors if model in regressor}
+        if not held or any(splines.intersection(term_of.get(label, ())) for label in held):
             raise ValueError(
                 f"{name} may be curved, so it has no single coefficient after this search. Call "
-                f"slopes({name!r}) for its average slope, with scale='link' if you want ratios. Or "
-                "write it in the formula as a plain term."
+                "slopes for the average slope in its variable, with scale='link' if you want "
+                "ratios. Or write it in the formula as a plain term."
             )
-        for regressor in held:
-            label = regressor[predictor.model]
-            if label not in column_names:
+        for label, regressor in held.items():
+            if label not in term_of:
                 raise ValueError(f"{name} has too many levels for dummies, so it was absorbed.")
-            if predictor.encoding.dataset.given:
-                contrast, said = _read_in_fits(outcome.request.search, predictor, regressor)
-            else:
-                layout = Layout.of_model(predictor.encoding, predictor.model_columns)
-                contrast, said = _read(layout, predictor, column_names.index(label), label)
-            contrasts[label] = contrast
-            remarks += said
+            estimator = reference.for_coefficient(term_of[label])
+            by_estimator.setdefault(estimator, {})[label] = regressor
+        labels += held
 
-    gradients = np.array(list(contrasts.values()))
-    # Estimability is judged against the rows fitted, so each contrast gets the size of its column.
-    columns = [predictor.model_columns.columns[column_names.index(label)] for label in contrasts]
-    sizes = _sizes(predictor, columns)
-    is_estimable = predictor.solution.is_estimable(gradients * sizes[:, None]) & (sizes > 0)
+    rows: dict[str, Estimate] = {}
+    remarks: list[str] = []
+    for estimator, wanted in by_estimator.items():
+        rows |= _read_each(outcome.request.search, estimator, wanted, remarks)
+    index = pd.Index(list(dict.fromkeys(labels)), name="regressor")
     return Estimates(
-        listing(contrasts),
-        pd.Index(list(contrasts), name="regressor"),
-        gradients @ predictor.solution.coefficients,
-        gradients,
-        is_estimable,
-        _meaning(predictor),
+        "effect",
+        listing(index),
+        index,
+        [rows[label] for label in index],
+        _meaning(reference.predictor),
         list(dict.fromkeys(remarks)),
     )
+
+
+def _read_each(
+    search: Search, estimator: Estimator, regressors: dict[str, Regressor], remarks: list[str]
+) -> dict[str, Estimate]:
+    """By the name of its column. What to know of their meaning is added to `remarks`."""
+    predictor = estimator.predictor
+    column_names = predictor.model_columns.names(predictor.encoding)
+    positions = [column_names.index(label) for label in regressors]
+    if predictor.encoding.dataset.given:
+        readings = [_read_in_fits(search, predictor, own) for own in regressors.values()]
+    else:
+        layout = Layout.of_model(predictor.encoding, predictor.model_columns)
+        readings = [_read(layout, predictor, j, column_names[j]) for j in positions]
+    gradients = np.array([gradient for gradient, _ in readings])
+    remarks += [remark for _, said in readings for remark in said]
+
+    # Estimability is judged against the rows fitted, so each contrast gets the size of its column.
+    columns = predictor.model_columns.columns
+    sizes = _sizes(predictor, [columns[j] for j in positions])
+    is_estimable = predictor.solution.is_estimable(gradients * sizes[:, None]) & (sizes > 0)
+    values = gradients @ predictor.solution.coefficients
+    estimates = map(partial(Estimate, estimator), values, gradients, is_estimable)
+    return dict(zip(regressors, estimates, strict=True))
 
 
 def _sizes(predictor: Predictor, columns: Sequence[Column]) -> Floats:
@@ -496,9 +248,9 @@ def _sizes(predictor: Predictor, columns: Sequence[Column]) -> Floats:
 def _meaning(predictor: Predictor) -> str:
     link = predictor.likelihood.family.link_name
     if link == "identity":
-        return f"the change in {response_name(predictor)} {_ONE_UNIT}"
+        return f"the change in {response_name(predictor)} {ONE_UNIT}"
     return (
-        f"the change in {response_name(predictor)}, on the scale of the {link} link, {_ONE_UNIT}; "
+        f"the change in {response_name(predictor)}, on the scale of the {link} link, {ONE_UNIT}; "
         "slopes gives it on the scale of the response"
     )
 
@@ -561,7 +313,7 @@ def _read(
             f"{listing(dict.fromkeys(sharing))}, which this coefficient holds fixed. slopes counts "
             "every term."
         )
-    return read_at_zero(layout, column)[0], remarks
+    return read_at_zero(layout, column, extended=partners)[0], remarks
 
 
 def _variables_of(layout: Layout, block: Block) -> set[Any]:

@@ -55,6 +55,7 @@ from ..search.lists import Listed
 from ..search.run import Outcome
 from .candidate import candidate
 from .future import Future, Unroller, carried_errors, flags_of, last_known, memory_of
+from .new_response import with_unknown_weights
 from .reference import Reference, reference_covariance
 
 _MOST_ORIGINS = 20
@@ -88,7 +89,7 @@ def forecast(outcome: Outcome, steps: int, data: Any, alpha: float, progress: bo
             "Use smaller models."
         )
     path = Path.of(predictor, future)
-    fit = Reference(outcome, predictor, reference_covariance(outcome, predictor))
+    fit = Reference(outcome, predictor.model, predictor, reference_covariance(outcome, predictor))
     if predictor.likelihood.is_gaussian:
         lower, upper = _normal_limits(path, fit, past, alpha)
     else:
@@ -590,7 +591,9 @@ def _normal_limits(
 
     # What past errors show beyond that is a slow drift, of which the series has few samples.
     explained = (of_coefficients + of_effects) / _SHARE_OF_ROWS_AT_ORIGINS + of_noise
-    of_drift = past.excess(np.mean(explained / relative, axis=0)) * relative
+    of_drift = (
+        past.excess(np.ma.masked_invalid(explained / relative).mean(axis=0).filled(0)) * relative
+    )
 
     half = np.sqrt(
         stats.t.isf(alpha / 2, dfs).reshape(n_units, steps) ** 2 * of_coefficients
@@ -604,7 +607,7 @@ def _std_errors(fit: Reference, matrix: Floats) -> tuple[Floats, Floats]:
     """With their degrees of freedom. Classical errors serve where there is no robust one."""
     solution = fit.predictor.solution
     classical = np.sqrt(fit.predictor.dispersion * np.square(matrix @ solution.root).sum(axis=1))
-    std_errors, dfs = fit.std_errors(matrix)
+    std_errors, dfs = fit.plain.std_errors(matrix)
     is_known = np.isfinite(std_errors) & (dfs > 0)
     return np.where(is_known, std_errors, classical), np.where(is_known, dfs, solution.df_resid)
 
@@ -629,12 +632,11 @@ def _relative_noise(path: Path) -> Floats:
         return np.ones(path.rows.shape)
     squares = predictor.solution.residuals() ** 2
     typical = np.mean(squares / weights) / squares.mean()
-    relative = np.full(path.rows.shape, typical)
-    if np.log(typical) + np.log(weights).mean() > 0:
-        name = predictor.encoding.dataset.roles["weights"]
-        own = as_numbers(path.unroller.variables[name], "weights")[path.rows]
-        np.divide(1, own, out=relative, where=own > 0)
-    return relative
+    if np.log(typical) + np.log(weights).mean() <= 0:
+        return np.full(path.rows.shape, typical)
+    name = predictor.encoding.dataset.roles["weights"]
+    own = as_numbers(path.unroller.variables[name], "weights")[path.rows]
+    return 1 / with_unknown_weights(own, weights, True, name)
 
 
 def _impulse_responses(path: Path) -> Floats:

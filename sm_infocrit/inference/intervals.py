@@ -1,7 +1,8 @@
 """Intervals for the mean and for a new response, with the search counted.
 
-The band for the mean is the reference model's. A search that is too wide for a reference is
-repeated on drawn responses instead. new_response.py adds the noise to either.
+The band for the mean is the reference model's, with all its splines smoothed. A search that is too
+wide for a reference is repeated on drawn responses instead. The limits for a new response are the
+chosen model's, from `new_response.py`.
 """
 
 import warnings
@@ -24,7 +25,7 @@ from ..linalg.triangle import Triangle
 from ..parallel import progress_bar
 from ..search.run import Outcome
 from .new_response import NewResponse
-from .reference import SPARE_SHARE_OF_ROWS, Reference
+from .reference import SPARE_SHARE_OF_ROWS, Estimator, Reference
 from .repetition import Shortcut
 
 # For a simultaneous band
@@ -80,11 +81,15 @@ class Band:
         own = Reference.of_model(outcome, chosen.model)
         return cls(chosen, own, studentized_errors(outcome))
 
+    @cached_property
+    def estimator(self) -> Estimator:
+        return self.reference.smoothing(self.reference.splines)
+
     def table(
         self, on_chosen: Encoding, on: Encoding, alpha: float, simultaneous: bool
     ) -> pd.DataFrame:
         """For the same data, as the chosen model and the reference encode it."""
-        predictor = self.reference.predictor
+        predictor = self.estimator.predictor
         means = spread(self.chosen.means(on_chosen), on_chosen)
         regressors = predictor.regressors(on)
         warn_not_estimable(on, predictor.is_estimable(on, regressors), stacklevel=4)
@@ -99,21 +104,24 @@ class Band:
         level = alpha
         if simultaneous:
             level = self._level_for_each(regressors, ~np.isnan(std_errors), alpha)
-        lower, upper = self._limits(regressors, std_errors, dfs, means[on.rows], level)
-        new_lower, new_upper = self._new_response.limits(on, std_errors, lower, upper, alpha)
-        if predictor.likelihood.is_gaussian:  # where the band is withheld, they still hold the mean
-            new_lower = np.minimum(new_lower, means[on.rows])
-            new_upper = np.maximum(new_upper, means[on.rows])
-        limits = spread(np.column_stack([lower, upper, new_lower, new_upper]), on)
-        limits[np.isnan(means)] = np.nan
+        band = spread(
+            np.column_stack(self._limits(regressors, std_errors, dfs, means[on.rows], level)), on
+        )
+        new = spread(np.column_stack(self._new_response.limits(on_chosen, alpha)), on_chosen)
+        if not predictor.likelihood.family.has_fixed_scale:  # a count's limits may lack its mean
+            new = np.column_stack([np.minimum(new[:, 0], means), np.maximum(new[:, 1], means)])
+            if not simultaneous:
+                band = np.where(np.isnan(new), band, np.clip(band, new[:, :1], new[:, 1:]))
+        values = np.column_stack([means, band, new])
+        values[np.isnan(means)] = np.nan
         names = ["mean", "mean_ci_lower", "mean_ci_upper", "obs_ci_lower", "obs_ci_upper"]
-        return pd.DataFrame(np.column_stack([means, limits]), on.dataset.variables.index, names)
+        return pd.DataFrame(values, on.dataset.variables.index, names)
 
     def about_curve(
         self, regressors: Regressors, means: Floats, alpha: float
     ) -> tuple[Floats, Floats]:
         """The limits for rows at the average of any absorbed effects, given the chosen `means`."""
-        predictor = self.reference.predictor
+        predictor = self.estimator.predictor
         variance = 0.0
         if predictor.design.effects:
             # The average effect is off by the mean noise, to which a group may add as one row.
@@ -128,14 +136,14 @@ class Band:
     @cached_property
     def _new_response(self) -> NewResponse:
         if self.studentized is None:
-            return NewResponse.of(self.reference.outcome, self.chosen, self.reference.predictor)
+            return NewResponse.of(self.reference.outcome, self.chosen, self.estimator.predictor)
         return NewResponse.of(self.reference.outcome, self.chosen, None)
 
     def _std_errors(
         self, regressors: Regressors, effect_variances: Floats, alpha: float
     ) -> tuple[Floats, Floats]:
         """Of the linear predictor, with their degrees of freedom."""
-        std_errors, dfs = self.reference.std_errors(regressors.matrix)
+        std_errors, dfs = self.estimator.std_errors(regressors.matrix)
         if self.studentized is not None and len(self.studentized):
             widening = np.quantile(self.studentized, 1 - alpha) / stats.norm.isf(alpha / 2)
             std_errors *= max(widening, 1)
@@ -144,8 +152,8 @@ class Band:
     def _limits(
         self, regressors: Regressors, std_errors: Floats, dfs: Floats, means: Floats, alpha: float
     ) -> tuple[Floats, Floats]:
-        predictor = self.reference.predictor
-        half_widths = t_quantiles(alpha / 2, dfs) * std_errors
+        predictor = self.estimator.predictor
+        half_widths = t_quantiles(alpha / self.reference.n_places / 2, dfs) * std_errors
         lower, upper = predictor.likelihood.family.limits(predictor.linear(regressors), half_widths)
         lower[np.isnan(std_errors)] = np.nan
         upper[np.isnan(std_errors)] = np.nan
@@ -153,13 +161,13 @@ class Band:
 
     def _effect_variances(self, on: Encoding, regressors: Regressors) -> Floats:
         """What absorbed effects add to each row's variance; NaN where that cannot be estimated."""
-        predictor = self.reference.predictor
+        predictor = self.estimator.predictor
         covariance = self.reference.covariance
         effects = predictor.solution.triangle.design.effects
         if not effects:
             return np.zeros(on.nobs)
         if not covariance.is_robust:
-            return self.reference.dispersion * regressors.leverages
+            return self.reference.dispersion_of(predictor) * regressors.leverages
         if covariance.chronology:
             return np.full(on.nobs, np.nan)
 
@@ -186,8 +194,8 @@ class Band:
         rests = np.zeros(len(regressors.known), dtype=bool)
         if not self.reference.covariance.clusters:
             return rests
-        combinations = regressors.matrix @ self.reference.predictor.solution.root
-        for leverages in self.reference.errors.leverages:
+        combinations = regressors.matrix @ self.estimator.root
+        for leverages in self.estimator.errors.leverages:
             if len(np.unique(leverages.groups[leverages.is_alone])) > leverages.n_groups / 2:
                 own = squared_norms(leverages.directions[leverages.is_alone] @ combinations.T)
                 rests |= own > _ROUNDING_SHARE * squared_norms(combinations.T)
@@ -202,10 +210,10 @@ class Band:
         bonferroni = alpha / max(int(rows.sum()), 1)
         if regressors.leverages.any() or not rows.any():
             return float(bonferroni)
-        variances, axes = np.linalg.eigh(self.reference.errors.covariance)
+        variances, axes = np.linalg.eigh(self.estimator.errors.covariance)
         root = axes * np.sqrt(np.maximum(variances, 0))
         distinct = np.unique(regressors.matrix[rows], axis=0)
-        loadings = distinct @ self.reference.predictor.solution.root @ root
+        loadings = distinct @ self.estimator.root @ root
         loadings /= np.sqrt(squared_norms(loadings.T) + np.finfo(float).tiny)[:, None]
 
         n_draws = int(DRAWS_BEYOND_QUANTILE / alpha)

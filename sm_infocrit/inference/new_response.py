@@ -1,4 +1,4 @@
-"""Limits for a new response that follow the noise as it is.
+"""Limits for a new response about the chosen model, which follow the noise as it is.
 
 `NewResponse` takes errors on rows left out, and `NoiseDistribution` splits them into a `Scale` and
 a `Shape`. The log of the scale is a sum of broken lines in a few covariates, such as the mean,
@@ -11,6 +11,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from scipy import special, stats
@@ -35,6 +36,7 @@ Covariates = Mapping[Hashable, Floats]
 _MOST_ROWS = 20_000  # in the sample of errors; they give a coverage of 95% to about 0.15 points
 _FEWEST_ERRORS = 3
 _N_FOLDS = 5  # of a search too wide to have a reference
+_EVEN_WEIGHTS = 0.2  # a standard deviation of their logs, below which a typical one serves all
 _FEW_PARAMETERS = 20  # the knots of a scale cannot tell more levels apart by their means
 
 # Their scale
@@ -67,8 +69,8 @@ class NewResponse:
 
     Notes
     -----
-    With m the predicted mean, e its standard error, s the fitted scale of the noise and q the
-    quantiles of the held-out errors over their scales, the upper limit is
+    With m the predicted mean, e its classical standard error, s the fitted scale of the noise and q
+    the quantiles of the held-out errors over their scales, the upper limit is
 
         m + s q(1/2) + sqrt(s^2 (q(1 - alpha/2) - q(1/2))^2 + t^2 e^2),
 
@@ -86,51 +88,33 @@ class NewResponse:
 
     @classmethod
     def of(cls, outcome: Outcome, chosen: Predictor, reference: Predictor | None) -> NewResponse:
-        predictor = reference or chosen
-        if predictor.likelihood.family.has_fixed_scale:
-            return cls(predictor, None)
-        in_memory = on_sample(predictor)
+        if chosen.likelihood.family.has_fixed_scale:
+            return cls(chosen, None)
+        in_memory = on_sample(chosen)
         rows = _sample_of_rows(in_memory.design.nobs)
-        if predictor.rho:
-            errors, means = _serial_errors(predictor, rows)
+        if chosen.rho:
+            errors, means = _serial_errors(chosen, rows)
         elif reference is None:
             errors, means = _errors_of_folds(outcome, chosen, rows)
         else:
             errors, means = _errors_left_out(in_memory, rows)
-        return cls(predictor, NoiseDistribution.fit(in_memory, rows, errors, means))
+            errors *= _widening_for_search(chosen, reference)
+        return cls(chosen, NoiseDistribution.fit(in_memory, rows, errors, means))
 
-    def limits(
-        self,
-        on: Encoding,
-        std_errors: Floats,
-        mean_lower: Floats,
-        mean_upper: Floats,
-        alpha: float,
-    ) -> tuple[Floats, Floats]:
-        """On the complete rows of `on`, given the standard errors of their linear predictor."""
+    def limits(self, on: Encoding, alpha: float) -> tuple[Floats, Floats]:
+        """On the complete rows of `on`."""
         predictor = self.predictor
-        solution = predictor.solution
         regressors = predictor.regressors(on)
         linear = predictor.linear(regressors)
-
-        # A unit's own mean may have no robust error; the model's is near enough for a new row.
-        is_withheld = np.isnan(std_errors)
-        if is_withheld.any():
-            leverages = np.square(regressors.matrix @ solution.root).sum(axis=1)
-            std_errors = np.where(
-                is_withheld, np.sqrt(predictor.dispersion * leverages), std_errors
-            )
-        of_effects = np.where(is_withheld, regressors.leverages, 0)
-
+        leverages = predictor.leverages(regressors)
         if self.noise is None:
-            lower, upper = _family_limits(predictor, on, linear, std_errors, alpha)
-        else:
-            means = predictor.likelihood.family.mean(linear)
-            deviations = std_errors * np.abs(_slopes(predictor, means))
-            lower, upper = self.noise.limits(on, means, deviations, of_effects, alpha)
-        lower = np.where(mean_lower < lower, mean_lower, lower)
-        upper = np.where(mean_upper > upper, mean_upper, upper)
-        return lower, upper
+            return _family_limits(
+                predictor, on, linear, np.sqrt(predictor.dispersion * leverages), alpha
+            )
+        means = predictor.likelihood.family.mean(linear)
+        std_errors = np.sqrt(predictor.dispersion * np.maximum(leverages - regressors.leverages, 0))
+        deviations = std_errors * np.abs(_slopes(predictor, means))
+        return self.noise.limits(on, means, deviations, regressors.leverages, alpha)
 
 
 def _family_limits(
@@ -144,7 +128,7 @@ def _family_limits(
     if design.weights is not None:
         errors = solution.residuals() / np.sqrt(design.weights)
         if not likelihood.family.is_counts(design) and _weight_power(errors, design.weights):
-            dispersions /= _new_weights(on, 1 / np.mean(1 / design.weights))
+            dispersions /= _new_weights(on, design.weights, is_followed=True)
         else:  # they are sampling weights
             dispersions /= design.weights.mean()
     return likelihood.new_response(
@@ -162,7 +146,7 @@ def _sample_of_rows(nobs: int) -> Ints:
     return np.sort(np.random.default_rng(0).choice(nobs, _MOST_ROWS, replace=False))
 
 
-def _errors_left_out(reference: Predictor, rows: Ints) -> tuple[Floats, Floats]:
+def _errors_left_out(predictor: Predictor, rows: Ints) -> tuple[Floats, Floats]:
     """Each row's noise, from leaving out the row or its group, and its predicted mean.
 
     A held-out error also holds the error of the estimates, which the limits add for each new row.
@@ -172,17 +156,31 @@ def _errors_left_out(reference: Predictor, rows: Ints) -> tuple[Floats, Floats]:
     parameters the fitted mean does, as an outlier lifts its own unit. With few the held-out mean
     does, as it moves in step with the error about one of a few values.
     """
-    family = reference.likelihood.family
-    solution = reference.solution
-    linear = _linear_predictor(reference, rows)
+    family = predictor.likelihood.family
+    solution = predictor.solution
+    linear = _linear_predictor(predictor, rows)
     means = family.mean(linear)
-    residuals = _errors(reference, rows, means)
-    shifts = _shifts_when_left_out(reference, rows)
-    held_out = residuals + shifts * _slopes(reference, means)
+    residuals = _errors(predictor, rows, means)
+    shifts = _shifts_when_left_out(predictor, rows)
+    held_out = residuals + shifts * _slopes(predictor, means)
     errors = np.sign(held_out) * np.sqrt(np.abs(held_out * residuals))
     if solution.n_params > _FEW_PARAMETERS:
         means = family.mean(np.clip(linear - shifts, linear.min(), linear.max()))
     return errors, means
+
+
+def _widening_for_search(chosen: Predictor, reference: Predictor) -> float:
+    """The search has seen the rows left out, so their errors are too small.
+
+    The reference tells the noise's variance v without that bias. A model whose mean squared
+    residual is below v has fitted the difference, and errs by as much above v on new rows.
+    """
+    solution = chosen.solution
+    nobs = chosen.design.nobs
+    if not chosen.dispersion > 0:
+        return 1.0
+    expected = 2 * reference.dispersion - solution.rss / nobs
+    return float(np.sqrt(max(expected / (chosen.dispersion * (1 + solution.n_params / nobs)), 1)))
 
 
 def _shifts_when_left_out(predictor: Predictor, rows: Ints) -> Floats:
@@ -282,7 +280,6 @@ class NoiseDistribution:
 
     predictor: Predictor
     weight_power: float  # the scale starts as the weight to this power: 0, or -1/2
-    typical_weight: float  # for new rows that bring none
     scale: Scale
     shape: Shape
 
@@ -317,7 +314,7 @@ class NoiseDistribution:
         scales = scale.at(covariates, len(rows))
         df = min(predictor.solution.df_resid, n_independent)
         shape = Shape.of(errors / scales, df, n_independent)
-        return cls(predictor, weight_power, 1 / np.mean(1 / weights), scale, shape)
+        return cls(predictor, weight_power, scale, shape)
 
     def limits(
         self,
@@ -332,7 +329,8 @@ class NoiseDistribution:
         They lack the error of any absorbed effects whose `leverages` are given. That is taken to
         come from noise like the row's own.
         """
-        weights = _new_weights(on, self.typical_weight)
+        is_followed = bool(self.weight_power) or _WEIGHT in self.scale.lines
+        weights = _new_weights(on, self.predictor.design.precisions, is_followed)
         covariates = _covariates(self.predictor, on, means, weights)
         scales = self.scale.at(covariates, on.nobs)
         scales *= weights**self.weight_power * _family_scale(self.predictor, means)
@@ -366,12 +364,27 @@ def _weight_power(errors: Floats, weights: Floats) -> float:
     return 0.0
 
 
-def _new_weights(on: Encoding, typical: float) -> Floats:
+def _new_weights(on: Encoding, fitted: Floats, is_followed: bool) -> Floats:
     name = on.dataset.roles.get("weights")
-    if name is None or name not in on.dataset.variables.columns:
-        return np.full(on.nobs, typical)
-    weights = as_numbers(on.dataset.variables[name], "weights")[on.rows]
-    return np.where(np.isfinite(weights) & (weights > 0), weights, typical)
+    given = np.full(on.nobs, np.nan)
+    if name in on.dataset.variables.columns:
+        given = as_numbers(on.dataset.variables[name], "weights")[on.rows]
+    return with_unknown_weights(given, fitted, is_followed, name)
+
+
+def with_unknown_weights(given: Floats, fitted: Floats, is_followed: bool, name: Any) -> Floats:
+    """An unknown weight is NaN if the noise follows the weights, and otherwise a typical one."""
+    is_known = np.isfinite(given) & (given > 0)
+    if not is_followed or np.log(fitted).std() < _EVEN_WEIGHTS:
+        return np.where(is_known, given, 1 / np.mean(1 / fitted))
+    if not is_known.all():
+        warnings.warn(
+            "The limits for a new response are NaN where its weight is unknown, since the noise "
+            f"follows the weights. Give the new rows' weights in a column named {name!r}.",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+    return np.where(is_known, given, np.nan)
 
 
 def _covariates(

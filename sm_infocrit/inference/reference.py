@@ -1,8 +1,9 @@
-"""The reference model: the one fit behind every interval, test and effect after the choice.
+"""The reference model: the fit behind every interval, test and effect after the choice.
 
-It has enough room that the search cannot have biased it, and errors that assume little. What is
-reported is ordinary inference on that fit. The search says which models have such room, and
-`reference_covariance` says which errors apply. Quantiles take Satterthwaite's degrees of freedom.
+It has every term offered and enough room in each curve (`room.py`) that the search cannot have
+biased it, and errors that assume little (`reference_covariance`). What is reported is ordinary
+inference on that fit, except that a question about a curve smooths that curve (`smoother.py`).
+Quantiles take Satterthwaite's degrees of freedom.
 
 References
 ----------
@@ -12,32 +13,38 @@ Bell and McCaffrey (2002), Bias reduction in standard errors for linear regressi
 samples.
 """
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from ..arguments import listing
 from ..formulas.absorption import plain_name
-from ..formulas.columns import cells
-from ..formulas.syntax import Model
+from ..formulas.columns import cells, columns_of_models
+from ..formulas.encoding import Encoding
+from ..formulas.syntax import Model, Term
+from ..formulas.timeline import row_variables
 from ..likelihoods.predictor import Predictor
 from ..linalg.arrays import Floats, Ints, RowIndex, factorize
 from ..linalg.covariance import AUTOREGRESSIVE, JACKKNIFE, Covariance, clustering_evidence
 from ..linalg.design import Column, Design, Fill
-from ..linalg.satterthwaite import SamplingErrors
+from ..linalg.satterthwaite import FTest, SamplingErrors
 from ..linalg.solution import Solution
 from ..search.cov_type import covariance_of_fit, singleton_rows
 from ..search.run import Outcome
+from ..search.scoring import remedy_for_failure, score_models
 from .candidate import fewest_absorbed
+from .room import Spline, rooms, with_splines
+from .smoother import Smoother
 
 SPARE_SHARE_OF_ROWS = 0.25  # robust errors fail when the leverages near 1
-# With fewer events for each parameter, a logit nears separation and its intervals say nothing. On
-# 200 patients and seven curves, all the room gave risks an interval 0.85 wide, and this rule 0.35.
-EVENTS_PER_PARAMETER = 6
 FEWEST_CLUSTERS = 10  # levels, for an absorbed factor to cluster the errors without evidence
 _CLEAR_EVIDENCE = 1.645  # a normal deviate, at the 5% level
+_FEWEST_ROBUST_DF = 20  # residuals, for robust errors where the family offers its own
+_MANY_EVENTS = 5  # a row, with which Pearson's statistic is about chi-squared
+_FEW_EVENTS = 5  # a parameter, below which a logit nears separation
 _NEARLY_DEPENDENT = 1e7  # a magnification of rounding errors; R's lm would drop a column here
 _LEVEL = 0.05  # of the test that a trend or a season improves the fit
 
@@ -51,65 +58,91 @@ _DESCRIPTIONS = {
 }
 
 
+@dataclass(frozen=True, eq=False)
+class Estimator:
+    """Coefficients with their errors. Contrasts are combinations of them, one in each row."""
+
+    predictor: Predictor
+    root: Floats  # takes the coordinates of `errors` to the coefficients
+    errors: SamplingErrors
+    smoothed: tuple[Spline, ...] = ()
+
+    def std_errors(self, contrasts: Floats) -> tuple[Floats, Floats]:
+        """Each contrast's standard error and degrees of freedom."""
+        combinations = contrasts @ self.root
+        return np.sqrt(self.errors.variances(combinations)), self.errors.dfs(combinations)
+
+    def test(self, contrasts: Floats) -> FTest:
+        """That some independent contrasts are all zero."""
+        estimates = contrasts @ self.predictor.solution.coefficients
+        return self.errors.test(contrasts @ self.root, estimates)
+
+
 @dataclass(frozen=True)
 class Reference:
-    """A fit with its errors. Contrasts are combinations of its coefficients, one in each row."""
+    """A plain fit with its kind of errors, and an `Estimator` for each question.
+
+    Attributes
+    ----------
+    outcome : Outcome
+        The selection's, with the splines added to its encoding.
+    model : Model
+        The model as the search has it. The fit has `splines` in the place of its largest curves.
+    predictor : Predictor
+    covariance : Covariance
+    splines : tuple of Spline
+    """
 
     outcome: Outcome
+    model: Model
     predictor: Predictor
     covariance: Covariance
+    splines: tuple[Spline, ...] = ()
+    _smoothed: dict[tuple[Spline, ...], Estimator] = field(default_factory=dict, init=False)
 
     @classmethod
     def of(cls, outcome: Outcome) -> "Reference | None":
-        """The roomiest model that the rows and the events can bear.
-
-        If all have too few events, it is the least roomy. None if all have too few rows.
-        """
-        search = outcome.request.search
-        least_roomy = None
-        for model in search.reference_models(outcome.request, outcome.scores):
-            is_only_candidate = outcome.scores.peers == [model] == search.models
+        """The roomiest model that can be fitted with rows to spare, if there is one."""
+        for encoding, model, splines in rooms(outcome):
+            is_only_candidate = outcome.scores.peers == [model] == outcome.request.search.models
+            if is_only_candidate:
+                return cls.of_model(outcome, model)
+            wider = _with_encoding(outcome, encoding)
             try:
-                reference = cls.of_model(outcome, model)
+                predictor = _fit(wider, model, splines)
             except ValueError:  # too many columns, or the likelihood has no maximum
-                if is_only_candidate or not outcome.encoding.is_in_memory:  # a pass may have failed
+                if not encoding.is_in_memory:  # or a pass has failed
                     raise
                 continue
-            solution = reference.predictor.solution
+            solution = predictor.solution
             n_rows = solution.df_resid + solution.span.rank  # those that the effects leave
-            if solution.df_resid >= SPARE_SHARE_OF_ROWS * n_rows or is_only_candidate:
-                if reference.has_enough_events:
-                    return reference
-                least_roomy = reference
-        return least_roomy
+            if solution.df_resid >= max(SPARE_SHARE_OF_ROWS * n_rows, 1):
+                return cls(wider, model, predictor, reference_covariance(wider, predictor), splines)
+        return None
 
     @classmethod
-    def of_model(cls, outcome: Outcome, model: Model) -> "Reference":
+    def of_model(
+        cls, outcome: Outcome, model: Model, splines: tuple[Spline, ...] = ()
+    ) -> "Reference":
         """Any model of the selection's terms, with the errors of a reference."""
-        encoding = outcome.encoding.reported([model])
-        predictor = Predictor.fit(encoding, model, outcome.likelihood, fewest_absorbed(outcome))
+        predictor = _fit(outcome, model, splines)
         if predictor.solution.df_resid < 1:
             raise ValueError(
                 f"{model.formula} leaves no residuals, so it has no errors. Use smaller models."
             )
-        return cls(outcome, predictor, reference_covariance(outcome, predictor))
+        return cls(outcome, model, predictor, reference_covariance(outcome, predictor), splines)
 
-    @cached_property
-    def n_events(self) -> float:
-        return self.predictor.likelihood.family.n_events(self.predictor.design)
-
-    @property
-    def has_enough_events(self) -> bool:
-        return self.n_events >= EVENTS_PER_PARAMETER * self.predictor.solution.span.rank
+    # What to say of it
 
     @property
     def notes(self) -> list[str]:
         """What weakens everything that is estimated from it."""
         span = self.predictor.solution.span
+        n_events = self.predictor.likelihood.family.n_events(self.predictor.design)
         notes = []
-        if not self.has_enough_events:
+        if n_events < _FEW_EVENTS * span.rank:
             notes.append(
-                f"The reference model has only {self.n_events:,.0f} events for its {span.rank} "
+                f"The reference model has only {n_events:,.0f} events for its {span.rank} "
                 "parameters, so its intervals are wide and rough, and its tests weak. Offer fewer "
                 "terms."
             )
@@ -124,43 +157,157 @@ class Reference:
     @property
     def description(self) -> str:
         """Its errors, in words."""
-        if self.covariance.label:
-            return f"clustered by {self.covariance.label} (jackknife)"
-        return _DESCRIPTIONS.get(self.covariance.kind, self.covariance.kind)
+        covariance = self.covariance
+        if covariance.label:
+            return f"clustered by {covariance.label} (jackknife)"
+        if not covariance.is_robust and not covariance.is_named:
+            return "the family's, widened for any overdispersion"
+        return _DESCRIPTIONS.get(covariance.kind, covariance.kind)
 
     @cached_property
-    def dispersion(self) -> float:
-        if self.covariance.is_named:  # as statsmodels has it
-            return self.predictor.likelihood.scale_of_llf(self.predictor.solution)
-        return self.predictor.dispersion
+    def n_places(self) -> int:
+        """What divides every level, because the search tried so many places for a break."""
+        return self.outcome.request.search.n_places(self.outcome.scores)
+
+    def written(self, term: Term) -> Term:
+        """One of its terms as the user wrote it."""
+        offered = {own.code: own.offered for own in self.splines}
+        return self.outcome.request.search.written(tuple(offered.get(code, code) for code in term))
+
+    def variables(self, codes: Iterable[str]) -> set[Any]:
+        """The columns of the data that some of its factors use."""
+        return {name for code in codes for name in row_variables(self.outcome.encoding, code)}
+
+    # Its estimators
 
     @cached_property
-    def errors(self) -> SamplingErrors:
-        return SamplingErrors.of(self.predictor.solution, self.covariance, self.dispersion)
+    def plain(self) -> Estimator:
+        """For any question that is not about a spline."""
+        return Estimator(
+            self.predictor, self.predictor.solution.root, self.errors_of(self.predictor)
+        )
 
-    def std_errors(self, contrasts: Floats) -> tuple[Floats, Floats]:
-        """Each contrast's standard error and degrees of freedom."""
-        combinations = contrasts @ self.predictor.solution.root
-        return np.sqrt(self.errors.variances(combinations)), self.errors.dfs(combinations)
+    def for_coefficient(self, term: Term) -> Estimator:
+        """It smooths the splines that the term interacts with."""
+        partners = {
+            code for other in self.predictor.model.terms if set(term) < set(other) for code in other
+        }
+        return self.smoothing([own for own in self.splines if term and own.code in partners])
 
-    def test(self, contrasts: Floats) -> tuple[int, float, float]:
-        """That some independent contrasts are all zero: their number, F and the p-value."""
+    def for_change(self, changed: Collection[Any], held: Collection[Any]) -> Estimator:
+        """For what a change in some variables does, while others are `held` at set values.
+
+        It smooths the splines in the former, and those in the latter that interact with them.
+        """
+        if not self.splines:
+            return self.plain
+        terms = [term for term in self.predictor.model.terms if self.variables(term) & set(changed)]
+        reached = [own for own in self.splines if any(own.code in term for term in terms)]
+        return self.smoothing(
+            [own for own in reached if self.variables([own.code]) & {*changed, *held}]
+        )
+
+    def smoothing(self, splines: Sequence[Spline]) -> Estimator:
+        """With some splines smoothed, and the others at their room."""
+        if not splines or not self.smoother:
+            return self.plain
+        smoothed = tuple(own for own in splines if self.smoother.can_smooth(own))
+        if not smoothed:
+            return self.plain
+        if smoothed not in self._smoothed:
+            predictor, root = self.smoother.fit(smoothed)
+            self._smoothed[smoothed] = Estimator(predictor, root, self._errors_with_bias, smoothed)
+        return self._smoothed[smoothed]
+
+    @cached_property
+    def smoother(self) -> Smoother | None:
+        """None if it has no splines, or no noise to smooth away."""
         solution = self.predictor.solution
-        return self.errors.test(contrasts @ solution.root, contrasts @ solution.coefficients)
+        if not self.splines or solution.rss <= solution.triangle.rss_floor(np.inf):
+            return None
+        model = with_splines(self.model, self.splines, fine=True)
+        return Smoother.of(self.predictor, model, self.splines, fewest_absorbed(self.outcome))
+
+    @cached_property
+    def errors_in_triangle(self) -> SamplingErrors:
+        """Those of the coordinates of the plain fit's triangle."""
+        return self.plain.errors.along(self.predictor.solution.span.basis)
+
+    @cached_property
+    def pilot_errors(self) -> SamplingErrors:
+        """Those of the coordinates of the smoother's triangle."""
+        assert self.smoother
+        return self.errors_of(self.smoother.pilot)
+
+    @cached_property
+    def _errors_with_bias(self) -> SamplingErrors:
+        assert self.smoother
+        return self.pilot_errors.with_more(self.smoother.n_wiggles, self.smoother.dispersion)
+
+    def on_common_errors(self, estimators: Sequence[Estimator]) -> list[Estimator]:
+        """The same estimators, with roots in one set of coordinates, to tell their correlations."""
+        if len(set(estimators)) == 1 or self.plain not in estimators:
+            return list(estimators)
+        assert self.smoother
+        solution = self.smoother.unsmoothed
+        root = np.pad(solution.root @ solution.span.basis.T, [(0, 0), (0, self.smoother.n_wiggles)])
+        plain = Estimator(self.predictor, root, self._errors_with_bias)
+        return [own if own.smoothed else plain for own in estimators]
+
+    def in_plain_fit(self, estimator: Estimator, contrasts: Floats) -> Floats:
+        """An estimator's contrasts, as contrasts of the plain fit."""
+        if not estimator.smoothed:
+            return contrasts
+        assert self.smoother
+        return contrasts @ self.smoother.room
+
+    def errors_of(self, predictor: Predictor) -> SamplingErrors:
+        return SamplingErrors.of(predictor.solution, self.covariance, self.dispersion_of(predictor))
+
+    def dispersion_of(self, predictor: Predictor) -> float:
+        if self.covariance.is_named:  # as statsmodels has it
+            return predictor.likelihood.scale_of_llf(predictor.solution)
+        return predictor.dispersion
 
     def with_solution(self, solution: Solution) -> "Reference":
-        return replace(self, predictor=replace(self.predictor, solution=solution))
+        return replace(self, predictor=replace(self.predictor, solution=solution), splines=())
 
 
-def require(reference: Reference | None, needer: str) -> Reference:
-    if reference is None:
-        raise ValueError(
-            f"{needer} needs a reference model with every term, fitted with a quarter of the rows "
-            "to spare, and this search is too wide for one or separates the response. Search fewer "
-            "terms, choose on one part of the rows and test on the rest, or use effect for one "
-            "regressor."
-        )
-    return reference
+def _with_encoding(outcome: Outcome, encoding: Encoding) -> Outcome:
+    return replace(outcome, request=replace(outcome.request, learnt=encoding))
+
+
+def _fit(outcome: Outcome, model: Model, splines: Sequence[Spline]) -> Predictor:
+    """Its encoding has the splines' fine twins too."""
+    plain = with_splines(model, splines)
+    encoding = outcome.encoding.reported([plain, with_splines(model, splines, fine=True)])
+    return Predictor.fit(encoding, plain, outcome.likelihood, fewest_absorbed(outcome))
+
+
+def require(outcome: Outcome, reference: Reference | None, needer: str) -> Reference:
+    """The reference, or an error that says why there is none."""
+    if reference:
+        return reference
+    needs = f"{needer} needs a reference model with every term"
+    *_, (encoding, model, splines) = rooms(outcome)
+    model = with_splines(model, splines)
+    (laid_out,) = columns_of_models(encoding, [model])
+    n_columns = len(laid_out.columns)
+    if outcome.likelihood.failure and n_columns < (1 - SPARE_SHARE_OF_ROWS) * encoding.nobs:
+        options = replace(outcome.request.options, criterion="aic", rule="min")
+        request = replace(outcome.request, learnt=encoding, options=options, winner_only=True)
+        (measure,) = score_models(request, [model]).measures
+        if measure.failure:
+            remedy = remedy_for_failure(request, model, measure)
+            raise ValueError(f"{needs}, and that model {measure.failure}. {remedy}")
+    raise ValueError(
+        f"{needs} and a quarter of the rows to spare, and this search is too wide for one: it has "
+        f"{n_columns:,} columns for {encoding.nobs:,} rows. Search fewer terms, choose on one part "
+        "of the rows and test on the rest, or use effect for one regressor."
+    )
+
+
+# Its kind of errors
 
 
 def reference_covariance(outcome: Outcome, predictor: Predictor) -> Covariance:
@@ -179,7 +326,17 @@ def reference_covariance(outcome: Outcome, predictor: Predictor) -> Covariance:
         chronology = timeline.chronology.take(outcome.encoding.rows)
         if (chronology.units >= 0).all() and chronology.repeated() is None:
             return Covariance(AUTOREGRESSIVE, chronology=chronology)
+    if _has_few_rows_of_many_events(predictor):
+        return Covariance()
     return Covariance(outcome.likelihood.robust_kind)
+
+
+def _has_few_rows_of_many_events(predictor: Predictor) -> bool:
+    """Then the residuals tell little of the noise, and the family tells much."""
+    design = predictor.design
+    if predictor.solution.df_resid >= _FEWEST_ROBUST_DF or design.weights is not None:
+        return False
+    return _MANY_EVENTS * design.nobs <= predictor.likelihood.family.n_events(design) < np.inf
 
 
 def _by_absorbed_factor(outcome: Outcome, predictor: Predictor) -> Covariance | None:
@@ -239,13 +396,13 @@ def omitted_time_notes(
         changed = []
         for name, rows in contrasts.items():
             padded = np.pad(rows, [(0, 0), (0, len(columns))])
-            before = reference.test(rows)[2]
-            after = wider.test(padded)[2]
+            before = reference.plain.test(rows).pvalue
+            after = wider.plain.test(padded).pvalue
             shifts = padded @ wider.predictor.solution.coefficients
             shifts -= rows @ reference.predictor.solution.coefficients
-            has_moved = len(rows) == 1 and abs(shifts[0]) > reference.std_errors(rows)[0][0]
+            has_moved = len(rows) == 1 and abs(shifts[0]) > reference.plain.std_errors(rows)[0][0]
             if has_moved or (before < alpha) != (after < alpha):
-                changed.append(f"{name} (p = {before:.2g} without it, {after:.2g} with it)")
+                changed.append(f"{name} (p = {after:.2g} with it)")
         if changed:
             notes.append(
                 f"The series has a {pattern} that the formula lacks. Adding it changes the "
@@ -290,6 +447,6 @@ def _with_columns(reference: Reference, added: Floats) -> Reference | None:
     if solution.span.rank < own.span.rank + len(added):  # the formula has them, or some of them
         return None
     wider = reference.with_solution(solution)
-    if not wider.test(np.eye(len(solution.columns))[len(own.columns) :])[2] < _LEVEL:
+    if not wider.plain.test(np.eye(len(solution.columns))[len(own.columns) :]).pvalue < _LEVEL:
         return None
     return wider

@@ -1,10 +1,10 @@
 """Average slopes and contrasts of the mean response, in the reference model.
 
 Some columns of the data are changed and the model's terms are evaluated again, so every term that
-uses one of them counts. With m the mean response and n the rows fitted, the estimates are
+uses one of them counts. With m the mean response and w the weights of the rows, the estimates are
 
-    contrast    sum(m(a) - m(b)) / n, where a and b are two settings of some columns;
-    slope       sum(dm / dx) / n, by a central difference.
+    contrast    sum(w (m(a) - m(b))) / sum(w), where a and b are two settings of some columns;
+    slope       sum(w dm / dx) / sum(w), by a central difference.
 
 Their errors follow from their gradients in the coefficients, with the rows held fixed.
 
@@ -15,36 +15,31 @@ Graubard and Korn (1999), Predictive margins with survey data.
 Wooldridge (2010), Econometric Analysis of Cross Section and Panel Data, section 2.2.
 """
 
-import ast
 import itertools
-import operator
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ..arguments import brief, listing, one_of, suggestion
-from ..data.dataset import Table, aligned, refuse_unaligned
-from ..data.values import as_column
-from ..data.variables import Variables
-from ..formulas.absorption import Regressors
-from ..formulas.columns import filler
+from ..arguments import brief, listing
+from ..formulas.columns import PLAIN, filler
 from ..formulas.encoding import Encoding
-from ..formulas.factor import Factor, Levels
-from ..formulas.syntax import called_name, read_code
+from ..formulas.factor import Levels
+from ..formulas.syntax import read_code
 from ..formulas.terms.bs import ExtrapolationWarning
+from ..formulas.timeline import lagged_response
 from ..likelihoods.designs import offset_of
-from ..likelihoods.predictor import Predictor
-from ..linalg.arrays import Floats, needs_memory
+from ..linalg.arrays import Floats
 from ..linalg.design import Design
 from ..linalg.family import NORMAL, Family
 from ..parallel import ignoring
-from ..search.run import Outcome
-from .effects import Effect, Estimates, checked_names, response_name, with_errors
-from .reference import Reference, require
+from .effects import checked_names, response_name
+from .estimates import Estimate, Estimates
+from .reference import Reference
+from .settings import Changes, Sample, shown
 
 MAX_ESTIMATES = 2000
 
@@ -57,41 +52,6 @@ _LEAST_STEP = 1e-10
 # A row is at a jump if the fit changes this many times as much on one side of it as on the other.
 _JUMP = 10
 
-Changes = dict[Any, pd.Series]  # new values of some columns, on all rows of the data
-
-
-def slopes(
-    outcome: Outcome,
-    reference: Reference | None,
-    notes: Sequence[str],
-    variables: Any,
-    at: Any,
-    alpha: float,
-    scale: Any,
-) -> Effect:
-    reference = require(reference, "slopes")
-    sample = _Sample.of(outcome, reference.predictor, scale)
-    estimates = _average_slopes(sample, reference.predictor, variables, at)
-    return with_errors("slope", estimates, reference, notes, alpha)
-
-
-def contrast(
-    outcome: Outcome,
-    reference: Reference | None,
-    notes: Sequence[str],
-    a: Any,
-    b: Any,
-    alpha: float,
-    scale: Any,
-) -> Effect:
-    reference = require(reference, "contrast")
-    sample = _Sample.of(outcome, reference.predictor, scale)
-    estimates = _average_contrast(sample, reference.predictor, a, b)
-    return with_errors("contrast", estimates, reference, notes, alpha)
-
-
-# What the model predicts when some columns change
-
 
 @dataclass(frozen=True)
 class _Question:
@@ -103,319 +63,326 @@ class _Question:
     step: Any = None  # of its central difference
     length: float = 1.0  # of that step, in the slope's units
 
-
-@dataclass(frozen=True)
-class _Estimate:
-    """One estimate, with its gradient in the coefficients."""
-
-    value: float
-    gradient: Floats
-    is_estimable: bool
-
-
-@dataclass(frozen=True)
-class _Shift:
-    """What some changes add to each row fitted."""
-
-    matrix: Floats  # to the columns of the design that they reach
-    linear: Floats  # to the linear predictor, offsets included
-
-
-@dataclass(frozen=True)
-class _Sample:
-    """The rows that a model was fitted to, and what it predicts when their columns change."""
-
-    outcome: Outcome
-    predictor: Predictor
-    is_on_link_scale: bool
-    _levels: dict[Any, list[Any] | None] = field(default_factory=dict)  # those found so far
-
-    @classmethod
-    def of(cls, outcome: Outcome, predictor: Predictor, scale: Any) -> "_Sample":
-        """For rows that are not in memory, a few that have all their levels and ranges."""
-        is_on_link_scale = one_of(scale, "scale", ["response", "link"]) == "link"
-        examples = replace(predictor, encoding=predictor.encoding.examples())
-        return cls(outcome, examples, is_on_link_scale)
+    @property
+    def names(self) -> frozenset[Any]:
+        """Of all the columns that it sets or changes."""
+        return frozenset([*self.a, *(self.b or ()), *self.changed])
 
     @property
-    def family(self) -> Family:
-        """Whose link takes a linear predictor to the scale that was asked for."""
+    def changed(self) -> list[Any]:
+        """The columns whose change it is about."""
+        if self.b is None:
+            return [self.variable]
+        a: Any = self.a
+        b: Any = self.b
+        return [name for name in {**a, **b} if not np.array_equal(a.get(name), b.get(name))]
+
+
+@dataclass(frozen=True)
+class Averaging:
+    """How slopes and contrasts are averaged: over which rows, and on which scale."""
+
+    reference: Reference
+    where: Any
+    weighted: bool
+    is_on_link_scale: bool
+
+    @cached_property
+    def sample(self) -> Sample:
+        """For rows that are not in memory, a few that have all their levels and ranges."""
+        predictor = self.reference.predictor
+        return Sample(
+            self.reference.outcome, replace(predictor, encoding=predictor.encoding.examples())
+        )
+
+    def slopes(self, variables: Any, at: Any) -> Estimates:
+        """The slope in each column, or each level against the first, at each point of `at`."""
+        sample = self.sample
+        names = _names(sample, variables)
+        grid = _grid(at, names)
+        levels = {name: sample.levels(name) for name in names}
+        points = list(itertools.product(*grid.values()))
+        n_slopes = sum(own is None for own in levels.values())
+        n_differences = sum(len(own) - 1 for own in levels.values() if own)
+        count = len(points) * (n_slopes + n_differences)
+        if count > MAX_ESTIMATES:
+            raise ValueError(
+                f"That asks for {count:,} estimates, and the limit is {MAX_ESTIMATES:,}. Name "
+                "fewer variables, or fewer values in at=."
+            )
+
+        questions: dict[tuple[Any, ...], _Question] = {}
+        remarks: list[str] = []
+        for name in names:
+            remarks += _remarks_on_variable(sample, name, levels[name])
+            for point in points:
+                settings = dict(zip(grid, point, strict=True))
+                remarks += sample.remarks_on(sample.changes(settings))
+                for label, question in _slopes_of(sample, name, levels[name], settings):
+                    questions[(label, *point)] = question
+        averages = dict(zip(questions, self._answers(list(questions.values())), strict=True))
+        if variables is None:
+            averages = {key: own for key, own in averages.items() if own.gradient.any()} or averages
+        slope_names = list(dict.fromkeys(key[0] for key in averages))
+        if not any(own.gradient.any() for own in averages.values()):
+            raise ValueError(
+                f"The model has no slope in {listing(slope_names)} there, and changes only by "
+                "jumps if at all. Use contrast, with a value on each side of a jump."
+            )
+
+        labels = pd.MultiIndex.from_tuples(list(averages), names=["variable", *grid])
+        variable = "the variable"
+        if not grid:
+            labels = labels.get_level_values(0)
+        elif len(slope_names) == 1:
+            (variable,) = slope_names
+            labels = labels.droplevel(0)
+        meaning = f"the change in {response_name(sample.predictor)} for one unit more of {variable}"
+        if grid:
+            meaning += f", with {listing(grid)} set to the value shown"
+        rows = list(averages.values())
+        return self._estimates("slope", listing(slope_names), labels, rows, meaning, remarks)
+
+    def contrast(self, a: Any, b: Any) -> Estimates:
+        """The mean prediction with the columns in `a` set for every row, less that with `b`."""
+        sample = self.sample
+        remarks: list[str] = []
+        for values in (a, b):
+            if not isinstance(values, Mapping):
+                raise TypeError(
+                    "contrast takes two dicts of values by column, as in "
+                    f"contrast({{'x': 1}}, {{'x': 0}}); got {brief(values)}."
+                )
+            remarks += sample.remarks_on(sample.changes(values))
+        first = _described(a)
+        second = _described(b)
+        meaning = f"{response_name(sample.predictor)} with {first}, less that with {second}"
+        labels = pd.Index([f"{first} against {second}"], name="contrast")
+        rows = self._answers([_Question(a, b)])
+        return self._estimates("contrast", labels[0], labels, rows, meaning, remarks)
+
+    def _answers(self, questions: Sequence[_Question]) -> list[Estimate]:
+        """On all the rows fitted, in one pass."""
+        estimators = [self.reference.for_change(own.changed, own.names) for own in questions]
+        family = NORMAL if self.is_on_link_scale else self.reference.predictor.likelihood.family
+        # A pass over partitions takes these along, and must not take the reference.
+        sample = self.sample
+        where = self.where
+        weighted = self.weighted
+        predictors = [estimator.predictor for estimator in estimators]
+        is_robust = self.reference.covariance.is_robust
+
+        def sum_each(part: Encoding) -> list[Floats]:
+            weights = replace(sample, predictor=replace(sample.predictor, encoding=part)).weights(
+                where, weighted
+            )
+            sums = [np.array(weights.sum())]
+            pairs = zip(predictors, questions, strict=True)
+            for _, run in itertools.groupby(pairs, lambda pair: (id(pair[0]), pair[1].names)):
+                (predictor, *_), asked = zip(*run, strict=True)
+                own = replace(sample, predictor=replace(predictor, encoding=part))
+                sums += _Predictions(own, asked[0].names, family, weights, is_robust).sums(asked)
+            return sums
+
+        total, *all_sums = self.reference.predictor.encoding.reduce(
+            sum_each, lambda earlier, later: list(map(np.add, earlier, later))
+        )
+        if not total > 0:
+            raise ValueError("where is False in every row fitted, so there is nothing to average.")
+        answers = []
+        for estimator, question, sums in zip(estimators, questions, all_sums, strict=True):
+            size = sums[0]
+            value, of_effects, *gradient = sums[1:] / (total * question.length)
+            # Over its size the gradient is a mean of rows, with the rounding error of one row.
+            (is_estimable,) = estimator.predictor.solution.is_estimable(sums[None, 3:] / size)
+            answers.append(Estimate(estimator, value, np.array(gradient), is_estimable, of_effects))
+        return answers
+
+    def _estimates(
+        self,
+        kind: str,
+        name: str,
+        labels: pd.Index,
+        rows: list[Estimate],
+        meaning: str,
+        remarks: list[str],
+    ) -> Estimates:
+        predictor = self.reference.predictor
         if self.is_on_link_scale:
-            return NORMAL
-        return self.predictor.likelihood.family
-
-    def estimates(self, predictor: Predictor, questions: Sequence[_Question]) -> list[_Estimate]:
-        """The answers on all the rows that `predictor` was fitted to, in one pass."""
-        outcome = self.outcome
-        is_on_link_scale = self.is_on_link_scale
-        levels = self._levels
-
-        def sum_each(part: Encoding) -> Floats:
-            sample = _Sample(outcome, replace(predictor, encoding=part), is_on_link_scale, levels)
-            return np.array([sample.sums(question) for question in questions])
-
-        estimates = []
-        all_sums = predictor.encoding.reduce(sum_each, operator.add)
-        for question, sums in zip(questions, all_sums, strict=True):
-            value, weight = sums[:2]
-            gradient = sums[2:]
-            # Over its weight the gradient is a mean of rows, with the rounding error of one row.
-            is_estimable = predictor.solution.is_estimable(gradient[None] / weight)[0]
-            divisor = predictor.encoding.nobs * question.length
-            estimates.append(_Estimate(value / divisor, gradient / divisor, bool(is_estimable)))
-        return estimates
-
-    def sums(self, question: _Question) -> Floats:
-        """Over the rows: the change in the prediction, a weight, and then the change's gradient."""
-        if question.b is None:
-            return self.slope(question.variable, question.step, self.changes(question.a))
-        return self.difference(self.changes(question.a), self.changes(question.b))
-
-    def changes(self, settings: Mapping[Any, Any]) -> Changes:
-        return {name: self.setting(name, value) for name, value in settings.items()}
-
-    @cached_property
-    def variables(self) -> Variables:
-        return self.outcome.request.search.variables(self.predictor.encoding)
-
-    @cached_property
-    def factors(self) -> dict[Any, list[Factor]]:
-        """Each column that the regressors use, with the factors that use it."""
-        search = self.outcome.request.search
-        factors = search.factors(self.predictor.encoding, self.outcome.scores)
-        by_column: dict[Any, list[Factor]] = {}
-        for factor in factors:
-            for name in _columns_used(factor):
-                if self.variables.has_rows(name) and np.ndim(self.variables[name]) == 1:
-                    by_column.setdefault(name, []).append(factor)
-        return by_column
-
-    @cached_property
-    def absorbed(self) -> set[Any]:
-        """The columns that the absorbed effects use."""
-        codes = (code for term in self.predictor.model_columns.effects for code in term)
-        return {name for code in codes for name in read_code(code).variables}
-
-    def column(self, name: Any) -> pd.Series:
-        """On all rows of the data."""
-        if name in self.absorbed:
-            raise ValueError(
-                f"{name} is part of the absorbed effects, which have no standard errors. Write "
-                "those terms in the formula, with at most a hundred levels."
+            meaning += f", on the scale of the {predictor.likelihood.family.link_name} link"
+        meaning += ", averaged over the " + (
+            "rows" if predictor.design.trials is None else "trials"
+        )
+        meaning += " fitted" if self.where is None else " that where= flags"
+        if "weights" in predictor.encoding.dataset.roles:
+            meaning += ", by their weights" if self.weighted else ", without their weights"
+        if lagged_response(predictor.encoding, predictor.model):
+            remarks.append(
+                "The response's own lags are held fixed, so this is not the long-run effect. For "
+                "that, divide by one less the sum of their coefficients, with effect and transform."
             )
-        if name not in self.factors:
-            known = [own for own in self.factors if own not in self.absorbed]
-            raise ValueError(
-                f"{name!r} is not a column that the regressors use. They use "
-                f"{listing(known, 12) or 'none'}.{suggestion(str(name), known)}"
-            )
-        values = self.variables[name]
-        if not isinstance(values, pd.Series):  # an array of the caller's
-            values = as_column(values, name)
-        return values.set_axis(self.variables.index)
+        remarks = list(dict.fromkeys(remarks))
+        return Estimates(kind, name, labels, rows, meaning, remarks, self.is_on_link_scale)
 
-    def fitted(self, name: Any) -> pd.Series:
-        """On the rows fitted."""
-        return self.column(name)[self.predictor.encoding.rows]
 
-    def levels(self, name: Any) -> list[Any] | None:
-        """The values of a factor or a 0/1 column; None for a column that has a slope."""
-        if name not in self._levels:
-            values = self.fitted(name)
-            self._levels[name] = None
-            if self.is_factor(name) or (values.dtype.kind in "iuf" and _is_dummy(values)):
-                used = pd.Categorical(values).remove_unused_categories()
-                self._levels[name] = used.categories.tolist()
-        return self._levels[name]
+# What the model predicts when some columns change
 
-    def is_factor(self, name: Any) -> bool:
-        """Whether the model knows only the values that the column has in the rows fitted."""
-        dtype = self.column(name).dtype
-        if dtype.kind in "iufmM" or isinstance(dtype, pd.PeriodDtype):
-            return any(_is_boxed(factor, name) for factor in self.factors[name])
-        return True
 
-    def setting(self, name: Any, value: Any) -> pd.Series:
-        """A column that has one value in every row, or the values given for each."""
-        column = self.column(name)
-        if not pd.api.types.is_list_like(value):
-            new = _like(as_column([value], str(name)), column, name)
-            self._refuse_new_levels(name, new)
-            return new.repeat(len(column)).set_axis(column.index)
-        if not self.outcome.encoding.is_in_memory:
-            raise needs_memory(f"Setting {name} to a value for each row")
-        new, lacking = aligned(value, str(name), Table(None), column.index)
-        refuse_unaligned(lacking, self.predictor.encoding.rows)
-        new = _like(new, column, name)
-        self._refuse_new_levels(name, new[self.predictor.encoding.rows])
-        return new
+@dataclass(frozen=True)
+class _Part:
+    """Some of a model's columns on the rows fitted, and what they add to the linear predictor."""
 
-    def _refuse_new_levels(self, name: Any, new: pd.Series) -> None:
-        if not self.is_factor(name):
-            return
-        levels = self.levels(name) or []
-        for value in new.unique().tolist():
-            if value not in levels:
-                raise ValueError(
-                    f"{name} is never {value!r} in the rows fitted. Its levels are "
-                    f"{listing(map(repr, levels), 12)}.{suggestion(str(value), levels)}"
-                )
+    positions: list[int]
+    matrix: Floats
+    linear: Floats
 
-    def remarks_on(self, changes: Changes) -> Iterator[str]:
-        for name, new in changes.items():
-            if self.is_factor(name):
+
+@dataclass(frozen=True)
+class _Predictions:
+    """Those of one fit on a sample, as the columns of the data in `names` take other values."""
+
+    sample: Sample
+    names: frozenset[Any]
+    family: Family  # whose link takes a linear predictor to the scale that was asked for
+    weights: Floats
+    is_robust: bool
+
+    def sums(self, questions: Sequence[_Question]) -> list[Floats]:
+        """Over the rows, for each: a size, the answer, its error from effects, and its gradient."""
+        sums = []
+        last: tuple[Any, Any] = (None, None)  # a factor's levels are all compared with the first
+        for question in questions:
+            changes = self.sample.changes(question.a)
+            if question.b is None:
+                sums.append(self._slope(question.variable, question.step, changes))
                 continue
-            seen = self.fitted(name)
-            new = new[self.predictor.encoding.rows]
-            if new.min() < seen.min() or new.max() > seen.max():
-                yield (
-                    f"{name} is set outside the data, which run from {_shown(seen.min())} to "
-                    f"{_shown(seen.max())}, so the estimate rests on the model's form alone."
-                )
-
-    def sources_using(self, names: Iterable[Any]) -> list[str]:
-        """The keys of those of the encoding's sources that may depend on some columns."""
-        sources = self.predictor.encoding.sources
-        if self.predictor.encoding.dataset.given:  # a fit's matrices do not say what they use
-            return list(sources)
-        return [key for key in sources if set(names).intersection(_columns_used(sources[key]))]
-
-    def encoded(self, changes: Changes) -> Encoding:
-        """The rows fitted, with some columns changed."""
-        encoding = self.predictor.encoding
-        search = self.outcome.request.search
-        changed = search.with_changes(encoding, changes, self.sources_using(changes))
-        changed = changed.at(encoding.rows)
-        numbers = (changed.values[key][changed.kept] for key in self.sources_using(changes))
-        if changed.nobs < encoding.nobs or not all(np.isfinite(own).all() for own in numbers):
-            raise ValueError(
-                f"The formula has no value for some rows at these values of {listing(changes)}, "
-                "or next to them, as with a new level or the log or root of zero. Use contrast or "
-                "at= with other values."
-            )
-        return changed
+            if last[0] is not question.b:
+                last = question.b, self._part(self.sample.changes(question.b))
+            sums.append(self._difference(self._part(changes), last[1]))
+        return sums
 
     @cached_property
-    def observed(self) -> Regressors:
-        return self.predictor.regressors(self.predictor.encoding)
+    def _sources(self) -> list[str]:
+        return self.sample.sources_using(self.names)
 
     @cached_property
-    def linear(self) -> Floats:
-        return self.predictor.linear(self.observed)
+    def _reached(self) -> dict[int, Any]:
+        """By their positions, the model's columns that use the names."""
+        columns: Sequence[Any] = self.sample.predictor.model_columns.columns
+        sources = self._sources
+        return {j: own for j, own in enumerate(columns) if any(atom[0] in sources for atom in own)}
 
-    def shifts(self, *changes: Changes) -> tuple[list[int], list[_Shift]]:
-        """The positions of the columns that any of the changes reach, and what each does."""
-        predictor = self.predictor
-        keys = self.sources_using([name for own in changes for name in own])
-        products: Sequence[Any] = predictor.model_columns.columns
-        reached = [j for j, atoms in enumerate(products) if any(atom[0] in keys for atom in atoms)]
-        columns = [products[j] for j in reached]
-        before = Design(partial(filler, predictor.encoding), self.linear).matrix(columns).T
-        offset = offset_of(predictor.encoding)
-        shifts = []
-        for own in changes:
-            on = self.encoded(own)
-            matrix = Design(partial(filler, on), self.linear).matrix(columns).T - before
-            linear = matrix @ predictor.solution.coefficients[reached]
-            shifts.append(_Shift(matrix, linear + (offset_of(on) - offset)))
-        return reached, shifts
+    @cached_property
+    def _rest(self) -> _Part:
+        """All of the prediction that does not change with the names."""
+        predictor = self.sample.predictor
+        regressors = predictor.regressors(predictor.encoding)
+        observed = self._part_on(predictor.encoding, list(self._reached))
+        linear = predictor.linear(regressors) - observed.linear
+        matrix = regressors.matrix
+        matrix[:, observed.positions] -= observed.matrix  # what absorbed effects explain is left
+        positions = np.flatnonzero(matrix.any(axis=0)).tolist()
+        return _Part(positions, matrix[:, positions], linear)
 
-    def link_derivatives(self, linear: Floats) -> tuple[Floats, Floats]:
-        """The first and second derivative of the mean in the linear predictor."""
-        family = self.family
-        if np.isnan(family.mean(linear)).any():
+    def _part(self, changes: Changes) -> _Part:
+        """What the names give after some changes, without the dummies that are then all zero."""
+        on = self.sample.encoded(changes, self._sources)
+        absent: set[Any] = set()
+        for key in self._sources:
+            source = on.sources[key]
+            if isinstance(source, Levels):
+                counts = np.bincount(on.values[key][on.kept], minlength=len(source.levels))
+                absent.update((key, PLAIN, level) for level in np.flatnonzero(counts == 0).tolist())
+        return self._part_on(
+            on, [j for j, atoms in self._reached.items() if absent.isdisjoint(atoms)]
+        )
+
+    def _part_on(self, on: Encoding, positions: list[int]) -> _Part:
+        columns = [self._reached[j] for j in positions]
+        matrix = Design(partial(filler, on), self.weights).matrix(columns).T
+        coefficients = self.sample.predictor.solution.coefficients[positions]
+        return _Part(positions, matrix, matrix @ coefficients + offset_of(on))
+
+    def _link_derivatives(self, part: _Part) -> tuple[Floats, Floats]:
+        """The mean's first and second derivative in the linear predictor, times the weights."""
+        linear = self._rest.linear + part.linear
+        if np.isnan(self.family.mean(linear)).any():
             raise ValueError(
                 "At these values the link gives some rows a mean outside the family's range. Use "
                 "values nearer the data, or the log or logit link."
             )
-        return family.link_derivatives(linear)
+        first, second = self.family.link_derivatives(linear)
+        return first * self.weights, second * self.weights
 
-    def difference(self, a: Changes, b: Changes) -> Floats:
-        """The `sums` for the prediction under `a`, less that under `b`."""
-        reached, (first, second) = self.shifts(a, b)
-        mean = self.family.mean
-        rate_first = self.link_derivatives(self.linear + first.linear)[0]
-        rate_second = self.link_derivatives(self.linear + second.linear)[0]
-        value = (mean(self.linear + first.linear) - mean(self.linear + second.linear)).sum()
-        gradient = (rate_first - rate_second) @ self.observed.matrix
-        gradient[reached] += rate_first @ first.matrix - rate_second @ second.matrix
-        weight = np.abs(rate_first).sum() + np.abs(rate_second).sum()
-        return np.append([value, weight], gradient)
+    def _difference(self, first: _Part, second: _Part) -> Floats:
+        """The `sums` for the prediction with one part, less that with another."""
+        rate_first, _ = self._link_derivatives(first)
+        rate_second, _ = self._link_derivatives(second)
+        means = [self.family.mean(self._rest.linear + part.linear) for part in (first, second)]
+        value = self.weights @ (means[0] - means[1])
+        size = np.abs(rate_first).sum() + np.abs(rate_second).sum()
+        return self._summed(
+            size, value, rate_first - rate_second, (rate_first, first), (-rate_second, second)
+        )
 
-    def slope(self, name: Any, step: Any, changes: Changes) -> Floats:
+    def _slope(self, name: Any, step: Any, changes: Changes) -> Floats:
         """The `sums` for one step in a column, under some changes."""
-        centre = changes.get(name, self.column(name))
-        below = changes | {name: centre - step}
-        above = changes | {name: centre + step}
-        with (
-            ignoring(ExtrapolationWarning),
-            np.errstate(invalid="ignore"),
-        ):  # the step passes the last knot
-            reached, (lower, here, upper) = self.shifts(below, changes, above)
+        centre = changes.get(name, self.sample.column(name))
+        parts = []
+        with ignoring(ExtrapolationWarning), np.errstate(invalid="ignore"):  # past the last knot
+            for own in ({name: centre - step}, {}, {name: centre + step}):
+                on = self.sample.encoded(changes | own, self._sources)
+                parts.append(self._part_on(on, list(self._reached)))
+        lower, here, upper = parts
         change = _over_one_step(lower, here, upper)
-        rate, curvature = self.link_derivatives(self.linear + here.linear)
+        rate, curvature = self._link_derivatives(here)
         bend = curvature * change.linear
-        gradient = bend @ self.observed.matrix
-        gradient[reached] += bend @ here.matrix + rate @ change.matrix
-        return np.append([rate @ change.linear, np.abs(rate).sum()], gradient)
+        return self._summed(
+            np.abs(rate).sum(), rate @ change.linear, bend, (bend, here), (rate, change)
+        )
+
+    def _summed(
+        self, size: float, value: Any, rates: Floats, *parts: tuple[Floats, _Part]
+    ) -> Floats:
+        """`rates` are the value's derivatives in the rest, and each part comes with its own."""
+        gradient = np.zeros(len(self.sample.predictor.solution.columns))
+        for own, part in [(rates, self._rest), *parts]:
+            gradient[part.positions] += own @ part.matrix
+        return np.append([size, value, self._error_of_effects(rates, gradient)], gradient)
+
+    def _error_of_effects(self, rates: Floats, gradient: Floats) -> float:
+        """Under a link, a mean's slope depends on its absorbed effects, which are estimates too.
+
+        Their influence on the answer is the projection of the `rates` on their dummies.
+        """
+        predictor = self.sample.predictor
+        solution = predictor.solution
+        design = solution.triangle.design
+        if not design.effects or not rates.any():
+            return 0.0
+        scaled = (rates / np.sqrt(design.precisions))[:, None]
+        influence = (scaled - design.effects.residual(scaled.copy()))[:, 0]
+        variance = predictor.dispersion * influence @ influence
+        if self.is_robust:  # unequal noise also ties the effects to the coefficients
+            squares = solution.residuals() ** 2 * design.nobs / solution.df_resid
+            tie = squares @ (influence * solution.influence(gradient[None])[0])
+            variance = squares @ influence**2 + 2 * max(tie, 0)
+        return float(np.sign(rates.sum()) * np.sqrt(variance))
 
 
-def _columns_used(factor: Factor) -> list[Any]:
-    """Those whose values it takes. The unit and the time of lags only order the rows."""
-    expression = factor.expression
-    ordering: set[Any] = set()
-    for call in expression.ordered_calls():
-        basis = expression.basis_of(call)
-        assert basis
-        arguments = basis.bind(call.args, {str(item.arg): item.value for item in call.keywords})
-        for role in arguments.keys() & {"by", "time"}:
-            ordering.update(read_code(ast.unparse(arguments[role])).variables)
-        ordering.difference_update(read_code(ast.unparse(arguments["x"])).variables)
-    for call in expression.syntax.calls:
-        if called_name(call) == "groupby":
-            for key in call.args:
-                ordering.update(read_code(ast.unparse(key)).variables)
-    return [name for name in expression.syntax.variables if name not in ordering]
+def _over_one_step(lower: _Part, here: _Part, upper: _Part) -> _Part:
+    """The mean of the changes on the two sides; in a row at a jump, that on the smooth side."""
+    before = here.linear - lower.linear
+    after = upper.linear - here.linear
+    share = np.full(len(before), 0.5)  # of the side after
+    share[np.abs(before) > _JUMP * np.abs(after)] = 1
+    share[np.abs(after) > _JUMP * np.abs(before)] = 0
+    matrix = (1 - share[:, None]) * (here.matrix - lower.matrix)
+    matrix += share[:, None] * (upper.matrix - here.matrix)
+    return _Part(here.positions, matrix, (1 - share) * before + share * after)
 
 
-def _is_boxed(factor: Factor, name: Any) -> bool:
-    """Whether the factor is `C(name, ...)`, with a level for each value of the column."""
-    call = factor.expression.syntax.root
-    if not isinstance(factor, Levels) or not isinstance(call, ast.Call) or not call.args:
-        return False
-    return called_name(call) == "C" and ast.unparse(call.args[0]) in (name, f"Q({name!r})")
-
-
-def _is_dummy(values: pd.Series) -> bool:
-    return set(pd.unique(values.dropna())) == {0, 1}
-
-
-def _like(new: pd.Series, column: pd.Series, name: Any) -> pd.Series:
-    """New values of a column, in the type that the formula's code expects of it."""
-    is_number = new.dtype.kind in "biuf"
-    if column.dtype.kind in "iuf":
-        if not is_number:
-            raise ValueError(f"{name} holds numbers, so it cannot be set to {brief(new.iloc[0])}.")
-        if new.dtype == bool:
-            return new.astype(int)
-        return new
-    if column.dtype.kind == "M":
-        if is_number:
-            raise ValueError(f"{name} holds dates, so set it to one, such as '2020-01-31'.")
-        dates = pd.to_datetime(new)
-        if dates.dt.tz is None:
-            return dates.dt.tz_localize(column.dt.tz)
-        return dates
-    # A cast would turn an unknown label into a missing value, or into True.
-    if isinstance(column.dtype, pd.PeriodDtype) or new.isin(column.unique()).all():
-        return new.astype(column.dtype)
-    return new
-
-
-def _shown(value: Any) -> str:
-    if isinstance(value, float):
-        return f"{value:.4g}"
-    return str(value).removesuffix(" 00:00:00")
+# From the arguments to the questions
 
 
 def _step(values: pd.Series) -> tuple[Any, float]:
@@ -433,70 +400,7 @@ def _step(values: pd.Series) -> tuple[Any, float]:
     return length, length
 
 
-def _over_one_step(lower: _Shift, here: _Shift, upper: _Shift) -> _Shift:
-    """The mean of the changes on the two sides; in a row at a jump, that on the smooth side."""
-    before = here.linear - lower.linear
-    after = upper.linear - here.linear
-    share = np.full(len(before), 0.5)  # of the side after
-    share[np.abs(before) > _JUMP * np.abs(after)] = 1
-    share[np.abs(after) > _JUMP * np.abs(before)] = 0
-    matrix = (1 - share[:, None]) * (here.matrix - lower.matrix)
-    matrix += share[:, None] * (upper.matrix - here.matrix)
-    return _Shift(matrix, (1 - share) * before + share * after)
-
-
-# From the arguments to the changes, and the estimates' labels
-
-
-def _average_slopes(sample: _Sample, predictor: Predictor, variables: Any, at: Any) -> Estimates:
-    """The slope in each column, or each level against the first, at each point of `at`."""
-    names = _names(sample, variables)
-    grid = _grid(at, names)
-    levels = {name: sample.levels(name) for name in names}
-    points = list(itertools.product(*grid.values()))
-    n_slopes = sum(own is None for own in levels.values())
-    n_differences = sum(len(own) - 1 for own in levels.values() if own)
-    count = len(points) * (n_slopes + n_differences)
-    if count > MAX_ESTIMATES:
-        raise ValueError(
-            f"That asks for {count:,} estimates, and the limit is {MAX_ESTIMATES:,}. Name fewer "
-            "variables, or fewer values in at=."
-        )
-
-    questions: dict[tuple[Any, ...], _Question] = {}
-    remarks: list[str] = []
-    for name in names:
-        remarks += _remarks_on_variable(sample, name, levels[name])
-        for point in points:
-            settings = dict(zip(grid, point, strict=True))
-            remarks += sample.remarks_on(sample.changes(settings))
-            for label, question in _slopes_of(sample, name, levels[name], settings):
-                questions[(label, *point)] = question
-    answers = sample.estimates(predictor, list(questions.values()))
-    averages = dict(zip(questions, answers, strict=True))
-    if variables is None:
-        averages = {key: own for key, own in averages.items() if own.gradient.any()} or averages
-    flat = [key[0] for key, own in averages.items() if not own.gradient.any()]
-    if flat and len(flat) == len(averages):
-        raise ValueError(
-            f"The model has no slope in {listing(dict.fromkeys(flat))} there, and changes only by "
-            "jumps if at all. Use contrast, with a value on each side of a jump."
-        )
-
-    labels = pd.MultiIndex.from_tuples(list(averages), names=["variable", *grid])
-    meaning = f"the change in {response_name(predictor)} for one unit more of the variable"
-    if grid:
-        meaning += f", with {listing(grid)} set to the value shown"
-    if grid and len(labels.unique(0)) == 1:
-        meaning = meaning.replace("the variable", labels[0][0], 1)
-        labels = labels.droplevel(0)
-    elif not grid:
-        labels = labels.get_level_values(0)
-    name = listing(dict.fromkeys(key[0] for key in averages))
-    return _estimates(sample, name, labels, list(averages.values()), meaning, remarks)
-
-
-def _names(sample: _Sample, variables: Any) -> list[Any]:
+def _names(sample: Sample, variables: Any) -> list[Any]:
     """By default all the columns used, but for those of absorbed effects and a lagged response."""
     if variables is not None:
         return checked_names(variables)
@@ -536,7 +440,7 @@ def _grid(at: Any, names: list[Any]) -> dict[Any, list[Any]]:
 
 
 def _slopes_of(
-    sample: _Sample, name: Any, levels: list[Any] | None, settings: dict[Any, Any]
+    sample: Sample, name: Any, levels: list[Any] | None, settings: dict[Any, Any]
 ) -> Iterator[tuple[str, _Question]]:
     if levels is None:
         step, length = _step(sample.fitted(name))
@@ -548,15 +452,16 @@ def _slopes_of(
             "at={'x': [0, 1]}, or use contrast for two levels."
         )
     is_dummy = levels == [0, 1] and sample.column(name).dtype.kind in "iuf"
+    first = settings | {name: levels[0]}
     for level in levels[1:]:
         label = f"{name}[T.{level}]"
         if is_dummy:
             label = str(name)
-        yield label, _Question(settings | {name: level}, settings | {name: levels[0]})
+        yield label, _Question(settings | {name: level}, first)
 
 
-def _remarks_on_variable(sample: _Sample, name: Any, levels: list[Any] | None) -> Iterator[str]:
-    factors = sample.factors[name]
+def _remarks_on_variable(sample: Sample, name: Any, levels: list[Any] | None) -> Iterator[str]:
+    factors = sample.factors.get(name, [])
     dtype = sample.column(name).dtype
     if levels is not None:
         yield f"{name} is compared with its first level, {levels[0]!r}."
@@ -572,55 +477,11 @@ def _remarks_on_variable(sample: _Sample, name: Any, levels: list[Any] | None) -
         yield f"The earlier values of {name} change with it, so its lags add up."
 
 
-def _average_contrast(sample: _Sample, predictor: Predictor, a: Any, b: Any) -> Estimates:
-    """The mean prediction with the columns in `a` set for every row, less that with `b`."""
-    changes = []
-    texts = []
-    for values in (a, b):
-        if not isinstance(values, Mapping):
-            raise TypeError(
-                "contrast takes two dicts of values by column, as in contrast({'x': 1}, {'x': 0}); "
-                f"got {brief(values)}."
-            )
-        changes.append(sample.changes(values))
-        texts.append(_described(values))
-    remarks = [remark for own in changes for remark in sample.remarks_on(own)]
-    meaning = f"{response_name(predictor)} with {texts[0]}, less that with {texts[1]}"
-    labels = pd.Index([f"{texts[0]} against {texts[1]}"], name="contrast")
-    averages = sample.estimates(predictor, [_Question(a, b)])
-    return _estimates(sample, labels[0], labels, averages, meaning, remarks)
-
-
 def _described(values: Mapping[Any, Any]) -> str:
     parts = []
     for name, value in values.items():
         if pd.api.types.is_list_like(value):
             parts.append(f"{name} as given")
         else:
-            parts.append(f"{name} = {_shown(value)}")
+            parts.append(f"{name} = {shown(value)}")
     return ", ".join(parts) or "the data as observed"
-
-
-def _estimates(
-    sample: _Sample,
-    name: str,
-    labels: pd.Index,
-    averages: list[_Estimate],
-    meaning: str,
-    remarks: list[str],
-) -> Estimates:
-    if sample.is_on_link_scale:
-        meaning += f", on the scale of the {sample.predictor.likelihood.family.link_name} link"
-    meaning += ", averaged over the rows fitted"
-    if "weights" in sample.predictor.encoding.dataset.roles:
-        meaning += ", which count alike whatever their weights"
-    return Estimates(
-        name,
-        labels,
-        np.array([average.value for average in averages]),
-        np.array([average.gradient for average in averages]),
-        np.array([average.is_estimable for average in averages]),
-        meaning,
-        list(dict.fromkeys(remarks)),
-        sample.is_on_link_scale,
-    )

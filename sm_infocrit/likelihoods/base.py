@@ -121,6 +121,13 @@ class Likelihood(ABC):
         """The least-squares problem that has the same solution."""
         return design
 
+    def after_step(self, solution: Solution) -> tuple[Design, float]:
+        """The least-squares problem at any solution of the last one, and how far the fit has moved.
+
+        That distance is a weighted sum of squares. It is zero where the problem stays the same.
+        """
+        return solution.triangle.design, 0.0
+
     def solve(self, design: Design, columns: Columns) -> Solution:
         return Solution.of(Triangle.of(self.linearised(design, columns), columns), columns)
 

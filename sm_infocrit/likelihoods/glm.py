@@ -22,7 +22,7 @@ from ..linalg.covariance import Covariance
 from ..linalg.design import Columns, Design, union
 from ..linalg.effects import AbsorbedFactor, Effects
 from ..linalg.family import NEWTON_STEP_FACTOR, Family
-from ..linalg.glm import Fits
+from ..linalg.glm import MAX_HALVINGS, Fits
 from ..linalg.leave_one_out import effect_leverages
 from ..linalg.solution import Solution
 from ..linalg.span import Span
@@ -41,6 +41,7 @@ _MOST_COLUMNS_FOR_DISPERSION = 0.8  # as a share of the rows; more leave too few
 _MOST_VARIANCE = 1e300  # keeps a wild extrapolation finite
 _MOST_KEPT_ENTRIES = 2**24  # of the table's fits with effects, for later calls to use (128 MB)
 _NEGLIGIBLE_SCORE = 1e-8  # about the error that it leaves in the log means
+_MOST_ADDED_LOSS = 10  # mean losses, by which one step of a penalised fit may make a row worse
 _QUASI_CRITERIA = ("ebic", "ehqic")
 _ROLES = {"var_weights": "weights", "offset": "offset", "exposure": "exposure"}
 _NO_LOSS = HeldOutLoss(np.nan)
@@ -264,6 +265,29 @@ class GLM(Likelihood):
             separated_dispersion=dispersion,
         )
         return replace(design, linearisation=linearisation), sound_start(fitter, fits)
+
+    def after_step(self, solution: Solution) -> tuple[Design, float]:
+        """Each row moves by as much of its step as leaves its mean valid and not far worse."""
+        last = solution.linearisation
+        assert last.original and last.linear is not None
+        step = solution.linear() - last.linear
+        step[last.separated] = 0  # their estimates are infinite under any penalty
+        with np.errstate(all="ignore"):
+            losses = self.family.losses(last.original, self.family.mean(last.linear))
+            allowed = losses + _MOST_ADDED_LOSS * losses.mean()
+            for _ in range(MAX_HALVINGS):
+                moved = self.family.losses(last.original, self.family.mean(last.linear + step))
+                if (moved <= allowed).all():
+                    break
+                step[~(moved <= allowed)] /= 2
+        fitter = Fitter.of(last.original, self.family, ())
+        design = fitter.linearised(None, last.linear + step)
+        linearisation = replace(
+            design.linearisation,
+            separated=last.separated,
+            separated_dispersion=last.separated_dispersion,
+        )
+        return replace(design, linearisation=linearisation), float(design.precisions @ step**2)
 
     def with_own_effects(
         self, design: Design, linear: Floats, factors: Sequence[AbsorbedFactor]

@@ -141,15 +141,18 @@ class Fitter:
         is_large = moves > _DIVERGING_SHARE * moves.max(initial=0)
         return tuple(columns[j] for j in np.flatnonzero(is_large))
 
-    def linearised(self, basis: Floats, linear: Floats) -> Design:
-        """The weighted least-squares problem of the next Newton step from a fit."""
+    def linearised(self, basis: Floats | None, linear: Floats) -> Design:
+        """The weighted least-squares problem of the next Newton step from a linear predictor.
+
+        `basis` is that of the model whose maximum it is, if it is one.
+        """
         design = self.design
         means = self.family.mean(linear)
         slopes, information = self.family.working(means)
         weights: Floats = information * design.precisions
         residuals = (design.response - means) / slopes
         is_at_edge = self.newton.is_at_edge(linear, design.precisions)
-        if is_at_edge:
+        if is_at_edge and basis is not None:
             # On an edge the score is not zero, and least squares would take one step across it.
             hessian = hessians(basis[None], weights[None])[0]
             residuals -= np.linalg.solve(hessian, basis @ (weights * residuals)) @ basis
@@ -158,6 +161,7 @@ class Fitter:
             weights = effects.root_weights**2  # the same, but for rounding
 
         def refit(groups: Ints, held_residuals: Floats) -> Iterator[tuple[int, Floats]]:
+            assert basis is not None
             roots = np.sqrt(weights)
             held = linear + residuals - held_residuals / roots
             for group, without in self._refits(basis, linear, held, groups):
@@ -172,9 +176,10 @@ class Fitter:
             trials=None,
             linearisation=Linearisation(
                 original=design,
+                linear=linear,
                 curvatures=self.family.exact_curvatures(design.response, means),
                 is_at_edge=is_at_edge,
-                refit=refit,
+                refit=None if basis is None else refit,
             ),
         )
 

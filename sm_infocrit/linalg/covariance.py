@@ -95,17 +95,21 @@ class Covariance:
                 solution, combinations, dispersions[j], counts[j], noises[j]
             )
 
-    def of_coordinates(self, solution: Solution, dispersion: float) -> tuple[Floats, list[Floats]]:
-        """The covariance of the fit's coordinates in its orthonormal basis.
+    def of_coordinates(
+        self, solution: Solution, dispersion: float, axes: Floats
+    ) -> tuple[Floats, list[Floats]]:
+        """The covariance of combinations of the coordinates that are orthonormal on the rows.
 
         The list is empty, unless it comes from `serial_covariances`.
         """
+        if not self.is_robust:
+            return self._of_combinations(solution, np.eye(len(axes)), dispersion, 0, None), []
         (noise,) = self._noises([solution])
         if noise and self.kind == AUTOREGRESSIVE:
-            return self._autoregressive(solution, noise)
-        identity = np.eye(solution.span.rank)
-        count = self.n_counted(solution)
-        return self._of_combinations(solution, identity, dispersion, count, noise), []
+            return self._autoregressive(solution, noise, axes)
+        return self._of_combinations(
+            solution, axes, dispersion, self.n_counted(solution), noise
+        ), []
 
     def n_counted(self, solution: Solution) -> int:
         """The parameters in the small-sample correction.
@@ -127,7 +131,7 @@ class Covariance:
         n_effects = int(effects.has_constant)
         if crossed:
             n_effects = Effects.of(crossed, None).rank
-        return solution.span.rank + n_effects + self._n_singletons
+        return solution.n_params - effects.rank + n_effects + self._n_singletons
 
     @property
     def _n_singletons(self) -> int:
@@ -179,13 +183,13 @@ class Covariance:
                 middle = middle * _ratio(triangle.nobs, triangle.nobs - n_counted)
             return combinations @ middle @ combinations.T
         if self.kind == AUTOREGRESSIVE:
-            return combinations @ self._autoregressive(solution, noise)[0] @ combinations.T
+            covariance, _ = self._autoregressive(solution, noise, np.eye(solution.span.rank))
+            return combinations @ covariance @ combinations.T
 
         curvatures = solution.linearisation.curvatures
         if self.uses_observed_information and curvatures is not None:
             basis = _influence(solution, np.eye(solution.span.rank))
             combinations = np.linalg.solve(basis * curvatures @ basis.T, combinations.T).T
-        covariance: Floats
         influence: Floats
         if len(self.clusters) == 2:
             basis = _influence(solution, np.eye(solution.span.rank))
@@ -278,17 +282,20 @@ class Covariance:
         return total
 
     def _autoregressive(
-        self, solution: Solution, noise: SandwichResiduals
+        self, solution: Solution, noise: SandwichResiduals, axes: Floats
     ) -> tuple[Floats, list[Floats]]:
         assert self.chronology
-        basis = _influence(solution, np.eye(solution.span.rank))
+        basis = _influence(solution, axes)
         scores = basis * noise.residuals
         classical = solution.rss / solution.df_resid
         ratio = scores @ scores.T / (classical or 1)
         separated = _of_separated_rows(solution, basis)
-        covariance, alternatives = serial_covariances(solution, self.chronology)
-        covariance = with_unequal_noise(covariance, ratio) + separated
-        return covariance, [with_unequal_noise(other, ratio) + separated for other in alternatives]
+        estimate, alternatives = serial_covariances(solution, self.chronology)
+        covariances: list[Floats] = [
+            with_unequal_noise(axes @ own @ axes.T, ratio) + separated
+            for own in [estimate, *alternatives]
+        ]
+        return covariances[0], covariances[1:]
 
 
 def clustering_evidence(solution: Solution, factors: Sequence[Ints]) -> list[float]:

@@ -53,6 +53,8 @@ class Linearisation:
         That of the AR(1) errors which the rows have been whitened for.
     original : Design or None
         Under a family, the design with the response and the weights as they were observed.
+    linear : ndarray or None
+        Under a family, the linear predictor at which the problem was made.
     n_steps : int
         The steps that Newton's method took.
     separated : ndarray of int
@@ -71,6 +73,7 @@ class Linearisation:
 
     rho: float = 0.0
     original: "Design | None" = None
+    linear: Floats | None = None
     n_steps: int = 0
     separated: Ints = field(default_factory=lambda: np.zeros(0, dtype=int))
     separated_dispersion: float = 1.0

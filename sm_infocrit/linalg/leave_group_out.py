@@ -121,7 +121,11 @@ def leave_group_out(triangle: Triangle, chains: Sequence[Chain], groups: Ints) -
     jackknife errors of a panel need the very residuals that its table's group_cv has found.
     """
     effects = triangle.design.effects
-    if not effects or count_models(chains) * triangle.nobs > _MOST_KEPT_ENTRIES:
+    if (
+        not effects
+        or triangle.n_penalties
+        or count_models(chains) * triangle.nobs > _MOST_KEPT_ENTRIES
+    ):
         yield from _pass_over_groups(triangle, chains, groups)
         return
     earlier: _Pass | None = effects.memo.get("held out")
@@ -207,7 +211,10 @@ def _pass_over_groups(
 
     if fragile_rows:
         sound_rows = np.flatnonzero(~np.isin(groups, list(fragile_rows)))
-        sound_factor = merge_factors([triangle.rows.triangle(sound_rows)])
+        penalty = np.pad(
+            triangle.matrix[triangle.of_data.stop :] * triangle.scales, [(0, 0), (0, 1)]
+        )
+        sound_factor = merge_factors([triangle.rows.triangle(sound_rows), penalty])
         factors = [triangle.rows.triangle(rows) for rows in fragile_rows.values()]
         for group, others in zip(fragile_rows, complements(factors, sound_factor), strict=True):
             for chain in waiting_chains[group]:

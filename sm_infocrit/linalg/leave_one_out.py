@@ -150,7 +150,7 @@ def score_products(triangle: Triangle, model: Columns, power: float) -> Floats:
         return tuple(map(np.add, earlier, later))
 
     start: Any = (np.zeros((rank, rank)), np.zeros((rank, rank)), 0.0, 0)
-    name = ("score products", model, power)
+    name = triangle.name_for("score products", model, power)
     products, of_alone, squares, count = triangle.rows.reduce(sum_block, add, start, name)
     return products + of_alone * squares / (count or np.nan)
 

@@ -11,28 +11,44 @@ part along the estimate. It is exact for the mean of a level, and costs no n by 
 Joint tests take such sums in the approximation of Pustejovsky and Tipton (2018).
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
-from scipy import stats
+from scipy import special
 
-from .arrays import Bools, Floats, Ints, slices, squared_norms, sums_by
+from .arrays import TINY, Bools, Floats, Ints, slices, squared_norms, sums_by
 from .covariance import Covariance
 from .solution import Solution
 
 # Directions with less leverage are pooled. They could not take the df below 100.
 HEAVY_LEVERAGE = 0.01
-FITTED_ALONE = 1 - 1e-9
+_LEVERAGE_OF_ONE = 1 - 1e-9
 POOLED_UNEVENNESS = 2.0  # of the pooled shares: 1 if they were equal, 3 for a normal regressor
 FEWEST_SERIAL_DF = 3  # near a unit root the variance is already close to the most it can be
+_LEAST_UNPENALISED = 1e-6  # of a direction that the rows inform beside a penalty; less is rounding
 BLOCK_ENTRIES = 2**20
+
+
+class FTest(NamedTuple):
+    """A test that `df` combinations are zero, by a statistic that is F(df_num, df_denom)."""
+
+    df: int
+    statistic: float = np.nan
+    df_num: float = np.nan
+    df_denom: float = np.nan
+
+    @property
+    def pvalue(self) -> float:
+        return float(special.fdtrc(self.df_num, self.df_denom, self.statistic))
 
 
 @dataclass(frozen=True)
 class Leverages:
     """The directions, in a fit's orthonormal coordinates, in which one group weighs much."""
 
-    directions: Floats  # one a row; the squared length of each is its leverage
+    directions: Floats  # one a row
+    sizes: Floats  # the leverage of each
     groups: Ints  # of each, from 0
     n_groups: int  # in all
 
@@ -50,9 +66,10 @@ class Leverages:
             heavy_rows,
             lambda earlier, later: np.vstack([earlier, later]),
             none,
-            name=("heavy leverages", solution.columns),
+            name=solution.triangle.name_for("heavy leverages", solution.columns),
         )
-        return cls(directions, np.arange(len(directions)), solution.df_resid + solution.span.rank)
+        n_rows = solution.triangle.nobs - solution.triangle.absorbed_rank
+        return cls(directions, squared_norms(directions.T), np.arange(len(directions)), n_rows)
 
     @classmethod
     def of_groups(cls, solution: Solution, groups: Ints, n_groups: int) -> "Leverages":
@@ -68,17 +85,21 @@ class Leverages:
                 _, sizes, axes = np.linalg.svd(basis.T[own], full_matrices=False)
                 directions.append((sizes[:, None] * axes)[sizes**2 > HEAVY_LEVERAGE / len(sizes)])
                 owners.append(np.full(len(directions[-1]), group))
-        return cls(np.vstack(directions), np.concatenate(owners), n_groups)
+        stacked = np.vstack(directions)
+        return cls(stacked, squared_norms(stacked.T), np.concatenate(owners), n_groups)
+
+    def along(self, axes: Floats) -> "Leverages":
+        return replace(self, directions=self.directions @ axes.T)
 
     @property
     def is_alone(self) -> Bools:
         """The directions that the fit takes from one group alone."""
-        return squared_norms(self.directions.T) > FITTED_ALONE
+        return self.sizes > _LEVERAGE_OF_ONE
 
     @property
     def inflations(self) -> Floats:
         """1 / (1 - leverage); 0 where the variance comes from the other groups' residuals."""
-        return 1 / np.where(self.is_alone, np.inf, 1 - squared_norms(self.directions.T))
+        return 1 / np.where(self.is_alone, np.inf, 1 - self.sizes)
 
     def unevenness(self, units: Floats) -> Floats:
         """1 / df, for each of some combinations of unit length."""
@@ -126,16 +147,43 @@ class SamplingErrors:
 
     @classmethod
     def of(cls, solution: Solution, covariance: Covariance, dispersion: float) -> "SamplingErrors":
-        floor = float(solution.triangle.rss_floor(np.inf))
+        """A penalised fit gives the errors of its triangle's own coordinates, by its residuals."""
+        triangle = solution.triangle
+        axes: Floats = np.eye(solution.span.rank)
+        if triangle.n_penalties:
+            axes = np.linalg.pinv(solution.span.basis[triangle.of_data], rcond=_LEAST_UNPENALISED).T
+        floor = float(triangle.rss_floor(np.inf))
         if solution.rss <= floor:  # an exact fit, whose estimates err by rounding alone
-            return cls(floor * np.eye(solution.span.rank), solution.df_resid, [], [])
-        matrix, alternatives = covariance.of_coordinates(solution, dispersion)
+            return cls(floor * np.eye(len(axes)), solution.df_resid, [], [])
+
+        matrix, alternatives = covariance.of_coordinates(solution, dispersion, axes)
         leverages = []
         for codes in covariance.clusters:
             leverages.append(Leverages.of_groups(solution, codes, covariance.n_clusters(codes)))
         if covariance.is_robust and not leverages:
             leverages.append(Leverages.of_rows(solution))
-        return cls(matrix, covariance.df(solution.df_resid), leverages, alternatives)
+        most_df = covariance.df(solution.df_resid)
+        if not covariance.is_robust and not covariance.is_named:
+            # Where a family's variance is the floor, only part of the dispersion is estimated.
+            most_df /= min(solution.rss / solution.df_resid / dispersion, 1) ** 2
+        return cls(matrix, most_df, [own.along(axes) for own in leverages], alternatives)
+
+    def along(self, axes: Floats) -> "SamplingErrors":
+        """The errors of some orthonormal combinations. One that is all zeros has none."""
+        return SamplingErrors(
+            axes @ self.covariance @ axes.T,
+            self.most_df,
+            [own.along(axes) for own in self.leverages],
+            [axes @ own @ axes.T for own in self.alternatives],
+        )
+
+    def with_more(self, count: int, variance: float) -> "SamplingErrors":
+        """With further coordinates, which are independent and have a known variance."""
+        width = len(self.covariance)
+        padded = self.along(np.eye(width + count, width))
+        added = np.diag(np.repeat([0, variance], [width, count]))
+        alternatives = [own + added for own in padded.alternatives]
+        return replace(padded, covariance=padded.covariance + added, alternatives=alternatives)
 
     def variances(self, combinations: Floats) -> Floats:
         return _quadratic_forms(self.covariance, combinations)
@@ -148,12 +196,12 @@ class SamplingErrors:
             unevenness = np.maximum(unevenness, leverages.unevenness(units))
         return 1 / np.minimum(unevenness + self._serial_unevenness(units), 1)
 
-    def test(self, combinations: Floats, estimates: Floats) -> tuple[int, float, float]:
-        """That some independent combinations are all zero: their number, F and the p-value.
+    def test(self, combinations: Floats, estimates: Floats) -> FTest:
+        """That some independent combinations are all zero.
 
-        F is Wald's statistic over that number. It inverts the covariance, which takes many degrees
-        of freedom for each combination. With too few, F is the classical sum of squares over the
-        covariance's trace instead (Box, 1954).
+        Wald's statistic inverts the covariance, which takes many degrees of freedom for each
+        combination. With too few, F is the classical sum of squares over the covariance's trace
+        instead (Box, 1954).
         """
         orthonormal, factor = np.linalg.qr(combinations.T)
         axes = orthonormal.T
@@ -161,31 +209,28 @@ class SamplingErrors:
         estimates = np.linalg.solve(factor.T, estimates)
         covariance = axes @ self.covariance @ axes.T
         if not count or not np.trace(covariance) > 0:
-            return count, np.nan, np.nan
+            return FTest(count)
         if count == 1:
-            statistic = estimates[0] ** 2 / covariance[0, 0]
-            return 1, float(statistic), float(stats.f.sf(statistic, 1, self.dfs(axes)[0]))
+            return FTest(1, estimates[0] ** 2 / covariance[0, 0], 1, self.dfs(axes)[0])
 
         wald_df = self.most_df
         trace_df = self.most_df
         serial = self._serial_unevenness(axes).mean()
         for leverages in self.leverages:
             of_traces, of_products = leverages.joint_unevenness(axes)
-            wald_df = min(wald_df, count * (count + 1) / (of_traces + of_products + 1e-300))
-            trace_df = min(trace_df, count**2 / (of_traces + 1e-300))
+            wald_df = min(wald_df, count * (count + 1) / (of_traces + of_products + TINY))
+            trace_df = min(trace_df, count**2 / (of_traces + TINY))
         wald_df = 1 / (1 / wald_df + serial)
         trace_df = 1 / (1 / trace_df + serial)
 
         is_classical = not self.leverages
         if is_classical or (wald_df >= 3 * count and np.linalg.matrix_rank(covariance) == count):
             statistic = estimates @ np.linalg.solve(covariance, estimates) / count
-            df = wald_df
-            if not is_classical:
-                df = wald_df - count + 1  # Hotelling's
-            return count, float(statistic), float(stats.f.sf(statistic * df / wald_df, count, df))
+            df = wald_df if is_classical else wald_df - count + 1  # Hotelling's
+            return FTest(count, statistic * df / wald_df, count, df)
         statistic = estimates @ estimates / np.trace(covariance)
         numerator_df = np.trace(covariance) ** 2 / np.square(covariance).sum()
-        return count, float(statistic), float(stats.f.sf(statistic, numerator_df, max(trace_df, 1)))
+        return FTest(count, statistic, numerator_df, max(trace_df, 1))
 
     def _serial_unevenness(self, combinations: Floats) -> Floats:
         """What uncertain autocorrelation adds to 1 / df: half the variance of the log variance."""

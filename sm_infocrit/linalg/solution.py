@@ -84,7 +84,9 @@ class Solution:
 
     @property
     def n_params(self) -> int:
-        return self.span.rank + self.triangle.absorbed_rank
+        """Under a penalty, the effective number."""
+        n_taken = round(np.square(self.span.basis[self.triangle.of_data.stop :]).sum())
+        return self.span.rank - n_taken + self.triangle.absorbed_rank
 
     @property
     def linearisation(self) -> Linearisation:
@@ -96,7 +98,8 @@ class Solution:
 
     @property
     def rss(self) -> float:
-        return float(np.square(self.span.residual(self.triangle.response)).sum())
+        residuals = self.span.residual(self.triangle.response)
+        return float(np.square(residuals[self.triangle.of_data]).sum())
 
     @property
     def identified(self) -> Bools:

@@ -321,6 +321,8 @@ class Triangle:
         The factor's column for y.
     scales, response_norm
         The lengths of the columns and of the response, before any effects were projected out.
+    n_penalties : int
+        How many of the last rows of `matrix` stand for a penalty, and not for the data.
     """
 
     design: Design
@@ -331,6 +333,7 @@ class Triangle:
     scales: Floats
     nobs: int
     response_norm: float
+    n_penalties: int = 0
 
     @classmethod
     def of(cls, design: Design, columns: Sequence[Column]) -> "Triangle":
@@ -366,6 +369,24 @@ class Triangle:
     def of_part(self, factor: Floats, nobs: int) -> "Triangle":
         """The triangle of some of the rows, from their factor. It cannot be cross-validated."""
         return replace(self, matrix=factor[:, :-1] / self.scales, response=factor[:, -1], nobs=nobs)
+
+    def penalised(self, penalty: Floats) -> "Triangle":
+        """The triangle whose fits also keep |penalty @ b|^2 small, for coefficients b of all columns."""
+        return replace(
+            self,
+            matrix=np.vstack([self.matrix, penalty / self.scales]),
+            response=np.append(self.response, np.zeros(len(penalty))),
+            n_penalties=len(penalty),
+        )
+
+    @property
+    def of_data(self) -> slice:
+        """The rows of `matrix` that stand for the data."""
+        return slice(len(self.matrix) - self.n_penalties)
+
+    def name_for(self, *summary: Hashable) -> Hashable:
+        """A name for `Rows.reduce`. A penalised fit's summaries are not those of a plain one."""
+        return (*summary, "penalised") if self.n_penalties else summary
 
     @property
     def absorbed_rank(self) -> int:

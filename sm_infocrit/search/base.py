@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Container, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
@@ -216,9 +216,22 @@ class Search(ABC):
                 return model
         return joined
 
-    def reference_models(self, request: Request, scores: Scores) -> Iterable[Model]:
-        """Models with enough room that the search cannot have biased them, the best first."""
+    def reference_models(
+        self, request: Request, scores: Scores, curves: Container[str]
+    ) -> Iterable[Model]:
+        """Models with every term and room in each size, the roomiest first.
+
+        `curves` has the codes of those `sized_factors` that are to be at their largest throughout.
+        """
         return self.searched(scores)
+
+    def sized_factors(self, request: Request, scores: Scores) -> dict[str, tuple[str, str | None]]:
+        """By the code of each searched factor at its largest, its code as written and chosen."""
+        return {}
+
+    def n_places(self, scores: Scores) -> int:
+        """How many candidates differ from the chosen one only in a place, as of a break."""
+        return 1
 
     def has_same_candidates_without(
         self, request: Request, scores: Scores, space: "Space", left_out: Ints
@@ -362,17 +375,21 @@ def read_columns(data: Any, names: Iterable[Any]) -> Variables:
 
 
 def with_offsets(new: Variables, dataset: Dataset) -> Variables:
-    """New rows must bring their own offset and exposure, unless they are the selection's rows."""
+    """New rows must bring their own offset and exposure, unless they are the selection's rows.
+
+    Those rows get their weights too.
+    """
     columns = dict(new.columns)
-    for role in ("offset", "exposure"):
+    for role in ("offset", "exposure", "weights"):
         name = dataset.roles.get(role)
         if name is None or name in columns:
             continue
-        if not _is_same_data(new, dataset.variables):
+        if not dataset.partitions and _is_same_data(new, dataset.variables):
+            columns[name] = dataset.variables[name]
+        elif role != "weights":
             raise ValueError(
                 f"The model has an {role}, so the data needs it too, as a column named {name!r}."
             )
-        columns[name] = dataset.variables[name]
     return replace(new, columns=columns)
 
 

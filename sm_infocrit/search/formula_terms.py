@@ -116,7 +116,7 @@ class FormulaTerms:
         smallest = []
         larger = []
         for position, term in enumerate(self.free):
-            first, *later = self._terms_by_size(term).items()
+            first, *later = self.terms_by_size(term).items()
             smallest.append((position, *first))
             larger += [(position, *own) for own in later]
         return smallest + larger
@@ -125,7 +125,7 @@ class FormulaTerms:
     def _numbers(self) -> dict[Term, int]:
         return {term: number for number, (_, _, term) in enumerate(self.alternatives)}
 
-    def _terms_by_size(self, term: Term) -> dict[int, Term]:
+    def terms_by_size(self, term: Term) -> dict[int, Term]:
         if term in self.sizes:
             return self.sizes[term].terms
         return {1: term}
@@ -144,7 +144,7 @@ class FormulaTerms:
             if written in chosen:
                 terms += chosen[written]
             elif written in self.kept:
-                terms.append(next(iter(self._terms_by_size(written).values())))
+                terms.append(next(iter(self.terms_by_size(written).values())))
         return Model(self.whole.responses, tuple(terms))
 
     def subset(self, model: Model) -> tuple[int, ...]:
@@ -154,7 +154,7 @@ class FormulaTerms:
         """Every term at the size of this rank among its own, or at its largest."""
         terms = []
         for written in self.whole.terms:
-            by_size = list(self._terms_by_size(written).values())
+            by_size = list(self.terms_by_size(written).values())
             terms.append(by_size[min(rank, len(by_size) - 1)])
         return Model(self.whole.responses, tuple(terms))
 

@@ -1,6 +1,6 @@
 """A search among models that are listed in full."""
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Container, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -69,7 +69,9 @@ class Listed(Search):
     def searched(self, scores: Scores) -> list[Model]:
         return scores.peers
 
-    def reference_models(self, request: Request, scores: Scores) -> Iterable[Model]:
+    def reference_models(
+        self, request: Request, scores: Scores, curves: Container[str]
+    ) -> Iterable[Model]:
         return [self.joined(request, scores, scores.peers)]
 
 

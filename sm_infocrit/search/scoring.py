@@ -419,11 +419,13 @@ def _remark_on_precision(measures: Sequence[FitStatistics], names: Sequence[str]
 
 
 def _remark_on_failure(request: Request, model: Model, measure: FitStatistics) -> str:
+    remedy = remedy_for_failure(request, model, measure)
+    return f"{model.formula} {measure.failure}, so it cannot win. {remedy}"
+
+
+def remedy_for_failure(request: Request, model: Model, measure: FitStatistics) -> str:
     culprit = _diverging(request, model, measure) or "the link"
-    return (
-        f"{model.formula} {measure.failure}, so it cannot win. Look at {culprit}: leave it out, "
-        "merge its levels or lower its degree."
-    )
+    return f"Look at {culprit}: leave it out, merge its levels or lower its degree."
 
 
 def _remark_on_separation(request: Request, model: Model, measure: FitStatistics) -> Note:

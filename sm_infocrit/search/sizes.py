@@ -18,14 +18,13 @@ from ..formulas.terms import BASES
 from ..formulas.terms.bs import MAX_DF
 from ..formulas.wild_degrees import highest_tame_degrees, is_wild
 from ..linalg.arrays import Bools, Ints
-from ..linalg.design import MAX_COLUMNS
 from .base import NO_WINNER, PASSED_OVER, Request, Scores, Space, preferred
 from .lists import Listed
 from .options import MAX_CANDIDATES
 from .scoring import conclude, scored_columns
 
-# What a reference model has beyond the size chosen. Fewer leave the search's bias in, and more only
-# widen the intervals.
+# What a reference model has beyond the size chosen, in lags, waves and surfaces. Fewer leave the
+# search's bias in, and more only widen the intervals.
 SPARE_COLUMNS = 4
 _NEEDS_DEGREES = (
     "Only poly, ns and bs have default sizes. Pass the values to try, such as degrees=range(3, 9)."
@@ -182,22 +181,35 @@ class Grid(Listed):
         largest = {name: max(point[name] for point in given) for name in self.placeholders}
         return scores.models[candidates.index(largest)]
 
-    def reference_models(self, request: Request, scores: Scores) -> Iterator[Model]:
+    def reference_models(
+        self, request: Request, scores: Scores, curves: Container[str]
+    ) -> Iterator[Model]:
         """Sizes above those chosen, and above those that cp would choose; with ever less room."""
         candidates = points(self.placeholders, scores.labels)
-        tried = []
+        largest: Point = {}
+        for code, (written, _) in self.sized_factors(request, scores).items():
+            if code in curves:
+                largest |= {name: candidates[-1][name] for name in self.template.names_in(written)}
         for sizes in _roomy_sizes(candidates, scores):
-            if sizes in tried:
-                continue
-            tried.append(sizes)
-            models = []
-            for point, model in zip(candidates, scores.models, strict=True):
-                if point | sizes == point:
-                    models.append(model)
-            if len(models) == 1:
-                yield models[0]
-            elif len(models) < MAX_COLUMNS:
-                yield models[0].with_terms(term for model in models for term in model.terms)
+            yield scores.models[candidates.index(candidates[scores.winner] | sizes | largest)]
+
+    def sized_factors(self, request: Request, scores: Scores) -> dict[str, tuple[str, str | None]]:
+        if any(slot.is_exponent for slot in self.template.slots):
+            return {}
+        candidates = points(self.placeholders, scores.labels)
+        factors: dict[str, tuple[str, str | None]] = {}
+        for written in self.template.model().regressors:
+            first, chosen, last = (
+                self.template.fill(candidates[j], written) for j in (0, scores.winner, -1)
+            )
+            if first != last:
+                factors[last] = (written, chosen)
+        return factors
+
+    def n_places(self, scores: Scores) -> int:
+        candidates = points(self.placeholders, scores.labels)
+        sizes = next(_roomy_sizes(candidates, scores))
+        return sum(point | sizes == point for point in candidates)
 
 
 def points(placeholders: tuple[str, ...], labels: pd.Index) -> list[Point]:
@@ -225,7 +237,7 @@ def _roomy_sizes(candidates: list[Point], scores: Scores) -> Iterator[Point]:
                 widths[other[name]] = width
         return widths
 
-    # A placeholder such as a break date is no size. Its values are like listed models.
+    # A placeholder such as a break date is no size, but a place.
     start = {}
     for name in chosen:
         ends = list(widths_along(name, chosen).values())

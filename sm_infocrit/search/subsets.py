@@ -1,8 +1,9 @@
 """A search over the subsets of a formula's terms, and over the sizes of those that have one."""
 
 import importlib.util
+import math
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, cast
@@ -409,26 +410,43 @@ class Subsets(Search):
             largest[self.terms.alternatives[alternative][0]] = alternative
         return self.terms.model(largest.values())
 
-    def reference_models(self, request: Request, scores: Scores) -> Iterator[Model]:
+    def reference_models(
+        self, request: Request, scores: Scores, curves: Container[str]
+    ) -> Iterator[Model]:
         """Every term, with `SPARE_COLUMNS` more than were chosen in each size; then ever fewer."""
         if not self.terms.has_sizes:
             yield self.terms.whole
             return
-        terms = self.space(request).terms
-        chosen = terms.held(self.terms.subset(scores.chosen))
-        tried = []
+        chosen = {self.written(term): term for term in scores.chosen.terms}
+
+        def width(term: Term) -> int:
+            numeric = (code for code in term if not request.encoding.levels((code,)))
+            return math.prod(len(request.encoding.positions(code)) for code in numeric)
+
         for n_spare in range(SPARE_COLUMNS, -1, -1):
-            subset = []
-            for term in range(len(terms)):
-                wanted = n_spare
-                if term in chosen:
-                    wanted += len(terms.columns[chosen[term]])
-                offered = terms.alternatives(term)
-                enough = [one for one in offered if len(terms.columns[one]) >= wanted]
-                subset.append(min(enough, default=offered[-1]))
-            if subset not in tried:
-                tried.append(subset)
-                yield self.terms.model(subset)
+            terms = []
+            for written in self.terms.whole.terms:
+                *smaller, term = self.terms.terms_by_size(written).values()
+                if smaller and not any(code in curves for code in term):
+                    offered = [
+                        own
+                        for own in (*smaller, term)
+                        if request.encoding.allows(Model((), (own,)))
+                    ]
+                    wanted = n_spare + (width(chosen[written]) if written in chosen else 0)
+                    term = next((own for own in offered if width(own) >= wanted), offered[-1])
+                terms.append(term)
+            yield Model(self.terms.whole.responses, tuple(terms))
+
+    def sized_factors(self, request: Request, scores: Scores) -> dict[str, tuple[str, str | None]]:
+        chosen = {self.written(term): term for term in scores.chosen.terms}
+        factors = {}
+        for written, sizes in self.terms.sizes.items():
+            *smaller, largest = sizes.terms.values()
+            for j, code in enumerate(largest):
+                if smaller and code != written[j]:
+                    factors[code] = (written[j], chosen[written][j] if written in chosen else None)
+        return factors
 
     def written(self, term: Term) -> Term:
         return self.terms.written(term)

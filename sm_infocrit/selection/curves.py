@@ -211,7 +211,7 @@ class ChosenFit:
 
     def _reference_regressors(self, settings: Settings) -> Regressors | None:
         search = self.outcome.request.search
-        reference = self.band().reference.predictor
+        reference = self.band().estimator.predictor
         if not isinstance(search, Fitted):
             return reference.at_mean_effects(self._reference_inputs[0].matrix(settings))
 
@@ -231,7 +231,7 @@ class ChosenFit:
         positions = range(len(self.outcome.scores.models))
         if self.outcome.request.search.own_fit(0) is None:
             positions = range(1)
-        reference = self.band().reference.predictor
+        reference = self.band().estimator.predictor
         found = {position: Inputs.of(self.outcome, reference, position) for position in positions}
         return {position: inputs for position, inputs in found.items() if inputs}
 

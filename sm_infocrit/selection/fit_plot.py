@@ -133,7 +133,7 @@ def _draw_over_time(ax: Any, fit: ChosenFit) -> None:
         return
 
     band = fit.band()
-    reference = band.reference.predictor
+    reference = band.estimator.predictor
     regressors = reference.regressors(reference.encoding)
     lower, upper = band.about_curve(regressors, fit.fitted, ALPHA)
     draw_points(ax, times, observed, OTHER, "observed")

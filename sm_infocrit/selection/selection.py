@@ -14,14 +14,15 @@ from ..inference.average import Average, average_candidates
 from ..inference.candidate import candidate, reference_result, result_of
 from ..inference.coefficient import coefficient_table
 from ..inference.cross_validation import CrossValidation, cross_validate
-from ..inference.effects import Effect, effects
+from ..inference.effects import effects
+from ..inference.estimates import Effect, with_errors
 from ..inference.forecast import forecast
 from ..inference.future import MAX_STEPS
 from ..inference.intervals import Band
 from ..inference.model_weights import INFORMATION_CRITERIA, model_weights
 from ..inference.partitioned import predict_lazily
 from ..inference.reference import Reference, require
-from ..inference.slopes import contrast, slopes
+from ..inference.slopes import Averaging
 from ..inference.term_tests import term_tests
 from ..likelihoods.predictor import Predictor
 from ..parallel import generator
@@ -103,7 +104,7 @@ class Selection(Report):
 
     @cached_property
     def reference(self) -> Any:
-        return reference_result(require(self._reference, "reference"))
+        return reference_result(self._required("reference"))
 
     def fit(self, label: Any) -> Any:
         """Fit one candidate with statsmodels, on the sample of the table.
@@ -275,7 +276,7 @@ class Selection(Report):
                 "them for, in memory: pass data=, such as frame.head(1000)."
             )
         if simultaneous:
-            require(self._reference, "A simultaneous band")
+            self._required("A simultaneous band")
         on_chosen = self._encoded(data, self._predictor)
         reference = self._band.reference
         try:
@@ -344,16 +345,26 @@ class Selection(Report):
         Returns
         -------
         DataFrame
-            By term, `df`, the F `statistic` and `pvalue`; NaN for a term that others repeat.
+            A row for each term, with NaN for one that others repeat. `df` counts the columns that
+            it adds. The `statistic` is F with `df_num` and `df_denom` degrees of freedom. A curve
+            is tested in `n_shapes` shapes, and the statistic is that of the strongest.
+            `raw_pvalue` is for the term alone, and `pvalue` allows for the search.
 
         Notes
         -----
         The statistic is Wald's F = b' V⁻¹ b / df, for the term's coefficients b and their
-        covariance V. Holm's method multiplies the ith least of m p-values by m - i + 1, and keeps
-        them in order.
+        covariance V. Where V has too few degrees of freedom to be inverted it is Box's, and
+        `df_num` is not whole.
+
+        The shapes of a curve are the line in x and the first four cosines of its ranks. Its raw
+        p-value is the Cauchy mean of theirs, with double weight on the first two shapes.
+
+        Holm's method multiplies the ith least of m p-values by m - i + 1, and keeps them in order.
 
         References
         ----------
+        Liu and Xie (2020), Cauchy combination test.
+
         Holm (1979), A simple sequentially rejective multiple test procedure.
 
         Examples
@@ -364,9 +375,11 @@ class Selection(Report):
         >>> selection.term_tests().pvalue.round(3).to_dict()
         {'AIRFLOW': 0.008, 'WATERTEMP': 0.065, 'ACIDCONC': 0.183}
         """
-        return term_tests(require(self._reference, "term_tests"))
+        return term_tests(self._required("term_tests"))
 
-    def effect(self, names: str | Sequence[str], *, alpha: float = 0.05) -> Effect:
+    def effect(
+        self, names: str | Sequence[str], *, alpha: float = 0.05, method: str = "reference"
+    ) -> Effect:
         """Estimate coefficients, with intervals that the search cannot have biased.
 
         Parameters
@@ -375,6 +388,8 @@ class Selection(Report):
             Any regressors searched, kept or not, named as for `coefficient`. The name of a term
             stands for all its columns, such as the periods of an event study.
         alpha : float, default 0.05
+        method : {"reference", "double_selection"}
+            A search that is too wide for a reference gets double selection unasked.
 
         Returns
         -------
@@ -382,12 +397,14 @@ class Selection(Report):
 
         Notes
         -----
-        The estimates are those of `reference`. A regressor that interacts is read where its
-        partners are zero or at their first level, and is refused if that is outside the data.
+        The estimates are those of `reference`, which has every term offered. So they do not
+        depend on which controls the search kept. A regressor that interacts is read where its
+        partners are zero or at their first level, and is refused if that is outside the data. A
+        searched curve among those partners is smoothed.
 
-        A search too wide for a reference uses double selection. The controls are chosen again,
-        once to predict the response and once to predict each regressor, and all are kept with the
-        chosen terms. There may then be more controls than rows.
+        Double selection chooses the controls again, once to predict the response and once to
+        predict each regressor, and keeps them all with the chosen terms. There may then be more
+        controls than rows.
 
         References
         ----------
@@ -402,13 +419,17 @@ class Selection(Report):
         >>> selection.effect(["AIRFLOW", "ACIDCONC"]).coef.round(2).tolist()
         [0.72, -0.15]
         """
-        return effects(self._outcome, self._reference, self.notes, names, error_rate(alpha))
+        method = one_of(method, "method", ["reference", "double_selection"])
+        reference = self._reference if method == "reference" else None
+        return effects(self._outcome, reference, self.notes, names, error_rate(alpha))
 
     def slopes(
         self,
         variables: str | Sequence[str] | None = None,
         *,
         at: Any = None,
+        where: Any = None,
+        weighted: bool = True,
         alpha: float = 0.05,
         scale: str = "response",
     ) -> Effect:
@@ -422,6 +443,11 @@ class Selection(Report):
         at : scalar, array_like or dict, optional
             Values to set the variable to in every row, with an estimate for each. A dict sets any
             columns, and gives an estimate for each combination of their values.
+        where : array_like of bool or str, optional
+            The rows to average over, such as the treated: a flag for each row of the data, or the
+            name of a 0/1 column that the formula uses. The model is still fitted to all rows.
+        weighted : bool, default True
+            Let the average follow the selection's weights. It always follows binomial trials.
         alpha : float, default 0.05
         scale : {"response", "link"}
             With "link", the linear predictor takes the place of the mean. Under a logit or log
@@ -433,8 +459,8 @@ class Selection(Report):
 
         Notes
         -----
-        The estimate is the mean over the rows fitted of dm/dx, where m is the mean response in
-        `reference`. Each row counts once, whatever its weight. The derivative is a central
+        The estimate is the mean over the rows of dm/dx, where m is the mean response in
+        `reference`, with any searched curve in x smoothed. The derivative is a central
         difference, which leaves out jumps. The errors are by the delta method with the rows held
         fixed, as in statsmodels' ``get_margeff``.
 
@@ -450,13 +476,16 @@ class Selection(Report):
         [0.5, 1.0]
         """
         alpha = error_rate(alpha)
-        return slopes(self._outcome, self._reference, self.notes, variables, at, alpha, scale)
+        averaging = self._averaging("slopes", where, weighted, scale)
+        return with_errors(averaging.slopes(variables, at), averaging.reference, self.notes, alpha)
 
     def contrast(
         self,
         a: Mapping[Any, Any],
         b: Mapping[Any, Any],
         *,
+        where: Any = None,
+        weighted: bool = True,
         alpha: float = 0.05,
         scale: str = "response",
     ) -> Effect:
@@ -465,7 +494,10 @@ class Selection(Report):
         Parameters
         ----------
         a, b : dict
-            By column, a value for every row, or one for each. Other columns stay as observed.
+            By column, a value for every row, or one for each. Other columns stay as observed. Set
+            the exposure to 1 in both for a difference in rates.
+        where, weighted
+            As for `slopes`.
         alpha : float, default 0.05
         scale : {"response", "link"}
             With "link", the linear predictor takes the place of the mean. Under a logit or log
@@ -477,9 +509,9 @@ class Selection(Report):
 
         Notes
         -----
-        The estimate is the mean over the rows fitted of m(a) - m(b), where m is the mean response
-        in `reference`. Each row counts once, whatever its weight. The errors are by the delta
-        method with the rows held fixed.
+        The estimate is the mean over the rows of m(a) - m(b), where m is the mean response in
+        `reference`, with any searched curves in the columns that differ smoothed. The errors are
+        by the delta method with the rows held fixed.
 
         References
         ----------
@@ -492,7 +524,9 @@ class Selection(Report):
         >>> selection.contrast({"x": 1.0}, {"x": 0.5}).name
         'x = 1 against x = 0.5'
         """
-        return contrast(self._outcome, self._reference, self.notes, a, b, error_rate(alpha), scale)
+        alpha = error_rate(alpha)
+        averaging = self._averaging("contrast", where, weighted, scale)
+        return with_errors(averaging.contrast(a, b), averaging.reference, self.notes, alpha)
 
     def average(self, method: str | None = None, *, rng: Any = 0, progress: bool = True) -> Average:
         """Average the candidates instead of choosing one.
@@ -690,7 +724,7 @@ class Selection(Report):
             coefficients = [coefficients]
         estimates = {name: self.coefficient(name) for name in coefficients}
         return view_of(self._outcome).summary(
-            lambda: self._reference, self.notes, columns, digits, title, estimates
+            lambda: self._required("term_tests"), self.notes, columns, digits, title, estimates
         )
 
     def plot(self, criteria: str | Sequence[str] | None = None, ax: Any = None) -> Any:
@@ -807,6 +841,13 @@ class Selection(Report):
     @cached_property
     def _reference(self) -> Reference | None:
         return Reference.of(self._outcome)
+
+    def _required(self, needer: str) -> Reference:
+        return require(self._outcome, self._reference, needer)
+
+    def _averaging(self, needer: str, where: Any, weighted: Any, scale: Any) -> Averaging:
+        is_on_link_scale = one_of(scale, "scale", ["response", "link"]) == "link"
+        return Averaging(self._required(needer), where, bool(weighted), is_on_link_scale)
 
     @cached_property
     def _band(self) -> Band:

@@ -13,7 +13,7 @@ import pandas as pd
 
 from ..arguments import brief, listing, one_of, whole_number
 from ..criteria.table import CRITERIA, QUANTITIES
-from ..inference.reference import Reference, require
+from ..inference.reference import Reference
 from ..inference.term_tests import table_of_tests
 from ..linalg.arrays import Floats
 from ..linalg.covariance import JACKKNIFE
@@ -97,7 +97,7 @@ class View:
 
     def summary(
         self,
-        reference: Callable[[], Reference | None],
+        reference: Callable[[], Reference],
         notes: list[str],
         columns: Any,
         digits: Any,
@@ -165,7 +165,7 @@ class View:
         )
 
     def _with_tests(
-        self, summary: Summary, reference: Callable[[], Reference | None], digits: int | None
+        self, summary: Summary, reference: Callable[[], Reference], digits: int | None
     ) -> Summary:
         return summary
 
@@ -458,7 +458,7 @@ class SubsetsView(View):
         ]
 
     def _with_tests(
-        self, summary: Summary, reference: Callable[[], Reference | None], digits: int | None
+        self, summary: Summary, reference: Callable[[], Reference], digits: int | None
     ) -> Summary:
         chosen = self.scores.chosen.term_names
         if not chosen:
@@ -471,10 +471,10 @@ class SubsetsView(View):
         table = [["chosen term", *_TEST_HEADINGS], *rows]
         return replace(summary, further=[table], legend=[*summary.legend, *_TEST_LEGEND])
 
-    def _tests(self, reference: Callable[[], Reference | None]) -> tuple[pd.DataFrame, list[str]]:
+    def _tests(self, reference: Callable[[], Reference]) -> tuple[pd.DataFrame, list[str]]:
         """The tests by term and the notes on them; no tests where there is no reference."""
         try:
-            fit = require(reference(), "term_tests")
+            fit = reference()
             tests = table_of_tests(fit)
         except ValueError as error:
             return pd.DataFrame(), [f"The chosen fit's p-values ignore the search. {error}"]
@@ -518,7 +518,7 @@ class SizesView(SubsetsView):
             )
 
     def _with_tests(
-        self, summary: Summary, reference: Callable[[], Reference | None], digits: int | None
+        self, summary: Summary, reference: Callable[[], Reference], digits: int | None
     ) -> Summary:
         """The table by term comes first. Of very many terms, it lists only those that are in."""
         tests, notes = self._tests(reference)
@@ -567,10 +567,10 @@ class SizesView(SubsetsView):
         return marks
 
 
-_TEST_HEADINGS = ["df", "F", "p-value"]
+_TEST_HEADINGS = ["F", "df", "p-value"]
 _TEST_LEGEND = [
-    ("df", "the columns of the whole term in the reference model"),
-    ("F", "Wald's statistic; or Box's, where the errors have too few degrees of freedom for that"),
+    ("F", "the term's test in the reference model; for a curve, that of its strongest shape"),
+    ("df", "the degrees of freedom of F"),
     (
         "p-value",
         "from term_tests; unlike those of the chosen fit, they allow for all the terms searched",
@@ -579,7 +579,8 @@ _TEST_LEGEND = [
 
 
 def _test_cells(tests: pd.DataFrame, term: str, digits: int | None) -> list[str]:
-    if term not in tests.index:  # it was absorbed
+    if term not in tests.index or np.isnan(tests.statistic[term]):  # absorbed, or repeated
         return [""] * len(_TEST_HEADINGS)
-    statistic = significant(tests.statistic[term], digits or _COEFFICIENT_DIGITS)
-    return [str(tests.df[term]), statistic, p_value(tests.pvalue[term])]
+    test = tests.loc[term]
+    statistic = significant(test.statistic, digits or _COEFFICIENT_DIGITS)
+    return [statistic, f"{round(test.df_num, 1):g}, {test.df_denom:.0f}", p_value(test.pvalue)]

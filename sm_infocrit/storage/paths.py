@@ -28,7 +28,7 @@ PATHS = {
     "results.ar1.AR1Results": "likelihoods.ar1.AR1Results",
     "selection.average.Average": "storage.old_selections.OldAverage",
     "selection.cross_validation.CrossValidation": "inference.cross_validation.CrossValidation",
-    "selection.effect.Effect": "inference.effects.Effect",
+    "selection.effect.Effect": "inference.estimates.Effect",
     "terms.poly.PolynomialBasis": "formulas.terms.poly.PolynomialBasis",
     # Formats 2 to 4
     "storage.fits.PortableData": "storage.fits.PortableData",
@@ -39,7 +39,7 @@ PATHS = {
     "inference.assess.Assessment": "inference.assess.Assessment",
     "inference.average.Average": "inference.average.Average",
     "inference.cross_validation.CrossValidation": "inference.cross_validation.CrossValidation",
-    "inference.effects.Effect": "inference.effects.Effect",
+    "inference.effects.Effect": "inference.estimates.Effect",
     "likelihoods.absorbed.AbsorbedGLM": "likelihoods.absorbed.AbsorbedGLM",
     "likelihoods.absorbed.AbsorbedGLMResults": "likelihoods.absorbed.AbsorbedGLMResults",
     "likelihoods.absorbed.AbsorbedModel": "likelihoods.absorbed.AbsorbedModel",
@@ -55,6 +55,9 @@ PATHS = {
     "storage.selections.read_outcome": "storage.selections.read_outcome",
     "storage.selections.read_request": "storage.selections.read_request",
     # Format 4
+    "inference.estimates.Effect": "inference.estimates.Effect",
+    "linalg.satterthwaite.Leverages": "linalg.satterthwaite.Leverages",
+    "linalg.satterthwaite.SamplingErrors": "linalg.satterthwaite.SamplingErrors",
     "likelihoods.results.aligned_prediction": "likelihoods.results.aligned_prediction",
 }
 

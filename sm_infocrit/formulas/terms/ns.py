@@ -13,6 +13,8 @@ from .basis import Basis, stands_for, stateless
 from .bs import place_knots
 
 _X = "The x of ns"
+# With no power, the slope of the logarithm of a very skewed x covered 13%.
+_POWER_OF_WIDTH = 1.5
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,21 @@ class NaturalSplines(Basis):
         at_knots = np.vstack([np.ones(len(self.knots)), self.columns(self.knots[:, None])])
         return np.asarray(np.linalg.solve(at_knots.T, values))
 
+    def roughness(self) -> Floats:
+        """The matrix D for which |Db|^2 is the roughness of the spline with coefficients b.
+
+        That is the integral of its squared second derivative, with each interval between knots
+        weighted by a power of its width, so that a curve may bend more where the rows are dense.
+        """
+        places = (self.knots - self.knots[0]) / np.ptp(self.knots)
+        values = self.columns(self.knots[:, None]).T
+        widths = np.diff(places)
+        # The second derivative is a broken line, zero at the ends (Green and Silverman, 1994).
+        bends = np.diff(np.diff(values, axis=0) / widths[:, None], axis=0)
+        curvatures = np.linalg.solve(_integrals_of_products(widths), bends)
+        weighted = _integrals_of_products(widths ** (1 + _POWER_OF_WIDTH))
+        return np.linalg.cholesky(weighted).T @ curvatures
+
     def at_zero(self) -> Floats | None:
         if self.kind != "numbers":
             return np.full(self.width, np.nan)
@@ -84,6 +101,12 @@ class NaturalSplines(Basis):
     @property
     def spline(self) -> Spline:
         return Spline(self.knots, 3, True)
+
+
+def _integrals_of_products(widths: Floats) -> Floats:
+    """Of the broken lines that are 1 at one inner knot and 0 at the others."""
+    beside = np.diag(widths[1:-1], 1) / 6
+    return np.diag(widths[:-1] + widths[1:]) / 3 + beside + beside.T
 
 
 @lru_cache(maxsize=1024)  # every block of rows needs it

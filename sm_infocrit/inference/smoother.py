@@ -1,0 +1,234 @@
+"""Smoothing the curves that a question is about, while the others keep their room.
+
+Smoothing a curve that is only a control would bias the rest, since a treatment that follows the
+curve takes up what the penalty removes. So each question has its own estimates. All of them rest on
+one *pilot* fit, in which every curve is smoothed:
+
+- Its residuals tell the noise, for the robust errors of all.
+- Under a family, its least-squares problem stands for the likelihood, so each question's estimates
+  are one Newton step from it. They exist even where a roomy curve would separate the response.
+
+With S the penalty and A = X'WX + S, the estimates are A^-1 X'Wy. Their variance is the usual robust
+sandwich, plus phi A^-1 S A^-1 for the bias.
+"""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from ..formulas.columns import columns_of_models
+from ..formulas.encoding import Encoding
+from ..formulas.factor import Expansion
+from ..formulas.syntax import Model
+from ..formulas.terms.ns import NaturalSplines
+from ..likelihoods.predictor import Predictor
+from ..linalg.arrays import TINY, Floats, squared_norms
+from ..linalg.design import Columns
+from ..linalg.smoothing import smoothed_fit
+from ..linalg.solution import Solution
+from ..linalg.triangle import Triangle
+from .room import Spline
+
+_LEAST_DF = 3  # of a smoothed curve, with its line; or its room, if that is less
+_MOST_STEPS = 25
+_SETTLED = 0.02  # a relative change in the dispersion, or a step's gain in units of it
+
+
+@dataclass(frozen=True)
+class Block:
+    """One curve: a spline's fine columns, alone or times one column of its partners."""
+
+    spline: Spline
+    positions: list[int]  # among the fine model's columns
+    in_reference: list[int]  # the positions of its room among the reference's columns
+    roughness: Floats  # see `NaturalSplines.roughness`
+    line: Floats  # its coefficients for the straight line
+    wiggles: Floats  # and for each wiggle, in a column
+
+
+def columns_by_partner(columns: Columns, key: str) -> dict[Columns, list[int]]:
+    """The positions of the columns that have a source, in its order, by their other atoms."""
+    blocks: dict[Columns, list[tuple[int, int]]] = {}
+    for position, atoms in enumerate(columns):
+        assert isinstance(atoms, tuple)
+        for atom in atoms:
+            if atom[0] == key:
+                partner = tuple(other for other in atoms if other != atom)
+                blocks.setdefault(partner, []).append((atom[2], position))
+    return {partner: [position for _, position in sorted(own)] for partner, own in blocks.items()}
+
+
+@dataclass(frozen=True)
+class Smoother:
+    """The fine model of a reference, in the coordinates of one triangle.
+
+    Attributes
+    ----------
+    pilot : Predictor
+        The fine model with every curve smoothed. Its triangle is penalised.
+    triangle : Triangle
+        That triangle without the penalty.
+    blocks : list of Block
+    reference_columns : tuple
+    room : ndarray
+        The reference's columns as combinations of the fine model's. Where their knots differ, a
+        spline is the fine one that passes through its values at the fine knots.
+    dispersion : float
+    """
+
+    pilot: Predictor
+    triangle: Triangle
+    blocks: list[Block]
+    reference_columns: Columns
+    room: Floats
+    dispersion: float
+    _fits: dict[frozenset[Spline], tuple[Floats, Floats, Floats]] = field(default_factory=dict)
+
+    @classmethod
+    def of(
+        cls, reference: Predictor, model: Model, splines: Sequence[Spline], fewest: float
+    ) -> "Smoother | None":
+        """Iterate from the reference's fit; None if no spline can bend.
+
+        `model` has the fine twins, and `fewest` is as for `Predictor.fit`.
+        """
+        likelihood = reference.likelihood
+        (laid_out,) = columns_of_models(
+            reference.encoding, [model], fewest if likelihood.absorbs else np.inf
+        )
+        columns = laid_out.columns
+        blocks, room = _blocks(
+            reference.encoding, reference.model_columns.columns, columns, splines
+        )
+        if not blocks:
+            return None
+        pilot = replace(reference, model=model, model_columns=laid_out)
+        triangle = Triangle.of(reference.solution.triangle.design, columns)
+        for _ in range(_MOST_STEPS):
+            smoother = cls(
+                pilot, triangle, blocks, reference.model_columns.columns, room, pilot.dispersion
+            )
+            pilot = replace(pilot, solution=smoother._penalised_solution())
+            design, gain = likelihood.after_step(pilot.solution)
+            change = max(gain, abs(pilot.dispersion - smoother.dispersion))
+            if not change > _SETTLED * smoother.dispersion:
+                break
+            if design is not triangle.design:
+                triangle = Triangle.of(design, columns)
+        return replace(smoother, pilot=pilot)
+
+    @cached_property
+    def matrix(self) -> Floats:
+        """The fine model's columns, in the triangle's coordinates."""
+        positions = self.triangle.locate(self.pilot.model_columns.columns)
+        return self.triangle.matrix[:, positions] * self.triangle.scales[positions]
+
+    @property
+    def n_wiggles(self) -> int:
+        return sum(len(block.roughness) for block in self.blocks)
+
+    def can_smooth(self, spline: Spline) -> bool:
+        return any(block.spline == spline for block in self.blocks)
+
+    def fit(self, smoothed: Collection[Spline]) -> tuple[Predictor, Floats]:
+        """The fine model with some splines smoothed, and the others cut down to their room.
+
+        The matrix takes the triangle's coordinates, and then a bias for every wiggle, to its
+        coefficients.
+        """
+        estimator, bias, _ = self._fit(frozenset(smoothed))
+        solution = self.pilot.solution
+        # The level of the response is not in the triangle, and stays where the pilot has it.
+        level = solution.coefficients - solution.root @ (
+            solution.triangle.response @ solution.span.basis
+        )
+        solution = replace(solution, coefficients=estimator @ self.triangle.response + level)
+        return replace(self.pilot, solution=solution), np.hstack([estimator, bias])
+
+    @cached_property
+    def unsmoothed(self) -> Solution:
+        """The reference's columns, fitted in the coordinates of the triangle."""
+        columns = self.reference_columns
+        matrix = self.matrix @ self.room
+        scales = np.maximum(np.sqrt(squared_norms(matrix)), TINY)
+        positions = {column: position for position, column in enumerate(columns)}
+        triangle = replace(
+            self.triangle, positions=positions, matrix=matrix / scales, scales=scales
+        )
+        return Solution.of(triangle, columns)
+
+    def _fit(self, smoothed: frozenset[Spline]) -> tuple[Floats, Floats, Floats]:
+        """As `smoothed_fit`, for the fine model's coefficients and with a bias for each wiggle."""
+        if smoothed in self._fits:
+            return self._fits[smoothed]
+        is_smoothed = [block.spline in smoothed for block in self.blocks]
+        blocks = [block for block in self.blocks if block.spline in smoothed]
+        replaced = [position for block in blocks for position in block.in_reference]
+        lines = [self._placed(block, block.line) for block in blocks]
+        fixed = np.hstack([np.delete(self.room, replaced, axis=1), *lines])
+        wiggles = [self._placed(block, block.wiggles) for block in blocks]
+
+        least_df = min(_LEAST_DF, *(max(len(block.in_reference), 2) for block in blocks))
+        estimator, bias, penalties = smoothed_fit(
+            self.matrix @ fixed,
+            [self.matrix[:, block.positions] @ block.wiggles for block in blocks],
+            self.triangle.response,
+            self.dispersion,
+            least_df - 1,
+            self.triangle.tolerance,
+        )
+        to_fine = np.hstack([fixed, *wiggles])
+        every_bias = np.zeros((len(to_fine), self.n_wiggles))
+        every_bias[:, np.repeat(is_smoothed, [len(own.roughness) for own in self.blocks])] = (
+            to_fine @ bias
+        )
+        self._fits[smoothed] = to_fine @ estimator, every_bias, penalties
+        return self._fits[smoothed]
+
+    def _placed(self, block: Block, coefficients: Floats) -> Floats:
+        """A block's coefficients among those of the whole fine model."""
+        placed = np.zeros((len(self.room), coefficients.shape[1]))
+        placed[block.positions] = coefficients
+        return placed
+
+    def _penalised_solution(self) -> Solution:
+        *_, penalties = self._fit(frozenset(block.spline for block in self.blocks))
+        roughness = np.hstack([self._placed(block, block.roughness.T) for block in self.blocks])
+        columns = self.pilot.model_columns.columns
+        penalty = np.zeros((len(penalties), len(self.triangle.scales)))
+        penalty[:, self.triangle.locate(columns)] = (roughness * np.sqrt(penalties)).T
+        return Solution.of(self.triangle.penalised(penalty), columns)
+
+
+def _blocks(
+    encoding: Encoding, columns: Columns, fine_columns: Columns, splines: Sequence[Spline]
+) -> tuple[list[Block], Floats]:
+    """The `blocks` and the `room` of a `Smoother`. `columns` are the reference's."""
+    room = np.zeros((len(fine_columns), len(columns)))
+    positions = {column: position for position, column in enumerate(fine_columns)}
+    for position, column in enumerate(columns):
+        if column in positions:
+            room[positions[column], position] = 1
+
+    blocks = []
+    for spline in splines:
+        coarse, fine = (_basis(encoding, code) for code in (spline.code, spline.fine))
+        places = (fine.knots - fine.knots[0]) / np.ptp(fine.knots)
+        values = np.column_stack([places, coarse.columns(fine.knots[:, None]).T])
+        line, in_fine = np.hsplit(fine.interpolate(values)[1:], [1])
+        roughness = fine.roughness()
+        wiggles = np.linalg.inv(np.vstack([roughness, line.T]))[:, :-1]
+        in_reference = columns_by_partner(columns, spline.code)
+        for partner, own in columns_by_partner(fine_columns, spline.fine).items():
+            room[np.ix_(own, in_reference[partner])] = in_fine
+            if len(roughness):  # a variable of two values has only its line
+                blocks.append(Block(spline, own, in_reference[partner], roughness, line, wiggles))
+    return blocks, room
+
+
+def _basis(encoding: Encoding, code: str) -> NaturalSplines:
+    source = encoding.source(code)
+    assert isinstance(source, Expansion) and isinstance(source.basis, NaturalSplines)
+    return source.basis
