@@ -14,13 +14,16 @@ from statsmodels.genmod.generalized_linear_model import GLMResults
 from statsmodels.regression.linear_model import RegressionResults
 
 from ..arguments import noise_variance, whole_number
+from .penalised import penalised_statistics
 from .reading import UnsupportedFitError, read_fit
 from .table import QUANTITIES, Statistics
 
 _NEED_MORE_THAN_A_FIT = ("ebic", "ehqic", "mallows_cp", "group_cv")  # other models, or groups
 
 
-def cp(fit: Any, *, sigma2: float | None = None) -> float:
+def cp(
+    fit: Any, *, sigma2: float | None = None, alpha: Any = None, L1_wt: float | None = None
+) -> float:
     """The expected squared error on new responses at the same regressors.
 
     Also the property ``fit.cp``.
@@ -28,10 +31,13 @@ def cp(fit: Any, *, sigma2: float | None = None) -> float:
     Parameters
     ----------
     fit : RegressionResults
-        An OLS, WLS, GLS, GLM, Logit, Probit or Poisson result. For the last four the error is the
-        mean deviance, and the dispersion takes the place of the noise variance.
+        An OLS, WLS, GLS, GLM, GLMGam, Logit, Probit or Poisson result. For the last five the error
+        is the mean deviance, and the dispersion takes the place of the noise variance. The first
+        three may come from `fit_regularized`.
     sigma2 : float, optional
         The known noise variance. By default RSS / (n - p), which gives Akaike's FPE.
+    alpha, L1_wt : optional
+        For a result of `fit_regularized`, the values that it was given.
 
     Returns
     -------
@@ -47,6 +53,9 @@ def cp(fit: Any, *, sigma2: float | None = None) -> float:
     which is the training error plus its `optimism`. It is on the scale of the squared error.
     Mallows' own statistic, which R's leaps reports, is n cp / s^2 - n.
 
+    Under a penalty, p is the effective degrees of freedom: the trace of the hat matrix, or for the
+    lasso the number of coefficients that are not zero. The penalty counts as fixed beforehand.
+
     References
     ----------
     Mallows (1973), Some comments on Cp.
@@ -61,11 +70,18 @@ def cp(fit: Any, *, sigma2: float | None = None) -> float:
     >>> round(fit.cp, 6), round(ic.cp(fit, sigma2=1e-4), 6)
     (0.000718, 0.000641)
     """
-    statistics = _with_noise(read_fit(fit).statistics(), sigma2)
-    return _evaluate(["cp"], statistics)["cp"]
+    statistics = penalised_statistics(fit, alpha, L1_wt) or read_fit(fit).statistics()
+    return _evaluate(["cp"], _with_noise(statistics, sigma2))["cp"]
 
 
-def optimism(fit: Any, *, sigma2: float | None = None, random_x: bool = False) -> float:
+def optimism(
+    fit: Any,
+    *,
+    sigma2: float | None = None,
+    random_x: bool = False,
+    alpha: Any = None,
+    L1_wt: float | None = None,
+) -> float:
     """How far the training error understates the error on new data.
 
     Also the property ``fit.optimism``.
@@ -78,6 +94,8 @@ def optimism(fit: Any, *, sigma2: float | None = None, random_x: bool = False) -
         The known noise variance. By default RSS / (n - p).
     random_x : bool, default False
         Let the new data have new, Gaussian regressors too, which gives ``rcp - mse``.
+    alpha, L1_wt : optional
+        As for `cp`.
 
     Returns
     -------
@@ -103,9 +121,10 @@ def optimism(fit: Any, *, sigma2: float | None = None, random_x: bool = False) -
     >>> round(ic.optimism(fit, sigma2=0.75), 6)
     0.1
     """
+    penalised = penalised_statistics(fit, alpha, L1_wt)
     if not random_x:
-        statistics = _with_noise(read_fit(fit).statistics(), sigma2)
-        return _evaluate(["optimism"], statistics)["optimism"]
+        statistics = penalised or read_fit(fit).statistics()
+        return _evaluate(["optimism"], _with_noise(statistics, sigma2))["optimism"]
     statistics = _with_noise(_statistics_for_rcp(fit), sigma2)
     if np.isnan(_evaluate(["rcp"], statistics)["rcp"]):
         return np.nan
@@ -160,7 +179,7 @@ def criteria(fit: Any, *, sigma2: float | None = None, dk_params: int = 0) -> pd
     Parameters
     ----------
     fit : RegressionResults
-        As for `cp`.
+        As for `cp`, but without a penalty.
     sigma2 : float, optional
         The known noise variance, for `optimism`, `cp` and `rcp`.
     dk_params : int, default 0
@@ -237,7 +256,7 @@ def _evaluate(names: list[str], statistics: Statistics) -> dict[str, float]:
     reasons = [f"{name} needs {QUANTITIES[name].needs}" for name in names if np.isnan(values[name])]
     if reasons:
         message = (
-            f"Undefined for a fit of {statistics.n_params} parameters on {statistics.nobs} rows: "
+            f"Undefined for a fit of {statistics.n_params:g} parameters on {statistics.nobs} rows: "
             f"{'; '.join(reasons)}."
         )
         warnings.warn(message, RuntimeWarning, stacklevel=3)

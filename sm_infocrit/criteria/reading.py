@@ -93,7 +93,8 @@ class LeastSquaresFit:
             raise UnsupportedFitError(
                 "This needs a plain least-squares fit (OLS, WLS or GLS) of one response, not "
                 f"{other_kind}. cp, optimism, criteria and compare also take GLM, Logit, Probit "
-                "and Poisson fits. simulate_optimism measures the optimism of any other procedure."
+                "and Poisson fits, and the first two take penalised ones. simulate_optimism "
+                "measures the optimism of any other procedure."
             )
         return cls(results, results.model)
 

@@ -256,6 +256,11 @@ class Timeline:
         return bool(self.chronology.units.max(initial=0) > 0)
 
     @property
+    def label(self) -> str:
+        """What an axis calls its times."""
+        return str(self.time_name or getattr(self.times, "name", None) or "time")
+
+    @property
     def season(self) -> int | None:
         """The steps in the calendar's natural cycle, such as 12 for months; None if it has none."""
         if self.calendar is None:

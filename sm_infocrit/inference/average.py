@@ -32,7 +32,7 @@ from ..linalg.solution import Solution
 from ..linalg.triangle import Triangle
 from ..parallel import progress_bar
 from ..report.plots import plot_shares
-from ..report.summary import MOST_ROWS, Report, Summary, formatted, significant
+from ..report.summary import MOST_ROWS, Report, Summary, significant
 from ..report.winners import plot_winners, shares_shown, winners_table
 from ..search.run import Outcome
 from ..search.subsets import SubsetSpace
@@ -169,8 +169,8 @@ class Average(Report):
                     row.append(significant(difference, 3))
             tables.append([header, *rows])
         if self._shows_importance:
-            shares = [[str(term), f"{share:.1%}"] for term, share in self._most_important.items()]
-            tables.append([["term", "importance"], *shares])
+            shares = [[str(term), f"{share:.1%}"] for term, share in self._by_importance.items()]
+            tables.insert(0, [["term", "importance"], *shares])
             meaning = "the weight of the models that hold the term"
             if self.method == "tempered":
                 meaning += "; a useless term may get half"
@@ -179,18 +179,12 @@ class Average(Report):
             legend.append(("importance", meaning))
         # The coefficients of several sizes of a curve mean nothing one by one.
         if not self._outcome.request.search.shapes(self._outcome.scores.chosen):
-            params = self.params.iloc[:MOST_ROWS]
-            texts = formatted(params.to_numpy(), 4, alike=False)
-            cells = [[str(name), text] for name, text in zip(params.index, texts, strict=True)]
+            cells = [[str(name), significant(value, 4)] for name, value in self.params.items()]
             tables.append([["regressor", "coef"], *cells])
-            if len(self.params) > MOST_ROWS:
-                notes.append(
-                    f"{MOST_ROWS} of the {len(self.params):,} coefficients are shown; params has "
-                    "all."
-                )
+        legend += [("sampled", note) for note in self.notes]
         facts = [("Method", method), ("Models", count)]
         (header, *rows), *further = tables
-        return Summary("Model average", facts, header, rows, legend, self.notes + notes, further)
+        return Summary("Model average", facts, header, rows, legend, notes, further)
 
     def plot(self, ax: Any = None) -> Any:
         """Draw the importance after a search over terms, and otherwise the weights.
@@ -208,7 +202,7 @@ class Average(Report):
             return plot_winners(self.weights, scores.chosen_label, "weight", ax)
         search = self._outcome.request.search
         chosen = {":".join(search.written(term)) for term in scores.chosen.terms}
-        shown = self._most_important
+        shown = self._by_importance.iloc[:MOST_ROWS]
         is_chosen = [term in chosen for term in shown.index]
         names = list(shown.index)
         return plot_shares(names, shown.to_numpy(), is_chosen, "term", "importance", None, ax)
@@ -255,8 +249,8 @@ class Average(Report):
         return not self._outcome.request.search.lists_all and not self.importance.empty
 
     @property
-    def _most_important(self) -> pd.Series:
-        return self.importance.sort_values(ascending=False, kind="stable").iloc[:MOST_ROWS]
+    def _by_importance(self) -> pd.Series:
+        return self.importance.sort_values(ascending=False, kind="stable")
 
 
 def average_candidates(

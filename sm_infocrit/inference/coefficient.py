@@ -31,6 +31,7 @@ from .candidate import fewest_absorbed
 
 # Columns that magnify rounding errors this much leave a coefficient under five digits.
 _MOST_MAGNIFICATION = 1e11
+_MOST_IN_SUMMARY = 100  # columns
 
 # One regressor: its name in each model that has it. The models may spell it differently.
 Regressor = dict[Model, str]
@@ -38,13 +39,31 @@ Regressor = dict[Model, str]
 
 def coefficient_table(outcome: Outcome, name: Any) -> pd.DataFrame:
     """The estimate and its error in each candidate; NaN where it is absent or not identified."""
-    scores = outcome.scores
-    search = outcome.request.search
-    regressor, *others = regressors_named(outcome, name, scores.models)
+    regressor, *others = regressors_named(outcome, name, outcome.scores.models)
     if others:
         columns = [next(reversed(own.values())) for own in (regressor, *others)]
         raise ValueError(f"{name} has several columns. Name one of {listing(columns)}.")
+    return _table(outcome, name, regressor)
 
+
+def coefficient_tables(outcome: Outcome, names: Sequence[Any]) -> dict[str, pd.DataFrame]:
+    """A `coefficient_table` for each column of some regressors or terms, by its name."""
+    regressors: dict[str, Regressor] = {}
+    for name in names:
+        found = regressors_named(outcome, name, outcome.scores.models)
+        labels = [name] if len(found) == 1 else [next(reversed(own.values())) for own in found]
+        regressors.update(zip(labels, found, strict=True))
+    if len(regressors) > _MOST_IN_SUMMARY:
+        raise ValueError(
+            f"{listing(names)} makes {len(regressors):,} columns, and a summary holds "
+            f"{_MOST_IN_SUMMARY}. Name some of them, or use effect."
+        )
+    return {label: _table(outcome, label, own) for label, own in regressors.items()}
+
+
+def _table(outcome: Outcome, name: str, regressor: Regressor) -> pd.DataFrame:
+    scores = outcome.scores
+    search = outcome.request.search
     has_failed = np.isnan(scores.table["llf"]) & (scores.table["n_params"] < outcome.encoding.nobs)
     column_names = {}
     for position, model in enumerate(scores.models):
@@ -66,7 +85,7 @@ def coefficient_table(outcome: Outcome, name: Any) -> pd.DataFrame:
             f"{name} is a combination of other columns, or nearly so, in "
             f"{listing(names[position] for position in lacking)}. It has no estimate there.",
             RuntimeWarning,
-            stacklevel=3,
+            stacklevel=4,
         )
     return pd.DataFrame(table, scores.labels, ["coef", "std_err"])
 

@@ -14,7 +14,14 @@ from ..likelihoods.predictor import Predictor
 from ..linalg.arrays import Bools, Floats, Ints
 from ..linalg.validation import std_error_of_mean
 from ..parallel import ignoring
-from ..report.plots import draw_observed_against_fitted, is_binary, make_axes
+from ..report.plots import (
+    draw_in_time,
+    draw_observed_against_fitted,
+    is_binary,
+    label_x_axis,
+    make_axes,
+    plottable,
+)
 from ..report.summary import Report, Summary, significant
 from ..report.winners import height_of_wins, plot_wins, shape_frequencies, wins_table
 from ..search.note import bearing_on_error
@@ -99,6 +106,7 @@ class CrossValidation(Report):
     observed: pd.Series | None = None
     weights: pd.Series | None = None
     shapes: pd.DataFrame | None = None
+    _times: pd.Series | None = None  # of the rows fitted, for a rolling origin on one series
 
     def summary(self) -> Summary:
         """The error beside the training error, the scores, and the most frequent winners."""
@@ -125,12 +133,14 @@ class CrossValidation(Report):
             further.append(table)
             legend.append(("optimism", "how far a training score flatters, on the rows predicted"))
         title = "Cross-validation of the selection"
+        (header, *rows), *further = [*further, [header, *rows]]
         return Summary(title, facts, header, rows, legend, [*notes, *self.notes], further)
 
     def plot(self, ax: Any = None) -> Any:
         """Draw the response against its predictions when left out, and how often each choice won.
 
         A binary response, or a great many rows, is drawn as binned means, which show calibration.
+        The forecasts of a rolling origin are drawn over time.
 
         Parameters
         ----------
@@ -149,17 +159,33 @@ class CrossValidation(Report):
         is_predicted = self.predictions.notna().to_numpy()
         observed = self.observed.to_numpy()[is_predicted]
         predictions = self.predictions.to_numpy()[is_predicted]
-        weights = None
+        weights = np.ones(len(observed))
         if self.weights is not None:
             weights = self.weights.to_numpy()[is_predicted]
-        draw_observed_against_fitted(left, observed, predictions, weights)
-        left.lines[-1].set_label("observed = predicted")
-        if is_binary(observed):
-            left.set(title="Calibration on new rows", xlabel="predicted chance")
-            left.set_ylabel("share observed")
+        if self._times is not None:
+            times = plottable(self._times)[is_predicted]
+            order = times.argsort()
+            draw_in_time(
+                left,
+                times[order],
+                observed[order],
+                predictions[order],
+                "forecast",
+                weights[order],
+                None,
+            )
+            label_x_axis(left, self._times.name, times)
+            left.set_title("Forecasts from a rolling origin")
         else:
+            draw_observed_against_fitted(left, observed, predictions, weights, "predicted")
             left.set(title="Predictions on new rows", xlabel="predicted", ylabel="observed")
-        left.legend(loc="upper left")
+            if is_binary(observed):
+                left.set(
+                    title="Calibration on new rows",
+                    xlabel="predicted chance",
+                    ylabel="share observed",
+                )
+        left.legend(fontsize="small")
         return plot_wins(self.frequencies, self.shapes, self.chosen, "folds", right)
 
 
@@ -236,7 +262,15 @@ def cross_validate(
         observed=by_row(observed.response, "observed"),
         weights=by_row(observed.precisions if has_weights else None, "weight"),
         shapes=shape_frequencies(search, scores.chosen, result.wins),
+        _times=_times_of_series(outcome) if plan.horizon else None,
     )
+
+
+def _times_of_series(outcome: Outcome) -> pd.Series | None:
+    timeline = outcome.timeline
+    if not timeline or timeline.times is None or timeline.is_panel:
+        return None
+    return pd.Series(timeline.times[outcome.encoding.rows], name=timeline.label)
 
 
 def _training_predictions(outcome: Outcome, plan: Plan) -> Floats:

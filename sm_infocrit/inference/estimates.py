@@ -241,7 +241,7 @@ class Effect(Report):
         rows = []
         for label, figures in zip(label_texts(labels), table.to_numpy(), strict=True):
             rows.append([label, *formatted(figures[:-1], 4, alike=False), p_value(figures[-1])])
-        return Summary(title, facts, header, rows, [], list(self.notes))
+        return Summary(title, facts, header, rows, [], list(self.notes), background=["Model"])
 
     def plot(self, ax: Any = None, *, ratios: bool = False) -> Any:
         """Draw the estimates with their intervals.

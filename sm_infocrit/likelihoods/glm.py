@@ -342,7 +342,7 @@ class GLM(Likelihood):
 
     # The dispersion, and the errors that follow from it
 
-    def estimate_dispersion(self, design: Design, pearson: float, df_resid: int) -> Dispersion:
+    def estimate_dispersion(self, design: Design, pearson: float, df_resid: float) -> Dispersion:
         """By the rule for the family, unless the user has stated the dispersion."""
         found = estimate_dispersion(self.family, design, pearson, df_resid, self.scale is not None)
         for stated in (self.sigma2, self.scale):

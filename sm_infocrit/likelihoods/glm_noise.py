@@ -33,7 +33,7 @@ class Dispersion:
 
 
 def estimate_dispersion(
-    family: Family, design: Design, pearson: float, df_resid: int, is_quasi: bool = False
+    family: Family, design: Design, pearson: float, df_resid: float, is_quasi: bool = False
 ) -> Dispersion:
     """The dispersion, from a model's Pearson statistic. `is_quasi` frees it of the family's scale.
 

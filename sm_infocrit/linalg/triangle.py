@@ -371,7 +371,7 @@ class Triangle:
         return replace(self, matrix=factor[:, :-1] / self.scales, response=factor[:, -1], nobs=nobs)
 
     def penalised(self, penalty: Floats) -> "Triangle":
-        """The triangle whose fits also keep |penalty @ b|^2 small, for coefficients b of all columns."""
+        """The triangle whose fits also keep |penalty @ b|^2 small, with a b for every column."""
         return replace(
             self,
             matrix=np.vstack([self.matrix, penalty / self.scales]),

@@ -1,7 +1,7 @@
 """What all plots share, and the plots of shares and of estimates. matplotlib is imported on use."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,6 +23,10 @@ _MOST_PANELS_ACROSS = 4
 _TALLEST_FIGURE = 40.0  # inches
 _LONGEST_TITLE = 200  # characters, or three lines
 
+_CHARACTERS_ACROSS = 85  # of small type, in a figure with one panel
+_MOST_TIMES = 400  # a line through more is a solid block
+_TIMES_WHEN_BINNED = 200
+_WIDEST_INTERVAL = 3  # times the median one; an axis does not follow an interval further
 MOST_POINTS = 5000  # more hide each other, and the curve
 _MOST_BINS = 50
 _RANGE_FOR_LOG_AXIS = 10  # of ratios; a narrower axis would have no ticks
@@ -30,6 +34,7 @@ _FEWEST_BAR_PLACES = 4  # so that a single bar does not fill its panel
 # With fewer points than this, a band between them would suggest a curve that was not computed.
 _FEWEST_FOR_A_BAND = 8
 _NUMBERED_LEVEL = re.compile(r"(.*)\[(?:T\.)?(-?\d+(?:\.\d+)?)\](.*)")
+_CODED = re.compile(r"C\((\w+)(?:, \w+(?:\([^()]*\))?)?\)")  # as in C(year, Treatment(2005))
 _BASE_LEVEL = re.compile(r"Treatment\((?:reference ?= ?)?(-?\d+(?:\.\d+)?)\)")
 
 
@@ -136,6 +141,29 @@ def label_x_axis(panel: Any, name: object, values: Any) -> None:
         panel.locator_params(axis="x", integer=True)
 
 
+def label_levels(panel: Any, levels: Sequence[str]) -> None:
+    """Name the positions 0, 1 and so on along the x axis."""
+    texts = [wrapped(level, 18) for level in levels]
+    style: dict[str, Any] = {}
+    if len(texts) * max(map(len, "\n".join(texts).split("\n"))) > _CHARACTERS_ACROSS:
+        style = {"rotation": 60, "ha": "right", "rotation_mode": "anchor", "size": "small"}
+    panel.set_xticks(range(len(texts)), texts, **style)
+    panel.set_xlim(-0.6, len(texts) - 0.4)
+
+
+def add_legend(
+    panel: Any, entries: Mapping[str, Any], is_below: bool = True, **options: Any
+) -> None:
+    """Below the axes it covers no points, but needs a figure whose layout makes room for it."""
+    if panel.get_legend():
+        panel.get_legend().remove()
+    if is_below:
+        n_across = max(_CHARACTERS_ACROSS // max(map(len, entries)), 1)
+        options |= {"loc": "outside lower center", "ncols": min(n_across, 4), "frameon": False}
+    owner = panel.figure if is_below else panel
+    owner.legend(list(entries.values()), list(entries), fontsize="small", **options)
+
+
 # Points
 
 
@@ -192,7 +220,7 @@ class Bins:
 
 
 def draw_observed_against_fitted(
-    panel: Any, observed: Floats, fitted: Floats, weights: Floats | None = None
+    panel: Any, observed: Floats, fitted: Floats, weights: Floats, name: str = "fitted"
 ) -> None:
     """With the diagonal. For a binary response this is a calibration plot."""
     label = "data"
@@ -203,7 +231,35 @@ def draw_observed_against_fitted(
         label = "binned means"
     draw_points(panel, fitted, observed, OTHER, label)
     ends = [fitted.min(), fitted.max()]
-    panel.plot(ends, ends, color=CHOSEN, label="observed = fitted")
+    panel.plot(ends, ends, color=CHOSEN, label=f"observed = {name}")
+
+
+def draw_in_time(
+    panel: Any,
+    times: Any,
+    observed: Floats,
+    means: Floats,
+    label: str,
+    weights: Floats,
+    season: int | None,
+) -> bool:
+    """A series in time order, as points, with a line through its means. Whether they were binned.
+
+    A bin holds whole seasons, so that a weekly pattern does not show as a slower one.
+    """
+    length = 1
+    if len(times) > _MOST_TIMES:
+        length = len(times) // _TIMES_WHEN_BINNED
+        if season and season <= 4 * length:
+            length = season * max(round(length / season), 1)
+    if is_binary(observed):
+        length = max(length, int(np.sqrt(2 * len(times))))
+    codes = np.minimum(np.arange(len(times)) // length, len(times) // length - 1)
+    bins = Bins(codes, weights, codes)
+    suffix = f", means of {length} times" if length > 1 else ""
+    draw_points(panel, bins.means(times), bins.means(observed), OTHER, f"observed{suffix}")
+    panel.plot(bins.means(times), bins.means(means), color=CHOSEN, lw=1.2, label=label + suffix)
+    return length > 1
 
 
 # Shares
@@ -250,23 +306,36 @@ def plot_estimates(table: pd.DataFrame, quantity: str, ax: Any, null: float = 0)
     `table` has coef, ci_lower and ci_upper, and `quantity` says what they are. A line marks
     `null`, the value of no effect.
     """
-    last = table.index.get_level_values(-1)
+    levels = [table.index.get_level_values(j) for j in range(table.index.nlevels)]
+    axes = [
+        j
+        for j, own in enumerate(levels)
+        if own.dtype.kind in "iufM" or isinstance(own, pd.PeriodIndex)
+    ]
     periods = _numbered_levels(table.index)
-    if last.dtype.kind in "iufM" or isinstance(last, pd.PeriodIndex):
+    if axes:
+        along = max(reversed(axes), key=lambda j: levels[j].nunique())
         (panel,) = make_axes(ax)
-        _draw_along(panel, table, plottable(last))
-        label_x_axis(panel, last.name, plottable(last))
+        _draw_along(panel, table, along, is_own_figure=ax is None)
+        label_x_axis(panel, levels[along].name, plottable(levels[along]))
     elif periods is not None:
         (panel,) = make_axes(ax)
         _draw_error_bars(panel, table, periods.to_numpy(), OTHER)
         base = _BASE_LEVEL.search(periods.name)
         if base:  # the period that an event study compares the others with
             panel.scatter(float(base.group(1)), null, color="white", edgecolors=OTHER, zorder=3)
-        label_x_axis(panel, periods.name, periods.to_numpy())
+        label_x_axis(panel, _CODED.sub(r"\1", periods.name), periods.to_numpy())
     else:
         return _plot_listed(table, quantity, ax, null)
     panel.axhline(null, color="grey", linewidth=0.8, zorder=0)
     panel.set_ylabel(wrapped(quantity, 50))
+    reach = _WIDEST_INTERVAL * np.nanmedian(_arms(table))
+    if np.nanmax(_arms(table)) > reach > 0:
+        low, high = panel.get_ylim()
+        panel.set_ylim(
+            max(low, min(table.coef.min(), null) - reach),
+            min(high, max(table.coef.max(), null) + reach),
+        )
     return panel.figure
 
 
@@ -286,11 +355,13 @@ def _numbered_levels(index: pd.Index) -> pd.Index | None:
     return pd.Index(levels, name=terms.pop())
 
 
-def _draw_along(panel: Any, table: pd.DataFrame, positions: Any) -> None:
-    """A curve for each value of the index's earlier levels."""
-    curves = np.full(len(table), "")
-    if table.index.nlevels > 1:
-        curves = np.array(label_texts(table.index.droplevel(-1)))
+def _draw_along(panel: Any, table: pd.DataFrame, along: int, is_own_figure: bool) -> None:
+    """Along one level of the index, with a curve for each value of the others."""
+    positions = plottable(table.index.get_level_values(along))
+    others = (
+        table.index.droplevel(along) if table.index.nlevels > 1 else pd.Index([""] * len(table))
+    )
+    curves = np.array(list(map(plot_text, label_texts(others))))
     handles = {}
     for number, curve in enumerate(dict.fromkeys(curves)):
         colour = LEVEL_COLOURS[number % len(LEVEL_COLOURS)]
@@ -304,8 +375,9 @@ def _draw_along(panel: Any, table: pd.DataFrame, positions: Any) -> None:
             (handles[curve],) = panel.plot(x, own.coef, color=colour)
             panel.fill_between(x, own.ci_lower, own.ci_upper, color=colour, alpha=0.2, lw=0)
     if len(handles) > 1:
-        title = plot_text(", ".join(map(str, table.index.names[:-1])))
-        panel.legend(list(handles.values()), list(map(plot_text, handles)), title=title)
+        add_legend(
+            panel, handles, is_own_figure, title=plot_text(", ".join(map(str, others.names)))
+        )
 
 
 def _draw_error_bars(panel: Any, table: pd.DataFrame, positions: Any, colour: str) -> Any:

@@ -5,7 +5,7 @@ import re
 import textwrap
 import unicodedata
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -14,10 +14,12 @@ from ..linalg.arrays import Floats
 
 Cells = list[list[str]]  # a table by rows, with the header first and a label first in each row
 
-MARK = "*"  # ends a cell that is singled out
+MARK = "<"  # ends a cell that is singled out, and points at it; a star would read as significance
 MOST_ROWS = 40  # of a table, so that it fits a page
 WIDTH = 80
 LABEL_WIDTH = 26  # the least that long labels are wrapped to
+_SCREEN_LINES = 26  # which a printed result fills with tables after its first
+_SCREEN_ROWS = 16  # of the first
 _WIDEST_GAP = 4  # between columns of text
 _LATEX_WIDTH = 76  # in characters of \footnotesize, across an article's page
 _LATEX_LINES = 44  # down that page
@@ -45,6 +47,7 @@ class Summary:
     legend: list[tuple[str, str]]  # what a sign or a heading means
     notes: list[str]
     further: Sequence[Cells] = ()  # more tables
+    background: Sequence[str] = ()  # the names of the facts that printing a result leaves out
 
     def as_text(self) -> str:
         """Plain text, 80 columns wide."""
@@ -57,8 +60,7 @@ class Summary:
                 lines.append(rule)
                 lines += _text_table(part, label_width)
         lines.append(rule)
-        if self.legend:
-            lines += [*_text_pairs(self.legend), ""]
+        lines += _text_pairs(self.legend)
         if self.notes:
             lines += ["Notes:", *_text_pairs([("-", note) for note in self.notes])]
         return "\n".join(lines).rstrip()
@@ -72,7 +74,7 @@ class Summary:
             head = _html_row(header, "th")
             body = "".join(_html_row(row, "td") for row in rows)
             parts.append(_html_table(f"<thead>{head}</thead><tbody>{body}</tbody>"))
-        parts.append(_html_table(_html_pairs(self.legend)))
+        parts.append(_html_table(_html_pairs(_in_bold(self.legend))))
         if self.notes:
             items = "".join(f"<li>{html.escape(note)}</li>" for note in self.notes)
             parts.append(f"<ul>{items}</ul>")
@@ -82,8 +84,7 @@ class Summary:
     def as_latex(self) -> str:
         """A LaTeX fragment that needs no packages.
 
-        It leaves out the glossary of headings. It does explain signs, since the reader of a paper
-        would take a star for significance.
+        It leaves out the glossary of headings, and explains only signs.
         """
         lines = [r"\begin{center}", rf"\textbf{{{latex(self.title)}}}", r"\end{center}"]
         lines.append(r"\begingroup\small\raggedright")
@@ -91,11 +92,28 @@ class Summary:
         for table in self._tables():
             for part, label_width in _split_to_fit(table, _LATEX_WIDTH):
                 lines += _latex_table(part, label_width)
-        signs = [(name, text) for name, text in self.legend if not re.search(r"\w", name)]
         lines.append(r"\footnotesize")
-        lines += _latex_pairs(signs + [("Note", note) for note in self.notes])
+        lines += _latex_pairs(_in_bold(self._signs()) + [("Note", note) for note in self.notes])
         lines.append(r"\endgroup")
         return "\n".join(lines)
+
+    def _signs(self) -> list[tuple[str, str]]:
+        return [(name, text) for name, text in self.legend if not re.search(r"\w", name)]
+
+    def _for_screen(self) -> "Summary":
+        """Without the glossary and the background, and with as much of the tables as fits."""
+        is_marked = [any(cell.endswith(MARK) for cell in row[1:]) for row in self.rows]
+        shown = sorted(np.argsort(np.logical_not(is_marked), kind="stable")[:_SCREEN_ROWS])
+        rows = [self.rows[position] for position in shown]
+        facts = [(name, text) for name, text in self.facts if name not in self.background]
+        short = replace(self, facts=facts, rows=rows, legend=self._signs())
+        while short.further and short.as_text().count("\n") >= _SCREEN_LINES:
+            short = replace(short, further=short.further[:-1])
+        if short._tables() == self._tables():
+            return short
+        cells = " ".join(" ".join(row) for table in short._tables() for row in table)
+        signs = [(name, text) for name, text in short.legend if any(map(cells.count, name.split()))]
+        return replace(short, legend=[*signs, ("...", "summary() has more")])
 
     def _tables(self) -> list[Cells]:
         return [[self.header, *self.rows], *self.further]
@@ -108,16 +126,21 @@ class Summary:
 
 
 class Report:
-    """A result that shows its summary when it is printed or ends a notebook cell."""
+    """A result that shows a short summary when it is printed or ends a notebook cell."""
 
     def summary(self) -> Summary:
         raise NotImplementedError
 
     def __repr__(self) -> str:
-        return self.summary().as_text()
+        return self.summary()._for_screen().as_text()
 
     def _repr_html_(self) -> str:
-        return self.summary().as_html()
+        return self.summary()._for_screen().as_html()
+
+
+def _in_bold(legend: list[tuple[str, str]]) -> list[tuple[str, str]]:
+    """The legend of a table that has bold type in place of the mark."""
+    return [("bold" if name == MARK else name, text) for name, text in legend]
 
 
 # Figures and labels
@@ -266,9 +289,9 @@ def _html_row(row: list[str], tag: str) -> str:
     style = 'style="text-align:right;white-space:nowrap;padding-left:.8em"'
     parts = [f'<th style="text-align:left">{html.escape(row[0])}</th>']
     for cell in row[1:]:
-        content = f"{html.escape(cell)}&ensp;"
+        content = html.escape(cell.removesuffix(MARK))
         if cell.endswith(MARK):
-            content = f"<b>{html.escape(cell)}</b>"
+            content = f"<b>{content}</b>"
         parts.append(f"<{tag} {style}>{content}</{tag}>")
     return f"<tr>{''.join(parts)}</tr>"
 
@@ -347,7 +370,7 @@ def _latex_row(row: list[str], label_width: int) -> list[str]:
     for cell in row[1:]:
         cells.append(_with_minus_signs(cell.rstrip(MARK)))
         if cell.endswith(MARK):
-            cells[-1] += r"\rlap{*}"
+            cells[-1] = rf"\textbf{{{cells[-1]}}}"
     lines = [" & ".join(cells), *(rf"\quad {_with_minus_signs(more)}" for more in rest)]
     return [rf"{line} \\" for line in lines]
 

@@ -14,7 +14,7 @@ import pandas as pd
 from ..formulas.syntax import Model, parse
 from ..linalg.arrays import Floats
 from ..search.base import Search
-from ..search.subsets import difference
+from ..search.subsets import short_label
 from .plots import CHOSEN, OTHER, SIZE, height_for, make_axes, plot_shares, wrapped
 from .summary import MARK, MOST_ROWS, label_texts
 
@@ -106,8 +106,8 @@ def _candidates_shown(shares: pd.Series, chosen: Any) -> tuple[str, list[str], F
 
     index = shares.index[positions]
     if index.name == "formula":
-        heading = "change"
-        labels = [difference(parse(label, False), parse(chosen, False)) for label in index]
+        heading = "model"
+        labels = [short_label(parse(label, False), parse(chosen, False)) for label in index]
     else:
         heading = ", ".join(str(name or "model") for name in index.names)
         labels = label_texts(index)

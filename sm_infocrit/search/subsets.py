@@ -646,3 +646,11 @@ def difference(model: Model, chosen: Model) -> str:
     added = [f"+ {name}" for name in own if name not in others]
     dropped = [f"- {name}" for name in others if name not in own]
     return " ".join(added + dropped) or "chosen"
+
+
+def short_label(model: Model, chosen: Model) -> str:
+    """A model's own terms, unless its `difference` from the chosen one is shorter."""
+    names = model.term_names
+    if len(names) > len(set(names) ^ set(chosen.term_names)) or model == chosen:
+        return difference(model, chosen)
+    return " + ".join(names) or "no terms"

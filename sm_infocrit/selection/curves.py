@@ -15,7 +15,6 @@ import pandas as pd
 from ..arguments import listing
 from ..data.values import as_column
 from ..data.variables import Variables
-from ..formulas.absorption import Regressors
 from ..formulas.factor import Expansion, Factor, Levels, Numbers, read_new
 from ..formulas.layout import Layout
 from ..formulas.syntax import Term
@@ -38,6 +37,8 @@ Settings = dict[Any, pd.Series]  # by variable, its values on some rows to predi
 ALPHA = 0.05
 _GRID_POINTS = 200
 _MOST_GRID_VALUES = 1000  # where the grid must keep to the values observed
+_MOST_LEVELS = 60  # along an axis
+_MOST_ANCHOR_ROWS = 2000  # that fix the height of a band
 _MOST_CURVES = len(LEVEL_COLOURS)  # in one panel
 # In the order of x, a dummy that x determines changes far less often than in a random order.
 _SHARE_OF_RANDOM_CHANGES = 0.1
@@ -202,18 +203,37 @@ class ChosenFit:
         regressors = self.predictor.at_mean_effects(self.inputs.matrix(settings))
         return self.predictor.likelihood.family.mean(self.predictor.linear(regressors))
 
-    def limits_at(self, settings: Settings, means: Floats) -> tuple[Floats, Floats]:
-        """The band about those means; NaN if the reference cannot be evaluated there."""
-        regressors = self._reference_regressors(settings)
-        if regressors is None:
+    def limits_at(
+        self, settings: Settings, means: Floats, rows: Ints, as_observed: Settings
+    ) -> tuple[Floats, Floats]:
+        """The band about those means; NaN if the reference cannot be evaluated there.
+
+        The two models differ in what typical values of the other variables add, above all where the
+        chosen one lacks some. So the reference takes those as they are in some `rows`, and the
+        chosen model says what typical values add to that. `as_observed` has those rows' settings.
+        """
+        assert self.inputs
+        reference = self.band().estimator.predictor
+        along = self._reference_matrix(settings)
+        at_rows = self._reference_matrix(as_observed)
+        if along is None or at_rows is None:
             return np.full(len(means), np.nan), np.full(len(means), np.nan)
+
+        def added_by_typical(predictor: Predictor, typical: Floats) -> Floats:
+            observed = predictor.design.matrix(predictor.model_columns.columns, rows).T
+            weights = reference.solution.triangle.design.precisions[rows]
+            return np.asarray(np.average(typical - observed, axis=0, weights=weights))
+
+        regressors = reference.at_mean_effects(along - added_by_typical(reference, at_rows))
+        added = added_by_typical(self.predictor, self.inputs.matrix(as_observed))
+        regressors = regressors.plus(added @ self.predictor.solution.coefficients)
         return self.band().about_curve(regressors, means, ALPHA)
 
-    def _reference_regressors(self, settings: Settings) -> Regressors | None:
+    def _reference_matrix(self, settings: Settings) -> Floats | None:
         search = self.outcome.request.search
         reference = self.band().estimator.predictor
         if not isinstance(search, Fitted):
-            return reference.at_mean_effects(self._reference_inputs[0].matrix(settings))
+            return self._reference_inputs[0].matrix(settings)
 
         # The reference joins the terms of the user's results, and each of those makes its own.
         by_term: dict[Term, Floats] = {(): np.ones((len(next(iter(settings.values()))), 1))}
@@ -223,7 +243,7 @@ class ChosenFit:
         terms = reference.model_columns.by_term
         if not by_term.keys() >= terms.keys():
             return None
-        return reference.at_mean_effects(np.hstack([by_term[term] for term in terms]))
+        return np.hstack([by_term[term] for term in terms])
 
     @cached_property
     def _reference_inputs(self) -> dict[int, Inputs]:
@@ -331,6 +351,7 @@ class Panel:
     variable: Any
     curves: list[Curve]
     holds_others: bool  # at typical values, so that the points are partial residuals
+    levels: pd.Index | None  # of a factor, whose curves then have the positions among these for x
 
     def variation(self) -> float:
         return max(float(np.ptp(curve.means)) for curve in self.curves)
@@ -371,11 +392,8 @@ def named_panels(fit: ChosenFit, x: Any, by: Any) -> list[Panel]:
                 f"{name} enters the model only by its earlier values, so no curve can follow it. "
                 f"Leave out {option}=."
             )
-    if x is not None and not _is_ordered(inputs.column(x)):
-        raise ValueError(
-            f"x={x!r} must hold numbers or dates. For a curve at each of its levels, pass it as "
-            "by=."
-        )
+    if x in inputs.discrete and inputs.column(x).nunique() > _MOST_LEVELS:
+        raise ValueError(f"x={x!r} has over {_MOST_LEVELS} levels. Use slopes({x!r}) for a table.")
     if by is None:
         return [_panel(fit, x, _default_by(inputs, x))]
 
@@ -412,6 +430,8 @@ def _steps(inputs: Inputs, x: Any) -> list[Any]:
 
     Holding one of them still while x moves would leave its jump out of the curve.
     """
+    if x in inputs.discrete:
+        return []
     values = plottable(inputs.column(x))
     # Ties go in a random order, since the data may be sorted by the dummy.
     shuffled = np.random.default_rng(0).permutation(len(values))
@@ -451,11 +471,16 @@ def _panel(fit: ChosenFit, x: Any, by: list[Any]) -> Panel:
     has_lags = any(factor.expression.looks_back() for factor in inputs.layout.factors.values())
     has_offset = design.offset is not None and np.ptp(design.offset) > 0
     holds_others = bool(set(inputs.names) - {x, *by} or has_lags or has_offset or design.effects)
-    curves = [_curve(fit, x, by, rows, holds_others) for rows in _rows_by_level(inputs, by)]
-    return Panel(x, curves, holds_others)
+    levels = None
+    if x in inputs.discrete:
+        levels = pd.Categorical(inputs.column(x)).remove_unused_categories().categories
+    curves = [_curve(fit, x, levels, by, rows, holds_others) for rows in _rows_by_level(inputs, by)]
+    return Panel(x, curves, holds_others, levels)
 
 
-def _curve(fit: ChosenFit, x: Any, by: list[Any], rows: Ints, holds_others: bool) -> Curve:
+def _curve(
+    fit: ChosenFit, x: Any, levels: pd.Index | None, by: list[Any], rows: Ints, holds_others: bool
+) -> Curve:
     """Over the range of x in some `rows`, which share their level of each of `by`."""
     inputs = fit.inputs
     assert inputs
@@ -465,14 +490,22 @@ def _curve(fit: ChosenFit, x: Any, by: list[Any], rows: Ints, holds_others: bool
     def settings(along: pd.Series) -> Settings:
         return {x: along} | {name: value.repeat(len(along)) for name, value in level.items()}
 
-    grid = _grid(observed_x, inputs.factors_with(x))
-    means = fit.means_at(settings(grid))
-    lower, upper = fit.limits_at(settings(grid), means)
+    def placed(values: pd.Series) -> Any:
+        return plottable(values) if levels is None else levels.get_indexer(values).astype(float)
 
-    positions = plottable(observed_x)
+    grid = (
+        _grid(observed_x, inputs.factors_with(x))
+        if levels is None
+        else observed_x.drop_duplicates()
+    )
+    means = fit.means_at(settings(grid))
+    some = slice(None, None, len(rows) // _MOST_ANCHOR_ROWS + 1)
+    lower, upper = fit.limits_at(settings(grid), means, rows[some], settings(observed_x.iloc[some]))
+
+    positions = placed(observed_x)
     bins = Bins.of_single_rows(len(rows))
     if needs_bins(fit.observed):
-        bins = Bins.along(positions, fit.weights[rows])
+        bins = Bins.along(positions, fit.weights[rows], None if levels is None else len(rows))
     point_x = bins.means(positions)
     point_y = bins.means(fit.observed[rows])
     if holds_others:
@@ -480,7 +513,7 @@ def _curve(fit: ChosenFit, x: Any, by: list[Any], rows: Ints, holds_others: bool
         on_curve = fit.means_at(settings(observed_x.iloc[bins.middles]))
         point_y = _partial_residuals(on_curve, point_y, bins.means(fit.fitted[rows]), fit.bounds)
     label = ", ".join(f"{name} = {value.iloc[0]}" for name, value in level.items())
-    return Curve(label, plottable(grid), means, lower, upper, point_x, point_y)
+    return Curve(label, placed(grid), means, lower, upper, point_x, point_y)
 
 
 def _grid(observed: pd.Series, factors: list[Factor]) -> pd.Series:

@@ -14,10 +14,11 @@ from ..report.plots import (
     CHOSEN,
     LEVEL_COLOURS,
     OTHER,
-    Bins,
+    add_legend,
+    draw_in_time,
     draw_observed_against_fitted,
     draw_points,
-    is_binary,
+    label_levels,
     label_x_axis,
     make_panels,
     model_title,
@@ -26,21 +27,23 @@ from ..report.plots import (
     plottable,
     wrapped,
 )
+from ..report.summary import label_texts
 from ..search.run import Outcome
 from .curves import ALPHA, ChosenFit, Panel, default_panels, named_panels
 
 _BAND_LABEL = "95% band, with the search counted"
+_LIMITS_LABEL = "95% interval, with the search counted"
+_WIDTH_OF_LEVEL = 0.6  # that its points fill, of the space between levels
 _MOST_PANELS = 24  # about a page
 _MOST_UNITS = 12  # whose forecasts are drawn
-_BINS_IN_TIME = 200
 _INCHES_A_LEGEND_COLUMN = 3.1
 _MOST_TICKS_IN_PANEL = 4  # more long numbers would run together
 # A band may stretch the axis by this share of the range of the points and curves, at each end.
 _ROOM_FOR_BAND = 0.3
 _MARGIN = 0.04  # share of the axis left empty at each end
 # The past that a forecast is drawn after. More would squeeze the forecast against the edge.
-_PAST_STEPS = 150
-_PAST_STEPS_PER_STEP_AHEAD = 8
+_PAST_STEPS = 30
+_PAST_STEPS_PER_STEP_AHEAD = 4
 
 
 def plot_fit(
@@ -90,7 +93,7 @@ def _draw_panels(axes: list[Any], panels: list[Panel], fit: ChosenFit) -> None:
         ax.tick_params(labelleft=ax.get_subplotspec().is_first_col())
     if len(axes) > 1:
         for ax, panel in zip(axes, panels, strict=True):
-            if panel.curves[0].grid.dtype.kind == "f":
+            if panel.curves[0].grid.dtype.kind == "f" and panel.levels is None:
                 ax.locator_params(axis="x", nbins=_MOST_TICKS_IN_PANEL)
 
 
@@ -103,16 +106,32 @@ def _draw_curves(ax: Any, panel: Panel, is_binned: bool) -> None:
     if is_binned:
         points = f"binned means of the {points}"
 
-    for curve, level_colour in zip(panel.curves, LEVEL_COLOURS, strict=False):
-        line_colour = point_colour = level_colour
-        if len(panel.curves) == 1:
-            line_colour = CHOSEN
-        draw_points(ax, curve.x, curve.y, point_colour, points)
-        ax.plot(curve.grid, curve.means, color=line_colour, label=_legend_text(curve.label or line))
-        _draw_band(ax, curve.grid, curve.lower, curve.upper, line_colour, _BAND_LABEL)
-    if len(panel.curves) > 1:  # each panel may have other levels, so it names its own
+    count = len(panel.curves)
+    for number, curve in enumerate(panel.curves):
+        colour = LEVEL_COLOURS[number] if count > 1 else CHOSEN
+        label = _legend_text(curve.label or line)
+        x = curve.x
+        if panel.levels is None:
+            ax.plot(curve.grid, curve.means, color=colour, label=label)
+            _draw_band(ax, curve.grid, curve.lower, curve.upper, colour, _BAND_LABEL)
+        else:  # side by side within each level
+            width = _WIDTH_OF_LEVEL / count
+            shift = width * (number - (count - 1) / 2)
+            ax.plot(curve.grid + shift, curve.means, "o", color=colour, label=label, zorder=3)
+            ax.vlines(
+                curve.grid + shift, curve.lower, curve.upper, colour, label=_LIMITS_LABEL, zorder=3
+            )
+            x = (
+                x
+                + shift
+                + width * np.random.default_rng(0).uniform(-0.4, 0.4, len(x)) * (not is_binned)
+            )
+        draw_points(ax, x, curve.y, LEVEL_COLOURS[number], points)
+    if count > 1:  # each panel may have other levels, so it names its own
         ax.legend(handles=list(ax.lines), fontsize="x-small")
     label_x_axis(ax, panel.variable, np.concatenate([curve.x for curve in panel.curves]))
+    if panel.levels is not None:
+        label_levels(ax, label_texts(panel.levels))
 
 
 def _draw_over_time(ax: Any, fit: ChosenFit) -> None:
@@ -123,21 +142,17 @@ def _draw_over_time(ax: Any, fit: ChosenFit) -> None:
     observed = fit.observed[order]
     fitted = fit.fitted[order]
     label_x_axis(ax, name, times)
-    if needs_bins(observed):
-        count: int | None = _BINS_IN_TIME
-        if is_binary(observed):
-            count = None
-        bins = Bins.along(times, fit.weights[order], count)
-        draw_points(ax, bins.means(times), bins.means(observed), OTHER, "observed, binned means")
-        ax.plot(bins.means(times), bins.means(fitted), color=CHOSEN, label="fitted, binned means")
+    assert fit.outcome.timeline
+    is_binned = draw_in_time(
+        ax, times, observed, fitted, "fitted", fit.weights[order], fit.outcome.timeline.season
+    )
+    if is_binned:
         return
 
     band = fit.band()
     reference = band.estimator.predictor
     regressors = reference.regressors(reference.encoding)
     lower, upper = band.about_curve(regressors, fit.fitted, ALPHA)
-    draw_points(ax, times, observed, OTHER, "observed")
-    ax.plot(times, fitted, color=CHOSEN, lw=1.2, label="fitted")
     _draw_band(ax, times, lower[order], upper[order], CHOSEN, _BAND_LABEL)
     _set_vertical_range(ax, np.concatenate([observed, fitted]), np.concatenate([lower, upper]))
 
@@ -148,7 +163,7 @@ def _times(outcome: Outcome) -> tuple[str, Any]:
     assert timeline
     if timeline.times is None:
         return "row", timeline.chronology.ticks.astype(float)
-    return str(timeline.time_name or timeline.times.name or "time"), plottable(timeline.times)
+    return timeline.label, plottable(timeline.times)
 
 
 def _draw_band(ax: Any, x: Any, lower: Floats, upper: Floats, colour: str, label: str) -> None:
@@ -184,7 +199,7 @@ def _finish(axes: list[Any], response: str, title: str, is_own_figure: bool) -> 
     if len(axes) == 1:
         first.set_title(title)
         entries = _legend_entries([*first.lines, *first.collections])
-        first.legend(entries.values(), entries.keys(), fontsize="small")
+        add_legend(first, entries, is_own_figure)
         return
 
     if not is_own_figure:  # the rest of the figure is the caller's

@@ -12,7 +12,7 @@ from ..formulas.encoding import Encoding
 from ..inference.assess import Assessment, assess
 from ..inference.average import Average, average_candidates
 from ..inference.candidate import candidate, reference_result, result_of
-from ..inference.coefficient import coefficient_table
+from ..inference.coefficient import coefficient_table, coefficient_tables
 from ..inference.cross_validation import CrossValidation, cross_validate
 from ..inference.effects import effects
 from ..inference.estimates import Effect, with_errors
@@ -696,8 +696,8 @@ class Selection(Report):
         Parameters
         ----------
         coefficients : str or list of str, optional
-            Regressors to show by candidate, which makes a table of specifications. Each estimate
-            has its standard error in brackets, as `coefficient` gives them.
+            Regressors or factors to show by candidate, which makes a table of specifications. Each
+            estimate has its standard error in brackets, as `coefficient` gives them.
         columns : str or list of str, optional
             Columns of `table`, in the order to show them. By default the main ones that fit the
             page.
@@ -722,7 +722,7 @@ class Selection(Report):
             coefficients = []
         if isinstance(coefficients, str):
             coefficients = [coefficients]
-        estimates = {name: self.coefficient(name) for name in coefficients}
+        estimates = coefficient_tables(self._outcome, coefficients)
         return view_of(self._outcome).summary(
             lambda: self._required("term_tests"), self.notes, columns, digits, title, estimates
         )
@@ -758,8 +758,9 @@ class Selection(Report):
         """Draw the data with the chosen curves, and their 95% bands from `intervals`.
 
         Each curve has a panel. Other regressors are held at their means and factors at their most
-        common level, and the points are then partial residuals. A dummy that is a function of x is
-        not held, so its jump is drawn. A binary response, or over 5,000 rows, is shown as binned
+        common level, and the points are then partial residuals. The band is for the curve's shape
+        and its mean height, and takes those held values as known. A dummy that is a function of x
+        is not held, so its jump is drawn. A binary response, or over 5,000 rows, is shown as binned
         means. A time series with lags or seasons is drawn as observed and fitted values over time.
         A model with no curve is drawn as observed against fitted values.
 
@@ -768,7 +769,8 @@ class Selection(Report):
         ax : matplotlib.axes.Axes, optional
             Several panels share its space.
         x : str, optional
-            The one variable to draw along. By default each that the search could curve.
+            The one variable to draw along, which may be a factor. By default each that the search
+            could curve.
         by : str, optional
             A variable with up to 12 values, each of which gets a curve over its own range of `x`.
             By default the dummies and factors that interact with `x`.
@@ -791,7 +793,7 @@ class Selection(Report):
     ) -> Any:
         """Draw the series, its `forecast` and the interval. Each unit of a panel has its own axes.
 
-        A long series shows its last 150 steps, or eight times `steps` if that is more. At most 12
+        A long series shows its last 30 steps, or four times `steps` if that is more. At most 12
         units are drawn; name those that you want in `data`.
 
         Parameters

@@ -35,7 +35,7 @@ from ..search.base import NO_WINNER, PASSED_OVER, Scores, preferred
 from ..search.note import Kind, Note
 from ..search.run import Outcome
 from ..search.sizes import Grid, points
-from ..search.subsets import Subsets, difference
+from ..search.subsets import Subsets, difference, short_label
 from .notes import may_grow, write_notes
 
 Pairs = list[tuple[str, str]]
@@ -68,6 +68,7 @@ class View:
     scores: Scores
 
     title: ClassVar[str] = "Model comparison"
+    formula_heading: ClassVar[str] = "Largest"  # of the formula with every term, where there is one
 
     def table(self) -> pd.DataFrame:
         table = pd.DataFrame(self.scores.table, self.scores.labels.copy())
@@ -128,7 +129,9 @@ class View:
         if coefficients:
             legend.insert(0, ("( )", self._describe_errors()))
         facts = [*self._facts(), *self._sample_facts()]
-        summary = Summary(str(title), facts, header, rows, legend, notes)
+        summary = Summary(
+            str(title), facts, header, rows, legend, notes, background=[self.formula_heading]
+        )
         return self._with_tests(summary, reference, digits)
 
     def plot(self, criteria: Any, ax: Any) -> Any:
@@ -383,7 +386,6 @@ class SubsetsView(View):
     """Of the best subsets of some terms, or of the path of a greedy search."""
 
     title = "Term selection"
-    formula_heading: ClassVar[str] = "Largest"
 
     def position(self, label: Any) -> int:
         if isinstance(label, str) or self.search.n_best is not None:
@@ -421,17 +423,17 @@ class SubsetsView(View):
         if search.is_greedy:
             return f"{text}; it is greedy, and may miss the best model"
         if self.scores.method == "local":
-            return f"{text}; no change of one term improves the choice, but a better may exist"
+            return f"{text}; no change of one term improves the choice"
         if search.n_best is None:
             return f"{text}; the table has the best model of each size"
-        return f"{text}; the table has the best models"
+        return text
 
     def _row_labels(self) -> tuple[str, list[str]]:
         models = self.scores.models
         if self.search.is_greedy:
             steps = [difference(after, before) for before, after in pairwise(models)]
             return "step", ["start", *steps]
-        return "change", [difference(model, self.scores.chosen) for model in models]
+        return "model", [short_label(model, self.scores.chosen) for model in models]
 
     def _shown(self, most: int) -> list[int]:
         """A path keeps its first steps, which gain most, and the chosen one."""
