@@ -15,7 +15,7 @@ from .formulas.terms.lags import lags
 from .formulas.terms.ns import ns
 from .formulas.terms.poly import PolynomialBasis, poly
 from .inference.assess import Assessment
-from .inference.average import Average
+from .inference.average.average import Average
 from .inference.cross_validation import CrossValidation
 from .inference.estimates import Effect
 from .report.summary import Summary

@@ -84,3 +84,7 @@ def counted(count: int, noun: str) -> str:
     if count == 1:
         return f"1 {noun}"
     return f"{count:,} {noun}s"
+
+
+class NotHeldError(AttributeError, ValueError):
+    """A result lacks a member. As an `AttributeError` it lets `hasattr` and tab completion work."""

@@ -51,7 +51,7 @@ def penalised_statistics(fit: Any, alpha: Any, l1_weight: Any) -> Statistics | N
 
 def _of_gam(fit: GLMFit) -> Statistics:
     results = fit.results
-    has_weights = any(own is not None for own in (fit.weights, fit.frequencies, fit.trials))
+    has_weights = any(values is not None for values in (fit.weights, fit.frequencies, fit.trials))
     if has_weights or np.any(getattr(fit.model, "data_weights", 1) != 1):
         raise UnsupportedFitError(
             "GLMGam does not count weights or trials alike in its fit and in its hat matrix, so "

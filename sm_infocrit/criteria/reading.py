@@ -317,14 +317,18 @@ class GLMFit:
 
     def statistics(self) -> Statistics:
         """What cp and the optimism need."""
-        nobs, own = self.measure(glm.GLM(family=self.family, scale=self.scale), [])
-        return Statistics(nobs, own.n_params, own.deviance, own.dispersion, given_llf=own.llf)
+        nobs, measure = self.measure(glm.GLM(family=self.family, scale=self.scale), [])
+        return Statistics(
+            nobs, measure.n_params, measure.deviance, measure.dispersion, given_llf=measure.llf
+        )
 
     def full_statistics(self) -> Statistics:
         """What all the criteria need."""
-        nobs, own = self.measure(glm.GLM(family=self.family, scale=self.scale), ["loocv"])
-        statistics = Statistics(nobs, own.n_params, own.deviance, own.dispersion, given_llf=own.llf)
-        return replace(statistics, loocv=own.validated["loocv"].loss)
+        nobs, measure = self.measure(glm.GLM(family=self.family, scale=self.scale), ["loocv"])
+        statistics = Statistics(
+            nobs, measure.n_params, measure.deviance, measure.dispersion, given_llf=measure.llf
+        )
+        return replace(statistics, loocv=measure.validated["loocv"].loss)
 
     @property
     def rows(self) -> Bools:

@@ -184,10 +184,13 @@ QUANTITIES = {
         lambda s: s.rho, "fraction", "autocorrelation of the errors", is_criterion=False
     ),
     "optimism": Quantity(
-        lambda s: 2 * s.variance, "error", "how far mse understates the error", is_criterion=False
+        lambda s: 2 * s.variance,
+        "error",
+        "how far the training error understates the error",
+        is_criterion=False,
     ),
     "cp": Quantity(
-        lambda s: s.mse + 2 * s.variance, "error", "expected squared error on new y at the same x"
+        lambda s: s.mse + 2 * s.variance, "error", "expected {loss} on new y at the same x"
     ),
     "rcp": Quantity(
         lambda s: s.mse + 2 * s.variance + s.random_x_excess,
@@ -228,7 +231,7 @@ QUANTITIES = {
     "loocv": Quantity(
         lambda s: s.unless_saturated(s.loocv),
         "error",
-        "mean squared error on each row, predicted from the others",
+        "mean {loss} on each row, predicted from the others",
         needs="every leverage to be below 1, independent errors, and a column for every parameter",
         cross_validated=True,
     ),
@@ -249,7 +252,7 @@ QUANTITIES = {
     "group_cv": Quantity(
         lambda s: s.unless_saturated(s.group_cv),
         "error",
-        "mean squared error on each group, predicted from the others",
+        "mean {loss} on each group, predicted from the others",
         needs="a model that can be fitted without any one group",
         cross_validated=True,
     ),

@@ -7,7 +7,6 @@ the formulas' `Variables`, and the columns that the options name.
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,8 +14,8 @@ import pandas as pd
 
 from ..arguments import brief, counted, listing, suggestion
 from ..linalg.arrays import Bools, Floats, needs_memory
-from ..linalg.sketch import Sketch
-from .partitions import Partitions
+from ..partitioned.partitions import Partitions
+from ..partitioned.sketch import Sketch
 from .timeline import Timeline
 from .values import as_column, as_numbers, is_dask, is_time, refuse_infinite, to_pandas
 from .variables import Variables
@@ -211,11 +210,6 @@ class Dataset:
     def __len__(self) -> int:
         return len(self.variables)
 
-    @cached_property
-    def groups(self) -> tuple[Any, Any]:
-        """The codes of all the rows and the labels, for every encoding that drops no row."""
-        return pd.factorize(self.column("groups"))
-
     def column(self, role: str) -> pd.Series | None:
         if role not in self.roles:
             return None
@@ -359,9 +353,4 @@ def on_rows(values: Any, name: str, table: Table, index: pd.Index, rows: Bools) 
 
 
 def describe_causes(dropped: Mapping[str, int]) -> str:
-    """The sizes of one term lack the same rows, so only the first of them is named."""
-    causes: dict[tuple[str, int], str] = {}
-    for cause, count in dropped.items():
-        unsized = re.sub(r"^missing (?:ns|bs)\((.*), (?:df=)?\d+\)$", r"missing \1", cause)
-        causes.setdefault((unsized, count), f"{cause} ({count:,})")
-    return listing(causes.values())
+    return listing(f"{cause} ({count:,})" for cause, count in dropped.items())

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ..linalg.arrays import Bools, Floats, Ints, factorize
-from ..linalg.effects import Effects, Probe
+from ..linalg.effects import FixedEffects, Probe
 from .columns import cells, effect_terms, effects_of
 from .encoding import Encoding
 from .syntax import Term, read_code
@@ -41,7 +41,7 @@ class Absorption:
 
     encoding: Encoding
     terms: tuple[Term, ...]
-    effects: Effects
+    effects: FixedEffects
     explained: Floats  # the effects' coefficients for each column, and last for the response
     level: float  # taken from the response beforehand
     probe: Probe | None = None
@@ -82,8 +82,8 @@ class Absorption:
         """Without the rows fitted, and with each factor as its own source."""
         factors = {code: self.encoding.factor(code) for code in self.encoding.parts}
         encoding = Encoding.of_factors(factors, self.encoding.dataset.variables)
-        own = self.effects
-        effects = Effects.for_new_rows(own.used, own.bases, own.lift, own.rank)
+        fitted = self.effects
+        effects = FixedEffects.for_new_rows(fitted.used, fitted.bases, fitted.lift, fitted.rank)
         return replace(self, encoding=encoding, effects=effects)
 
     def tables(self, coefficients: Floats, empty: Mapping[Term, pd.Index]) -> dict[Term, pd.Series]:
@@ -164,8 +164,8 @@ def plain_name(term: Term) -> str:
 def _labels(encoding: Encoding, codes: tuple[str, ...], numbers: Ints | pd.Index) -> pd.Index:
     """Those of some cells of the factor that crosses `codes`."""
     levels = [source.levels for source in encoding.levels(codes).values()]
-    positions = np.unravel_index(numbers, [len(own) for own in levels])
-    labels = [own[position] for own, position in zip(levels, positions, strict=True)]
+    positions = np.unravel_index(numbers, [len(categories) for categories in levels])
+    labels = [categories[position] for categories, position in zip(levels, positions, strict=True)]
     if len(labels) == 1:
         return labels[0]
     return pd.MultiIndex.from_arrays(labels)

@@ -27,7 +27,7 @@ from ..linalg.design import (
     refuse_too_wide,
     union,
 )
-from ..linalg.effects import AbsorbedFactor, Effects
+from ..linalg.effects import AbsorbedFactor, FixedEffects
 from ..linalg.splines import SplineModel
 from .encoding import Encoding
 from .factor import Expansion, Given, Levels
@@ -205,14 +205,16 @@ def design_for(
     return Design(partial(filler, encoding), response, weights, groups, effects, is_centred)
 
 
-def _projection(encoding: Encoding, terms: tuple[Term, ...], weights: Floats | None) -> Effects:
+def _projection(
+    encoding: Encoding, terms: tuple[Term, ...], weights: Floats | None
+) -> FixedEffects:
     """The projection on effects. It is cached unless it has a trend, whose basis may change."""
     if terms in encoding.effects:
         return encoding.effects[terms]
     root_weights = None
     if weights is not None:
         root_weights = np.sqrt(weights)
-    effects = Effects.of(effects_of(encoding, terms), root_weights)
+    effects = FixedEffects.of(effects_of(encoding, terms), root_weights)
     if all(_is_categorical(encoding, term) for term in terms):
         encoding.effects[terms] = effects
     return effects

@@ -4,6 +4,7 @@ Each factor is evaluated once, however many models hold it. The sizes of a term 
 the degrees of `poly`, are all parts of one *source*, so a column that they share is built once.
 """
 
+import ast
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -19,16 +20,16 @@ from ..data.values import refuse_infinite
 from ..data.variables import Variables
 from ..linalg.arrays import Bools, Floats
 from ..linalg.design import Design
-from ..linalg.effects import Effects
+from ..linalg.effects import FixedEffects
 from .expression import Expression
 from .factor import Expansion, Factor, Given, Levels, learn_factor, read_new, read_response
-from .syntax import Model, Term
+from .syntax import Model, Term, called_name, read_code
 from .terms.basis import Basis
 
-Summary = TypeVar("Summary")
+Reduced = TypeVar("Reduced")
 Parts = dict[str, tuple[str, Any]]
 
-# Rows that are complete more rarely than this are a remnant, and no sample of the data.
+# Rows that are complete more rarely than this are no fair sample of the data.
 _LEAST_SHARE_COMPLETE = 0.1
 
 
@@ -65,7 +66,7 @@ class Encoding:
     dropped: dict[str, int]
     absorbed: tuple[Term, ...]
     successes: dict[str, Any] = field(default_factory=dict)
-    effects: dict[tuple[Term, ...], Effects] = field(default_factory=dict)
+    effects: dict[tuple[Term, ...], FixedEffects] = field(default_factory=dict)
 
     # If not, `values`, `responses` and `rows` refuse to be read, and `reduce` reaches the rows.
     is_in_memory: ClassVar[bool] = True
@@ -93,7 +94,7 @@ class Encoding:
             no_response["no trials"] = ~counts.any(axis=1)
         missing = {code: source.missing(values[code]) for code, source in sources.items()}
         if refuse_mostly_missing:
-            _check_remnant(no_response, missing, sources, dataset)
+            _check_share_complete(no_response, missing, sources, dataset)
         fitted, dropped = complete_rows(no_response, missing, dataset, rows)
         if not fitted.any():
             raise no_rows_left(len(dataset), dropped)
@@ -193,8 +194,6 @@ class Encoding:
         column = self.dataset.column("groups")
         if column is None:
             return None, None
-        if self.nobs == len(column):
-            return self.dataset.groups
         return pd.factorize(column.iloc[self.kept])
 
     def remote_design(self, is_centred: bool) -> Design:
@@ -203,16 +202,16 @@ class Encoding:
 
     def reduce(
         self,
-        function: Callable[["Encoding"], Summary],
-        merge: Callable[[Summary, Summary], Summary],
-    ) -> Summary:
+        function: Callable[["Encoding"], Reduced],
+        merge: Callable[[Reduced, Reduced], Reduced],
+    ) -> Reduced:
         """Summarise each part of the rows, as an encoding in memory, and merge the summaries.
 
         Rows that are in memory make one part.
         """
         return function(self)
 
-    def remembered(self, name: str, find: Callable[[], Summary]) -> Summary:
+    def remembered(self, name: str, find: Callable[[], Reduced]) -> Reduced:
         """`find()`. For rows that are not in memory it is kept, so it must hold no rows."""
         return find()
 
@@ -251,21 +250,23 @@ class Encoding:
 
     def reported(self, models: Sequence[Model]) -> "Encoding":
         """For just these models, with the columns whose coefficients users know."""
-        own = self.only(models)
-        sources = dict(own.sources)
+        narrowed = self.only(models)
+        sources = dict(narrowed.sources)
         values = {key: self.values[key] for key in sources}
-        for key, source in own.sources.items():
+        for key, source in narrowed.sources.items():
             if not isinstance(source, Expansion):
                 continue
             basis = source.basis
             if basis.nests:
-                size = basis.cover([size for owner, size in own.parts.values() if owner == key])
+                size = basis.cover(
+                    [size for owner, size in narrowed.parts.values() if owner == key]
+                )
                 positions = basis.positions(size, key)
                 if basis.reads_earlier_rows:  # its inputs are its columns
                     values[key] = values[key][:, positions]
                 basis = basis.part(size)
             sources[key] = replace(source, basis=self._reported_basis(key, basis, values[key]))
-        return replace(own, sources=sources, values=values)
+        return replace(narrowed, sources=sources, values=values)
 
     def on(self, variables: Variables, known: Mapping[str, Any] | None = None) -> "Encoding":
         """The same factors on other data, whose complete rows take the place of those fitted.
@@ -446,12 +447,23 @@ def complete_rows(
 
     for cause, flags in no_response.items():
         drop(cause, flags)
+    # The sizes of one spline lack the same rows, so only the first of them is named.
+    firsts: dict[str, str] = {}
     for code, flags in missing.items():
-        drop(f"missing {code}", flags)
+        if flags.any() and firsts.setdefault(_x_of_spline(code, dataset), code) == code:
+            drop(f"missing {code}", flags)
     refuse_unaligned(dataset.unaligned, fitted)
     for cause, flags in dataset.excluded.items():
         drop(cause, flags)
     return fitted, dropped
+
+
+def _x_of_spline(code: str, dataset: Dataset) -> str:
+    """The code of a spline's variable; for any other factor, its own code."""
+    call = None if code in dataset.given else read_code(code).root
+    if isinstance(call, ast.Call) and called_name(call) in ("ns", "bs") and call.args:
+        return ast.unparse(call.args[0])
+    return code
 
 
 def no_rows_left(n_rows: int, dropped: Mapping[str, int]) -> ValueError:
@@ -472,7 +484,7 @@ def usable_rows(no_response: Mapping[str, Bools], dataset: Dataset) -> Bools:
     return usable
 
 
-def _check_remnant(
+def _check_share_complete(
     no_response: Mapping[str, Bools],
     missing: Mapping[str, Bools],
     sources: Mapping[str, Factor],
@@ -486,10 +498,10 @@ def _check_remnant(
         if isinstance(source, Given) or not source.expression.looks_back():
             n_missing[code] = int(np.count_nonzero(missing[code] & usable))
             complete &= ~missing[code]
-    refuse_remnant(int(np.count_nonzero(complete)), int(np.count_nonzero(usable)), n_missing)
+    refuse_few_complete(int(np.count_nonzero(complete)), int(np.count_nonzero(usable)), n_missing)
 
 
-def refuse_remnant(n_complete: int, n_usable: int, n_missing: Counter[str]) -> None:
+def refuse_few_complete(n_complete: int, n_usable: int, n_missing: Counter[str]) -> None:
     """Refuse regressors whose missing values leave under a tenth of the rows otherwise usable."""
     if n_complete == 0 or n_complete >= _LEAST_SHARE_COMPLETE * n_usable:
         return  # an empty sample has an error of its own

@@ -119,11 +119,13 @@ class Layout:
     @property
     def variable_names(self) -> list[Any]:
         """Those that its factors may look up in the data."""
-        return [name for own in self.factors.values() for name in own.expression.column_names()]
+        return [
+            name for factor in self.factors.values() for name in factor.expression.column_names()
+        ]
 
     def read(self, new: Variables, warns: bool = False) -> Floats:
         """The design of every row of new data. If it `warns`, that is of new levels."""
-        values = {code: read_new(own, self.fitted, new) for code, own in self.factors.items()}
+        values = {code: read_new(factor, self.fitted, new) for code, factor in self.factors.items()}
         for code, factor in self.factors.items():
             if warns and isinstance(factor, Levels):
                 _warn_of_new_levels(factor, values[code], new)

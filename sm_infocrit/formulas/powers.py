@@ -171,22 +171,24 @@ def _move_constant(
 def _made_from_columns(layout: Layout, wanted: Block) -> tuple[Ints, Floats] | None:
     """Columns of the design, and the loadings with which they add up to those of a block."""
     numeric = _numeric_codes(wanted)
-    peers = []
+    siblings = []
     for block, columns in zip(layout.blocks, _positions(layout), strict=True):
         if _numeric_codes(block) == numeric:
-            peers.append((block, columns))
-    if not peers:
+            siblings.append((block, columns))
+    if not siblings:
         return None
 
-    # patsy gives the first of the peers whatever columns it needs to span the constant.
-    first_peer, _ = peers[0]
+    # patsy gives the first of the siblings whatever columns it needs to span the constant.
+    first_sibling, _ = siblings[0]
     sizes = {}
-    for code, contrasts in [*wanted, *first_peer]:
+    for code, contrasts in [*wanted, *first_sibling]:
         if contrasts is not None:
             sizes[code] = len(contrasts)
     for code in numeric:
         sizes[code] = layout.shape([(code, None)])[0]
-    peers = [(block, columns) for block, columns in peers if dict(block).keys() <= sizes.keys()]
+    siblings = [
+        (block, columns) for block, columns in siblings if dict(block).keys() <= sizes.keys()
+    ]
 
     # Solve on a small design, with a row for each combination of levels and numeric columns.
     cells = np.array(combinations([range(size) for size in sizes.values()]), dtype=int)
@@ -194,12 +196,12 @@ def _made_from_columns(layout: Layout, wanted: Block) -> tuple[Ints, Floats] | N
     for code in numeric:
         values[code] = np.eye(sizes[code])[values[code]]
     target = block_columns(wanted, values, len(cells))
-    available = np.hstack([block_columns(block, values, len(cells)) for block, _ in peers])
+    available = np.hstack([block_columns(block, values, len(cells)) for block, _ in siblings])
     loadings = np.linalg.lstsq(available, target, rcond=None)[0]
     if not np.allclose(available @ loadings, target):
         return None
     loadings[np.abs(loadings) <= _ROUNDING] = 0
-    return np.concatenate([columns.ravel(order="F") for _, columns in peers]), loadings
+    return np.concatenate([columns.ravel(order="F") for _, columns in siblings]), loadings
 
 
 def _lacks_margin(block: Block, code: str) -> ValueError:

@@ -11,7 +11,7 @@ from ..likelihoods.predictor import Predictor
 from ..likelihoods.results import keeping_rows, set_covariance, solved_result
 from ..linalg.arrays import Floats
 from ..linalg.covariance import Covariance
-from ..search.fits import Fitted
+from ..search.fits import UserFits
 from ..search.run import Outcome
 from ..storage.fits import portable_fit
 
@@ -59,7 +59,7 @@ def result_of(outcome: Outcome, position: int, predictor: Predictor) -> Any:
     """
     search = outcome.request.search
     covariance = outcome.covariance
-    if isinstance(search, Fitted):
+    if isinstance(search, UserFits):
         fit = search.fits[position]
         if not covariance.is_named and _is_exact(fit, predictor):
             return fit
@@ -75,7 +75,7 @@ def reference_result(reference: "Reference") -> Any:
     """The statsmodels result of the reference model."""
     search = reference.outcome.request.search
     predictor = reference.predictor
-    if isinstance(search, Fitted) and predictor.model in search.models:
+    if isinstance(search, UserFits) and predictor.model in search.models:
         fit = search.fits[search.models.index(predictor.model)]
         return _solved_again(fit, search.frame, predictor, reference.covariance)
     return predictor.likelihood.result(predictor, reference.covariance)

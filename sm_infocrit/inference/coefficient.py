@@ -41,7 +41,7 @@ def coefficient_table(outcome: Outcome, name: Any) -> pd.DataFrame:
     """The estimate and its error in each candidate; NaN where it is absent or not identified."""
     regressor, *others = regressors_named(outcome, name, outcome.scores.models)
     if others:
-        columns = [next(reversed(own.values())) for own in (regressor, *others)]
+        columns = [next(reversed(found_one.values())) for found_one in (regressor, *others)]
         raise ValueError(f"{name} has several columns. Name one of {listing(columns)}.")
     return _table(outcome, name, regressor)
 
@@ -51,14 +51,18 @@ def coefficient_tables(outcome: Outcome, names: Sequence[Any]) -> dict[str, pd.D
     regressors: dict[str, Regressor] = {}
     for name in names:
         found = regressors_named(outcome, name, outcome.scores.models)
-        labels = [name] if len(found) == 1 else [next(reversed(own.values())) for own in found]
+        labels = (
+            [name]
+            if len(found) == 1
+            else [next(reversed(found_one.values())) for found_one in found]
+        )
         regressors.update(zip(labels, found, strict=True))
     if len(regressors) > _MOST_IN_SUMMARY:
         raise ValueError(
             f"{listing(names)} makes {len(regressors):,} columns, and a summary holds "
             f"{_MOST_IN_SUMMARY}. Name some of them, or use effect."
         )
-    return {label: _table(outcome, label, own) for label, own in regressors.items()}
+    return {label: _table(outcome, label, regressor) for label, regressor in regressors.items()}
 
 
 def _table(outcome: Outcome, name: str, regressor: Regressor) -> pd.DataFrame:
@@ -75,7 +79,7 @@ def _table(outcome: Outcome, name: str, regressor: Regressor) -> pd.DataFrame:
     for position, coef, std_err in _estimates(outcome, column_names):
         if np.isnan(coef):
             lacking.append(position)
-        elif search.own_fit(position) is not None and not outcome.covariance.is_named:
+        elif search.reader.own_fit(position) is not None and not outcome.covariance.is_named:
             table[position] = _as_fitted(search, position, column_names[position])
         else:
             table[position] = coef, std_err
@@ -119,9 +123,9 @@ def _estimates(
             scales = []
             counts = []
             for position, solution in zip(solved, solutions, strict=True):
-                own = laid_out[position]
-                layout = search.layout(position) or Layout.of_model(encoding, own)
-                column = own.names(encoding).index(column_names[position])
+                in_fit = laid_out[position]
+                layout = search.reader.layout(position) or Layout.of_model(encoding, in_fit)
+                column = in_fit.names(encoding).index(column_names[position])
                 contrasts.append(read_at_zero(layout, column))
                 # Fits of one family may differ in their scale, as a quasi and a plain one do.
                 own_likelihood = search.likelihood_of(models[position], likelihood)
@@ -167,10 +171,10 @@ def _value(solution: Solution, contrast: Floats) -> float:
 
 def _as_fitted(search: Search, position: int, name: str) -> tuple[float, float]:
     """The estimate in a user's own fit, with the error that the fit was made with."""
-    fit = search.own_fit(position)
+    fit = search.reader.own_fit(position)
     names = list(fit.model.data.xnames)
     column = names.index(name)
-    layout = search.layout(position)
+    layout = search.reader.layout(position)
     contrast = np.eye(1, len(names), column)[0]
     if layout:
         contrast = read_at_zero(layout, column)[0]
@@ -223,8 +227,8 @@ def _entries(
 ) -> list[_Entry]:
     entries = []
     known = {}
-    for model, own in dict(zip(models, laid_out, strict=True)).items():
-        for term, subterms in own.coding.items():
+    for model, model_columns in dict(zip(models, laid_out, strict=True)).items():
+        for term, subterms in model_columns.coding.items():
             for subterm in subterms:
                 if subterm not in known:
                     names = subterm_names(encoding, subterm)

@@ -14,6 +14,7 @@ from ..likelihoods.predictor import Predictor
 from ..linalg.arrays import Bools, Floats, Ints
 from ..linalg.validation import std_error_of_mean
 from ..parallel import ignoring
+from ..partitioned.folds import on_partitioned_folds
 from ..report.plots import (
     draw_in_time,
     draw_observed_against_fitted,
@@ -27,7 +28,6 @@ from ..report.winners import height_of_wins, plot_wins, shape_frequencies, wins_
 from ..search.note import bearing_on_error
 from ..search.run import Outcome
 from .folds import FoldResult, Plan, plan_folds, predict_fold
-from .partitioned import on_partitioned_folds
 from .prediction_scores import score_table
 from .repetition import on_folds
 

@@ -33,11 +33,11 @@ from ..likelihoods.least_squares import LeastSquares
 from ..likelihoods.predictor import Predictor
 from ..linalg.arrays import Floats
 from ..linalg.design import Column, Design
-from ..linalg.subsets import Subset
 from ..linalg.triangle import Triangle
 from ..search.base import Search
 from ..search.run import Outcome
-from ..search.subsets import SubsetSpace
+from ..search.terms.columns import Subset
+from ..search.terms.subsets import SubsetSpace
 from .coefficient import Regressor, regressors_named
 from .estimates import ONE_UNIT, Effect, Estimate, Estimates, with_errors
 from .reference import Estimator, Reference
@@ -147,7 +147,7 @@ def _choose_controls(
 ) -> list[Hashable]:
     """Subsets that predict the response, which is the first of `responses`, and each regressor."""
     # A kept term with sizes, such as lags, is not in the base but has the regressors too.
-    others = [tuple(c for c in own if c not in regressors) for own in space.terms.columns]
+    others = [tuple(c for c in held if c not in regressors) for held in space.terms.columns]
     space = replace(space, terms=replace(space.terms, columns=others))
     space = space.up_to(int(space.n_spare * _SHARE_OF_ROWS))
     subsets = space.choose(triangle, responses, LeastSquares(), "ebic")
@@ -218,7 +218,9 @@ def _read_each(
     column_names = predictor.model_columns.names(predictor.encoding)
     positions = [column_names.index(label) for label in regressors]
     if predictor.encoding.dataset.given:
-        readings = [_read_in_fits(search, predictor, own) for own in regressors.values()]
+        readings = [
+            _read_in_fits(search, predictor, regressor) for regressor in regressors.values()
+        ]
     else:
         layout = Layout.of_model(predictor.encoding, predictor.model_columns)
         readings = [_read(layout, predictor, j, column_names[j]) for j in positions]
@@ -267,15 +269,15 @@ def _read_in_fits(
     for position, model in enumerate(search.models):
         if model not in regressor:
             continue
-        own_names = list(search.own_fit(position).model.data.xnames)
+        own_names = list(search.reader.own_fit(position).model.data.xnames)
         column = own_names.index(regressor[model])
-        layout = search.layout(position)
-        own = np.eye(len(own_names))[column]
+        layout = search.reader.layout(position)
+        contrast_in_fit = np.eye(len(own_names))[column]
         if layout:
-            own, said = _read(layout, predictor, column, label)
+            contrast_in_fit, said = _read(layout, predictor, column, label)
             remarks += said
         columns = [c for term in model.terms for c in laid_out.by_term[term]]
-        contrast[[laid_out.columns.index(c) for c in columns]] = own
+        contrast[[laid_out.columns.index(c) for c in columns]] = contrast_in_fit
     return contrast, remarks
 
 
@@ -370,7 +372,7 @@ def _ranges(
 
     def merge(earlier: Any, later: Any) -> list[tuple[str, pd.DataFrame]]:
         pairs = zip(earlier, later, strict=True)
-        return [(code, _by_side(pd.concat([own, other]))) for (code, own), (_, other) in pairs]
+        return [(code, _by_side(pd.concat([first, other]))) for (code, first), (_, other) in pairs]
 
     return encoding.reduce(of_part, merge)
 

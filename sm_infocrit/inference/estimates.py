@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from ..arguments import brief, listing
+from ..arguments import NotHeldError, brief, listing
 from ..formulas.absorption import plain_name
 from ..linalg.arrays import TINY, Floats
 from ..linalg.satterthwaite import SamplingErrors
@@ -24,6 +24,7 @@ _METHODS = {
     "reference": "a fit of all the terms offered, whichever of them the search kept",
     "double selection": "a fit of the controls that predict the response or the regressor",
 }
+_PLURALS = {"ratio of means": "ratios of means"}
 _STEP = 1e-4  # of the differences in `transform`, in standard errors
 _REMEDIES = {
     "effect": (
@@ -33,10 +34,6 @@ _REMEDIES = {
     "slope": "Name other variables or values, or leave out the terms that repeat it.",
     "contrast": "Set values that occur together, or leave out the terms that repeat it.",
 }
-
-
-class NotHeldError(AttributeError, ValueError):
-    """As an `AttributeError` it leaves `hasattr` and tab completion working."""
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -223,10 +220,7 @@ class Effect(Report):
             meaning = f"the {quantity} {ONE_UNIT}"
         elif ratios:
             meaning = f"the {quantity}, which is the exponential of {meaning}"
-        title = quantity.capitalize()
-        if len(table) > 1:
-            noun, of, rest = title.partition(" of ")
-            title = f"{noun}s{of}{rest}"
+        title = quantity if len(table) == 1 else _PLURALS.get(quantity, f"{quantity}s")
         facts = [
             ("Estimate", meaning),
             ("Method", self._describe_method()),
@@ -241,7 +235,9 @@ class Effect(Report):
         rows = []
         for label, figures in zip(label_texts(labels), table.to_numpy(), strict=True):
             rows.append([label, *formatted(figures[:-1], 4, alike=False), p_value(figures[-1])])
-        return Summary(title, facts, header, rows, [], list(self.notes), background=["Model"])
+        return Summary(
+            title.capitalize(), facts, header, rows, [], list(self.notes), background=["Model"]
+        )
 
     def plot(self, ax: Any = None, *, ratios: bool = False) -> Any:
         """Draw the estimates with their intervals.
@@ -403,16 +399,16 @@ def with_errors(
     std_errors, dfs = np.full((2, len(rows)), np.nan)
     estimators = [row.estimator for row in rows]
     for estimator in set(estimators):
-        own = [j for j, other in enumerate(estimators) if other is estimator]
-        errors, combinations = _joint_errors([rows[j] for j in own], [estimator] * len(own))
-        std_errors[own] = np.sqrt(errors.variances(combinations))
-        dfs[own] = errors.dfs(combinations)
+        members = [j for j, other in enumerate(estimators) if other is estimator]
+        errors, combinations = _joint_errors([rows[j] for j in members], [estimator] * len(members))
+        std_errors[members] = np.sqrt(errors.variances(combinations))
+        dfs[members] = errors.dfs(combinations)
 
     errors, combinations = _joint_errors(rows, reference.on_common_errors(estimators))
     combinations *= (std_errors / np.sqrt(errors.variances(combinations) + TINY))[:, None]
     axes = np.linalg.qr(combinations.T)[0].T  # only these need be kept
 
-    smoothed = [spline.code for own in estimators for spline in own.smoothed]
+    smoothed = [spline.code for estimator in estimators for spline in estimator.smoothed]
     family = reference.predictor.likelihood.family
     return Effect(
         **_figures(estimates.labels, values, std_errors, dfs, alpha, reference.n_places),

@@ -403,11 +403,11 @@ def _linear_predictor(
     if is_new_group.any():
         # The training rows' encoding has no codes for these levels, so they are read again.
         rows = flags_of(np.flatnonzero(on.rows)[is_new_group], len(on.rows))
-        own = Encoding.learn([model.with_terms(nested)], encoding.dataset, rows=rows)
+        of_nested = Encoding.learn([model.with_terms(nested)], encoding.dataset, rows=rows)
         observed = observed_design(on, model, predictor.likelihood.family)
         observed = observed.take(np.flatnonzero(is_new_group))
         linear[is_new_group] = predictor.likelihood.with_own_effects(
-            observed, linear[is_new_group], effects_of(own, nested)
+            observed, linear[is_new_group], effects_of(of_nested, nested)
         )
     is_estimable = predictor.is_estimable(on, regressors) | is_new_group
     linear[has_new_level | ~is_estimable] = np.nan

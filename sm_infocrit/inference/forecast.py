@@ -195,8 +195,8 @@ def _one_for_each_curve(outcome: Outcome) -> list[int]:
     """
     scores = outcome.scores
     encoding = outcome.encoding
-    peers = set(scores.peers)
-    codes = {code for model in peers for code in model.regressors}
+    comparable = set(scores.comparable)
+    codes = {code for model in comparable for code in model.regressors}
     variables = {code: set(row_variables(encoding, code)) for code in codes}
     times = {name for name in set().union(*variables.values()) if _is_time(outcome, name)}
     curves = {
@@ -213,7 +213,7 @@ def _one_for_each_curve(outcome: Outcome) -> list[int]:
     by_curve: dict[frozenset[frozenset[str]], int] = {}
     for position in [scores.winner, *np.argsort(losses).tolist()]:
         model = scores.models[position]
-        if model not in peers or np.isnan(losses[position]) or scores.is_passed_over[position]:
+        if model not in comparable or np.isnan(losses[position]) or scores.is_passed_over[position]:
             continue
         if all(variables[code] <= known for code in model.regressors):
             curve = frozenset(frozenset(term) for term in model.terms if curves.intersection(term))
@@ -411,8 +411,10 @@ class Path:
 
     def regressors(self) -> Regressors:
         """Of the future rows, unit by unit; zeros where a row is incomplete."""
-        own = self.unroller.regressors(self.on, self.rows.ravel())
-        return Regressors(np.nan_to_num(own.matrix), own.known, np.nan_to_num(own.leverages))
+        regressors = self.unroller.regressors(self.on, self.rows.ravel())
+        return Regressors(
+            np.nan_to_num(regressors.matrix), regressors.known, np.nan_to_num(regressors.leverages)
+        )
 
 
 def _is_recursive(predictor: Predictor, steps: int) -> bool:
@@ -428,7 +430,9 @@ def _extended(predictor: Predictor, future: Future) -> tuple[Unroller, Ints]:
     if future.timeline.source == INDEX:
         index = variables.index[past].append(pd.Index(future.times()))
 
-    names = [name for own in encoding.sources.values() for name in own.expression.column_names()]
+    names = [
+        name for source in encoding.sources.values() for name in source.expression.column_names()
+    ]
     names += [encoding.dataset.roles.get(role) for role in ("weights", "offset", "exposure")]
     if predictor.design.trials is not None:
         names += [
@@ -635,8 +639,8 @@ def _relative_noise(path: Path) -> Floats:
     if np.log(typical) + np.log(weights).mean() <= 0:
         return np.full(path.rows.shape, typical)
     name = predictor.encoding.dataset.roles["weights"]
-    own = as_numbers(path.unroller.variables[name], "weights")[path.rows]
-    return 1 / with_unknown_weights(own, weights, True, name)
+    given = as_numbers(path.unroller.variables[name], "weights")[path.rows]
+    return 1 / with_unknown_weights(given, weights, True, name)
 
 
 def _impulse_responses(path: Path) -> Floats:

@@ -84,7 +84,9 @@ class Unroller:
         """For predictions that are missing although their data is not."""
         on = self.encoded(np.nan_to_num(self.response))
         codes = [
-            code for code, own in on.sources.items() if own.missing(on.values[code])[rows].all()
+            code
+            for code, values in on.sources.items()
+            if values.missing(on.values[code])[rows].all()
         ]
         if codes:
             raise ValueError(
@@ -215,23 +217,23 @@ class Future:
         """Of one variable, unit by unit: from `data`, by counting on, or from later rows."""
         timeline = self.timeline
         chronology = timeline.chronology
-        own = self._own(name)
+        given = self._own(name)
         if name in timeline.unit_names:
-            return _taken(own, self._repeated_origins)
-        is_copy = timeline.times is not None and own.equals(timeline.times.reset_index(drop=True))
+            return _taken(given, self._repeated_origins)
+        is_copy = timeline.times is not None and given.equals(timeline.times.reset_index(drop=True))
         if is_copy or (timeline.times is not None and name == timeline.time_name):
             return self.times()
         if name in self.table:
             return _taken(as_column(self.table[name], name), self.given.ravel())
 
         ticks = self.ticks.ravel()
-        line = _as_counter(own, chronology.ticks)
+        line = _as_counter(given, chronology.ticks)
         if line is not None:
             start, step = line
             return pd.Series(start + step * ticks)
         units = chronology.units[self._repeated_origins]
-        rows = last_known(chronology, own.notna().to_numpy(), units, ticks)
-        return _taken(own, np.where(chronology.ticks[rows] == ticks, rows, -1))
+        rows = last_known(chronology, given.notna().to_numpy(), units, ticks)
+        return _taken(given, np.where(chronology.ticks[rows] == ticks, rows, -1))
 
     @property
     def _repeated_origins(self) -> Ints:

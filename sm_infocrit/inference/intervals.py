@@ -78,8 +78,8 @@ class Band:
     def of(cls, outcome: Outcome, chosen: Predictor, reference: Reference | None) -> "Band":
         if reference:
             return cls(chosen, reference)
-        own = Reference.of_model(outcome, chosen.model)
-        return cls(chosen, own, studentized_errors(outcome))
+        of_chosen = Reference.of_model(outcome, chosen.model)
+        return cls(chosen, of_chosen, studentized_errors(outcome))
 
     @cached_property
     def estimator(self) -> Estimator:
@@ -186,8 +186,8 @@ class Band:
         weighted = squares * np.sqrt(solution.triangle.design.precisions)
         by_level = effects.coefficients(effects.dummies(slice(None)).T @ weighted[:, None])
         absorption = replace(predictor.absorption(), explained=by_level, level=0.0)
-        own = absorption.regressors(on, np.empty((on.nobs, 0))).known
-        return np.maximum(own, predictor.dispersion) * regressors.leverages * correlated_rows
+        of_level = absorption.regressors(on, np.empty((on.nobs, 0))).known
+        return np.maximum(of_level, predictor.dispersion) * regressors.leverages * correlated_rows
 
     def _rests_on_own_dummy(self, regressors: Regressors) -> Bools:
         """The rows that need a coefficient from one group alone, where most groups have one."""
@@ -197,8 +197,10 @@ class Band:
         combinations = regressors.matrix @ self.estimator.root
         for leverages in self.estimator.errors.leverages:
             if len(np.unique(leverages.groups[leverages.is_alone])) > leverages.n_groups / 2:
-                own = squared_norms(leverages.directions[leverages.is_alone] @ combinations.T)
-                rests |= own > _ROUNDING_SHARE * squared_norms(combinations.T)
+                along_dummies = squared_norms(
+                    leverages.directions[leverages.is_alone] @ combinations.T
+                )
+                rests |= along_dummies > _ROUNDING_SHARE * squared_norms(combinations.T)
         return rests
 
     def _level_for_each(self, regressors: Regressors, rows: Bools, alpha: float) -> float:

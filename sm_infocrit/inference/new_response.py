@@ -20,11 +20,11 @@ from ..data.values import as_numbers
 from ..formulas.columns import cells
 from ..formulas.encoding import Encoding
 from ..formulas.factor import Levels
-from ..likelihoods.partitioned import on_sample
 from ..likelihoods.predictor import Predictor
 from ..linalg.arrays import Floats, Ints, factorize, is_nested, slices, squared_norms
-from ..linalg.leave_one_out import REAL_SLACK, effect_leverages
+from ..linalg.leave_one_out import REAL_ONE_MINUS_H, effect_leverages
 from ..linalg.validation import held_out_residuals
+from ..partitioned.results import on_sample
 from ..search.run import Outcome
 from .folds import plan_folds
 from .future import flags_of
@@ -192,8 +192,8 @@ def _shifts_when_left_out(predictor: Predictor, rows: Ints) -> Floats:
     groups = _groups_left_out(predictor)
     if groups is None:
         leverages = squared_norms(triangle.orthonormalizer(solution.span) @ block)
-        slack = 1 - leverages - effect_leverages(triangle.design.effects, rows)
-        held_out = residuals / np.where(slack > REAL_SLACK, slack, np.nan)
+        one_minus_h = 1 - leverages - effect_leverages(triangle.design.effects, rows)
+        held_out = residuals / np.where(one_minus_h > REAL_ONE_MINUS_H, one_minus_h, np.nan)
     else:
         held_out = held_out_residuals(triangle, triangle.chains([solution.columns]), groups)[
             0, rows
@@ -468,12 +468,12 @@ class Shape:
     def limits(self, alpha: float) -> tuple[float, float, float]:
         """The lower limit, the median and the upper limit, with alpha / 2 beyond each limit."""
         logit = special.logit(alpha / 2)
-        own = np.interp([logit, 0, -logit], self.logits, self.quantiles)
+        observed = np.interp([logit, 0, -logit], self.logits, self.quantiles)
         beyond = max(self.logits[0] - logit, 0)
-        own += beyond * np.array([-self.lower_slope, 0, self.upper_slope])
+        observed += beyond * np.array([-self.lower_slope, 0, self.upper_slope])
         half = self.deviation * stats.t.isf(alpha / 2, self.df)
         student = self.mean + np.array([-half, 0, half])
-        lower, median, upper = self.trust * own + (1 - self.trust) * student
+        lower, median, upper = self.trust * observed + (1 - self.trust) * student
         return lower, median, upper
 
 

@@ -36,7 +36,7 @@ from ..search.cov_type import covariance_of_fit, singleton_rows
 from ..search.run import Outcome
 from ..search.scoring import remedy_for_failure, score_models
 from .candidate import fewest_absorbed
-from .room import Spline, rooms, with_splines
+from .room import ReferenceSpline, rooms, with_splines
 from .smoother import Smoother
 
 SPARE_SHARE_OF_ROWS = 0.25  # robust errors fail when the leverages near 1
@@ -65,7 +65,7 @@ class Estimator:
     predictor: Predictor
     root: Floats  # takes the coordinates of `errors` to the coefficients
     errors: SamplingErrors
-    smoothed: tuple[Spline, ...] = ()
+    smoothed: tuple[ReferenceSpline, ...] = ()
 
     def std_errors(self, contrasts: Floats) -> tuple[Floats, Floats]:
         """Each contrast's standard error and degrees of freedom."""
@@ -97,14 +97,18 @@ class Reference:
     model: Model
     predictor: Predictor
     covariance: Covariance
-    splines: tuple[Spline, ...] = ()
-    _smoothed: dict[tuple[Spline, ...], Estimator] = field(default_factory=dict, init=False)
+    splines: tuple[ReferenceSpline, ...] = ()
+    _smoothed: dict[tuple[ReferenceSpline, ...], Estimator] = field(
+        default_factory=dict, init=False
+    )
 
     @classmethod
     def of(cls, outcome: Outcome) -> "Reference | None":
         """The roomiest model that can be fitted with rows to spare, if there is one."""
         for encoding, model, splines in rooms(outcome):
-            is_only_candidate = outcome.scores.peers == [model] == outcome.request.search.models
+            is_only_candidate = (
+                outcome.scores.comparable == [model] == outcome.request.search.models
+            )
             if is_only_candidate:
                 return cls.of_model(outcome, model)
             wider = _with_encoding(outcome, encoding)
@@ -122,7 +126,7 @@ class Reference:
 
     @classmethod
     def of_model(
-        cls, outcome: Outcome, model: Model, splines: tuple[Spline, ...] = ()
+        cls, outcome: Outcome, model: Model, splines: tuple[ReferenceSpline, ...] = ()
     ) -> "Reference":
         """Any model of the selection's terms, with the errors of a reference."""
         predictor = _fit(outcome, model, splines)
@@ -171,7 +175,7 @@ class Reference:
 
     def written(self, term: Term) -> Term:
         """One of its terms as the user wrote it."""
-        offered = {own.code: own.offered for own in self.splines}
+        offered = {spline.code: spline.offered for spline in self.splines}
         return self.outcome.request.search.written(tuple(offered.get(code, code) for code in term))
 
     def variables(self, codes: Iterable[str]) -> set[Any]:
@@ -192,7 +196,9 @@ class Reference:
         partners = {
             code for other in self.predictor.model.terms if set(term) < set(other) for code in other
         }
-        return self.smoothing([own for own in self.splines if term and own.code in partners])
+        return self.smoothing(
+            [spline for spline in self.splines if term and spline.code in partners]
+        )
 
     def for_change(self, changed: Collection[Any], held: Collection[Any]) -> Estimator:
         """For what a change in some variables does, while others are `held` at set values.
@@ -202,16 +208,16 @@ class Reference:
         if not self.splines:
             return self.plain
         terms = [term for term in self.predictor.model.terms if self.variables(term) & set(changed)]
-        reached = [own for own in self.splines if any(own.code in term for term in terms)]
+        reached = [spline for spline in self.splines if any(spline.code in term for term in terms)]
         return self.smoothing(
-            [own for own in reached if self.variables([own.code]) & {*changed, *held}]
+            [spline for spline in reached if self.variables([spline.code]) & {*changed, *held}]
         )
 
-    def smoothing(self, splines: Sequence[Spline]) -> Estimator:
+    def smoothing(self, splines: Sequence[ReferenceSpline]) -> Estimator:
         """With some splines smoothed, and the others at their room."""
         if not splines or not self.smoother:
             return self.plain
-        smoothed = tuple(own for own in splines if self.smoother.can_smooth(own))
+        smoothed = tuple(spline for spline in splines if self.smoother.can_smooth(spline))
         if not smoothed:
             return self.plain
         if smoothed not in self._smoothed:
@@ -252,7 +258,7 @@ class Reference:
         solution = self.smoother.unsmoothed
         root = np.pad(solution.root @ solution.span.basis.T, [(0, 0), (0, self.smoother.n_wiggles)])
         plain = Estimator(self.predictor, root, self._errors_with_bias)
-        return [own if own.smoothed else plain for own in estimators]
+        return [estimator if estimator.smoothed else plain for estimator in estimators]
 
     def in_plain_fit(self, estimator: Estimator, contrasts: Floats) -> Floats:
         """An estimator's contrasts, as contrasts of the plain fit."""
@@ -277,7 +283,7 @@ def _with_encoding(outcome: Outcome, encoding: Encoding) -> Outcome:
     return replace(outcome, request=replace(outcome.request, learnt=encoding))
 
 
-def _fit(outcome: Outcome, model: Model, splines: Sequence[Spline]) -> Predictor:
+def _fit(outcome: Outcome, model: Model, splines: Sequence[ReferenceSpline]) -> Predictor:
     """Its encoding has the splines' fine twins too."""
     plain = with_splines(model, splines)
     encoding = outcome.encoding.reported([plain, with_splines(model, splines, fine=True)])
@@ -314,7 +320,7 @@ def reference_covariance(outcome: Outcome, predictor: Predictor) -> Covariance:
     """Which errors a fit gets after the choice. This is the only place that decides."""
     if outcome.covariance.is_named:  # by cov_type or groups
         return outcome.covariance
-    fit = outcome.request.search.own_fit(outcome.scores.winner)
+    fit = outcome.request.search.reader.own_fit(outcome.scores.winner)
     if fit is not None and fit.cov_type != "nonrobust":
         return covariance_of_fit(fit, outcome.encoding)
     by_factor = _by_absorbed_factor(outcome, predictor)
@@ -435,18 +441,18 @@ def _with_columns(reference: Reference, added: Floats) -> Reference | None:
 
         return fill
 
-    own = predictor.solution
-    if own.df_resid < 2 * len(added):
+    before = predictor.solution
+    if before.df_resid < 2 * len(added):
         return None
     try:
         solution = predictor.likelihood.solve(
-            replace(design, filler=filler), (*own.columns, *names)
+            replace(design, filler=filler), (*before.columns, *names)
         )
     except ValueError:  # the likelihood has no maximum
         return None
-    if solution.span.rank < own.span.rank + len(added):  # the formula has them, or some of them
+    if solution.span.rank < before.span.rank + len(added):  # the formula has them, or some of them
         return None
     wider = reference.with_solution(solution)
-    if not wider.plain.test(np.eye(len(solution.columns))[len(own.columns) :]).pvalue < _LEVEL:
+    if not wider.plain.test(np.eye(len(solution.columns))[len(before.columns) :]).pvalue < _LEVEL:
         return None
     return wider

@@ -380,11 +380,11 @@ class Shortcut:
             training_rss = np.empty_like(errors)
             is_sound = np.ones(len(rows), dtype=bool)
             is_influential = np.zeros(len(rows), dtype=bool)
-            for model, _, (residuals,), slack in of_block:
-                np.divide(residuals, slack, out=errors[model])
+            for model, _, (residuals,), one_minus_h in of_block:
+                np.divide(residuals, one_minus_h, out=errors[model])
                 np.subtract(rss[model], errors[model] * residuals, out=training_rss[model])
-                is_sound &= slack < np.inf
-                is_influential |= slack < 1 - _INFLUENTIAL_LEVERAGE
+                is_sound &= one_minus_h < np.inf
+                is_influential |= one_minus_h < 1 - _INFLUENTIAL_LEVERAGE
                 is_sound &= training_rss[model] >= _LEAST_SHARE_OF_RSS * rss[model]
             for row in np.flatnonzero(is_sound & is_influential):
                 is_sound[row] = keeps_candidates(rows[[row]])

@@ -36,7 +36,7 @@ _MOST_FINE_COLUMNS = 1500  # in all; more take over a few seconds
 
 
 @dataclass(frozen=True)
-class Spline:
+class ReferenceSpline:
     """The natural spline that stands for a searched curve. The fields are codes of factors."""
 
     written: str
@@ -45,15 +45,15 @@ class Spline:
     fine: str
 
 
-def with_splines(model: Model, splines: Sequence[Spline], fine: bool = False) -> Model:
+def with_splines(model: Model, splines: Sequence[ReferenceSpline], fine: bool = False) -> Model:
     """A model of the search, with the splines or their fine twins for its largest curves."""
     if not splines:
         return model
-    codes = {own.offered: own.fine if fine else own.code for own in splines}
+    codes = {spline.offered: spline.fine if fine else spline.code for spline in splines}
     return model.with_terms(tuple(codes.get(code, code) for code in term) for term in model.terms)
 
 
-def rooms(outcome: Outcome) -> Iterator[tuple[Encoding, Model, tuple[Spline, ...]]]:
+def rooms(outcome: Outcome) -> Iterator[tuple[Encoding, Model, tuple[ReferenceSpline, ...]]]:
     """The models that could be the reference, the roomiest first, each with its splines.
 
     The last has no more columns in a spline than were chosen.
@@ -83,10 +83,10 @@ def rooms(outcome: Outcome) -> Iterator[tuple[Encoding, Model, tuple[Spline, ...
         )
         sources = _splines(encoding, curves, widths, np.maximum(fine, widths))
         splines = tuple(
-            Spline(sized[code][0], code, room.code, twin.code)
+            ReferenceSpline(sized[code][0], code, room.code, twin.code)
             for code, (room, twin) in zip(curves, sources, strict=True)
         )
-        wider = encoding.with_sources({own.code: own for pair in sources for own in pair})
+        wider = encoding.with_sources({source.code: source for pair in sources for source in pair})
         yield from ((wider, model, splines) for model in tried)
 
 
@@ -145,12 +145,12 @@ def _splines(
 
     def find_knots() -> list[list[tuple[str, Floats]]]:
         pairs = zip(encoding.sorted_inputs(lines), wanted, strict=True)
-        return [[_knots(x, width) for width in own] for x, own in pairs]
+        return [[_knots(x, width) for width in widths_of_x] for x, widths_of_x in pairs]
 
     found = encoding.remembered(f"knots for {wanted}", find_knots)
     return [
-        [_spline(encoding, code, argument, knots) for argument, knots in own]
-        for code, own in zip(curves, found, strict=True)
+        [_spline(encoding, code, argument, knots) for argument, knots in found_knots]
+        for code, found_knots in zip(curves, found, strict=True)
     ]
 
 

@@ -36,13 +36,13 @@ class Sample:
 
     @cached_property
     def variables(self) -> Variables:
-        return self.outcome.request.search.variables(self.predictor.encoding)
+        return self.outcome.request.search.reader.variables(self.predictor.encoding)
 
     @cached_property
     def factors(self) -> dict[Any, list[Factor]]:
         """Each column that the regressors use, with the factors that use it."""
         search = self.outcome.request.search
-        factors = search.factors(self.predictor.encoding, self.outcome.scores)
+        factors = search.reader.factors(self.predictor.encoding, self.outcome.scores.comparable)
         by_column: dict[Any, list[Factor]] = {}
         for factor in factors:
             for name in _columns_used(factor):
@@ -70,7 +70,11 @@ class Sample:
                 "those terms in the formula, with at most a hundred levels."
             )
         if name not in self.factors and name not in self.offsets:
-            known = [own for own in (*self.factors, *self.offsets) if own not in self.absorbed]
+            known = [
+                known_name
+                for known_name in (*self.factors, *self.offsets)
+                if known_name not in self.absorbed
+            ]
             raise ValueError(
                 f"{name!r} is not a column that the regressors use. They use "
                 f"{listing(known, 12) or 'none'}.{suggestion(str(name), known)}"
@@ -151,11 +155,11 @@ class Sample:
     def encoded(self, changes: Changes, sources: list[str]) -> Encoding:
         """The rows fitted, with some columns changed, and the `sources` that use them."""
         encoding = self.predictor.encoding
-        changed = self.outcome.request.search.with_changes(encoding, changes, sources)
+        changed = self.outcome.request.search.reader.with_changes(encoding, changes, sources)
         changed.dataset.refuse_invalid("exposure", "offset")
         changed = changed.at(encoding.rows)
         numbers = (changed.values[key][changed.kept] for key in sources)
-        if changed.nobs < encoding.nobs or not all(np.isfinite(own).all() for own in numbers):
+        if changed.nobs < encoding.nobs or not all(np.isfinite(values).all() for values in numbers):
             raise ValueError(
                 f"The formula has no value for some rows at these values of {listing(changes)}, "
                 "or next to them, as with a new level or the log or root of zero. Use contrast or "
@@ -169,9 +173,9 @@ class Sample:
         weights = np.ones(encoding.nobs)
         if where is not None:
             weights *= self._flags(where)
-        own = encoding.dataset.numbers("weights")
-        if weighted and own is not None:
-            weights *= own[encoding.rows]
+        given = encoding.dataset.numbers("weights")
+        if weighted and given is not None:
+            weights *= given[encoding.rows]
         if self.predictor.design.trials is not None:
             weights *= self.predictor.design.trials
         return weights

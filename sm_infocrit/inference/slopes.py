@@ -102,8 +102,8 @@ class Averaging:
         grid = _grid(at, names)
         levels = {name: sample.levels(name) for name in names}
         points = list(itertools.product(*grid.values()))
-        n_slopes = sum(own is None for own in levels.values())
-        n_differences = sum(len(own) - 1 for own in levels.values() if own)
+        n_slopes = sum(categories is None for categories in levels.values())
+        n_differences = sum(len(categories) - 1 for categories in levels.values() if categories)
         count = len(points) * (n_slopes + n_differences)
         if count > MAX_ESTIMATES:
             raise ValueError(
@@ -122,9 +122,11 @@ class Averaging:
                     questions[(label, *point)] = question
         averages = dict(zip(questions, self._answers(list(questions.values())), strict=True))
         if variables is None:
-            averages = {key: own for key, own in averages.items() if own.gradient.any()} or averages
+            averages = {
+                key: average for key, average in averages.items() if average.gradient.any()
+            } or averages
         slope_names = list(dict.fromkeys(key[0] for key in averages))
-        if not any(own.gradient.any() for own in averages.values()):
+        if not any(average.gradient.any() for average in averages.values()):
             raise ValueError(
                 f"The model has no slope in {listing(slope_names)} there, and changes only by "
                 "jumps if at all. Use contrast, with a value on each side of a jump."
@@ -163,7 +165,9 @@ class Averaging:
 
     def _answers(self, questions: Sequence[_Question]) -> list[Estimate]:
         """On all the rows fitted, in one pass."""
-        estimators = [self.reference.for_change(own.changed, own.names) for own in questions]
+        estimators = [
+            self.reference.for_change(question.changed, question.names) for question in questions
+        ]
         family = NORMAL if self.is_on_link_scale else self.reference.predictor.likelihood.family
         # A pass over partitions takes these along, and must not take the reference.
         sample = self.sample
@@ -180,8 +184,10 @@ class Averaging:
             pairs = zip(predictors, questions, strict=True)
             for _, run in itertools.groupby(pairs, lambda pair: (id(pair[0]), pair[1].names)):
                 (predictor, *_), asked = zip(*run, strict=True)
-                own = replace(sample, predictor=replace(predictor, encoding=part))
-                sums += _Predictions(own, asked[0].names, family, weights, is_robust).sums(asked)
+                on_part = replace(sample, predictor=replace(predictor, encoding=part))
+                sums += _Predictions(on_part, asked[0].names, family, weights, is_robust).sums(
+                    asked
+                )
             return sums
 
         total, *all_sums = self.reference.predictor.encoding.reduce(
@@ -270,7 +276,9 @@ class _Predictions:
         """By their positions, the model's columns that use the names."""
         columns: Sequence[Any] = self.sample.predictor.model_columns.columns
         sources = self._sources
-        return {j: own for j, own in enumerate(columns) if any(atom[0] in sources for atom in own)}
+        return {
+            j: atoms for j, atoms in enumerate(columns) if any(atom[0] in sources for atom in atoms)
+        }
 
     @cached_property
     def _rest(self) -> _Part:
@@ -330,8 +338,8 @@ class _Predictions:
         centre = changes.get(name, self.sample.column(name))
         parts = []
         with ignoring(ExtrapolationWarning), np.errstate(invalid="ignore"):  # past the last knot
-            for own in ({name: centre - step}, {}, {name: centre + step}):
-                on = self.sample.encoded(changes | own, self._sources)
+            for shifted in ({name: centre - step}, {}, {name: centre + step}):
+                on = self.sample.encoded(changes | shifted, self._sources)
                 parts.append(self._part_on(on, list(self._reached)))
         lower, here, upper = parts
         change = _over_one_step(lower, here, upper)
@@ -346,8 +354,8 @@ class _Predictions:
     ) -> Floats:
         """`rates` are the value's derivatives in the rest, and each part comes with its own."""
         gradient = np.zeros(len(self.sample.predictor.solution.columns))
-        for own, part in [(rates, self._rest), *parts]:
-            gradient[part.positions] += own @ part.matrix
+        for derivatives, part in [(rates, self._rest), *parts]:
+            gradient[part.positions] += derivatives @ part.matrix
         return np.append([size, value, self._error_of_effects(rates, gradient)], gradient)
 
     def _error_of_effects(self, rates: Floats, gradient: Floats) -> float:

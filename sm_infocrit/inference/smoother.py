@@ -29,7 +29,7 @@ from ..linalg.design import Columns
 from ..linalg.smoothing import smoothed_fit
 from ..linalg.solution import Solution
 from ..linalg.triangle import Triangle
-from .room import Spline
+from .room import ReferenceSpline
 
 _LEAST_DF = 3  # of a smoothed curve, with its line; or its room, if that is less
 _MOST_STEPS = 25
@@ -37,10 +37,10 @@ _SETTLED = 0.02  # a relative change in the dispersion, or a step's gain in unit
 
 
 @dataclass(frozen=True)
-class Block:
+class CurveColumns:
     """One curve: a spline's fine columns, alone or times one column of its partners."""
 
-    spline: Spline
+    spline: ReferenceSpline
     positions: list[int]  # among the fine model's columns
     in_reference: list[int]  # the positions of its room among the reference's columns
     roughness: Floats  # see `NaturalSplines.roughness`
@@ -57,7 +57,10 @@ def columns_by_partner(columns: Columns, key: str) -> dict[Columns, list[int]]:
             if atom[0] == key:
                 partner = tuple(other for other in atoms if other != atom)
                 blocks.setdefault(partner, []).append((atom[2], position))
-    return {partner: [position for _, position in sorted(own)] for partner, own in blocks.items()}
+    return {
+        partner: [position for _, position in sorted(atoms_at)]
+        for partner, atoms_at in blocks.items()
+    }
 
 
 @dataclass(frozen=True)
@@ -80,15 +83,17 @@ class Smoother:
 
     pilot: Predictor
     triangle: Triangle
-    blocks: list[Block]
+    blocks: list[CurveColumns]
     reference_columns: Columns
     room: Floats
     dispersion: float
-    _fits: dict[frozenset[Spline], tuple[Floats, Floats, Floats]] = field(default_factory=dict)
+    _fits: dict[frozenset[ReferenceSpline], tuple[Floats, Floats, Floats]] = field(
+        default_factory=dict
+    )
 
     @classmethod
     def of(
-        cls, reference: Predictor, model: Model, splines: Sequence[Spline], fewest: float
+        cls, reference: Predictor, model: Model, splines: Sequence[ReferenceSpline], fewest: float
     ) -> "Smoother | None":
         """Iterate from the reference's fit; None if no spline can bend.
 
@@ -129,10 +134,10 @@ class Smoother:
     def n_wiggles(self) -> int:
         return sum(len(block.roughness) for block in self.blocks)
 
-    def can_smooth(self, spline: Spline) -> bool:
+    def can_smooth(self, spline: ReferenceSpline) -> bool:
         return any(block.spline == spline for block in self.blocks)
 
-    def fit(self, smoothed: Collection[Spline]) -> tuple[Predictor, Floats]:
+    def fit(self, smoothed: Collection[ReferenceSpline]) -> tuple[Predictor, Floats]:
         """The fine model with some splines smoothed, and the others cut down to their room.
 
         The matrix takes the triangle's coordinates, and then a bias for every wiggle, to its
@@ -159,7 +164,7 @@ class Smoother:
         )
         return Solution.of(triangle, columns)
 
-    def _fit(self, smoothed: frozenset[Spline]) -> tuple[Floats, Floats, Floats]:
+    def _fit(self, smoothed: frozenset[ReferenceSpline]) -> tuple[Floats, Floats, Floats]:
         """As `smoothed_fit`, for the fine model's coefficients and with a bias for each wiggle."""
         if smoothed in self._fits:
             return self._fits[smoothed]
@@ -181,13 +186,13 @@ class Smoother:
         )
         to_fine = np.hstack([fixed, *wiggles])
         every_bias = np.zeros((len(to_fine), self.n_wiggles))
-        every_bias[:, np.repeat(is_smoothed, [len(own.roughness) for own in self.blocks])] = (
+        every_bias[:, np.repeat(is_smoothed, [len(block.roughness) for block in self.blocks])] = (
             to_fine @ bias
         )
         self._fits[smoothed] = to_fine @ estimator, every_bias, penalties
         return self._fits[smoothed]
 
-    def _placed(self, block: Block, coefficients: Floats) -> Floats:
+    def _placed(self, block: CurveColumns, coefficients: Floats) -> Floats:
         """A block's coefficients among those of the whole fine model."""
         placed = np.zeros((len(self.room), coefficients.shape[1]))
         placed[block.positions] = coefficients
@@ -203,8 +208,8 @@ class Smoother:
 
 
 def _blocks(
-    encoding: Encoding, columns: Columns, fine_columns: Columns, splines: Sequence[Spline]
-) -> tuple[list[Block], Floats]:
+    encoding: Encoding, columns: Columns, fine_columns: Columns, splines: Sequence[ReferenceSpline]
+) -> tuple[list[CurveColumns], Floats]:
     """The `blocks` and the `room` of a `Smoother`. `columns` are the reference's."""
     room = np.zeros((len(fine_columns), len(columns)))
     positions = {column: position for position, column in enumerate(fine_columns)}
@@ -221,10 +226,14 @@ def _blocks(
         roughness = fine.roughness()
         wiggles = np.linalg.inv(np.vstack([roughness, line.T]))[:, :-1]
         in_reference = columns_by_partner(columns, spline.code)
-        for partner, own in columns_by_partner(fine_columns, spline.fine).items():
-            room[np.ix_(own, in_reference[partner])] = in_fine
+        for partner, positions_in_fine in columns_by_partner(fine_columns, spline.fine).items():
+            room[np.ix_(positions_in_fine, in_reference[partner])] = in_fine
             if len(roughness):  # a variable of two values has only its line
-                blocks.append(Block(spline, own, in_reference[partner], roughness, line, wiggles))
+                blocks.append(
+                    CurveColumns(
+                        spline, positions_in_fine, in_reference[partner], roughness, line, wiggles
+                    )
+                )
     return blocks, room
 
 

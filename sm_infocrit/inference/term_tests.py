@@ -101,14 +101,14 @@ def _test_of_term(
     reference: Reference, term: Term, shapes: dict[str, Floats]
 ) -> tuple[Row, Floats | None]:
     """With the contrasts of the reference that its strongest test is of, if it is Wald's."""
-    own = reference.predictor.model_columns.by_term[term]
+    term_columns = reference.predictor.model_columns.by_term[term]
     others = _columns_beside(reference, term)
-    solution, errors = _fit_for_test(reference, term, own, others)
+    solution, errors = _fit_for_test(reference, term, term_columns, others)
     triangle = solution.triangle
     span = solution.span
-    if set(own).union(others) != set(solution.columns):
-        span = triangle.span([*others, *own])
-    added = triangle.locate(tuple(column for column in own if column not in others))
+    if set(term_columns).union(others) != set(solution.columns):
+        span = triangle.span([*others, *term_columns])
+    added = triangle.locate(tuple(column for column in term_columns if column not in others))
     without = span.minus(added)
     df = span.rank - without.rank
 
@@ -116,11 +116,11 @@ def _test_of_term(
     if df > 1:
         by_shape = _shapes_of_term(reference, term, triangle, shapes)
     directions = [_new_directions(without, matrix) for matrix in by_shape]
-    weights = _SHAPE_WEIGHTS[[j for j, own in enumerate(directions) if len(own)]]
-    directions = [own for own in directions if len(own)]
+    weights = _SHAPE_WEIGHTS[[j for j, axes in enumerate(directions) if len(axes)]]
+    directions = [axes for axes in directions if len(axes)]
     if not directions:
         directions = [_new_directions(without, triangle.matrix[:, added], df)]
-    tests = [errors.test(own, own @ triangle.response) for own in directions]
+    tests = [errors.test(axes, axes @ triangle.response) for axes in directions]
     pvalues = np.array([test.pvalue for test in tests])
     strongest = int(pvalues.argmin())
     pvalue = cauchy_mean(pvalues, weights) if len(weights) > 1 else pvalues[0]
@@ -150,7 +150,7 @@ def _new_directions(others: Span, matrix: Floats, count: int | None = None) -> F
 
 
 def _fit_for_test(
-    reference: Reference, term: Term, own: Columns, others: Columns
+    reference: Reference, term: Term, term_columns: Columns, others: Columns
 ) -> tuple[Solution, SamplingErrors]:
     """A fit with the term, and the errors of the coordinates of its triangle."""
     predictor = reference.predictor
@@ -160,7 +160,7 @@ def _fit_for_test(
         return predictor.solution, reference.errors_in_triangle
 
     # Separation spoils Wald's test, so this is the score test: one step from the fit without it.
-    columns = union([others, own])
+    columns = union([others, term_columns])
     triangle = Triangle.of(predictor.likelihood.linearised(predictor.design, others), columns)
     solution = Solution.of(triangle, columns)
     errors = reference.with_solution(solution).plain.errors
@@ -183,14 +183,16 @@ def _columns_beside(reference: Reference, term: Term) -> Columns:
         return {reference.written((encoding.parts[code][0],)) for code in of}
 
     columns: list[Columns] = []
-    for other, own in by_term.items():
+    for other, other_columns in by_term.items():
         if other == term or (len(other) > len(term) and sources(term) < sources(other)):
             continue
-        if len(own) > len(by_term[term]) and reference.variables(term) & reference.variables(other):
-            span = triangle.span([*by_term.get((), ()), *own])
+        if len(other_columns) > len(by_term[term]) and reference.variables(
+            term
+        ) & reference.variables(other):
+            span = triangle.span([*by_term.get((), ()), *other_columns])
             if all(map(span.holds, triangle.locate(by_term[term]))):
                 continue  # as x is inside ns(x, 4)
-        columns.append(own)
+        columns.append(other_columns)
     return union(columns)
 
 
@@ -245,10 +247,12 @@ def _shapes_of_term(
         return []
     (code,) = curves
     laid_out = reference.predictor.model_columns
-    smoother = reference.smoother if any(own.code == code for own in reference.splines) else None
+    smoother = (
+        reference.smoother if any(spline.code == code for spline in reference.splines) else None
+    )
     if smoother and triangle is smoother.unsmoothed.triangle:
-        twins = {own.code: own.fine for own in reference.splines}
-        term = tuple(twins.get(own, own) for own in term)
+        twins = {spline.code: spline.fine for spline in reference.splines}
+        term = tuple(twins.get(factor_code, factor_code) for factor_code in term)
         code = twins[code]
         laid_out = smoother.pilot.model_columns
         triangle = smoother.triangle

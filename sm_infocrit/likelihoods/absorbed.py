@@ -28,13 +28,13 @@ from ..formulas.syntax import Term
 from ..internals import PredictionResults, design_of, forget_computed
 from ..linalg.arrays import Bools, Floats
 from ..linalg.covariance import Covariance
-from ..linalg.effects import Effects, Probe
+from ..linalg.effects import FixedEffects, Probe
 from ..linalg.solution import RowSpace, Solution
 from ..storage.fits import read_absorption, write_absorption
 from .predictor import Predictor, spread, warn_not_estimable
 from .results import formula_model, set_robust_f_test, solved_result
 
-_FITTED_ALONE = 1e-9  # a leverage this near 1 is 1 but for rounding
+_ROUNDING = 1e-9  # a leverage this near 1 is 1 but for rounding
 _WITHOUT_SELECTION = ("HC0", "HC1", "HC2", "HC3", "FIXED SCALE", "FIXED_SCALE")
 
 
@@ -236,7 +236,7 @@ class AbsorbedResults(RegressionResults):
     def loocv(self) -> float:
         """The mean squared error of each row left out, over those that the effects do not fit."""
         of_effects, leverages = self._leverages()
-        is_scored = of_effects < 1 - _FITTED_ALONE
+        is_scored = of_effects < 1 - _ROUNDING
         return float(np.mean((self.wresid[is_scored] / (1 - leverages[is_scored])) ** 2))
 
     # Predictions
@@ -390,7 +390,7 @@ class AbsorbedResults(RegressionResults):
     def _residual_shares(self) -> Floats:
         """One less each row's leverage; NaN for a row that is fitted alone."""
         shares = 1 - self._leverages()[1]
-        return np.where(shares > _FITTED_ALONE, shares, np.nan)
+        return np.where(shares > _ROUNDING, shares, np.nan)
 
 
 class _SummaryResults(AbsorbedResults):
@@ -425,10 +425,10 @@ class AbsorbedGLM(_WithEffects, GLM):
     def loglike(self, params: Any, scale: float | None = None) -> float:
         return float(self.loglike_mu(self.predict(params), scale or 1.0))
 
-    def fitted_effects(self) -> Effects:
+    def fitted_effects(self) -> FixedEffects:
         """Of the rows fitted, with their prior weights."""
         factors = effects_of(self.fitted_rows(), self.absorption.terms)
-        return Effects.of(factors, np.sqrt(self.var_weights))
+        return FixedEffects.of(factors, np.sqrt(self.var_weights))
 
 
 def _refusal(what: str, remedy: str) -> Callable[..., Any]:

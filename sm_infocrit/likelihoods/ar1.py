@@ -1,7 +1,7 @@
 """Least squares with AR(1) errors, and the statsmodels result that it makes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,12 +13,10 @@ from ..linalg.autoregression import Profile, Whitener, draw_errors
 from ..linalg.covariance import Covariance
 from ..linalg.design import Columns, Design, union
 from ..linalg.solution import Solution
-from ..linalg.subsets import Subset, TermColumns
 from ..linalg.triangle import batches
 from .base import Candidates, FitStatistics, Likelihood
 from .predictor import Predictor
 from .results import formula_model, solved_result
-from .scorers import RefitScorer
 
 _MOST_SMOOTH_PARAMS = 8  # further parameters rarely take up slow waves, which is what biases rho
 _MOST_CORRECTION = 2 / 3  # of the way to a unit root
@@ -51,7 +49,7 @@ class AR1(Likelihood):
     def measure(self, candidates: Candidates) -> list[FitStatistics]:
         measures = []
         for batch in batches(candidates.model_columns):
-            found = _maxima(Profile.of(candidates.design, union(batch)), batch)
+            found = ar1_maxima(Profile.of(candidates.design, union(batch)), batch)
             for j, llf in enumerate(found.llf):
                 n_params = int(found.n_params[j])
                 measures.append(
@@ -63,14 +61,8 @@ class AR1(Likelihood):
     def statistics(self, nobs: int, log_det: Any, measures: Sequence[FitStatistics]) -> Statistics:
         return Statistics(nobs, dk_params=self.dk_params)
 
-    def scorer(self, design: Design, terms: TermColumns, criterion: str) -> "AR1Scorer":
-        profile = Profile.of(design, terms.whole)
-        statistics = Statistics(design.nobs, dk_params=self.dk_params, **terms.n_searched)
-        is_full_rank = profile.triangle.span(terms.whole).rank == len(terms.whole)
-        return AR1Scorer(terms, criterion, statistics, profile.triangle, is_full_rank, profile)
-
     def linearised(self, design: Design, columns: Columns) -> Design:
-        rho = float(_maxima(Profile.of(design, columns), [columns]).rho[0])
+        rho = float(ar1_maxima(Profile.of(design, columns), [columns]).rho[0])
         return Whitener.of(design, rho).whitened(design, rho)
 
     def result(self, predictor: Predictor, covariance: Covariance) -> Any:
@@ -81,7 +73,7 @@ class AR1(Likelihood):
             AR1Model,
             predictor,
             rho=rho,
-            whitener=(whitener.own, whitener.before, whitener.earlier),
+            whitener=(whitener.now, whitener.before, whitener.earlier),
             hasconst=solution.triangle.has_constant(solution.columns),
         )
         return solved_result(model, solution, covariance, results_class=AR1Results)
@@ -116,21 +108,10 @@ def unbiased_rho(solution: Solution) -> float:
     return float(np.clip(rho + correction, -_LARGEST_RHO, _LARGEST_RHO))
 
 
-def _maxima(profile: Profile, models: Sequence[Columns]) -> Statistics:
+def ar1_maxima(profile: Profile, models: Sequence[Columns]) -> Statistics:
     ranks, rhos, rss, log_dets = profile.maximise(models)
     design = profile.triangle.design
     return Statistics(design.nobs, ranks + 1, rss, log_det=log_dets + design.log_det, rho=rhos)
-
-
-@dataclass(frozen=True)
-class AR1Scorer(RefitScorer):
-    profile: Profile
-
-    def maxima(self, subsets: Sequence[Subset], as_bounds: bool) -> Statistics:
-        found = _maxima(self.profile, [self.terms.columns_of(subset) for subset in subsets])
-        return replace(
-            self.statistics, n_params=found.n_params, deviance=found.deviance, given_llf=found.llf
-        )
 
 
 class AR1Model(GLS):
@@ -152,13 +133,13 @@ class AR1Model(GLS):
     @property
     def log_det(self) -> float:
         """The log determinant of the errors' covariance, in units of the innovations' variance."""
-        own, _, _ = self.whitener
-        return float(-2 * np.log(own).sum())
+        now, _, _ = self.whitener
+        return float(-2 * np.log(now).sum())
 
     def whiten(self, x: Any) -> Floats:
-        own, before, earlier = self.whitener
+        now, before, earlier = self.whitener
         x = np.asarray(x)
-        return np.asarray(x.T * own - x[earlier].T * before).T
+        return np.asarray(x.T * now - x[earlier].T * before).T
 
     def loglike(self, params: Any) -> float:
         return float(super().loglike(params) - self.log_det / 2)

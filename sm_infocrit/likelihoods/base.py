@@ -19,14 +19,12 @@ from ..formulas.syntax import Model
 from ..linalg.arrays import Bools, Floats
 from ..linalg.covariance import Covariance
 from ..linalg.design import Columns, Design
-from ..linalg.effects import AbsorbedFactor, Effects
+from ..linalg.effects import AbsorbedFactor, FixedEffects
 from ..linalg.family import NORMAL, Family
 from ..linalg.solution import Solution
 from ..linalg.splines import SplineModel
-from ..linalg.subsets import TermColumns
 from ..linalg.triangle import Triangle
 from ..parallel import Advance
-from .scorers import SubsetScorer
 
 if TYPE_CHECKING:
     from .predictor import Predictor
@@ -97,14 +95,6 @@ class Likelihood(ABC):
                 table[name] = QUANTITIES[name].formula(statistics)
         return table
 
-    @abstractmethod
-    def scorer(self, design: Design, terms: TermColumns, criterion: str) -> SubsetScorer:
-        """What a search of subsets asks for their losses."""
-
-    def needs_pilot(self, design: Design, terms: TermColumns) -> bool:
-        """Whether a search needs a dispersion that the whole formula leaves too few rows for."""
-        return False
-
     @property
     def failure(self) -> str:
         """The end of the sentence "The model ..." for a failed fit. Empty if fits cannot fail."""
@@ -142,7 +132,7 @@ class Likelihood(ABC):
         """The linear predictor of some new rows, plus effects that are estimated on those rows."""
         roots = np.sqrt(design.precisions)
         errors = (design.response - linear) * roots
-        residuals = Effects.of(factors, roots).residual(errors[:, None])[:, 0]
+        residuals = FixedEffects.of(factors, roots).residual(errors[:, None])[:, 0]
         return design.response - residuals / roots
 
     def dispersion(self, solution: Solution) -> float:
@@ -244,7 +234,7 @@ class HeldOutLoss:
     """One model's loss on the rows or groups left out."""
 
     loss: float
-    obstacle: int = -1  # if the loss is NaN, a row that the model cannot predict
+    unpredicted_row: int = -1  # if the loss is NaN, a row that the model cannot predict
     is_partialled: bool = False  # the base fits something inside one row or group alone
     std_error: float = np.nan
 

@@ -3,7 +3,6 @@
 import copy
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,24 +19,22 @@ from ..formulas.syntax import Model
 from ..linalg.arrays import Floats, squared_norms
 from ..linalg.covariance import Covariance
 from ..linalg.design import Columns, Design, union
-from ..linalg.effects import AbsorbedFactor, Effects
+from ..linalg.effects import AbsorbedFactor, FixedEffects
 from ..linalg.family import NEWTON_STEP_FACTOR, Family
-from ..linalg.glm import MAX_HALVINGS, Fits
+from ..linalg.glm import MAX_HALVINGS, NewtonFits
 from ..linalg.leave_one_out import effect_leverages
 from ..linalg.solution import Solution
 from ..linalg.span import Span
-from ..linalg.subsets import TermColumns
 from ..linalg.triangle import Triangle, batches
 from ..parallel import ignoring
 from .absorbed import AbsorbedGLMResults, absorbed_glm
 from .base import Candidates, FitStatistics, HeldOutLoss, Likelihood, largest
 from .designs import observed_design
-from .glm_fits import Fitter, GLMScorer, orthonormal_rows, sound_start, with_own_terms
+from .glm_fits import GLMSolver, orthonormal_rows, sound_start, with_own_terms
 from .glm_noise import Dispersion, draw_responses, estimate_dispersion, response_quantiles
 from .predictor import Predictor
 from .results import formula_model, keeping_rows, set_covariance
 
-_MOST_COLUMNS_FOR_DISPERSION = 0.8  # as a share of the rows; more leave too few residuals
 _MOST_VARIANCE = 1e300  # keeps a wild extrapolation finite
 _MOST_KEPT_ENTRIES = 2**24  # of the table's fits with effects, for later calls to use (128 MB)
 _NEGLIGIBLE_SCORE = 1e-8  # about the error that it leaves in the log means
@@ -102,18 +99,18 @@ class GLM(Likelihood):
     def _measures(self, candidates: Candidates) -> Iterator[FitStatistics]:
         """Each model starts from the fit of the one before it."""
         design = candidates.design
-        saturated = self._saturated(design)
+        saturated = self.saturated(design)
         for batch in batches(candidates.model_columns):
-            fitter = Fitter.of(design, self.family, union([candidates.base, *batch]))
-            validators = _validators(fitter, candidates)
+            solver = GLMSolver.of(design, self.family, union([candidates.base, *batch]))
+            validators = _validators(solver, candidates)
             start = None
-            for chain in fitter.triangle.chains(batch, candidates.base):
-                largest_basis = fitter.basis(chain.span)
+            for chain in solver.triangle.chains(batch, candidates.base):
+                largest_basis = solver.basis(chain.span)
                 for member, rank in zip(chain.members, chain.ranks.tolist(), strict=True):
                     model = batch[member]
                     basis = largest_basis[:rank]
-                    fits = fitter.fit(basis[None], start)
-                    measure = self._measure_of_fit(fitter, chain.span, basis, fits, saturated)
+                    fits = solver.fit(basis[None], start)
+                    measure = self._measure_of_fit(solver, chain.span, basis, fits, saturated)
                     if measure.failure:
                         yield replace(measure, validated=dict.fromkeys(validators, _NO_LOSS))
                         continue
@@ -123,8 +120,8 @@ class GLM(Likelihood):
 
                     validated = {}
                     for name, validator in validators.items():
-                        if validator is fitter:
-                            validated[name] = fitter.validated(
+                        if validator is solver:
+                            validated[name] = solver.validated(
                                 name, model, candidates.base, basis, fits.linear[0]
                             )
                         else:
@@ -134,14 +131,14 @@ class GLM(Likelihood):
                     yield replace(measure, validated=validated)
 
     def _measure_of_fit(
-        self, fitter: Fitter, span: Span, basis: Floats, fits: Fits, saturated: float
+        self, solver: GLMSolver, span: Span, basis: Floats, fits: NewtonFits, saturated: float
     ) -> FitStatistics:
         """`basis` is that of the leading columns of `span`."""
-        n_params = len(basis) + fitter.triangle.absorbed_rank
-        has_failed = fitter.fails(fits)[0]
+        n_params = len(basis) + solver.triangle.absorbed_rank
+        has_failed = solver.fails(fits)[0]
         diverging: Columns = ()
         if has_failed or fits.is_separated[0]:
-            diverging = fitter.diverging(span, fits.steps[0])
+            diverging = solver.diverging(span, fits.steps[0])
         if has_failed:
             failure = f"does not converge under the {self.family.link_name} link"
             if fits.is_converged[0]:
@@ -149,12 +146,12 @@ class GLM(Likelihood):
             return FitStatistics(n_params, np.nan, llf=np.nan, diverging=diverging, failure=failure)
 
         deviance = fits.deviances[0]
-        pearson = float(fitter.pearson(fits.linear[0]))
-        dispersion = self.estimate_dispersion(fitter.design, pearson, fitter.free_df(basis, fits))
+        pearson = float(solver.pearson(fits.linear[0]))
+        dispersion = self.estimate_dispersion(solver.design, pearson, solver.free_df(basis, fits))
         return FitStatistics(
             n_params,
             deviance,
-            llf=self.llf(fitter.design, saturated, deviance, pearson, n_params),
+            llf=self.llf(solver.design, saturated, deviance, pearson, n_params),
             dispersion=dispersion.value,
             quasi_scale=dispersion.quasi_scale,
             overdispersion=dispersion.overdispersion,
@@ -177,7 +174,7 @@ class GLM(Likelihood):
         saturated = self.family.saturated_llf(design.response, design.weights, None, scale)
         return saturated - deviance / scale / 2
 
-    def _saturated(self, design: Design) -> float:
+    def saturated(self, design: Design) -> float:
         """The log-likelihood of an exact fit, if the scale is fixed."""
         if not self.family.has_fixed_scale:
             return np.nan
@@ -196,75 +193,44 @@ class GLM(Likelihood):
             overdispersion=fullest.overdispersion,
         )
 
-    def scorer(self, design: Design, terms: TermColumns, criterion: str) -> GLMScorer:
-        fitter = Fitter.of(design, self.family, terms.whole)
-        saturated = self._saturated(design)
-        span = fitter.triangle.span(terms.columns_of(terms.largest))
-        start = None
-        if 2 * span.rank < design.nobs:  # a wider model is likely to separate the response
-            start = sound_start(fitter, fitter.fit(fitter.basis(span)[None]))
-        return GLMScorer(
-            terms=terms,
-            criterion=criterion,
-            statistics=replace(self._statistics_of_search(design, terms), **terms.n_searched),
-            triangle=fitter.triangle,
-            is_full_rank=fitter.triangle.span(terms.whole).rank == len(terms.whole),
-            llf_of=partial(self.llf, design, saturated),
-            fitter=fitter,
-            saturated=saturated,
-            start=start,
-        )
-
-    def _statistics_of_search(self, design: Design, terms: TermColumns) -> Statistics:
-        """With the whole formula's dispersion; the smallest model's if that leaves few rows."""
-        models = [terms.base]
-        is_known = self.family.is_binary(design) and self.scale is None
-        if not is_known and _leaves_residuals(design, terms):
-            models.append(terms.columns_of(terms.largest))
-        return self.statistics(design.nobs, 0, self.measure(Candidates(design, models)))
-
-    def needs_pilot(self, design: Design, terms: TermColumns) -> bool:
-        is_known = isinstance(self.sigma2, float) or self.family.is_binary(design)
-        return self.family.has_fixed_scale and not is_known and not _leaves_residuals(design, terms)
-
     # Fitting
 
     def linearised(self, design: Design, columns: Columns) -> Design:
-        fitter = Fitter.of(design, self.family, columns)
-        linearised, _ = self._linearised(fitter, columns, None)
+        solver = GLMSolver.of(design, self.family, columns)
+        linearised, _ = self._linearised(solver, columns, None)
         return linearised
 
     def solve_each(self, design: Design, models: Sequence[Columns]) -> Iterator[list[Solution]]:
         for batch in batches(models):
-            fitter = Fitter.of(design, self.family, union(batch))
+            solver = GLMSolver.of(design, self.family, union(batch))
             start = None
             for columns in batch:
-                linearised, start = self._linearised(fitter, columns, start)
+                linearised, start = self._linearised(solver, columns, start)
                 yield [Solution.of(Triangle.of(linearised, columns), columns)]
 
     def _linearised(
-        self, fitter: Fitter, columns: Columns, start: Floats | None
+        self, solver: GLMSolver, columns: Columns, start: Floats | None
     ) -> tuple[Design, Floats | None]:
         """With a start for the next model."""
-        basis = fitter.basis(fitter.triangle.span(columns))
-        fits = _kept_fit(fitter, columns, basis) or fitter.fit(basis[None], start)
-        if fitter.fails(fits)[0]:
+        basis = solver.basis(solver.triangle.span(columns))
+        fits = _kept_fit(solver, columns, basis) or solver.fit(basis[None], start)
+        if solver.fails(fits)[0]:
             raise ValueError(f"The model {self.failure}, so it has no estimates.")
         linear = fits.linear[0]
-        separated = fitter.separated(fits)
+        separated = solver.separated(fits)
         dispersion = 1.0
         if len(separated) and self.family.scales_separated_rows:
-            pearson = float(fitter.pearson(linear))
-            df_resid = max(fitter.free_df(basis, fits), 1)
-            dispersion = self.estimate_dispersion(fitter.design, pearson, df_resid).value
-        design = fitter.linearised(basis, linear)
+            pearson = float(solver.pearson(linear))
+            df_resid = max(solver.free_df(basis, fits), 1)
+            dispersion = self.estimate_dispersion(solver.design, pearson, df_resid).value
+        design = solver.linearised(basis, linear)
         linearisation = replace(
             design.linearisation,
             n_steps=fits.n_steps,
             separated=separated,
             separated_dispersion=dispersion,
         )
-        return replace(design, linearisation=linearisation), sound_start(fitter, fits)
+        return replace(design, linearisation=linearisation), sound_start(solver, fits)
 
     def after_step(self, solution: Solution) -> tuple[Design, float]:
         """Each row moves by as much of its step as leaves its mean valid and not far worse."""
@@ -280,8 +246,8 @@ class GLM(Likelihood):
                 if (moved <= allowed).all():
                     break
                 step[~(moved <= allowed)] /= 2
-        fitter = Fitter.of(last.original, self.family, ())
-        design = fitter.linearised(None, last.linear + step)
+        solver = GLMSolver.of(last.original, self.family, ())
+        design = solver.linearised(None, last.linear + step)
         linearisation = replace(
             design.linearisation,
             separated=last.separated,
@@ -294,7 +260,7 @@ class GLM(Likelihood):
     ) -> Floats:
         if self.absorbs:
             return with_own_terms(self.family, design, linear, factors)
-        dummies = Effects.of(factors, None).dummies(slice(None)).toarray()
+        dummies = FixedEffects.of(factors, None).dummies(slice(None)).toarray()
         return with_own_terms(self.family, design, linear, [], orthonormal_rows(dummies))
 
     def result(self, predictor: Predictor, covariance: Covariance) -> Any:
@@ -359,7 +325,7 @@ class GLM(Likelihood):
         return self._dispersion_of(solution).noise
 
     def _dispersion_of(self, solution: Solution) -> Dispersion:
-        """The RSS of a linearised design is the Pearson statistic. See `Fitter.free_df`."""
+        """The RSS of a linearised design is the Pearson statistic. See `GLMSolver.free_df`."""
         triangle = solution.triangle
         design = triangle.design
         separated = design.linearisation.separated
@@ -520,7 +486,7 @@ def _remark_on_empty_levels(encoding: Encoding, chosen: Model) -> list[str]:
     return remarks
 
 
-def _keep_fit(design: Design, model: Columns, fits: Fits) -> None:
+def _keep_fit(design: Design, model: Columns, fits: NewtonFits) -> None:
     """A fit with effects takes many steps, which `best` and the like need not take again."""
     if not design.effects:
         return
@@ -529,44 +495,39 @@ def _keep_fit(design: Design, model: Columns, fits: Fits) -> None:
         kept[frozenset(model)] = (design.response, fits)
 
 
-def _kept_fit(fitter: Fitter, model: Columns, basis: Floats) -> Fits | None:
+def _kept_fit(solver: GLMSolver, model: Columns, basis: Floats) -> NewtonFits | None:
     """The table's fit of a model to this response, if any; refined unless it is the maximum."""
-    design = fitter.design
+    design = solver.design
     if not design.effects or frozenset(model) not in design.effects.memo.get("fits", {}):
         return None
-    fits: Fits
+    fits: NewtonFits
     response, fits = design.effects.memo["fits"][frozenset(model)]
     if not np.array_equal(response, design.response):
         return None
-    means = fitter.family.mean(fits.linear[0])
+    means = solver.family.mean(fits.linear[0])
     scores = basis @ (design.precisions * (response - means))
     if np.linalg.norm(scores) > _NEGLIGIBLE_SCORE * np.linalg.norm(design.precisions * means):
-        return fitter.fit(basis[None], fits.linear[0])
+        return solver.fit(basis[None], fits.linear[0])
     return fits
 
 
-def _leaves_residuals(design: Design, terms: TermColumns) -> bool:
-    n_rows = design.nobs
-    if design.effects:
-        n_rows -= design.effects.rank
-    return len(terms.columns_of(terms.largest)) < _MOST_COLUMNS_FOR_DISPERSION * n_rows
-
-
-def _validators(fitter: Fitter, candidates: Candidates) -> dict[str, Fitter]:
+def _validators(solver: GLMSolver, candidates: Candidates) -> dict[str, GLMSolver]:
     """For each criterion that cross-validates, a fitter on the rows that it uses."""
     validators = {}
     for name, rows in candidates.validations.items():
         if rows is None:
-            validators[name] = fitter
+            validators[name] = solver
         else:
-            design = fitter.design.take(np.flatnonzero(rows))
-            validators[name] = Fitter.of(design, fitter.family, tuple(fitter.triangle.positions))
+            design = solver.design.take(np.flatnonzero(rows))
+            validators[name] = GLMSolver.of(design, solver.family, tuple(solver.triangle.positions))
     return validators
 
 
-def _validated_anew(fitter: Fitter, criterion: str, model: Columns, base: Columns) -> HeldOutLoss:
-    basis = fitter.basis(fitter.triangle.span(model))
-    fits = fitter.fit(basis[None])
-    if fitter.fails(fits)[0]:
+def _validated_anew(
+    solver: GLMSolver, criterion: str, model: Columns, base: Columns
+) -> HeldOutLoss:
+    basis = solver.basis(solver.triangle.span(model))
+    fits = solver.fit(basis[None])
+    if solver.fails(fits)[0]:
         return _NO_LOSS
-    return fitter.validated(criterion, model, base, basis, fits.linear[0])
+    return solver.validated(criterion, model, base, basis, fits.linear[0])

@@ -1,27 +1,23 @@
-"""Fitting and cross-validating models, and subsets of terms, under a family."""
+"""Fitting and cross-validating models under a family."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy import optimize, special
 
-from ..criteria.table import QUANTITIES, Statistics
 from ..linalg.arrays import Bools, Floats, Ints, slices, squared_norms
 from ..linalg.design import CONSTANT, Columns, Design, Linearisation
-from ..linalg.effects import AbsorbedFactor, Effects
+from ..linalg.effects import AbsorbedFactor, FixedEffects
 from ..linalg.family import Family
-from ..linalg.glm import TOLERANCE, Fits, Newton, hessians
+from ..linalg.glm import TOLERANCE, Newton, NewtonFits, hessians
 from ..linalg.leave_group_out import leave_group_out
-from ..linalg.leave_one_out import ZERO_SLACK, effect_leverages
+from ..linalg.leave_one_out import ZERO_ONE_MINUS_H, effect_leverages
 from ..linalg.poisson import AbsorbedNewton
 from ..linalg.span import Span
-from ..linalg.subsets import Subset
 from ..linalg.triangle import Triangle
 from ..linalg.validation import held_out_residuals, std_error_of_mean
 from .base import HeldOutLoss
-from .scorers import RefitScorer, SubsetScores, neighbours
 
 _BATCH_ENTRIES = 2**18  # of the models fitted together, which then stay in cache
 _SEPARATED_DEVIANCE = 1e-6  # for each row; a binary response leaves about 1 otherwise
@@ -39,15 +35,9 @@ _FEWEST_REFITS = 20
 _REFITTED_ROWS = 10_000
 _SLIGHT_SHARE = 0.005  # of the deviance; a row whose step adds less to its loss keeps that step
 
-# A lower bound needs no exact fit: a loose one, less a multiple of its last gain, will do.
-_BOUND_TOLERANCE = 1e-5
-_BOUND_GAINS = 5
-_LLF_ROUNDING = 1e-6
-_NEARLY_NORMAL = 1e-6  # a gamma's scale, below which its estimate is the mean deviance
-
 
 @dataclass(frozen=True)
-class Fitter:
+class GLMSolver:
     """Fits any of some columns of a design.
 
     The unweighted triangle gives each model its rank, and an orthonormal basis to fit in.
@@ -59,7 +49,7 @@ class Fitter:
     unit_columns: Floats  # the triangle's, on all rows
 
     @classmethod
-    def of(cls, design: Design, family: Family, columns: Columns) -> "Fitter":
+    def of(cls, design: Design, family: Family, columns: Columns) -> "GLMSolver":
         offset = design.offset
         if offset is None:
             offset = np.zeros(design.nobs)
@@ -89,7 +79,9 @@ class Fitter:
             np.matmul(span.inverse.T, self.unit_columns[span.kept], out=basis[: span.rank])
         return stack
 
-    def fit(self, bases: Floats, start: Floats | None = None, tolerance: float = TOLERANCE) -> Fits:
+    def fit(
+        self, bases: Floats, start: Floats | None = None, tolerance: float = TOLERANCE
+    ) -> NewtonFits:
         weights = self.design.precisions
         if start is None:
             start = self.newton.neutral(weights)
@@ -97,7 +89,7 @@ class Fitter:
 
     # What a fit shows
 
-    def fails(self, fits: Fits) -> Bools:
+    def fails(self, fits: NewtonFits) -> Bools:
         """Complete separation leaves a deviance of 0, which says nothing of new rows."""
         if not self.family.is_binary(self.design):
             return ~fits.is_converged
@@ -110,7 +102,7 @@ class Fitter:
         squares = (self.design.response - means) ** 2 / self.family.variance(means)
         return squares @ self.design.precisions
 
-    def separated(self, fits: Fits) -> Ints:
+    def separated(self, fits: NewtonFits) -> Ints:
         """The rows that separation fits exactly in the first fit, at an end of the range."""
         if not (fits.is_separated[0] or self.design.effects):
             return np.zeros(0, dtype=int)
@@ -119,7 +111,7 @@ class Fitter:
         is_exact = errors < _EXACT * np.abs(response).mean()
         return np.flatnonzero(is_exact & np.isin(response, self.family.bounds))
 
-    def free_df(self, basis: Floats, fits: Fits) -> int:
+    def free_df(self, basis: Floats, fits: NewtonFits) -> int:
         """The first fit's residual degrees of freedom, without those of its separated rows.
 
         Such rows have no residuals, so counting them would hide overdispersion.
@@ -200,9 +192,9 @@ class Fitter:
         A row that the base fits alone is not scored.
         """
         is_scored = ~self._fits_alone(self.basis(self.triangle.span(base)))
-        obstacles = np.flatnonzero(self._fits_alone(basis) & is_scored)
-        if len(obstacles):
-            return HeldOutLoss(np.nan, int(obstacles[0]))
+        unpredicted = np.flatnonzero(self._fits_alone(basis) & is_scored)
+        if len(unpredicted):
+            return HeldOutLoss(np.nan, int(unpredicted[0]))
 
         weights = self.design.precisions
         means = self.family.mean(linear)
@@ -226,7 +218,7 @@ class Fitter:
         )
 
     def _fits_alone(self, basis: Floats) -> Bools:
-        return np.asarray(self._effect_leverages + squared_norms(basis) > 1 - ZERO_SLACK)
+        return np.asarray(self._effect_leverages + squared_norms(basis) > 1 - ZERO_ONE_MINUS_H)
 
     @cached_property
     def _effect_leverages(self) -> Floats | float:
@@ -362,7 +354,7 @@ def with_own_terms(
         newton = Newton(family, design.response, linear)
         return newton.fit(directions[None], weights[None], newton.neutral(weights)).linear[0]
 
-    effects = Effects.of(factors, None)
+    effects = FixedEffects.of(factors, None)
     if len(directions):
         directions = orthonormal_rows(effects.residual(directions.T))
     newton = AbsorbedNewton(family, design.response, linear, effects)
@@ -375,107 +367,8 @@ def orthonormal_rows(vectors: Floats) -> Floats:
     return np.asarray(basis[:, sizes > _LEAST_DIRECTION].T)
 
 
-@dataclass(frozen=True)
-class GLMScorer(RefitScorer):
-    llf_of: Callable[[float, float, int], float]  # from a deviance, a Pearson statistic and a rank
-    fitter: Fitter
-    saturated: float  # the log-likelihood of an exact fit, where the scale is fixed
-    start: Floats | None  # a linear predictor near those of the models to come
-
-    def moves(
-        self, subset: Subset, drops: Sequence[int], adds: Sequence[int], last: SubsetScores | None
-    ) -> SubsetScores:
-        """Each neighbour starts from the fit of the model itself."""
-        fitter = self.fitter
-        start = None
-        if last:
-            start = last.state
-        basis = fitter.basis(self.triangle.span(self.terms.columns_of(subset)))
-        start = sound_start(fitter, fitter.fit(basis[None], start))
-        moves = replace(self, start=start).score(neighbours(subset, drops, adds))
-        return replace(moves, state=start)
-
-    def maxima(self, subsets: Sequence[Subset], as_bounds: bool) -> Statistics:
-        fitter = self.fitter
-        models = [self.terms.columns_of(subset) for subset in subsets]
-        spans = [self.triangle.span(model) for model in models]
-        ranks = np.array([span.rank for span in spans])
-        n_params = ranks + self.triangle.absorbed_rank
-        quantity = QUANTITIES[self.criterion]
-        needs_scale = quantity.scale == "likelihood" and not fitter.family.has_fixed_scale
-
-        deviances = np.empty(len(models))
-        pearsons = np.empty(len(models))
-        losses = np.full(len(models), np.nan)
-        batch_size = max(1, _BATCH_ENTRIES // (fitter.design.nobs * max(ranks.max(), 1)))
-        for part in slices(len(models), batch_size):
-            bases = fitter.bases(spans[part])
-            if as_bounds:
-                fits = fitter.fit(bases, self.start, _BOUND_TOLERANCE)
-                bounds = np.maximum(fits.deviances - _BOUND_GAINS * fits.gains, 0)
-                deviances[part] = np.where(fits.is_converged, bounds, 0)
-                continue
-            fits = fitter.fit(bases, self.start)
-            deviances[part] = np.where(fitter.fails(fits), np.nan, fits.deviances)
-            if needs_scale:
-                pearsons[part] = fitter.pearson(fits.linear)
-            if not quantity.cross_validated:
-                continue
-            for j, (basis, linear) in enumerate(zip(bases, fits.linear, strict=True), part.start):
-                if not np.isnan(deviances[j]):
-                    losses[j] = fitter.validated(
-                        self.criterion, models[j], self.terms.base, basis[: ranks[j]], linear
-                    ).loss
-
-        if not needs_scale:
-            llf = self.saturated - deviances / 2
-        elif as_bounds:
-            llf = np.array([self._highest_llf(deviance) for deviance in deviances])
-        else:
-            llf = np.array(list(map(self.llf_of, deviances, pearsons, n_params)))
-        return replace(
-            self.statistics,
-            n_params=n_params,
-            deviance=deviances,
-            given_llf=llf,
-            loocv=losses,  # only the scorer's own criterion is read
-            group_cv=losses,
-        )
-
-    def _highest_llf(self, deviance: float) -> float:
-        """The log-likelihood at the best scale.
-
-        At Pearson's estimate a smaller model can have the higher one, but not at the maximum.
-        """
-        design = self.fitter.design
-        family = self.fitter.family
-        if not deviance > 0:
-            return np.inf
-        scale = deviance / design.nobs
-        if family.kind == "gamma" and scale > _NEARLY_NORMAL * design.precisions.max():
-            scale = _gamma_scale(design.precisions, deviance)
-        saturated = family.saturated_llf(design.response, design.weights, None, scale)
-        return saturated - deviance / scale / 2 + _LLF_ROUNDING
-
-
-def sound_start(fitter: Fitter, fits: Fits) -> Floats | None:
+def sound_start(solver: GLMSolver, fits: NewtonFits) -> Floats | None:
     """The first fit's linear predictor, unless it would be a poor start for other models."""
-    if fitter.fails(fits)[0] or fits.is_separated[0]:
+    if solver.fails(fits)[0] or fits.is_separated[0]:
         return None
     return np.asarray(fits.linear[0])
-
-
-def _gamma_scale(weights: Floats, deviance: float) -> float:
-    """The maximum-likelihood scale s, at which the deviance is 2 Σ w (log(w/s) - ψ(w/s)).
-
-    Since 1/(2x) < log x - ψ(x) < 1/x, it lies between half the mean deviance and all of it.
-    """
-    distinct, counts = np.unique(weights, return_counts=True)
-
-    def excess(scale: float) -> float:
-        shapes = distinct / scale
-        expected = 2 * counts @ (distinct * (np.log(shapes) - special.digamma(shapes)))
-        return float(expected - deviance)
-
-    mean_deviance = deviance / len(weights)
-    return float(optimize.brentq(excess, mean_deviance / 2.1, mean_deviance * 1.1))  # with a margin

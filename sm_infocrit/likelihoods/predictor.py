@@ -123,8 +123,8 @@ class Predictor:
         positions = {column: j for j, column in enumerate(self.solution.columns)}
         for columns in models:
             solution = Solution.of(self.solution.triangle, columns)
-            own = doubtful[:, [positions[column] for column in columns]]
-            is_estimable[~in_whole] &= solution.is_estimable(own)
+            in_model = doubtful[:, [positions[column] for column in columns]]
+            is_estimable[~in_whole] &= solution.is_estimable(in_model)
         return is_estimable
 
     def leverages(self, regressors: Regressors) -> Floats:

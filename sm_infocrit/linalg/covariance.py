@@ -9,12 +9,12 @@ import pandas as pd
 from statsmodels.stats.sandwich_covariance import kernel_dict
 
 from .arrays import Bools, Floats, Ints, is_nested, sums_by
-from .autoregression import serial_covariances, with_unequal_noise
 from .chronology import Chronology
 from .design import Columns
-from .effects import Effects
+from .effects import FixedEffects
 from .leave_group_out import leave_group_out
 from .leave_one_out import leave_one_out, score_products
+from .serial import serial_covariances, with_unequal_noise
 from .solution import Solution
 from .triangle import Triangle
 
@@ -130,7 +130,7 @@ class Covariance:
             crossed = [factor.take(np.flatnonzero(~self.singletons)) for factor in crossed]
         n_effects = int(effects.has_constant)
         if crossed:
-            n_effects = Effects.of(crossed, None).rank
+            n_effects = FixedEffects.of(crossed, None).rank
         return solution.n_params - effects.rank + n_effects + self._n_singletons
 
     @property
@@ -292,8 +292,8 @@ class Covariance:
         separated = _of_separated_rows(solution, basis)
         estimate, alternatives = serial_covariances(solution, self.chronology)
         covariances: list[Floats] = [
-            with_unequal_noise(axes @ own @ axes.T, ratio) + separated
-            for own in [estimate, *alternatives]
+            with_unequal_noise(axes @ matrix @ axes.T, ratio) + separated
+            for matrix in [estimate, *alternatives]
         ]
         return covariances[0], covariances[1:]
 
@@ -351,9 +351,9 @@ def _scaled_by_leverage(triangle: Triangle, model: Columns, power: float) -> San
     """Residuals over a power of 1 - leverage. A row fitted alone gets the others' typical size."""
     scaled = np.zeros(triangle.nobs)
     is_alone = np.zeros(triangle.nobs, dtype=bool)
-    for _, rows, residuals, slack in leave_one_out(triangle, triangle.chains([model], model)):
-        scaled[rows] = residuals[0] / slack**power
-        is_alone[rows] = ~np.isfinite(slack)
+    for _, rows, residuals, one_minus_h in leave_one_out(triangle, triangle.chains([model], model)):
+        scaled[rows] = residuals[0] / one_minus_h**power
+        is_alone[rows] = ~np.isfinite(one_minus_h)
     if is_alone.all():
         return SandwichResiduals(np.full(triangle.nobs, np.nan))
     scaled[is_alone] = np.sqrt(np.mean(scaled[~is_alone] ** 2))
@@ -382,9 +382,9 @@ def _less_unseen(change: Floats, noise: SandwichResiduals, is_out: Bools) -> Flo
     """Without the directions that only the group left out identifies, which a refit cannot tell."""
     for rows, directions in noise.unseen:
         for j in np.flatnonzero(is_out[rows[:, 0]]):
-            own = directions[:, j, rows[j] >= 0].T
+            axes = directions[:, j, rows[j] >= 0].T
             members = rows[j, rows[j] >= 0]
-            change[members] -= own @ np.linalg.lstsq(own, change[members], rcond=None)[0]
+            change[members] -= axes @ np.linalg.lstsq(axes, change[members], rcond=None)[0]
     return change
 
 

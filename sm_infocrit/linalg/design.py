@@ -9,13 +9,13 @@ import pandas as pd
 
 from .arrays import Floats, Ints, RowIndex
 from .chronology import Chronology
-from .effects import Effects
+from .effects import FixedEffects
 
 Column = Hashable
 Columns = tuple[Column, ...]
 # Writes some rows of some columns into its second argument, a column in each row of that.
 Fill = Callable[[RowIndex, Floats], None]
-Summary = TypeVar("Summary")
+Reduced = TypeVar("Reduced")
 CONSTANT: Column = ()
 MAX_COLUMNS = 5000
 
@@ -31,10 +31,10 @@ class RemoteRows(Protocol):
 
     def reduce(
         self,
-        function: Callable[["Design", int], Summary],
-        merge: Callable[[Summary, Summary], Summary],
+        function: Callable[["Design", int], Reduced],
+        merge: Callable[[Reduced, Reduced], Reduced],
         name: Hashable = None,
-    ) -> Summary:
+    ) -> Reduced:
         """As `Design.reduce`."""
 
     def factor(self, columns: Sequence[Column], level: float) -> Floats:
@@ -94,7 +94,7 @@ class Design:
     response: Floats
     weights: Floats | None = None
     groups: Ints | None = None  # from 0, none unused
-    effects: Effects | None = None  # which every model holds besides its columns
+    effects: FixedEffects | None = None  # which every model holds besides its columns
     centred: bool = False  # every model holds a constant, so the mean of y can be taken out first
     offset: Floats | None = None
     trials: Floats | None = None  # behind a response of proportions
@@ -151,10 +151,10 @@ class Design:
 
     def reduce(
         self,
-        function: Callable[["Design", int], Summary],
-        merge: Callable[[Summary, Summary], Summary],
+        function: Callable[["Design", int], Reduced],
+        merge: Callable[[Reduced, Reduced], Reduced],
         name: Hashable = None,
-    ) -> Summary:
+    ) -> Reduced:
         """Summarise each part of the rows, and merge the summaries. Rows in memory are one part.
 
         ``function(part, first)`` gets a design in memory and the position of its first row. Both
@@ -195,7 +195,7 @@ class Design:
             weights=part_of(self.weights),
             groups=groups,
             effects=self.effects
-            and Effects.of([factor.take(rows) for factor in self.effects.factors], roots),
+            and FixedEffects.of([factor.take(rows) for factor in self.effects.factors], roots),
             offset=part_of(self.offset),
             trials=part_of(self.trials),
             chronology=self.chronology and self.chronology.take(rows),

@@ -105,7 +105,7 @@ class Probe:
 
 
 @dataclass(frozen=True)
-class Effects:
+class FixedEffects:
     """The projection onto some factors.
 
     `lift` takes a row's dummies to its row of an orthonormal basis for what the further factors
@@ -121,11 +121,11 @@ class Effects:
     lift: tuple[Any, ...]  # a product of matrices
     rank: int
     root_weights: Floats | None = None
-    original: "Effects | None" = None  # if these are its factors under other weights
+    original: "FixedEffects | None" = None  # if these are its factors under other weights
     memo: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)
 
     @classmethod
-    def of(cls, factors: Sequence[AbsorbedFactor], root_weights: Floats | None) -> "Effects":
+    def of(cls, factors: Sequence[AbsorbedFactor], root_weights: Floats | None) -> "FixedEffects":
         numbered = [factorize(factor.levels) for factor in factors]
         widths = []
         for factor, (_, levels) in zip(factors, numbered, strict=True):
@@ -162,7 +162,7 @@ class Effects:
             root_weights=root_weights,
         )
 
-    def reweighted(self, root_weights: Floats | None) -> "Effects":
+    def reweighted(self, root_weights: Floats | None) -> "FixedEffects":
         """The same factors under other weights. They keep their rank, however small a weight is."""
         bases = []
         values = []
@@ -185,7 +185,7 @@ class Effects:
     @classmethod
     def for_new_rows(
         cls, used: tuple[int, ...], bases: Sequence[LevelBasis], lift: tuple[Any, ...], rank: int
-    ) -> "Effects":
+    ) -> "FixedEffects":
         """Without the rows fitted."""
         positions = np.empty((0, 0), dtype=np.int64)
         return cls((), used, tuple(bases), positions, np.empty((0, 0)), lift, rank)
@@ -242,7 +242,7 @@ class Effects:
             errors = sums - dummies @ coefficients
         return Probe(sizes, coefficients, float(np.abs(errors).max()))
 
-    def _recoded(self, coefficients: Floats, other: "Effects") -> Floats:
+    def _recoded(self, coefficients: Floats, other: "FixedEffects") -> Floats:
         """The coefficients of these dummies that give the same sums as some of the `other`'s."""
         parts = []
         start = 0

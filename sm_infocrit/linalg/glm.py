@@ -14,7 +14,7 @@ from dataclasses import dataclass, fields, replace
 import numpy as np
 
 from .arrays import Bools, Floats, Ints, slices, squared_norms
-from .effects import Effects
+from .effects import FixedEffects
 from .family import Family
 
 MAX_STEPS = 100
@@ -41,7 +41,7 @@ _BLOCK_ROWS = 4096  # stay in cache
 
 
 @dataclass(frozen=True)
-class Fits:
+class NewtonFits:
     """An entry or a row for each model."""
 
     linear: Floats
@@ -53,7 +53,7 @@ class Fits:
     n_steps: int  # of the slowest
 
     @classmethod
-    def joined(cls, parts: list["Fits"]) -> "Fits":
+    def joined(cls, parts: list["NewtonFits"]) -> "NewtonFits":
         return cls(
             linear=np.concatenate([part.linear for part in parts]),
             deviances=np.concatenate([part.deviances for part in parts]),
@@ -91,7 +91,7 @@ class Newton:
 
     def fit(
         self, columns: Floats, weights: Floats, start: Floats, tolerance: float = TOLERANCE
-    ) -> Fits:
+    ) -> NewtonFits:
         """Fit some models, whose columns are orthonormal or zero.
 
         Models may share their `columns` or their `weights`. `start` is any linear predictor, such
@@ -111,7 +111,7 @@ class Newton:
             doubtful = np.flatnonzero(is_near | ~fits.is_converged)
             if len(doubtful):
                 again = self._fit_inside_barrier(columns[doubtful], weights[doubtful])
-                for field in fields(Fits):
+                for field in fields(NewtonFits):
                     if field.name != "n_steps":
                         getattr(fits, field.name)[doubtful] = getattr(again, field.name)
         return fits
@@ -126,7 +126,7 @@ class Newton:
             level = self.family.source.link(np.array([mean]))[0]
         return level + self.offset - np.average(self.offset, weights=weights)
 
-    def effects_at(self, linear: Floats, weights: Floats) -> Effects | None:
+    def effects_at(self, linear: Floats, weights: Floats) -> FixedEffects | None:
         """Any absorbed effects, weighted by the information at a fit."""
         return None
 
@@ -163,7 +163,7 @@ class Newton:
 
     def _descend(
         self, columns: Floats, weights: Floats, now: _Iterates, scales: Floats, tolerance: float
-    ) -> Fits:
+    ) -> NewtonFits:
         """Step until each fit converges or is stuck. `scales` are the deviances of a constant."""
         count = len(columns)
         gains = np.full(count, np.inf)
@@ -201,7 +201,9 @@ class Newton:
             if len(stuck):
                 is_converged[stuck] = gains[stuck] <= ROUNDING_GAIN * sizes[stuck]
                 active = np.setdiff1d(active, stuck)
-        return Fits(now.linear, now.deviances, gains, steps, is_converged, is_separated, n_steps)
+        return NewtonFits(
+            now.linear, now.deviances, gains, steps, is_converged, is_separated, n_steps
+        )
 
     def _step(self, columns: Floats, weights: Floats, means: Floats) -> tuple[Floats, Floats]:
         """Newton's steps and their gains."""
@@ -239,7 +241,7 @@ class Newton:
             nearest = np.minimum(nearest, np.where(weights > 0, distances, np.inf).min(axis=1))
         return nearest
 
-    def _fit_inside_barrier(self, columns: Floats, weights: Floats) -> Fits:
+    def _fit_inside_barrier(self, columns: Floats, weights: Floats) -> NewtonFits:
         """The maximum over the means that the link allows, which may lie on their edge.
 
         Newton's steps jam wherever they first touch the edge. Moving the responses that are at the

@@ -24,8 +24,8 @@ import pandas as pd
 
 from .arrays import EPS, Bools, Floats, Ints, is_nested, slices, sums_by
 from .design import Column
-from .effects import Effects
-from .leave_one_out import FRAGILE_SLACK, REAL_SLACK, ZERO_SLACK, count_models
+from .effects import FixedEffects
+from .leave_one_out import FRAGILE_ONE_MINUS_H, REAL_ONE_MINUS_H, ZERO_ONE_MINUS_H, count_models
 from .span import Span
 from .triangle import Chain, Triangle, complements, merge_factors
 
@@ -265,7 +265,7 @@ def _padded_members(groups: Ints, n_rows: int) -> Iterator[Ints]:
             yield np.where(offsets < sizes[codes], rows, -1)
 
 
-def _inverse_root(effects: Effects, members: Ints) -> Callable[[Floats], Floats]:
+def _inverse_root(effects: FixedEffects, members: Ints) -> Callable[[Floats], Floats]:
     """The function that multiplies by (I - F)^-1/2, for the largest factor's part F of H.
 
     F has a block EE' for each *cell*, which is the rows of one level inside one group. If E'E has
@@ -284,7 +284,7 @@ def _inverse_root(effects: Effects, members: Ints) -> Callable[[Floats], Floats]
     grams = sums_by(cells, outer_products.reshape(len(rows), -1)).reshape(-1, width, width)
     eigenvalues, eigenvectors = np.linalg.eigh(grams)
     # A level that lies wholly inside the group is already partialled out, and gets a weight of 0.
-    roots = np.sqrt(np.where(eigenvalues < 1 - ZERO_SLACK, 1 - eigenvalues, np.inf))
+    roots = np.sqrt(np.where(eigenvalues < 1 - ZERO_ONE_MINUS_H, 1 - eigenvalues, np.inf))
     weights = 1 / (roots * (1 + roots))
     directions = np.einsum("ij,ijk->ki", entries, eigenvectors[cells])
 
@@ -319,10 +319,10 @@ def _held_out_by_updating(
     later = columns[n_further + first_rank :]  # the later models' columns, and last the residuals
 
     if batch.can_refit:
-        least = FRAGILE_SLACK
+        least = FRAGILE_ONE_MINUS_H
         from_rows = _ZERO_WITHIN_TOLERANCES * triangle.tolerance
         from_base = _ZERO_WITHIN_BASIS_ERRORS * EPS * span.magnification[chain.base_rank]
-        zero = min(REAL_SLACK, from_rows + from_base)
+        zero = min(REAL_ONE_MINUS_H, from_rows + from_base)
     else:
         least = LEAST_TRUSTED_PIVOT
         zero = LEAST_TRUSTED_PIVOT
@@ -393,19 +393,19 @@ def inflate(
         return inflated.transpose(1, 0, 2).copy(), basis[:0], np.zeros(n_groups, dtype=bool)
 
     leverages, eigenvectors = np.linalg.eigh(gram)
-    slacks = 1 - leverages
+    one_minus_hs = 1 - leverages
     directions: Floats
     if is_narrow:
         directions = _transposed(eigenvectors) @ columns  # their squared lengths are the leverages
-        weights = 1 / np.maximum(slacks, least)
+        weights = 1 / np.maximum(one_minus_hs, least)
     else:
         directions = _transposed(eigenvectors)
-        weights = leverages / np.maximum(slacks, least)
-    is_alone = slacks < zero
+        weights = leverages / np.maximum(one_minus_hs, least)
+    is_alone = one_minus_hs < zero
     weights[is_alone] = -1  # which projects the direction out
     inflated = vectors + (vectors @ _transposed(directions) * weights[:, None, :]) @ directions
     alone = (directions * is_alone[:, :, None])[:, is_alone.any(axis=0)]
-    is_inexact = ((slacks < least) & ~is_alone).any(axis=1)
+    is_inexact = ((one_minus_hs < least) & ~is_alone).any(axis=1)
     return inflated.transpose(1, 0, 2).copy(), alone.transpose(1, 0, 2), is_inexact
 
 

@@ -1,11 +1,11 @@
 """Leave-one-out errors of nested models, from leverages, in a second pass over the rows.
 
 A row with residual e and leverage h is predicted from the other rows with error e / (1 - h), as in
-the PRESS statistic of Allen (1974). Here 1 - h is called the row's *slack*. The leverage is the sum
+the PRESS statistic of Allen (1974). Here 1 - h is called the row's *1 - h*. The leverage is the sum
 of squares of the row of an orthonormal basis, so one basis serves a whole chain of models.
 
-Subtraction loses the digits of a small slack. The few rows where that happens are *fragile*. They
-are set aside, and get their slack in one more pass, from the other entries of their row of the hat
+Subtraction loses the digits of a small 1 - h. The few rows where that happens are *fragile*. They
+are set aside, and get their 1 - h in one more pass, from the other entries of their row of the hat
 matrix H. Since H is a projection,
 
     h[i] (1 - h[i]) = the sum over j != i of H[i, j]^2.
@@ -20,21 +20,21 @@ import numpy as np
 
 from .arrays import EPS, Floats, Ints, RowIndex, squared_norms
 from .design import Columns
-from .effects import Effects
+from .effects import FixedEffects
 from .triangle import Chain, Triangle
 
-# A row's slack is 1 - its leverage. Below this, subtraction has cost it six of its digits.
-FRAGILE_SLACK = 1e-6
-# A slack found by subtraction is taken for zero below this, which allows for the effects' rounding.
-ZERO_SLACK = 1e-9
-# However ill-conditioned the columns are, a slack above this is never put down to rounding.
-REAL_SLACK = 1e-8
-# The root of a fragile slack is a length, with the rounding error of the basis. Within the first
+# With h a row's leverage, a 1 - h below this is fragile: subtraction has cost it six digits.
+FRAGILE_ONE_MINUS_H = 1e-6
+# A 1 - h found by subtraction is taken for zero below this, which allows for the effects' rounding.
+ZERO_ONE_MINUS_H = 1e-9
+# However ill-conditioned the columns are, a 1 - h above this is never put down to rounding.
+REAL_ONE_MINUS_H = 1e-8
+# The root of a fragile 1 - h is a length, with the rounding error of the basis. Within the first
 # multiple of that error it is zero. Within the second, it has fewer than six correct digits.
 _ZERO_WITHIN_ERRORS = 100
 _INEXACT_WITHIN_ERRORS = 1e6
 
-# A model's position, some rows, their residuals with a row for each response, and their slacks.
+# A model's position, some rows, their residuals with a row for each response, and their 1 - h.
 # The arrays are overwritten for the next piece.
 Piece = tuple[int, RowIndex, Floats, Floats]
 # The positions of some fragile rows, and their block.
@@ -44,10 +44,10 @@ _FragileRows = tuple[Ints, Floats]
 def leave_one_out(
     triangle: Triangle, chains: Sequence[Chain], responses: Floats | None = None
 ) -> Iterator[Piece]:
-    """The residuals and slacks of every model on every row, piece by piece.
+    """The residuals and 1 - h of every model on every row, piece by piece.
 
     `responses` take the place of the triangle's own. They are weighted and free of the effects, and
-    each is a row. A slack is NaN where the leverage is 1. It is infinite, so that the row's error
+    each is a row. A 1 - h is NaN where the leverage is 1. It is infinite, so that the row's error
     is zero, where the base fits the row alone or where the row comes again in a later piece.
     """
     passes = [_ChainPass(triangle, chain, responses) for chain in chains]
@@ -65,7 +65,7 @@ class ErrorSums:
     squares: Floats  # by model and response
     fourth_powers: Floats  # of the first response's errors, in units of its length
     n_scored: int  # the rows that the base does not fit alone
-    obstacles: Ints  # by model, a row of leverage 1, or -1
+    unpredicted: Ints  # by model, a row of leverage 1, or -1
     fragile: dict[int, list[_FragileRows]]  # the rows set aside, by the position of the chain
 
     @classmethod
@@ -75,17 +75,17 @@ class ErrorSums:
 
     def add(self, pieces: Iterable[Piece], unit: float | None) -> None:
         """Add the errors of some pieces, and their fourth powers if there is a `unit` for them."""
-        for model, rows, residuals, slack in pieces:
-            errors = residuals / slack
+        for model, rows, residuals, one_minus_h in pieces:
+            errors = residuals / one_minus_h
             # Each response's inner product with itself; this is quicker than einsum.
             self.squares[model] += (errors[:, None, :] @ errors[:, :, None]).ravel()
             if unit is not None:
                 self.fourth_powers[model] += np.square((errors[0] / unit) ** 2).sum()
             if model == 0:
-                self.n_scored += int(np.count_nonzero(slack != np.inf))
+                self.n_scored += int(np.count_nonzero(one_minus_h != np.inf))
             # Only fragile rows, which come as positions, can have a leverage of 1.
-            if not isinstance(rows, slice) and np.isnan(slack).any():
-                self.obstacles[model] = rows[np.isnan(slack).argmax()]
+            if not isinstance(rows, slice) and np.isnan(one_minus_h).any():
+                self.unpredicted[model] = rows[np.isnan(one_minus_h).argmax()]
 
     def merge(self, later: "ErrorSums") -> "ErrorSums":
         fragile = dict(self.fragile)
@@ -95,7 +95,7 @@ class ErrorSums:
             squares=self.squares + later.squares,
             fourth_powers=self.fourth_powers + later.fourth_powers,
             n_scored=self.n_scored + later.n_scored,
-            obstacles=np.maximum(self.obstacles, later.obstacles),
+            unpredicted=np.maximum(self.unpredicted, later.unpredicted),
             fragile=fragile,
         )
 
@@ -139,9 +139,9 @@ def score_products(triangle: Triangle, model: Columns, power: float) -> Floats:
         scaled = block[-1] - chain_pass.coordinates[0] @ basis
         is_alone = np.zeros(len(scaled), dtype=bool)
         if power:
-            slack = 1 - effect_leverages(effects, rows) - squared_norms(basis)
-            is_alone = slack < ZERO_SLACK
-            scaled /= np.where(is_alone, np.inf, slack) ** power
+            one_minus_h = 1 - effect_leverages(effects, rows) - squared_norms(basis)
+            is_alone = one_minus_h < ZERO_ONE_MINUS_H
+            scaled /= np.where(is_alone, np.inf, one_minus_h) ** power
         scores = basis * scaled
         alone = basis[:, is_alone]
         return scores @ scores.T, alone @ alone.T, scaled @ scaled, int(np.sum(~is_alone))
@@ -159,7 +159,7 @@ def count_models(chains: Sequence[Chain]) -> int:
     return chains[-1].members[-1] + 1
 
 
-def effect_leverages(effects: Effects | None, rows: RowIndex) -> Floats | float:
+def effect_leverages(effects: FixedEffects | None, rows: RowIndex) -> Floats | float:
     """The part of each row's leverage that comes from the effects."""
     if effects is None:
         return 0.0
@@ -198,18 +198,18 @@ class _ChainPass:
         """The orthonormal basis on a block's rows, with a vector in each row."""
         return self._to_basis @ block[self._columns]
 
-    def slacks(self, basis: Floats, slack: Floats) -> Iterator[Floats]:
-        """Each model's slacks, from the largest model's `slack` down, which is overwritten."""
-        yield slack
+    def one_minus_hs(self, basis: Floats, one_minus_h: Floats) -> Iterator[Floats]:
+        """Each model's 1 - h, from the largest model's `one_minus_h` down, which is overwritten."""
+        yield one_minus_h
         for larger, smaller in pairwise(reversed(self._ranks)):
             for vector in basis[smaller:larger]:
-                slack += vector * vector
-            yield slack
+                one_minus_h += vector * vector
+            yield one_minus_h
 
     def pieces(
-        self, block: Floats, rows: RowIndex, basis: Floats, slacks: Iterable[Floats]
+        self, block: Floats, rows: RowIndex, basis: Floats, one_minus_hs: Iterable[Floats]
     ) -> Iterator[Piece]:
-        """A piece for each model, from the largest down. `slacks` are in that order."""
+        """A piece for each model, from the largest down. `one_minus_hs` are in that order."""
         if self._responses is None:
             responses = block[-1:]
         else:
@@ -217,35 +217,41 @@ class _ChainPass:
         residuals = responses - self.coordinates @ basis
         larger = self._ranks[-1]
         models = reversed(self.chain.members)
-        for model, rank, slack in zip(models, reversed(self._ranks), slacks, strict=True):
+        for model, rank, one_minus_h in zip(
+            models, reversed(self._ranks), one_minus_hs, strict=True
+        ):
             # Put back what the larger model fitted. For one vector, broadcasting is quicker.
             if larger - rank == 1:
                 residuals += self.coordinates[:, rank:larger] * basis[rank]
             elif larger > rank:
                 residuals += self.coordinates[:, rank:larger] @ basis[rank:larger]
             larger = rank
-            yield model, rows, residuals, slack
+            yield model, rows, residuals, one_minus_h
 
 
 def _block_pieces(
     passes: Sequence[_ChainPass],
-    effects: Effects | None,
+    effects: FixedEffects | None,
     block: Floats,
     rows: slice,
     fragile: dict[int, list[_FragileRows]],
 ) -> Iterator[Piece]:
     """Every chain's pieces on one block. The rows that a chain sets aside are put in `fragile`."""
-    slack_of_effects = 1 - effect_leverages(effects, rows)
+    one_minus_h_of_effects = 1 - effect_leverages(effects, rows)
     if effects:
-        slack_of_effects = np.where(slack_of_effects < ZERO_SLACK, np.inf, slack_of_effects)
+        one_minus_h_of_effects = np.where(
+            one_minus_h_of_effects < ZERO_ONE_MINUS_H, np.inf, one_minus_h_of_effects
+        )
     for position, chain_pass in enumerate(passes):
         basis = chain_pass.basis(block)
-        slack = slack_of_effects - squared_norms(basis)
-        if slack.min() < FRAGILE_SLACK:
-            aside = np.flatnonzero(slack < FRAGILE_SLACK)
+        one_minus_h = one_minus_h_of_effects - squared_norms(basis)
+        if one_minus_h.min() < FRAGILE_ONE_MINUS_H:
+            aside = np.flatnonzero(one_minus_h < FRAGILE_ONE_MINUS_H)
             fragile.setdefault(position, []).append((rows.start + aside, block.take(aside, axis=1)))
-            slack[aside] = np.inf
-        yield from chain_pass.pieces(block, rows, basis, chain_pass.slacks(basis, slack))
+            one_minus_h[aside] = np.inf
+        yield from chain_pass.pieces(
+            block, rows, basis, chain_pass.one_minus_hs(basis, one_minus_h)
+        )
 
 
 def _fragile_pieces(
@@ -257,12 +263,14 @@ def _fragile_pieces(
         rows = np.concatenate([rows for rows, _ in parts])
         block = np.hstack([block for _, block in parts])
         basis = chain_pass.basis(block)
-        slacks = _fragile_slacks(triangle, chain_pass.chain, basis, rows)
-        yield from chain_pass.pieces(block, rows, basis, slacks[::-1])
+        one_minus_hs = _fragile_one_minus_hs(triangle, chain_pass.chain, basis, rows)
+        yield from chain_pass.pieces(block, rows, basis, one_minus_hs[::-1])
 
 
-def _fragile_slacks(triangle: Triangle, chain: Chain, basis: Floats, positions: Ints) -> Floats:
-    """The slacks by model of the rows at `positions`, found without subtraction."""
+def _fragile_one_minus_hs(
+    triangle: Triangle, chain: Chain, basis: Floats, positions: Ints
+) -> Floats:
+    """The 1 - h by model of the rows at `positions`, found without subtraction."""
     effects = triangle.rows.effects
     to_hat = basis.T @ triangle.orthonormalizer(chain.span)
 
@@ -276,17 +284,17 @@ def _fragile_slacks(triangle: Triangle, chain: Chain, basis: Floats, positions: 
 
     zeros: Floats = np.zeros(len(positions))
     squares = triangle.rows.reduce(off_diagonal_squares, np.add, zeros)
-    # The small root of slack (1 - slack) = s is s + s^2 + ..., and s^3 is negligible here.
-    slack_of_largest = squares * (1 + squares)
-    parts = np.vstack([basis**2, slack_of_largest])
-    slack_by_rank = np.cumsum(parts[::-1], axis=0)[::-1]
+    # The small root of m (1 - m) = s, for m = 1 - h, is s + s^2 + ..., and s^3 is negligible here.
+    one_minus_h_of_largest = squares * (1 + squares)
+    parts = np.vstack([basis**2, one_minus_h_of_largest])
+    one_minus_h_by_rank = np.cumsum(parts[::-1], axis=0)[::-1]
     error_by_rank = EPS * chain.span.magnification
 
-    slacks = slack_by_rank[chain.ranks]
+    one_minus_hs = one_minus_h_by_rank[chain.ranks]
     inexact_below = (_INEXACT_WITHIN_ERRORS * error_by_rank[chain.ranks, None]) ** 2
-    slacks[slacks < np.minimum(REAL_SLACK, inexact_below)] = np.nan
+    one_minus_hs[one_minus_hs < np.minimum(REAL_ONE_MINUS_H, inexact_below)] = np.nan
 
     zero_below = (_ZERO_WITHIN_ERRORS * error_by_rank[chain.base_rank]) ** 2 * triangle.rows.nobs
-    base_fits_alone = slack_by_rank[chain.base_rank] < min(REAL_SLACK, zero_below)
-    slacks[:, base_fits_alone] = np.inf
-    return slacks
+    base_fits_alone = one_minus_h_by_rank[chain.base_rank] < min(REAL_ONE_MINUS_H, zero_below)
+    one_minus_hs[:, base_fits_alone] = np.inf
+    return one_minus_hs

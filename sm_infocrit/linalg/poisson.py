@@ -28,7 +28,7 @@ import numpy as np
 from scipy import optimize, sparse
 
 from .arrays import TINY, Bools, Floats, Ints
-from .effects import Effects
+from .effects import FixedEffects
 from .glm import (
     DIVERGING_STEP,
     LEAST_DEVIANCE,
@@ -36,8 +36,8 @@ from .glm import (
     MAX_STEPS,
     ROUNDING_GAIN,
     TOLERANCE,
-    Fits,
     Newton,
+    NewtonFits,
     hessians,
     weighted_leverages,
 )
@@ -61,7 +61,7 @@ class _Weighted:
     linear: Floats
     weights: Floats
     information: Floats
-    effects: Effects
+    effects: FixedEffects
     dummies: Any  # without the weights
 
     def fitted(self, scores: Floats) -> Floats:
@@ -94,12 +94,12 @@ class _Regression:
 class AbsorbedNewton(Newton):
     """Fits any columns, together with the `effects`, to counts under the log link."""
 
-    effects: Effects
+    effects: FixedEffects
     _latest: list[_Weighted] = field(default_factory=list)  # at most one
 
     def fit(
         self, columns: Floats, weights: Floats, start: Floats, tolerance: float = TOLERANCE
-    ) -> Fits:
+    ) -> NewtonFits:
         count = max(len(columns), len(weights))
         columns = np.broadcast_to(columns, (count, *columns.shape[1:]))
         weights = np.broadcast_to(weights, (count, len(self.response)))
@@ -109,9 +109,9 @@ class AbsorbedNewton(Newton):
                 direction = self._separating_direction(own_weights)
                 fit = self._fit_one(own_columns, own_weights, direction < 0, start, tolerance)
                 found.append(self._driven_down(fit, direction))
-        return Fits.joined(found)
+        return NewtonFits.joined(found)
 
-    def effects_at(self, linear: Floats, weights: Floats) -> Effects:
+    def effects_at(self, linear: Floats, weights: Floats) -> FixedEffects:
         return self._weighted(linear, weights, _SAME_WEIGHTS).effects
 
     def leverages(self, columns: Floats, linear: Floats, weights: Floats) -> Floats:
@@ -122,7 +122,7 @@ class AbsorbedNewton(Newton):
 
     def _fit_one(
         self, columns: Floats, given: Floats, is_separated: Bools, start: Floats, tolerance: float
-    ) -> Fits:
+    ) -> NewtonFits:
         weights = np.where(is_separated, 0, given)
         neutral = self.neutral(weights)
         scale = self._deviance(neutral, weights)
@@ -169,7 +169,7 @@ class AbsorbedNewton(Newton):
 
         is_moving = np.abs(step @ regression.within)[is_counted].max(initial=0) > DIVERGING_STEP
         deviance = self._deviance(linear, weights)
-        return Fits(
+        return NewtonFits(
             linear=linear[None],
             deviances=np.array([deviance]),
             gains=np.array([gain]),
@@ -207,7 +207,7 @@ class AbsorbedNewton(Newton):
             known[key] = separating_direction(self.effects, weights > 0, has_count)
         return known[key]
 
-    def _driven_down(self, fit: Fits, direction: Floats) -> Fits:
+    def _driven_down(self, fit: NewtonFits, direction: Floats) -> NewtonFits:
         """The fit, moved along a separating direction until the separated means are negligible."""
         is_separated = direction < 0
         if not is_separated.any():
@@ -253,7 +253,7 @@ class AbsorbedNewton(Newton):
         return weights @ self.family.deviances(self.response, self.family.mean(linear))
 
 
-def separating_direction(effects: Effects, is_fitted: Bools, has_count: Bools) -> Floats:
+def separating_direction(effects: FixedEffects, is_fitted: Bools, has_count: Bools) -> Floats:
     """A sum of effects that is zero on the counts, and below zero on all the zeros that it can be.
 
     It is zero everywhere if only empty levels separate, since those need no search.
@@ -268,7 +268,7 @@ def separating_direction(effects: Effects, is_fitted: Bools, has_count: Bools) -
         is_live &= np.bincount(codes, is_fitted & has_count)[codes] > 0
 
     def rank_on(rows: Ints) -> int:
-        return Effects.of([factor.take(rows) for factor in effects.factors], None).rank
+        return FixedEffects.of([factor.take(rows) for factor in effects.factors], None).rank
 
     live_rank = effects.rank if is_live.all() else rank_on(np.flatnonzero(is_live))
     if rank_on(positive) == live_rank:

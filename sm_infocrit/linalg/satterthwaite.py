@@ -81,8 +81,10 @@ class Leverages:
         directions = [basis.T[:0]]
         owners = [groups[:0]]
         if len(rows):
-            for group, own in enumerate(np.split(rows, np.flatnonzero(np.diff(groups[rows])) + 1)):
-                _, sizes, axes = np.linalg.svd(basis.T[own], full_matrices=False)
+            for group, members in enumerate(
+                np.split(rows, np.flatnonzero(np.diff(groups[rows])) + 1)
+            ):
+                _, sizes, axes = np.linalg.svd(basis.T[members], full_matrices=False)
                 directions.append((sizes[:, None] * axes)[sizes**2 > HEAVY_LEVERAGE / len(sizes)])
                 owners.append(np.full(len(directions[-1]), group))
         stacked = np.vstack(directions)
@@ -128,8 +130,10 @@ class Leverages:
         of_traces = np.bincount(self.groups, shares) * np.bincount(self.groups, shares * inflations)
         of_products = of_traces.copy()  # the same, in a group with one direction
         for group in np.flatnonzero(np.bincount(self.groups) > 1):
-            own = self.groups == group
-            of_products[group] = ((loadings[own] @ loadings[own].T) ** 2 @ inflations[own]).sum()
+            in_group = self.groups == group
+            of_products[group] = (
+                (loadings[in_group] @ loadings[in_group].T) ** 2 @ inflations[in_group]
+            ).sum()
         pooled = (
             max(len(axes) - shares.sum(), 0) * (len(axes) + POOLED_UNEVENNESS - 1) / self.n_groups
         )
@@ -166,15 +170,15 @@ class SamplingErrors:
         if not covariance.is_robust and not covariance.is_named:
             # Where a family's variance is the floor, only part of the dispersion is estimated.
             most_df /= min(solution.rss / solution.df_resid / dispersion, 1) ** 2
-        return cls(matrix, most_df, [own.along(axes) for own in leverages], alternatives)
+        return cls(matrix, most_df, [way.along(axes) for way in leverages], alternatives)
 
     def along(self, axes: Floats) -> "SamplingErrors":
         """The errors of some orthonormal combinations. One that is all zeros has none."""
         return SamplingErrors(
             axes @ self.covariance @ axes.T,
             self.most_df,
-            [own.along(axes) for own in self.leverages],
-            [axes @ own @ axes.T for own in self.alternatives],
+            [way.along(axes) for way in self.leverages],
+            [axes @ matrix @ axes.T for matrix in self.alternatives],
         )
 
     def with_more(self, count: int, variance: float) -> "SamplingErrors":
@@ -182,7 +186,7 @@ class SamplingErrors:
         width = len(self.covariance)
         padded = self.along(np.eye(width + count, width))
         added = np.diag(np.repeat([0, variance], [width, count]))
-        alternatives = [own + added for own in padded.alternatives]
+        alternatives = [matrix + added for matrix in padded.alternatives]
         return replace(padded, covariance=padded.covariance + added, alternatives=alternatives)
 
     def variances(self, combinations: Floats) -> Floats:

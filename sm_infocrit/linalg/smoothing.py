@@ -68,9 +68,9 @@ def smoothed_fit(
     random = np.hstack(wiggles)
     residuals = span.residual(random)
     gram = residuals.T @ residuals
-    widths = [own.shape[1] for own in wiggles]
+    widths = [curve.shape[1] for curve in wiggles]
     # A wiggle that the free columns hold has only rounding error left, which must not be fitted.
-    floors = [_GRID[-1] * squared_norms(own).max() + TINY for own in wiggles]
+    floors = [_GRID[-1] * squared_norms(curve).max() + TINY for curve in wiggles]
     penalties = _penalties(
         gram, response @ residuals / np.sqrt(dispersion), widths, floors, least_df
     )
@@ -90,20 +90,20 @@ def _penalties(
     for _ in range(_N_SWEEPS if len(curves) > 1 else 1):
         inverse = _inverse(gram, penalties)
         coefficients = inverse @ products
-        for own, floor in zip(curves, floors, strict=True):
+        for curve, floor in zip(curves, floors, strict=True):
             # In these axes the curve's wiggles are independent, given the other curves.
-            variances, axes = np.linalg.eigh(inverse[np.ix_(own, own)])
+            variances, axes = np.linalg.eigh(inverse[np.ix_(curve, curve)])
             variances = np.maximum(variances, _GRID[-1] * variances[-1])
-            information = np.maximum(1 / variances - penalties[own], 0)
-            scores = coefficients[own] @ axes / variances
+            information = np.maximum(1 / variances - penalties[curve], 0)
+            scores = coefficients[curve] @ axes / variances
 
             grid = np.maximum(_GRID * information.max(), floor)[:, None]
             losses = np.sum(np.log1p(information / grid) - scores**2 / (information + grid), axis=1)
             dfs = np.sum(information / (information + grid), axis=1)
             best = losses.argmin()
             wanted = min(max(dfs[best] + _LOOSENING, least_df), max(dfs[best], dfs[-1] - 0.5))
-            penalties[own] = grid[best]
-            loosened[own] = np.exp(np.interp(wanted, dfs, np.log(grid[:, 0])))
+            penalties[curve] = grid[best]
+            loosened[curve] = np.exp(np.interp(wanted, dfs, np.log(grid[:, 0])))
     return loosened
 
 

@@ -31,10 +31,10 @@ _LEAST_BLOCK_ROWS = 1024
 _LARGEST_ERROR = 1e-9
 # A column with less than this share of its length left is nearly aliased, which QR must judge.
 _LEAST_SHARE_LEFT = 1e-5
-# A row's slack, 1 - leverage, must be this many times its error, so as to keep six digits. It must
+# A row's 1 - leverage must be this many times its error, so as to keep six digits. It must
 # also be well clear of the rounding in the subtraction.
-_LEAST_SLACK_IN_ERRORS = 1e6
-_LEAST_SLACK = 1e-7
+_LEAST_IN_ERRORS = 1e6
+_LEAST_ONE_MINUS_H = 1e-7
 # Comparing x with each of this many knots is quicker than a binary search, whose branches mislead.
 _MOST_KNOTS_TO_COUNT = 64
 
@@ -211,9 +211,9 @@ def fit_banded(spline: Spline, x: Floats, rows: Rows) -> BandedFit | None:
     leverages = np.zeros_like(moments)
     interval_forms = pieces @ inverse[active_pairs] @ pieces.transpose(0, 2, 1)
     np.add.at(leverages, power_of_product, interval_forms.transpose(1, 2, 0))
-    least_slack = max(_LEAST_SLACK_IN_ERRORS * error, _LEAST_SLACK)
+    least_one_minus_h = max(_LEAST_IN_ERRORS * error, _LEAST_ONE_MINUS_H)
     blocks = _sorted_blocks(x, rows, edges, order)
-    loss_sums = _loss_sums(blocks, fitted, factor, leverages, least_slack)
+    loss_sums = _loss_sums(blocks, fitted, factor, leverages, least_one_minus_h)
     if loss_sums is None:
         return None
     mean, mean_square = loss_sums / len(x)
@@ -301,22 +301,22 @@ def _loss_sums(
     fitted: Floats,
     factor: Floats,
     leverages: Floats,
-    least_slack: float,
+    least_one_minus_h: float,
 ) -> Floats | None:
     """The sums of the leave-one-out losses and of their squares, with the RSS as the unit.
 
-    None if any row's slack is not above `least_slack`.
+    None if any row's 1 - h is not above `least_one_minus_h`.
     """
     to_basis = np.linalg.inv(factor).T
     sums = np.zeros(2)
     for block in blocks:
         # An orthonormal basis for the other columns, and last the residuals scaled to length 1.
         basis = to_basis @ block.residuals(fitted)
-        slack = 1 - squared_norms(basis[:-1])
+        one_minus_h = 1 - squared_norms(basis[:-1])
         for power, coefficients in zip(block.power_products(), leverages, strict=True):
-            slack -= power * block.spread(coefficients)
-        if not slack.min() > least_slack:
+            one_minus_h -= power * block.spread(coefficients)
+        if not one_minus_h.min() > least_one_minus_h:
             return None
-        losses = (basis[-1] / slack) ** 2
+        losses = (basis[-1] / one_minus_h) ** 2
         sums += [losses.sum(), losses @ losses]
     return sums

@@ -19,11 +19,11 @@ from scipy.linalg import lapack
 
 from .arrays import EPS, TINY, Floats, Ints, RowIndex, rounding, slices, squared_norms
 from .design import CONSTANT, Column, Columns, Design, refuse_too_wide, union
-from .effects import Effects
+from .effects import FixedEffects
 from .recoding import LEAST_SHARED_ROWS, Projected, sample_rows
 from .span import Span
 
-Summary = TypeVar("Summary")
+Reduced = TypeVar("Reduced")
 
 # A matrix of up to this many entries (4 MB) is built once and kept, instead of once for each pass.
 _KEPT_ENTRIES = 2**19
@@ -163,11 +163,11 @@ class Rows:
 
     def reduce(
         self,
-        function: Callable[[Floats, slice], Summary],
-        merge: Callable[[Summary, Summary], Summary],
-        start: Summary,
+        function: Callable[[Floats, slice], Reduced],
+        merge: Callable[[Reduced, Reduced], Reduced],
+        start: Reduced,
         name: Hashable = None,
-    ) -> Summary:
+    ) -> Reduced:
         """One pass over the rows: summarise each block, and merge the summaries.
 
         Parameters
@@ -189,7 +189,7 @@ class Rows:
         columns = self._columns
         level = self.level
 
-        def reduce_part(part: Design, first: int) -> Summary:
+        def reduce_part(part: Design, first: int) -> Reduced:
             return Rows(part, columns, level)._reduce_blocks(function, merge, start, first)
 
         return self._design.reduce(reduce_part, merge, name and (name, tuple(columns), level))
@@ -215,11 +215,11 @@ class Rows:
 
     def _reduce_blocks(
         self,
-        function: Callable[[Floats, slice], Summary],
-        merge: Callable[[Summary, Summary], Summary],
-        start: Summary,
+        function: Callable[[Floats, slice], Reduced],
+        merge: Callable[[Reduced, Reduced], Reduced],
+        start: Reduced,
         first: int,
-    ) -> Summary:
+    ) -> Reduced:
         """`reduce` in memory, for rows that come after `first` others."""
         total = start
         for rows in self.slices():
@@ -238,7 +238,7 @@ class Rows:
             out *= self.root_weights[rows]
         return out
 
-    def _absorb(self, effects: Effects) -> None:
+    def _absorb(self, effects: FixedEffects) -> None:
         """Regress every column on the effects' dummies D, and keep the residuals."""
         if self._kept is None:
             products = np.zeros((effects.width, self.width))  # D'[X | y]
@@ -264,7 +264,7 @@ class Rows:
                 self.effect_coefficients,
             )
 
-    def _recode(self, effects: Effects) -> bool:
+    def _recode(self, effects: FixedEffects) -> bool:
         """Take the rows from the first that had these effects projected out, if they can serve."""
         earlier: Projected | None = effects.memo.get("rows")
         if earlier is None:

@@ -17,7 +17,7 @@ class Validation:
     """The cross-validated errors of some models."""
 
     errors: Floats  # mean squared, with a row for each model and a column for each response
-    obstacles: Ints  # where an error is NaN, a row that the model cannot predict; else -1
+    unpredicted: Ints  # where an error is NaN, a row that the model cannot predict; else -1
     is_partialled: bool  # the base fits something inside one row or group alone
     std_errors: Floats  # of `errors`, if they were asked for
 
@@ -51,7 +51,7 @@ def _validate_by_row(
     unit = _loss_unit(triangle)
     variances = sums.fourth_powers / max(n_scored, 1) - (means[:, 0] / unit) ** 2
     std_errors = unit * np.sqrt(np.maximum(variances, 0) / max(n_scored - 1, 1))
-    return Validation(means, sums.obstacles, n_scored < triangle.nobs, std_errors)
+    return Validation(means, sums.unpredicted, n_scored < triangle.nobs, std_errors)
 
 
 def _validate_by_group(triangle: Triangle, chains: Sequence[Chain], groups: Ints) -> Validation:
@@ -68,7 +68,7 @@ def _validate_by_group(triangle: Triangle, chains: Sequence[Chain], groups: Ints
     totals = np.zeros(n_models)
     squares = np.zeros(n_models)
     products_with_sizes = np.zeros(n_models)
-    obstacles = np.full(n_models, -1)
+    unpredicted = np.full(n_models, -1)
     for held in leave_group_out(triangle, chains, groups):
         models = np.array(held.chain.members)
         first_rows = held.rows[:, 0]
@@ -77,7 +77,7 @@ def _validate_by_group(triangle: Triangle, chains: Sequence[Chain], groups: Ints
         squares[models] += np.square(losses).sum(axis=1)
         products_with_sizes[models] += losses @ sizes[groups[first_rows]]
         failed_models, failed_groups = np.nonzero(np.isnan(losses))
-        obstacles[models[failed_models]] = first_rows[failed_groups]
+        unpredicted[models[failed_models]] = first_rows[failed_groups]
         if held.alone.any():
             is_partialled = True
 
@@ -86,7 +86,7 @@ def _validate_by_group(triangle: Triangle, chains: Sequence[Chain], groups: Ints
     n_groups = len(sizes)
     variances_of_totals = np.maximum(squared_deviations, 0) * n_groups / max(n_groups - 1, 1)
     std_errors = unit * np.sqrt(variances_of_totals) / triangle.nobs
-    return Validation(unit * means[:, None], obstacles, is_partialled, std_errors)
+    return Validation(unit * means[:, None], unpredicted, is_partialled, std_errors)
 
 
 def std_error_of_mean(losses: Floats, groups: Ints | None) -> float:
@@ -108,8 +108,8 @@ def held_out_residuals(triangle: Triangle, chains: Sequence[Chain], groups: Ints
     # Groups are padded with row -1, which lands in a spare last column.
     padded = np.zeros((count_models(chains), triangle.nobs + 1))
     if groups is None:
-        for model, rows, residuals, slack in leave_one_out(triangle, chains):
-            padded[model, rows] = residuals[0] / slack
+        for model, rows, residuals, one_minus_h in leave_one_out(triangle, chains):
+            padded[model, rows] = residuals[0] / one_minus_h
     else:
         for held in leave_group_out(triangle, chains, groups):
             for model, residuals in zip(held.chain.members, held.residuals, strict=True):

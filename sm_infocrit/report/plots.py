@@ -309,8 +309,8 @@ def plot_estimates(table: pd.DataFrame, quantity: str, ax: Any, null: float = 0)
     levels = [table.index.get_level_values(j) for j in range(table.index.nlevels)]
     axes = [
         j
-        for j, own in enumerate(levels)
-        if own.dtype.kind in "iufM" or isinstance(own, pd.PeriodIndex)
+        for j, level in enumerate(levels)
+        if level.dtype.kind in "iufM" or isinstance(level, pd.PeriodIndex)
     ]
     periods = _numbered_levels(table.index)
     if axes:
@@ -367,13 +367,15 @@ def _draw_along(panel: Any, table: pd.DataFrame, along: int, is_own_figure: bool
         colour = LEVEL_COLOURS[number % len(LEVEL_COLOURS)]
         rows = np.flatnonzero(curves == curve)
         rows = rows[positions[rows].argsort()]
-        own = table.iloc[rows]
+        curve_rows = table.iloc[rows]
         x = positions[rows]
         if len(rows) < _FEWEST_FOR_A_BAND:
-            handles[curve] = _draw_error_bars(panel, own, x, colour)
+            handles[curve] = _draw_error_bars(panel, curve_rows, x, colour)
         else:
-            (handles[curve],) = panel.plot(x, own.coef, color=colour)
-            panel.fill_between(x, own.ci_lower, own.ci_upper, color=colour, alpha=0.2, lw=0)
+            (handles[curve],) = panel.plot(x, curve_rows.coef, color=colour)
+            panel.fill_between(
+                x, curve_rows.ci_lower, curve_rows.ci_upper, color=colour, alpha=0.2, lw=0
+            )
     if len(handles) > 1:
         add_legend(
             panel, handles, is_own_figure, title=plot_text(", ".join(map(str, others.names)))

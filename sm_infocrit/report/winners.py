@@ -14,7 +14,7 @@ import pandas as pd
 from ..formulas.syntax import Model, parse
 from ..linalg.arrays import Floats
 from ..search.base import Search
-from ..search.subsets import short_label
+from ..search.terms.subsets import short_label
 from .plots import CHOSEN, OTHER, SIZE, height_for, make_axes, plot_shares, wrapped
 from .summary import MARK, MOST_ROWS, label_texts
 
@@ -136,7 +136,7 @@ def shape_frequencies(search: Search, chosen: Model, wins: Counter[Model]) -> pd
 
     table = pd.DataFrame(index=pd.Index(list(counts), name="term"))
     for shape in ("out", "straight", "curved", "in"):
-        table[shape] = [own[shape] / wins.total() for own in counts.values()]
+        table[shape] = [wins_by_shape[shape] / wins.total() for wins_by_shape in counts.values()]
     table["chosen"] = list(chosen_shapes.values())
     if not table["in"].any() and "in" not in chosen_shapes.values():
         return table.drop(columns="in")
@@ -154,8 +154,10 @@ def _shapes_table(shapes: pd.DataFrame, noun: str) -> WinsTable:
     shown = _terms_shown(shapes)
     names = [name for name in shapes.columns if name != "chosen"]
     rows = []
-    for term, own in shown.iterrows():
-        rows.append([term, *(_percentage(own[name], name == own["chosen"]) for name in names)])
+    for term, shares in shown.iterrows():
+        rows.append(
+            [term, *(_percentage(shares[name], name == shares["chosen"]) for name in names)]
+        )
     legend = [(MARK, f"the choice on the data; the figures are shares of the {noun}")]
     notes = []
     if len(shown) < len(shapes):

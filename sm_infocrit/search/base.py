@@ -10,15 +10,11 @@ import numpy as np
 import pandas as pd
 
 from ..criteria.table import QUANTITIES, Statistics, least
-from ..data.dataset import Dataset, Table
-from ..data.variables import Variables
+from ..data.dataset import Dataset
 from ..formulas.columns import columns_of_models
 from ..formulas.encoding import Encoding
 from ..formulas.expression import Expression
-from ..formulas.factor import Factor, new_variables, read_new
-from ..formulas.layout import Layout
 from ..formulas.rare_levels import RareLevels
-from ..formulas.survey import survey_partitions
 from ..formulas.syntax import Model, Term
 from ..formulas.timeline import LAG_TIMES, lagged_response
 from ..likelihoods.base import FitStatistics, Likelihood
@@ -27,7 +23,9 @@ from ..linalg.arrays import Bools, Floats, Ints, needs_memory
 from ..linalg.design import Column, Columns, Design
 from ..linalg.family import Family
 from ..linalg.triangle import Triangle
+from ..partitioned.survey import survey_partitions
 from .options import Options
+from .reader import Reader
 
 NO_WINNER = -1
 PASSED_OVER = "passed_over"  # a column that flags the candidates which cannot win, if there are any
@@ -144,7 +142,7 @@ class Scores:
         return np.asarray(self.table["mse"])
 
     @property
-    def peers(self) -> list[Model]:
+    def comparable(self) -> list[Model]:
         """The candidates that share the chosen one's response and likelihood."""
         return [model for model in self.models if model.responses == self.chosen.responses]
 
@@ -205,10 +203,10 @@ class Search(ABC):
         """A model that holds all of some candidates."""
         whole = models[0].with_terms(term for model in models for term in model.terms)
         (laid_out,) = columns_of_models(request.encoding, [whole])
-        columns = {term: set(own) for term, own in laid_out.by_term.items()}
+        columns = {term: set(term_columns) for term, term_columns in laid_out.by_term.items()}
         redundant = set()
-        for term, own in columns.items():
-            if any(own < other for other in columns.values()):
+        for term, term_columns in columns.items():
+            if any(term_columns < other for other in columns.values()):
                 redundant.add(term)
         joined = whole.with_terms(term for term in whole.terms if term not in redundant)
         for model in models:
@@ -265,53 +263,15 @@ class Search(ABC):
         """The search with some terms held in every model. A list stays as it is."""
         return self
 
-    # From data to columns. These defaults are for formulas; `Fitted` has its own for results.
+    # How its models meet the data
 
-    def own_fit(self, position: int) -> Any:
-        """The statsmodels result that the user passed for a candidate; None for a formula."""
-        return None
-
-    def layout(self, position: int) -> Layout | None:
-        """How the formula of a user's own fit makes its columns; None if there is no such fit."""
-        return None
+    @property
+    def reader(self) -> Reader:
+        return Reader(self.models[0].responses)
 
     def likelihood_of(self, model: Model, default: Likelihood) -> Likelihood:
         """The likelihood that one candidate is fitted by."""
         return default
-
-    def variables(self, encoding: Encoding) -> Variables:
-        """The columns of the data that the formulas read."""
-        return encoding.dataset.variables
-
-    def factors(self, encoding: Encoding, scores: Scores) -> list[Factor]:
-        """The factors that read `variables` to make the columns of an encoding."""
-        return list(encoding.sources.values())
-
-    def with_changes(
-        self, encoding: Encoding, changes: dict[Any, Any], sources: Iterable[str]
-    ) -> Encoding:
-        """An encoding with some of `variables` changed, for the `sources` that use them.
-
-        The other sources stay as they are, so a change of the time does not disorder lags.
-        """
-        fitted = encoding.dataset.variables
-        changed = replace(fitted, columns=fitted.columns | changes)
-        values = dict(encoding.values)
-        for key in sources:
-            values[key] = read_new(encoding.sources[key], fitted, changed)
-        dataset = replace(encoding.dataset, variables=changed)
-        return replace(encoding, dataset=dataset, values=values)
-
-    def read_new(self, encoding: Encoding, data: Any) -> Variables:
-        """What the encoding's factors, and the options, need of new data."""
-        names = []
-        for source in encoding.sources.values():
-            names += source.expression.column_names()
-        if len(self.models[0].responses) > 1:  # successes and failures tell a new row's trials
-            for code in self.models[0].responses:
-                names += Expression.of(code, encoding.dataset.variables).column_names()
-        names += encoding.dataset.roles.values()
-        return with_offsets(read_columns(data, names), encoding.dataset)
 
 
 @dataclass(frozen=True)
@@ -363,38 +323,3 @@ class Space(ABC):
     def cut_down(self, scores: Scores) -> "Space":
         """A smaller or greedy version, for repeating the choice hundreds of times."""
         return self.with_quick_method()
-
-
-def read_columns(data: Any, names: Iterable[Any]) -> Variables:
-    """Those of some columns that new data has."""
-    table = Table(data)
-    used = [name for name in names if name in table]
-    if not used:  # as for a constant; any column tells the number of rows
-        used = table.names[:1]
-    return new_variables({name: table[name] for name in used}, used, table.index)
-
-
-def with_offsets(new: Variables, dataset: Dataset) -> Variables:
-    """New rows must bring their own offset and exposure, unless they are the selection's rows.
-
-    Those rows get their weights too.
-    """
-    columns = dict(new.columns)
-    for role in ("offset", "exposure", "weights"):
-        name = dataset.roles.get(role)
-        if name is None or name in columns:
-            continue
-        if not dataset.partitions and _is_same_data(new, dataset.variables):
-            columns[name] = dataset.variables[name]
-        elif role != "weights":
-            raise ValueError(
-                f"The model has an {role}, so the data needs it too, as a column named {name!r}."
-            )
-    return replace(new, columns=columns)
-
-
-def _is_same_data(new: Variables, fitted: Variables) -> bool:
-    if not new.index.equals(fitted.index):
-        return False
-    shared = [name for name in new.columns if name in fitted]
-    return all(pd.DataFrame(fitted[name]).equals(pd.DataFrame(new[name])) for name in shared)

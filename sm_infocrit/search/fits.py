@@ -5,7 +5,7 @@ others.
 """
 
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,18 +15,17 @@ import pandas as pd
 from ..criteria.reading import GLMFit, LeastSquaresFit, UnsupportedFitError, read_fit
 from ..data.dataset import Dataset, Table, on_rows
 from ..data.variables import Variables
-from ..formulas.encoding import Encoding
 from ..formulas.expression import Expression
-from ..formulas.factor import Factor, read_response
-from ..formulas.layout import Layout, variables_of
-from ..formulas.scope import DEFAULT_NAMES
-from ..formulas.syntax import Model, Term, read_code
+from ..formulas.factor import read_response
+from ..formulas.layout import variables_of
+from ..formulas.syntax import Model, Term
 from ..internals import design_of
 from ..likelihoods.base import HeldOutLoss, Likelihood
 from ..likelihoods.glm import GLM
 from ..linalg.arrays import Bools, Floats
-from .base import Request, Scores, read_columns, with_offsets
+from .base import Request, Scores
 from .lists import Listed
+from .reader import FitReader, variables_with_numpy
 from .scales import Responses, log_slopes, score_each, score_transformed, score_unlike
 from .scoring import score_models, scores_of
 
@@ -38,7 +37,7 @@ _FUNCTION_TOLERANCE = 1e-12
 
 
 @dataclass(frozen=True)
-class Fitted(Listed):
+class UserFits(Listed):
     """The models' factors are matrices in the dataset, under the codes of `Dataset.given`."""
 
     fits: list[Any]
@@ -55,6 +54,10 @@ class Fitted(Listed):
         if isinstance(fit, GLMFit):
             return fit.family.source
         return None
+
+    @property
+    def reader(self) -> FitReader:
+        return FitReader(self.models[0].responses, self.models, self.labels, self.fits, self.frame)
 
     def score(self, request: Request) -> Scores:
         scales: dict[Responses, int] = {}  # the first fit of each response or family
@@ -116,129 +119,20 @@ class Fitted(Listed):
         whitened = scores_of(request, self.models, measures, scores.criterion, log_dets)
         return replace(whitened, rare_levels=scores.rare_levels)
 
-    def own_fit(self, position: int) -> Any:
-        return self.fits[position]
-
-    def variables(self, encoding: Encoding) -> Variables:
-        return Variables(dict(self.frame.items()), {}, self.frame.index)
-
-    def factors(self, encoding: Encoding, scores: Scores) -> list[Factor]:
-        factors: list[Factor] = []
-        for model in scores.peers:
-            layout = self.layout(self.models.index(model))
-            if layout is None:
-                raise ValueError(
-                    "A fit without a formula does not say how its columns depend on each other. "
-                    "Compare formulas, or use effect for a coefficient."
-                )
-            factors += layout.factors.values()
-        return factors
-
-    def with_changes(
-        self, encoding: Encoding, changes: dict[Any, Any], sources: Iterable[str]
-    ) -> Encoding:
-        """A matrix does not say what it was made from, so all are made again."""
-        dataset = encoding.dataset
-        roles = {name: dataset.variables[name] for name in dataset.roles.values()}
-        return encoding.on(self.read_new(encoding, roles | dict(self.frame.items()) | changes))
-
     def likelihood_of(self, model: Model, default: Likelihood) -> Likelihood:
         """With the family and the scale of the model's own fit."""
         if self.family is None:
             return default
-        positions = [j for j, own in enumerate(self.models) if own is model]
+        positions = [j for j, candidate in enumerate(self.models) if candidate is model]
         if not positions:  # a model joined from several
-            positions = [j for j, own in enumerate(self.models) if own.responses == model.responses]
+            positions = [
+                j
+                for j, candidate in enumerate(self.models)
+                if candidate.responses == model.responses
+            ]
         fit = _glm_fit(self.fits[positions[0]])
         family = default.family.of(fit.family.source)
         return GLM(default.sigma2, default.dk_params, family=family, scale=fit.scale)
-
-    def layout(self, position: int) -> Layout | None:
-        design = design_of(self.fits[position].model)
-        if design is None:
-            return None
-        return Layout.of_design(design, self.frame)
-
-    def read_new(self, encoding: Encoding, data: Any) -> Variables:
-        """The matrices of the encoding's terms, each made by a fit that has it."""
-        columns: dict[Any, Any] = {}
-        lacking = set(encoding.sources)
-        while True:  # at least once, to learn the index
-            position = self._best_source(lacking)
-            regressors, index = self._regressors(position, data)
-            columns |= self.split(position, regressors, encoding.dataset)
-            lacking -= columns.keys()
-            if not lacking:
-                break
-
-        if not isinstance(data, np.ndarray):
-            table = Table(data)
-            for name in encoding.dataset.roles.values():
-                if name in table:
-                    columns[name] = table[name]
-            columns |= self._successes_and_failures(table)
-        return with_offsets(Variables(columns, {}, index), encoding.dataset)
-
-    def _best_source(self, codes: set[str]) -> int:
-        """The fit with most of some terms and fewest others, so that new data needs least."""
-
-        def merit(position: int) -> tuple[int, int]:
-            regressors = self.models[position].regressors
-            return len(codes.intersection(regressors)), -len(regressors)
-
-        return max(range(len(self.fits)), key=merit)
-
-    def _successes_and_failures(self, table: Table) -> dict[str, Floats]:
-        """Those that new data has columns for, which tell its trials."""
-        found = {}
-        for model, fit in zip(self.models, self.fits, strict=True):
-            if len(model.responses) == 1:
-                continue
-            for code, name in zip(model.responses, fit.model.endog_names, strict=True):
-                needed = set(read_code(name).variables) - {"I", "Q", "np"}
-                if needed and all(column in table for column in needed):
-                    frame = pd.DataFrame({column: table[column] for column in needed})
-                    variables = variables_with_numpy(frame)
-                    found[code] = read_response(Expression.of(name, variables), variables)[0]
-        return found
-
-    def split(self, position: int, regressors: Floats, dataset: Dataset) -> dict[str, Floats]:
-        """A fit's design as the matrices of its terms."""
-        matrices = {}
-        start = 0
-        for term in self.models[position].terms:
-            if not term:  # the intercept
-                start += 1
-                continue
-            end = start + len(dataset.given[term[0]])
-            matrices[term[0]] = regressors[:, start:end]
-            start = end
-        return matrices
-
-    def _regressors(self, position: int, data: Any) -> tuple[Floats, pd.Index]:
-        """One fit's design on new data, and the index of that."""
-        layout = self.layout(position)
-        if layout:
-            new = read_columns(data, layout.variable_names)
-            return layout.read(new), new.index
-
-        model = self.fits[position].model
-        label = self.labels[position]
-        if getattr(model, "formula", None) is not None:
-            raise ValueError(
-                f"Model {label!r} has a formula that patsy did not read, as under formulaic, so "
-                "its columns cannot be built for new data here. Use that fit's own predict, or "
-                "pass the formulas and the data to compare."
-            )
-        frame = pd.DataFrame(data)
-        if set(model.exog_names) <= set(frame.columns):
-            frame = frame[model.exog_names]
-        elif frame.shape[1] != len(model.exog_names):
-            raise ValueError(
-                f"Model {label!r} has no formula, so the data must be its columns: "
-                f"{model.exog_names}."
-            )
-        return frame.to_numpy(float), frame.index
 
 
 def _glm_fit(fit: Any) -> GLMFit:
@@ -247,15 +141,9 @@ def _glm_fit(fit: Any) -> GLMFit:
     return read
 
 
-def variables_with_numpy(frame: pd.DataFrame) -> Variables:
-    """A frame, with the names that a fit's response may call."""
-    names = {"np": np, "I": DEFAULT_NAMES["I"], "Q": DEFAULT_NAMES["Q"]}
-    return Variables(dict(frame.items()), names, frame.index)
-
-
 def read_fits(
     fits: Sequence[Any], labels: pd.Index, table: Table, roles: dict[str, Any]
-) -> tuple[Fitted, Dataset]:
+) -> tuple[UserFits, Dataset]:
     """The search among some results, and its data. Fits that do not compare are refused.
 
     `roles` gives each a column name, or values on the fits' data or on their rows, or None.
@@ -292,7 +180,7 @@ def read_fits(
 
 def fitted_search(
     fits: Sequence[Any], labels: pd.Index, frame: pd.DataFrame, rows: Bools
-) -> tuple[Fitted, Dataset]:
+) -> tuple[UserFits, Dataset]:
     """Each fit as a model of matrices. `rows` marks those of `frame` that were fitted.
 
     Terms with the same names and values share a code, and so do the responses of fits with the same
@@ -348,7 +236,7 @@ def fitted_search(
             text = ""
         models.append(Model(responses, tuple(terms), text))
     dataset = Dataset(Variables(columns, {}, frame.index), given=given)
-    return Fitted(models, labels, list(fits), frame), dataset
+    return UserFits(models, labels, list(fits), frame), dataset
 
 
 def _term_spans(model: Any) -> list[tuple[str, slice]]:

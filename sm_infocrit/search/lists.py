@@ -42,9 +42,9 @@ class Listed(Search):
 
     def space(self, request: Request, scores: Scores) -> "ListSpace":
         """The candidates that are on the scale of the chosen one."""
-        models = scores.peers
+        models = scores.comparable
         laid_out = scored_columns(request, models)
-        model_columns = [own.columns for own in laid_out]
+        model_columns = [model_columns.columns for model_columns in laid_out]
         base, _ = shared_columns(request, laid_out)
         return ListSpace(
             design=build_design(request.encoding, scores.chosen, laid_out, request.likelihood),
@@ -67,12 +67,12 @@ class Listed(Search):
         return names
 
     def searched(self, scores: Scores) -> list[Model]:
-        return scores.peers
+        return scores.comparable
 
     def reference_models(
         self, request: Request, scores: Scores, curves: Container[str]
     ) -> Iterable[Model]:
-        return [self.joined(request, scores, scores.peers)]
+        return [self.joined(request, scores, scores.comparable)]
 
 
 @dataclass(frozen=True)

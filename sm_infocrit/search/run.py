@@ -101,7 +101,7 @@ class Outcome:
         return run(replace(request, search=search or request.search, learnt=encoding))
 
     def refuse_mixed_scales(self, needer: str) -> None:
-        if len(self.scores.peers) < len(self.scores.models):
+        if len(self.scores.comparable) < len(self.scores.models):
             raise ValueError(
                 f"{needer} needs candidates whose errors are on one scale. Compare those with the "
                 "chosen response and family alone, and call it on that."

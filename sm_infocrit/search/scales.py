@@ -39,7 +39,9 @@ def score_transformed(
 ) -> Scores:
     """The table of models whose responses are functions of one variable; see `log_slopes`."""
     scores = score_unlike(request, models, dict.fromkeys(slopes, request.likelihood))
-    jacobians = {responses: own[request.encoding.rows].sum() for responses, own in slopes.items()}
+    jacobians = {
+        responses: log_slope[request.encoding.rows].sum() for responses, log_slope in slopes.items()
+    }
     by_model = np.array([jacobians[model.responses] for model in models])
     table = dict(scores.table)
     for name in table:
@@ -76,8 +78,8 @@ def score_each(
     order = []
     for responses, likelihood in likelihoods.items():
         positions = [j for j, model in enumerate(models) if model.responses == responses]
-        peers = [models[j] for j in positions]
-        parts.append(score_models(replace(request, likelihood=likelihood), peers))
+        comparable = [models[j] for j in positions]
+        parts.append(score_models(replace(request, likelihood=likelihood), comparable))
         order += positions
 
     as_listed = np.argsort(order)

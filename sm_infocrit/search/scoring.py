@@ -36,15 +36,17 @@ def score_models(request: Request, models: Sequence[Model]) -> Scores:
     likelihood = request.likelihood
     laid_out = scored_columns(request, models, apart=True)
     batches: dict[tuple[Term, ...], list[int]] = {}
-    for position, own in enumerate(laid_out):
-        refuse_too_wide(len(set(own.columns)), "A model has")
-        batches.setdefault(own.effects, []).append(position)
+    for position, model_columns in enumerate(laid_out):
+        refuse_too_wide(len(set(model_columns.columns)), "A model has")
+        batches.setdefault(model_columns.effects, []).append(position)
     base, may_join_base = shared_columns(request, laid_out)
     if len(batches) > 1:  # a batch cannot tell what the models of the others span
         may_join_base = ()
 
     found: dict[int, FitStatistics] = {}
-    n_entries = request.encoding.nobs * sum(len(own.columns) for own in laid_out)
+    n_entries = request.encoding.nobs * sum(
+        len(model_columns.columns) for model_columns in laid_out
+    )
     may_be_slow = not likelihood.shares_triangle or n_entries > _QUICK_ENTRIES
     with progress_bar(request.progress and may_be_slow, "fitting", "models", len(models)) as bar:
         for positions in batches.values():
@@ -55,7 +57,7 @@ def score_models(request: Request, models: Sequence[Model]) -> Scores:
                 rare_levels = rare_levels_by_criterion(request, design, models, criterion)
             candidates = Candidates(
                 design,
-                [own.columns for own in batch],
+                [model_columns.columns for model_columns in batch],
                 base,
                 validated_rows(rare_levels),
                 may_join_base,
@@ -131,9 +133,9 @@ def term_counts(request: Request, models: Sequence[Model]) -> dict[str, Any]:
     searched = set.union(*terms) - shared
     interactions = {term for term in searched if len(term) > 1}
     return {
-        "n_terms": np.array([len(own & searched) for own in terms]),
+        "n_terms": np.array([len(term & searched) for term in terms]),
         "n_searched": len(searched),
-        "n_interactions": np.array([len(own & interactions) for own in terms]),
+        "n_interactions": np.array([len(term & interactions) for term in terms]),
         "n_interactions_searched": len(interactions),
     }
 
@@ -213,7 +215,7 @@ def _unless_unscorable(
     """
     for name, rare in rare_levels.items():
         if _is_unscorable(model, rare):
-            undefined = HeldOutLoss(np.nan, measure.validated[name].obstacle)
+            undefined = HeldOutLoss(np.nan, measure.validated[name].unpredicted_row)
             measure = replace(measure, validated=measure.validated | {name: undefined})
     return measure
 
@@ -253,7 +255,9 @@ def conclude(request: Request, scores: Scores, winner: int | None = None) -> Sco
     remarks: list[str] = []
     if QUANTITIES[criterion].cross_validated:
         if has_all_candidates and not request.winner_only and criterion in undefined:
-            _refuse_forfeit(request, models, request.search.names(labels, models, winner), scores)
+            _refuse_unscored_rivals(
+                request, models, request.search.names(labels, models, winner), scores
+            )
         rare = scores.rare_levels[criterion]
         remarks += _remark_on_validation(request, criterion, measures[winner], rare)
     if measures[winner].diverging:
@@ -271,7 +275,7 @@ def _smallest_within_one_se(table: dict[str, Any], criterion: str) -> int:
     return int(min(within, key=lambda j: (table["n_params"][j], losses[j]), default=best))
 
 
-def _refuse_forfeit(
+def _refuse_unscored_rivals(
     request: Request, models: Sequence[Model], names: Sequence[str], scores: Scores
 ) -> None:
     """Refuse to choose where cross-validation cannot judge what sets a candidate apart.
@@ -292,14 +296,14 @@ def _refuse_forfeit(
         measure = scores.measures[j]
         if measure.failure or measure.n_params >= request.encoding.nobs:
             continue
-        has_obstacle = measure.validated[criterion].obstacle >= 0
+        has_unpredicted_row = measure.validated[criterion].unpredicted_row >= 0
         has_own_variables = not _variables(request.encoding, models[j]) <= judged
-        if _is_unscorable(models[j], rare) or (has_obstacle and has_own_variables):
+        if _is_unscorable(models[j], rare) or (has_unpredicted_row and has_own_variables):
             barred.append(j)
     if barred:
         measures = [scores.measures[j] for j in barred]
         unscored = [names[j] for j in barred]
-        raise ValueError(_remark_on_forfeit(request, criterion, unscored, measures, rare))
+        raise ValueError(_remark_on_unscored_rivals(request, criterion, unscored, measures, rare))
 
 
 def _variables(encoding: Encoding, model: Model) -> set[Any]:
@@ -338,8 +342,10 @@ def _why_undefined(
     if rare and rare.unscorable:
         return why_unscorable(rare, criterion)
 
-    obstacles = {m.validated[criterion].obstacle for m in measures if m.n_params < encoding.nobs}
-    rows = sorted(row for row in obstacles if row >= 0)
+    unpredicted = {
+        m.validated[criterion].unpredicted_row for m in measures if m.n_params < encoding.nobs
+    }
+    rows = sorted(row for row in unpredicted if row >= 0)
     why_not_validated = request.likelihood.why_not_validated
     if not rows and why_not_validated and largest(measures).n_params < encoding.nobs:
         return why_not_validated
@@ -364,7 +370,7 @@ def why_unscorable(rare: RareLevels, criterion: str) -> str:
     )
 
 
-def _remark_on_forfeit(
+def _remark_on_unscored_rivals(
     request: Request,
     criterion: str,
     names: Sequence[str],

@@ -100,7 +100,9 @@ class Grid(Listed):
             return np.zeros(len(models), dtype=bool)
         tame = highest_tame_degrees(encoding)
         fixed = set(self.models[0].regressors).intersection(self.models[-1].regressors)
-        return np.array([is_wild(encoding, set(own.regressors) - fixed, tame) for own in models])
+        return np.array(
+            [is_wild(encoding, set(model.regressors) - fixed, tame) for model in models]
+        )
 
     def _affordable(self, request: Request, nobs: int) -> list[int]:
         """The positions of the models that are tried on `nobs` rows.
@@ -125,7 +127,7 @@ class Grid(Listed):
         n_effects = 0
         if encoding.levels(tuple(encoding.parts)):  # there are factors, which may be absorbed
             for term in scored_columns(request, [smallest, self.models[possible[-1]]])[0].effects:
-                n_cells = math.prod(len(own.levels) for own in encoding.levels(term).values())
+                n_cells = math.prod(len(source.levels) for source in encoding.levels(term).values())
                 n_effects += n_cells - 1
 
         while possible:

@@ -29,7 +29,7 @@ from ..report.plots import (
     needs_bins,
     plottable,
 )
-from ..search.fits import Fitted
+from ..search.fits import UserFits
 from ..search.run import Outcome
 
 Settings = dict[Any, pd.Series]  # by variable, its values on some rows to predict
@@ -60,16 +60,16 @@ class Inputs:
         """Where the user passed results, those of the one at `position`; None if it has none."""
         search = outcome.request.search
         encoding = predictor.encoding
-        if search.own_fit(position) is None:
+        if search.reader.own_fit(position) is None:
             layout = Layout.of_model(encoding, predictor.model_columns)
             return cls(layout, encoding.dataset.variables, encoding.rows)
-        own = search.layout(position)
-        if own is None or own.fitted is None:
+        of_fit = search.reader.layout(position)
+        if of_fit is None or of_fit.fitted is None:
             return None
         names: dict[str, Any] = {}
-        for factor in own.factors.values():
+        for factor in of_fit.factors.values():
             names |= factor.expression.names
-        return cls(own, replace(own.fitted, names=names), encoding.rows)
+        return cls(of_fit, replace(of_fit.fitted, names=names), encoding.rows)
 
     def names_in(self, factor: Factor) -> list[Any]:
         return list(filter(self.variables.has_rows, factor.expression.syntax.variables))
@@ -81,7 +81,9 @@ class Inputs:
 
     def factors_with(self, name: Any) -> list[Factor]:
         """Those that use a variable's present value. Lags are held, like other regressors."""
-        factors = [own for own in self.layout.factors.values() if name in self.names_in(own)]
+        factors = [
+            factor for factor in self.layout.factors.values() if name in self.names_in(factor)
+        ]
         return [factor for factor in factors if not factor.expression.looks_back()]
 
     def column(self, name: Any) -> pd.Series:
@@ -232,13 +234,15 @@ class ChosenFit:
     def _reference_matrix(self, settings: Settings) -> Floats | None:
         search = self.outcome.request.search
         reference = self.band().estimator.predictor
-        if not isinstance(search, Fitted):
+        if not isinstance(search, UserFits):
             return self._reference_inputs[0].matrix(settings)
 
         # The reference joins the terms of the user's results, and each of those makes its own.
         by_term: dict[Term, Floats] = {(): np.ones((len(next(iter(settings.values()))), 1))}
         for position, inputs in self._reference_inputs.items():
-            parts = search.split(position, inputs.matrix(settings), self.outcome.encoding.dataset)
+            parts = search.reader.split(
+                position, inputs.matrix(settings), self.outcome.encoding.dataset
+            )
             by_term |= {(code,): columns for code, columns in parts.items()}
         terms = reference.model_columns.by_term
         if not by_term.keys() >= terms.keys():
@@ -249,7 +253,7 @@ class ChosenFit:
     def _reference_inputs(self) -> dict[int, Inputs]:
         """One for a search of formulas; else by position, for each result that has a formula."""
         positions = range(len(self.outcome.scores.models))
-        if self.outcome.request.search.own_fit(0) is None:
+        if self.outcome.request.search.reader.own_fit(0) is None:
             positions = range(1)
         reference = self.band().estimator.predictor
         found = {position: Inputs.of(self.outcome, reference, position) for position in positions}
@@ -268,7 +272,7 @@ class ChosenFit:
         bent = [factors[code] for code in search.varying(self.predictor.model) if code in factors]
         for factor in [
             *factors.values(),
-            *search.factors(self.outcome.encoding, self.outcome.scores),
+            *search.reader.factors(self.outcome.encoding, self.outcome.scores.comparable),
         ]:
             if isinstance(factor, Expansion) or (isinstance(factor, Numbers) and factor.width > 1):
                 bent.append(factor)
@@ -518,7 +522,9 @@ def _curve(
 
 def _grid(observed: pd.Series, factors: list[Factor]) -> pd.Series:
     """It goes between the values observed only where the model is sure to be defined there."""
-    is_smooth = all(isinstance(own, Expansion) or own.code.isidentifier() for own in factors)
+    is_smooth = all(
+        isinstance(factor, Expansion) or factor.code.isidentifier() for factor in factors
+    )
     is_coded = any(isinstance(factor, Levels) for factor in factors)
     kind = observed.dtype.kind
     if (kind == "f" and not is_coded) or (kind in "iu" and is_smooth):

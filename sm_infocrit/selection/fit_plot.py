@@ -255,11 +255,11 @@ def plot_forecast(outcome: Outcome, forecast: pd.DataFrame, alpha: float, ax: An
         }
 
     axes = make_panels(ax, len(forecasts))
-    for panel, (unit, own) in zip(axes, forecasts.items(), strict=True):
-        n_past = max(_PAST_STEPS, _PAST_STEPS_PER_STEP_AHEAD * len(own))
+    for panel, (unit, ahead) in zip(axes, forecasts.items(), strict=True):
+        n_past = max(_PAST_STEPS, _PAST_STEPS_PER_STEP_AHEAD * len(ahead))
         past = _rows_of_unit(outcome, unit, order)[-n_past:]
         panel.plot(times[past], observed[past], color=OTHER, lw=1.2, label="observed")
-        _draw_forecast(panel, own, f"{100 * (1 - alpha):g}% interval")
+        _draw_forecast(panel, ahead, f"{100 * (1 - alpha):g}% interval")
         label_x_axis(panel, name, times[past])
         if len(forecasts) > 1:
             panel.set_title(wrapped(", ".join(map(str, unit)), 30), fontsize="medium")

@@ -34,12 +34,12 @@ _MOST_ROWS_FOR_LACK_OF_FIT = 20_000  # a curve that more rows would be needed to
 
 
 def write_notes(
-    outcome: Outcome, names: Sequence[str], preferred: Mapping[str, int], own: Sequence[str]
+    outcome: Outcome, names: Sequence[str], preferred: Mapping[str, int], specific: Sequence[str]
 ) -> Iterator[Note]:
     """`own` are those of the kind of selection."""
     chosen = Predictor.fit(outcome.encoding, outcome.scores.chosen, outcome.likelihood)
     notes = [*_remark_on_dropped(outcome.encoding), *_remark_on_similar_levels(outcome.encoding)]
-    notes += own
+    notes += specific
     notes += outcome.scores.remarks
     if outcome.request.options.rule == "min":
         notes += _remark_on_disagreement(outcome, chosen, preferred, names)
@@ -84,7 +84,7 @@ def _remark_on_similar_levels(encoding: Encoding) -> Iterator[str]:
         for level in source.levels.tolist():
             if isinstance(level, str):
                 spellings.setdefault("".join(level.casefold().split()), []).append(level)
-        similar = [" and ".join(map(repr, own)) for own in spellings.values() if len(own) > 1]
+        similar = [" and ".join(map(repr, spelt)) for spelt in spellings.values() if len(spelt) > 1]
         if similar:
             yield Note(
                 f"{code} has levels that differ only in case or spaces, and they are fitted "
@@ -123,7 +123,7 @@ def _distance(outcome: Outcome, chosen: Predictor, position: int) -> float:
     """
     scores = outcome.scores
     model = scores.models[position]
-    if model not in scores.peers:  # it has another response or family
+    if model not in scores.comparable:  # it has another response or family
         return np.inf
     errors = scores.training_losses
     if not errors[scores.winner] > 0:

@@ -10,7 +10,8 @@ from ..arguments import error_rate, one_of, whole_number
 from ..data.values import is_dask
 from ..formulas.encoding import Encoding
 from ..inference.assess import Assessment, assess
-from ..inference.average import Average, average_candidates
+from ..inference.average.average import Average, average_candidates
+from ..inference.average.weights import INFORMATION_CRITERIA, model_weights
 from ..inference.candidate import candidate, reference_result, result_of
 from ..inference.coefficient import coefficient_table, coefficient_tables
 from ..inference.cross_validation import CrossValidation, cross_validate
@@ -19,13 +20,12 @@ from ..inference.estimates import Effect, with_errors
 from ..inference.forecast import forecast
 from ..inference.future import MAX_STEPS
 from ..inference.intervals import Band
-from ..inference.model_weights import INFORMATION_CRITERIA, model_weights
-from ..inference.partitioned import predict_lazily
 from ..inference.reference import Reference, require
 from ..inference.slopes import Averaging
 from ..inference.term_tests import term_tests
 from ..likelihoods.predictor import Predictor
 from ..parallel import generator
+from ..partitioned.folds import predict_lazily
 from ..report.summary import Report, Summary
 from ..search.run import Outcome
 from ..storage.old_selections import read_old_notes, read_old_outcome
@@ -860,7 +860,7 @@ class Selection(Report):
         encoding = predictor.encoding
         if data is None:
             return encoding
-        return encoding.on(self._outcome.request.search.read_new(encoding, data))
+        return encoding.on(self._outcome.request.search.reader.read_new(encoding, data))
 
     def _fit(self, position: int) -> Any:
         """A candidate's result. It is kept, unless the user has called `remove_data` on it."""

@@ -8,9 +8,9 @@ import pandas as pd
 from ..arguments import one_of, whole_number
 from ..data.dataset import Table
 from ..formulas.scope import caller_scope
-from ..search.formula_terms import read_sizes
 from ..search.options import MAX_CANDIDATES, read_options
-from ..search.subsets import GREEDY_METHODS, METHODS, Subsets
+from ..search.terms.formula_terms import read_sizes
+from ..search.terms.subsets import GREEDY_METHODS, METHODS, Subsets
 from .selection import Selection
 from .start import formula_request, roles_of, select, written_out
 

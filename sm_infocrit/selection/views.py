@@ -35,7 +35,7 @@ from ..search.base import NO_WINNER, PASSED_OVER, Scores, preferred
 from ..search.note import Kind, Note
 from ..search.run import Outcome
 from ..search.sizes import Grid, points
-from ..search.subsets import Subsets, difference, short_label
+from ..search.terms.subsets import Subsets, difference, short_label
 from .notes import may_grow, write_notes
 
 Pairs = list[tuple[str, str]]
@@ -93,8 +93,8 @@ class View:
         return {name: position for name, position in positions.items() if position != NO_WINNER}
 
     def notes(self) -> list[str]:
-        own = list(self._own_notes())
-        return list(write_notes(self.outcome, self._names(), self.preferred(), own))
+        specific = list(self._own_notes())
+        return list(write_notes(self.outcome, self._names(), self.preferred(), specific))
 
     def summary(
         self,
@@ -202,7 +202,7 @@ class View:
             rows += f", after {len(dataset) - outcome.nobs:,} dropped"
         yield "Rows", rows
 
-        if options.family is not None and len(scores.peers) == len(scores.models):
+        if options.family is not None and len(scores.comparable) == len(scores.models):
             yield "Family", Family.of(options.family).name
         for role in ("exposure", "offset"):
             if role in dataset.roles:
@@ -240,7 +240,7 @@ class View:
         labels, *estimates = taken
         room = WIDTH - min(max(map(len, labels)), LABEL_WIDTH) - sum(map(column_width, estimates))
         for name in names[::-1]:
-            if name != criterion and sum(widths[own] for own in names) > room:
+            if name != criterion and sum(widths[shown_name] for shown_name in names) > room:
                 names.remove(name)
 
         def place(name: str) -> tuple[bool, bool]:
@@ -258,6 +258,7 @@ class View:
         return [name, *cells]
 
     def _legend(self, names: list[str]) -> Pairs:
+        loss = "deviance" if "deviance" in self.scores.table else "squared error"
         legend = []
         if self.preferred().keys() & set(names):
             meaning = "the candidate that this criterion prefers; lower is better"
@@ -266,11 +267,8 @@ class View:
                     meaning += f", except for {name}"
             legend.append((MARK, meaning))
         for name in names:
-            meaning = QUANTITIES[name].meaning
-            if "deviance" in self.scores.table:
-                meaning = meaning.replace("squared error", "deviance")
-                meaning = meaning.replace("mse", "the mean deviance")
-            elif name == "mse" and self.scores.errors == "ar1":
+            meaning = QUANTITIES[name].meaning.format(loss=loss)
+            if name == "mse" and self.scores.errors == "ar1":
                 meaning = "mean squared innovation"
             legend.append((name, meaning))
         return legend
@@ -284,7 +282,7 @@ class View:
             kind = "clustered"
         elif kind == "nonrobust":
             kind = "classical"
-        if self.search.own_fit(self.scores.winner) is not None and not covariance.is_named:
+        if self.search.reader.own_fit(self.scores.winner) is not None and not covariance.is_named:
             kind = "each fit's own"
         return f"standard errors ({kind}), which ignore the search"
 

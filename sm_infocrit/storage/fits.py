@@ -17,7 +17,7 @@ from ..formulas.expression import Expression
 from ..formulas.factor import Expansion, Factor, Levels, Numbers
 from ..formulas.layout import Layout
 from ..internals import DESIGN_ATTRIBUTE, design_of, unwrapped
-from ..linalg.effects import Effects, LevelBasis
+from ..linalg.effects import FixedEffects, LevelBasis
 from .old_fits import read_factors_1, upgrade_factor_2
 from .values import (
     FORMAT,
@@ -113,7 +113,7 @@ def write_absorption(absorption: Absorption) -> State:
 def read_absorption(state: State, frame: pd.DataFrame) -> Absorption:
     factors = _read_factors(state["factors"], format_of(state))
     encoding = Encoding.of_factors(factors, Variables(dict(frame.items()), {}, frame.index))
-    effects = Effects.for_new_rows(
+    effects = FixedEffects.for_new_rows(
         state["used"],
         [LevelBasis(*basis) for basis in state["bases"]],
         state["lift"],

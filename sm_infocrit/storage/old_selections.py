@@ -28,7 +28,7 @@ from ..data.variables import Variables
 from ..formulas.shorthand import Template
 from ..formulas.syntax import parse
 from ..formulas.timeline import LAG_TIMES, expressions_of, is_count, lag_calls
-from ..inference.average import Average
+from ..inference.average.average import Average
 from ..linalg.chronology import Chronology
 from ..linalg.covariance import Covariance
 from ..linalg.family import Family
@@ -40,7 +40,7 @@ from ..search.note import Kind, Note
 from ..search.options import Options
 from ..search.run import Outcome, with_likelihood
 from ..search.sizes import Grid
-from ..search.subsets import Subsets
+from ..search.terms.subsets import Subsets
 from .old_fits import upgrade_values
 from .selections import read_covariance, read_request, read_scores, write_notes
 from .values import State, unpack_all

@@ -18,17 +18,17 @@ from ..formulas.syntax import Model
 from ..linalg.chronology import Chronology
 from ..linalg.covariance import Covariance
 from ..linalg.family import Family
+from ..partitioned.storage import read_partitioned, write_partitioned
 from ..search.base import Request, Scores, Search
-from ..search.fits import Fitted
-from ..search.formula_terms import sizes_from_stored
+from ..search.fits import UserFits
 from ..search.lists import Listed
 from ..search.note import Kind, Note, kind_of
 from ..search.options import Options
 from ..search.run import Outcome, with_likelihood
 from ..search.sizes import Grid
-from ..search.subsets import Subsets
+from ..search.terms.formula_terms import sizes_from_stored
+from ..search.terms.subsets import Subsets
 from .fits import portable_fit
-from .partitioned import read_partitioned, write_partitioned
 from .values import (
     FORMAT,
     State,
@@ -256,7 +256,7 @@ def _write_search(search: Search) -> State:
             "placeholders": search.placeholders,
             "is_default": search.is_default,
         }
-    if isinstance(search, Fitted):
+    if isinstance(search, UserFits):
         fits = [portable_fit(fit, search.frame) for fit in search.fits]
         return state | {"fits": fits, "frame": search.frame}
     return state
@@ -280,5 +280,5 @@ def _read_search(state: State, stored_format: int) -> Search:
         template = Template(state["template"], frozenset(placeholders), shadowed)
         return Grid(models, labels, template, placeholders, state["is_default"])
     if "fits" in state:
-        return Fitted(models, labels, state["fits"], state["frame"])
+        return UserFits(models, labels, state["fits"], state["frame"])
     return Listed(models, labels)

@@ -15,7 +15,7 @@ from pandas.testing import assert_frame_equal, assert_series_equal
 
 import sm_infocrit as ic
 from sm_infocrit import ns, poly  # noqa: F401
-from sm_infocrit.linalg.sketch import Sketch
+from sm_infocrit.partitioned.sketch import Sketch
 
 
 @pytest.fixture(autouse=True)
@@ -154,7 +154,7 @@ def test_aliased_columns_are_named_and_guard_predictions(rows, frame):
 
 @pytest.mark.parametrize("name", ["weights", "terms"])
 def test_cross_validation_equals_refits_on_the_same_folds(name, rows, frame):
-    from sm_infocrit.formulas.partitioned import Folds
+    from sm_infocrit.partitioned.encoding import Folds
 
     selection = SELECTIONS[name](frame)
     found = selection.cross_validate(3, rng=0)

@@ -53,7 +53,7 @@ def test_sampled_sizes_agree_with_all_of_them(data, monkeypatch, method):
     formula = "y ~ ns(x0, d) + ns(x1, d) + ns(x2, d) + x3 + x2:x3"
     selection = ic.select_terms(formula, data, degrees=[1, 2, 4], keep="ns(x1, d)")
     exact = selection.average(method)
-    monkeypatch.setattr("sm_infocrit.linalg.subsets.TermColumns.count", lambda *_: np.inf)
+    monkeypatch.setattr("sm_infocrit.search.terms.columns.TermColumns.count", lambda *_: np.inf)
     sampled = selection.average(method)
     assert sampled.notes and not exact.notes
     assert_allclose(sampled.importance, exact.importance, atol=0.06)

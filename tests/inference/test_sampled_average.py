@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 from scipy import signal, special
 
 import sm_infocrit as ic
-from sm_infocrit.inference import model_weights
+from sm_infocrit.inference.average import weights as model_weights
 
 FORMULA = "y ~ x0 * x1 + x2 + x3 + g"
 
@@ -34,7 +34,7 @@ def weak():
 def sample_always(monkeypatch):
     def switch():
         monkeypatch.setattr(model_weights.SubsetSpace, "keys", None)
-        monkeypatch.setattr("sm_infocrit.linalg.subsets.TermColumns.count", lambda *_: np.inf)
+        monkeypatch.setattr("sm_infocrit.search.terms.columns.TermColumns.count", lambda *_: np.inf)
 
     return switch
 

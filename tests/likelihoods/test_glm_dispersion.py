@@ -156,13 +156,13 @@ def constrained_deviance(family, response, columns):
             return 2 * np.sum(special.rel_entr(response, means.clip(1e-12)) - response + means)
         return -2 * np.log(np.where(response == 1, means, 1 - means).clip(1e-12)).sum()
 
-    def slack(coefficients):
+    def one_minus_h(coefficients):
         means = family.fitted(columns @ coefficients)
         return np.append(means, high - means)
 
     start = np.zeros(columns.shape[1])
     start[0] = family.link(response.mean())
-    constraints = {"type": "ineq", "fun": slack}
+    constraints = {"type": "ineq", "fun": one_minus_h}
     return optimize.minimize(deviance, start, constraints=constraints, tol=1e-11).fun
 
 

@@ -15,7 +15,8 @@ from scipy import special
 import sm_infocrit as ic
 from sm_infocrit import bs, fourier, lags, ns, poly  # noqa: F401  (formulas use them)
 from sm_infocrit.likelihoods.least_squares import LeastSquares
-from sm_infocrit.search import algorithms
+from sm_infocrit.search.terms import algorithms
+from sm_infocrit.search.terms.subsets import scorer_for
 
 
 def sample(n=150, seed=0, n_noise=1):
@@ -161,7 +162,7 @@ def test_quick_scores_of_changes_equal_those_of_fits():
     data["year"] = 1e8 + data.pop("z0")
     outcome = ic.select_terms("y ~ ns(., d) + a:b + b:g", data)._outcome
     space = outcome.space()
-    scorer = LeastSquares().scorer(space.design, space.terms, "ehqic")
+    scorer = scorer_for(LeastSquares(), space.design, space.terms, "ehqic")
     rng = np.random.default_rng(0)
     subset = ()
     for _ in range(25):

@@ -113,7 +113,7 @@ def _checked(order: Any) -> int | tuple[int, ...]:
 
 def _distances(order: Any, start: int) -> tuple[int, ...]:
     if isinstance(order, _Cover):
-        return tuple(sorted({lag for own in order for lag in _distances(own, start)}))
+        return tuple(sorted({lag for part in order for lag in _distances(part, start)}))
     checked = _checked(order)
     if isinstance(checked, int):
         return tuple(range(start, start + checked))

@@ -14,23 +14,23 @@ import numpy as np
 import pandas as pd
 
 from ..data.dataset import Dataset
-from ..data.partitions import Partitions, not_in_pickle, stack
 from ..data.values import clean
 from ..data.variables import Variables
+from ..formulas.columns import filler
+from ..formulas.encoding import Encoding, Parts
+from ..formulas.expression import Expression
+from ..formulas.factor import Expansion, Factor, read_response
+from ..formulas.terms.basis import Basis
+from ..formulas.terms.poly import Polynomials
+from ..formulas.wild_degrees import TAME_DEGREES, highest_tame_degrees
 from ..linalg.arrays import Elsewhere, Floats, Ints, needs_memory
 from ..linalg.design import Column, Design, Fill
 from ..linalg.polynomial import NewtonBasis, orthonormalizer_of
-from ..linalg.sketch import Sketch
 from ..linalg.triangle import Rows, complements, merge_factors
-from .columns import filler
-from .encoding import Encoding, Parts
-from .expression import Expression
-from .factor import Expansion, Factor, read_response
-from .terms.basis import Basis
-from .terms.poly import Polynomials
-from .wild_degrees import TAME_DEGREES, highest_tame_degrees
+from .partitions import Partitions, not_in_pickle, stack
+from .sketch import Sketch
 
-Summary = TypeVar("Summary")
+Reduced = TypeVar("Reduced")
 
 # A sample of this many rows puts the 2.5% point of the noise within about 0.1% of that chance.
 SAMPLE_ROWS = 20_000
@@ -155,20 +155,20 @@ class PartitionedEncoding(Encoding):
 
     def reduce(
         self,
-        function: Callable[[Encoding], Summary],
-        merge: Callable[[Summary, Summary], Summary],
-    ) -> Summary:
+        function: Callable[[Encoding], Reduced],
+        merge: Callable[[Reduced, Reduced], Reduced],
+    ) -> Reduced:
         return self.reduce_in_order(lambda part, first: function(part), merge)
 
     def reduce_in_order(
         self,
-        function: Callable[[Encoding, int], Summary],
-        merge: Callable[[Summary, Summary], Summary],
-    ) -> Summary:
+        function: Callable[[Encoding, int], Reduced],
+        merge: Callable[[Reduced, Reduced], Reduced],
+    ) -> Reduced:
         """As `reduce`, but `function` is also told how many rows fitted come before its part."""
         light = replace(self, survey=self.survey.without_findings())
 
-        def summarise(partition: pd.DataFrame, number: int) -> Summary | None:
+        def summarise(partition: pd.DataFrame, number: int) -> Reduced | None:
             part = light._of_partition(partition, number)
             if part is None:
                 return None
@@ -178,7 +178,7 @@ class PartitionedEncoding(Encoding):
         assert summary is not None
         return summary
 
-    def remembered(self, name: str, find: Callable[[], Summary]) -> Summary:
+    def remembered(self, name: str, find: Callable[[], Reduced]) -> Reduced:
         if name not in self.survey.summaries:
             self.survey.summaries[name] = find()
         return self.survey.summaries[name]
@@ -325,11 +325,11 @@ class PartitionedRows:
 
     def reduce(
         self,
-        function: Callable[[Design, int], Summary],
-        merge: Callable[[Summary, Summary], Summary],
+        function: Callable[[Design, int], Reduced],
+        merge: Callable[[Reduced, Reduced], Reduced],
         name: Hashable = None,
-    ) -> Summary:
-        def summarise(part: Encoding, first: int) -> Summary:
+    ) -> Reduced:
+        def summarise(part: Encoding, first: int) -> Reduced:
             return function(design_of_part(part), first)
 
         find = partial(self.encoding.reduce_in_order, summarise, merge)

@@ -15,11 +15,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .arrays import EPS, Floats, Ints, squared_norms
-from .leave_group_out import LEAST_TRUSTED_PIVOT, group_batches, inflate
-from .leave_one_out import FRAGILE_SLACK
-from .span import Span
-from .triangle import Triangle
+from ...linalg.arrays import EPS, TINY, Floats, Ints, squared_norms
+from ...linalg.leave_one_out import effect_leverages
+from ...linalg.span import Span
+from ...linalg.triangle import Triangle
 
 # An update that divides by less than this loses too many digits, and the move gets its own fit.
 _LEAST_UPDATE_PIVOT = 1e-4
@@ -33,6 +32,12 @@ _SINGULAR_DETERMINANT = 1e-12
 _LEAST_SQUARED_SHARE = 1e-12
 # A pivot needs a larger share, since the small pivots before it magnify its error.
 _LEAST_PIVOT_SHARE = 1e-9
+# A row whose 1 - leverage is less than this gets no weight in choosing v. Any v is valid.
+_LEAST_WEIGHTED = 1e-3
+# A row with a lower 1 - h is surely not scored. Counting one too many only lowers a bound.
+_LEAST_SCORED = 1e-10
+# |(1 - h) v|^2 counts as at least this share of |v|^2, so that rounding cannot inflate a bound.
+_LEAST_DENOMINATOR = 1e-6
 
 # The position of the columns to drop, in a list of such, and the columns to add.
 Replacement = tuple[int, list[int]]
@@ -115,8 +120,8 @@ def rss_after_replacements(
     lost = [_lost_despite_aliases(span, columns) for columns in leaving]
     n_lost = np.array([directions.shape[1] for directions in lost])
     padded = np.zeros((len(lost), span.rank, n_lost.max()))
-    for own, directions in zip(padded, lost, strict=True):
-        own[:, : directions.shape[1]] = directions
+    for padding, directions in zip(padded, lost, strict=True):
+        padding[:, : directions.shape[1]] = directions
 
     response_residual = span.residual(response)
     response_lost = response @ span.basis @ padded
@@ -169,76 +174,6 @@ def _regress_each(grams: Floats, products: Floats, rounding: float) -> tuple[Int
         factors[:, j, j:] = row / np.sqrt(np.where(adds_rank, row[:, 0], np.inf))[:, None]
         ranks += adds_rank
     return ranks, squared_norms(factors[:, :, -1].T)
-
-
-def held_out_rss_after_moves(
-    triangle: Triangle, span: Span, groups: Ints, drops: list[list[int]], adds: list[list[int]]
-) -> Floats:
-    """The sums of squared held-out residuals of the same models as `rss_after_moves`.
-
-    A sum is NaN where updating cannot be trusted, so that the model needs a fit of its own.
-    """
-    to_basis = triangle.orthonormalizer(span)
-    coordinates = triangle.response @ span.basis
-    # For each move: the matrix that takes a block to the orthonormal directions that it drops or
-    # adds, and the response's coordinates on them.
-    to_directions: list[Floats] = []
-    move_coordinates: list[Floats] = []
-    for columns in drops:
-        if span.aliased:
-            columns = []  # the move is marked as untrusted below
-        lost = _directions_lost(span, columns)
-        to_directions.append(lost.T @ to_basis)
-        move_coordinates.append(coordinates @ lost)
-    for columns in adds:
-        wider = span.plus(columns)
-        to_directions.append(triangle.orthonormalizer(wider)[span.rank :])
-        move_coordinates.append(triangle.response @ wider.basis[:, span.rank :])
-    signs = np.repeat([-1, 1], [len(drops), len(adds)])
-    widths = np.array([len(matrix) for matrix in to_directions], dtype=int)
-    starts = np.cumsum(widths) - widths
-    combinations = np.vstack([to_basis, *to_directions, triangle.residualizer(span)])
-
-    sums = np.zeros(1 + len(widths))
-    for batch in group_batches(triangle, groups, len(combinations)):
-        basis, later = np.split(batch.columns(combinations), [len(batch.further) + span.rank])
-        inflated, alone, is_inexact = inflate(basis, later, LEAST_TRUSTED_PIVOT, FRAGILE_SLACK)
-        residuals, _ = batch.restored(inflated[-1:], alone)
-        sums[0] += np.square(residuals).sum()
-        if is_inexact.any() or not np.isfinite(sums[0]):
-            return np.full(len(sums), np.nan)
-        for width in np.unique(widths):
-            moves = np.flatnonzero(widths == width)
-            places = starts[moves, None] + np.arange(width)
-            along = np.array([move_coordinates[move] for move in moves.tolist()])
-            residuals = _updated_residuals(later, inflated, places, signs[moves], along)
-            residuals, _ = batch.restored(residuals, alone)
-            sums[1 + moves] += np.square(residuals).sum(axis=(1, 2))
-    if span.aliased:
-        sums[1 : 1 + len(drops)] = np.nan
-    return sums
-
-
-def _updated_residuals(
-    directions: Floats, inflated: Floats, places: Ints, signs: Ints, coordinates: Floats
-) -> Floats:
-    """The held-out residuals after each of some moves of one width, by move, group and row.
-
-    `inflated` is M = (I - H)^-1 times `directions`, the last of which is the residuals e. `places`
-    says which directions are each move's, and `coordinates` are the response's on them. Adding
-    (s = 1) or dropping (s = -1) a direction q with coordinate c turns e into e - scq. By the
-    Sherman-Morrison formula, it turns M into M + s (Mq)(Mq)' / (1 - s q'Mq).
-    """
-    n_moves, width = places.shape
-    vectors = inflated[np.column_stack([places, np.full(n_moves, -1)])]
-    for j in range(width):
-        products = np.einsum("mkgs,mgs->mkg", vectors[:, j:], directions[places[:, j]])
-        products *= signs[:, None, None]
-        pivots = 1 - products[:, :1]
-        products[:, -1] -= (signs * coordinates[:, j])[:, None]
-        multiples = products[:, 1:] / np.where(pivots > _LEAST_UPDATE_PIVOT, pivots, np.nan)
-        vectors[:, j + 1 :] += multiples[..., None] * vectors[:, j, None]
-    return vectors[:, -1]
 
 
 @dataclass(frozen=True)
@@ -330,3 +265,34 @@ def _pair_bounds(wide: _Additions, narrow: _Additions, residual: Floats) -> tupl
     shares_left = np.maximum(1 - share_of_wide - share_of_narrow - errors, 0)
     ranks = wide.ranks[:, None] + narrow.ranks
     return ranks * is_trusted, shares_left * is_trusted
+
+
+def loocv_lower_bounds(triangle: Triangle, span: Span, base_rank: int) -> Floats:
+    """Lower bounds on loocv, by the number of the span's vectors kept, from `base_rank` on.
+
+    A subset's residuals e and held-out residuals r satisfy e = (1 - h) r. So for any vector v,
+    |r|^2 >= (v'e)^2 / |(1 - h) v|^2 by Cauchy and Schwarz. If v is orthogonal to the columns that
+    may be dropped, v'e is the same for every subset, and each h is at least that of the columns
+    kept.
+    """
+    basis = triangle.rows.times(triangle.orthonormalizer(span))
+    residuals = triangle.rows.times(triangle.residualizer(span))
+    free = basis[base_rank:]
+    of_base = 1 - squared_norms(basis[:base_rank])
+    of_base -= effect_leverages(triangle.design.effects, slice(None))
+
+    # The best v for the base alone comes from a regression on the free columns in which each row
+    # is divided by its 1 - h, as leaving it out would do.
+    inflation = 1 / np.where(of_base > _LEAST_WEIGHTED, of_base, np.inf)
+    inflated_free = free * inflation
+    inflated_residuals = inflation * residuals
+    gram = inflated_free @ inflated_free.T
+    slopes = np.linalg.lstsq(gram, inflated_free @ inflated_residuals)[0]
+    v = inflation * (inflated_residuals - slopes @ inflated_free)
+    v -= (free @ v) @ free  # the bound needs orthogonality, however inexact the regression was
+
+    free_leverages = np.cumsum(np.vstack([np.zeros_like(of_base), free**2]), axis=0)
+    one_minus_hs = of_base - free_leverages
+    denominators = np.maximum(one_minus_hs**2 @ v**2, _LEAST_DENOMINATOR * (v @ v)) + TINY
+    n_scored = max(int(np.count_nonzero(of_base > _LEAST_SCORED)), 1)
+    return np.asarray((v @ residuals / np.sqrt(denominators)) ** 2 / n_scored)

@@ -6,27 +6,37 @@ from collections import Counter
 from collections.abc import Container, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ..arguments import listing
-from ..criteria.table import QUANTITIES
-from ..formulas.encoding import Encoding
-from ..formulas.factor import Expansion
-from ..formulas.rare_levels import RareLevels
-from ..formulas.syntax import Model, Term
-from ..formulas.terms.ns import NaturalSplines
-from ..likelihoods.base import Candidates, Likelihood
-from ..likelihoods.designs import build_design
-from ..likelihoods.least_squares import LeastSquares, LeastSquaresScorer
-from ..likelihoods.scorers import SubsetScorer
-from ..linalg.arrays import Floats, Ints
-from ..linalg.design import CONSTANT, Column, Columns, Design, union
-from ..linalg.subsets import Combination, Subset, TermColumns
-from ..linalg.triangle import Triangle
-from ..parallel import progress_bar
+from ...arguments import listing
+from ...criteria.table import QUANTITIES
+from ...formulas.encoding import Encoding
+from ...formulas.factor import Expansion
+from ...formulas.rare_levels import RareLevels
+from ...formulas.syntax import Model, Term
+from ...formulas.terms.ns import NaturalSplines
+from ...likelihoods.ar1 import AR1
+from ...likelihoods.base import Candidates, Likelihood
+from ...likelihoods.designs import build_design
+from ...likelihoods.glm import GLM
+from ...likelihoods.least_squares import LeastSquares
+from ...linalg.arrays import Floats, Ints
+from ...linalg.design import CONSTANT, Column, Columns, Design, union
+from ...linalg.triangle import Triangle
+from ...parallel import progress_bar
+from ..base import Request, Scores, Search, Space, preferred
+from ..scoring import (
+    conclude,
+    criterion_for,
+    rare_levels_by_criterion,
+    scored_columns,
+    validated_rows,
+    why_unscorable,
+)
+from ..sizes import SPARE_COLUMNS
 from .algorithms import (
     Guide,
     LocalSearch,
@@ -36,17 +46,11 @@ from .algorithms import (
     greedy_path,
     shrinkage,
 )
-from .base import Request, Scores, Search, Space, preferred
+from .columns import Combination, Subset, TermColumns, triangle_of
 from .formula_terms import FormulaTerms, Sizes
-from .scoring import (
-    conclude,
-    criterion_for,
-    rare_levels_by_criterion,
-    scored_columns,
-    validated_rows,
-    why_unscorable,
-)
-from .sizes import SPARE_COLUMNS
+from .least_squares import LeastSquaresScorer
+from .refits import AR1Scorer, GLMScorer, needs_pilot
+from .scorers import SubsetScorer
 
 GREEDY_METHODS = ("forward", "backward", "stepwise")
 METHODS = ("exhaustive", "local", *GREEDY_METHODS)
@@ -156,8 +160,8 @@ class Subsets(Search):
         terms = space.terms
         if self.n_best is None and self.max_terms is None:  # every size is listed, whatever may win
             terms = replace(terms, max_terms=len(terms))
-        scorer = likelihood.scorer(space.design, terms, criterion)
-        if criterion in ("ebic", "ehqic") and likelihood.needs_pilot(space.design, terms):
+        scorer = scorer_for(likelihood, space.design, terms, criterion)
+        if criterion in ("ebic", "ehqic") and needs_pilot(likelihood, space.design, terms):
             return self._with_pilot_dispersion(likelihood, space.design, scorer)
         return scorer
 
@@ -200,7 +204,10 @@ class Subsets(Search):
         self.terms.refuse_recoding(request.encoding)
         larger = self.terms.larger_sizes(request.encoding)
         n_free = len(self.terms.free)
-        allowed = [*range(n_free), *(one for own in larger.values() for one in own)]
+        allowed = [
+            *range(n_free),
+            *(one for alternatives in larger.values() for one in alternatives),
+        ]
         every, smallest = scored_columns(request, [self.terms.model(allowed), self.models[1]])
         design = build_design(
             request.encoding, self.terms.whole, [every, smallest], request.likelihood
@@ -209,7 +216,7 @@ class Subsets(Search):
         optional = [term for _, _, term in self.terms.alternatives]
         columns = [every.by_term.get(term, ()) for term in optional]
         searched = set(optional)
-        base = union(own for term, own in every.by_term.items() if term not in searched)
+        base = union(columns for term, columns in every.by_term.items() if term not in searched)
         required = self.terms.required
         max_terms = n_free
         if self.max_terms is not None:
@@ -429,12 +436,12 @@ class Subsets(Search):
                 *smaller, term = self.terms.terms_by_size(written).values()
                 if smaller and not any(code in curves for code in term):
                     offered = [
-                        own
-                        for own in (*smaller, term)
-                        if request.encoding.allows(Model((), (own,)))
+                        size
+                        for size in (*smaller, term)
+                        if request.encoding.allows(Model((), (size,)))
                     ]
                     wanted = n_spare + (width(chosen[written]) if written in chosen else 0)
-                    term = next((own for own in offered if width(own) >= wanted), offered[-1])
+                    term = next((size for size in offered if width(size) >= wanted), offered[-1])
                 terms.append(term)
             yield Model(self.terms.whole.responses, tuple(terms))
 
@@ -497,24 +504,26 @@ class SubsetSpace(Space):
     def choose(
         self, triangle: Triangle, responses: Floats, likelihood: LeastSquares, criterion: str
     ) -> list[Hashable]:
-        scorer = likelihood.scorer_on(triangle, self.terms, criterion)
+        scorer = LeastSquaresScorer.of(likelihood, triangle, self.terms, criterion)
         (largest,) = triangle.chains([self.terms.columns_of(self.terms.largest)])
         most_params = triangle.n_params([largest])[0]
         search = replace(self.search, n_best=1)
         winners: list[Hashable] = []
         for response, rss in zip(responses.T, largest.rss(responses)[0], strict=True):
-            own = replace(
+            for_response = replace(
                 scorer,
                 triangle=replace(triangle, response=response),
                 statistics=likelihood.with_noise(scorer.statistics, most_params, rss),
                 is_repeated=True,
             )
-            subsets, _ = search.find_subsets(own, _guide(likelihood, own, self.design), False)
+            subsets, _ = search.find_subsets(
+                for_response, _guide(likelihood, for_response, self.design), False
+            )
             winners.append(tuple(sorted(subsets[-1])))
         return winners
 
     def without(self, column: Column) -> "SubsetSpace":
-        base = tuple(own for own in self.base if own != column)
+        base = tuple(other for other in self.base if other != column)
         return replace(self, terms=replace(self.terms, base=base))
 
     def up_to(self, max_terms: int) -> "SubsetSpace":
@@ -563,6 +572,17 @@ class SubsetSpace(Space):
         return n_columns > _WIDE_SHARE_OF_ROWS * n_spare
 
 
+def scorer_for(
+    likelihood: Likelihood, design: Design, terms: TermColumns, criterion: str
+) -> SubsetScorer:
+    if isinstance(likelihood, LeastSquares):
+        return LeastSquaresScorer.of(likelihood, triangle_of(design, terms), terms, criterion)
+    if isinstance(likelihood, AR1):
+        return AR1Scorer.of(likelihood, design, terms, criterion)
+    assert isinstance(likelihood, GLM)
+    return GLMScorer.of(likelihood, design, terms, criterion)
+
+
 def _scorer_to_search_by(
     likelihood: Likelihood,
     scorer: SubsetScorer,
@@ -575,7 +595,7 @@ def _scorer_to_search_by(
     rows = validated_rows(rare_levels).get(scorer.criterion)
     if rows is None:
         return scorer
-    return likelihood.scorer(design.take(np.flatnonzero(rows)), scorer.terms, scorer.criterion)
+    return scorer_for(likelihood, design.take(np.flatnonzero(rows)), scorer.terms, scorer.criterion)
 
 
 def _refuse_unscored(table: dict[str, Any], criterion: str, nobs: int) -> None:
@@ -593,16 +613,16 @@ def _guide(likelihood: Likelihood, scorer: SubsetScorer, design: Design) -> Guid
     criterion = scorer.criterion
     if QUANTITIES[criterion].cross_validated:
         criterion = "gcv"
-    if likelihood.shares_triangle:
-        guide = cast(LeastSquaresScorer, scorer)
-        if criterion != scorer.criterion:
-            guide = replace(guide, criterion=criterion)
+    if isinstance(scorer, LeastSquaresScorer):
+        guide = scorer if criterion == scorer.criterion else replace(scorer, criterion=criterion)
         return lambda subset: guide
 
     @lru_cache(maxsize=1)
     def guide_at(subset: Subset) -> LeastSquaresScorer:
         linearised = likelihood.linearised(design, scorer.terms.columns_of(subset))
-        return LeastSquares().scorer(linearised, scorer.terms, criterion)
+        return LeastSquaresScorer.of(
+            LeastSquares(), triangle_of(linearised, scorer.terms), scorer.terms, criterion
+        )
 
     return guide_at
 
@@ -641,10 +661,10 @@ def _natural_splines(encoding: Encoding, term: Term) -> NaturalSplines | None:
 
 def difference(model: Model, chosen: Model) -> str:
     """What a model adds to the chosen one and drops from it."""
-    own = model.term_names
+    names = model.term_names
     others = chosen.term_names
-    added = [f"+ {name}" for name in own if name not in others]
-    dropped = [f"- {name}" for name in others if name not in own]
+    added = [f"+ {name}" for name in names if name not in others]
+    dropped = [f"- {name}" for name in others if name not in names]
     return " ".join(added + dropped) or "chosen"
 
 

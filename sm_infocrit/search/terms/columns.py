@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from ..parallel import Advance
-from .arrays import EPS, TINY, Floats
-from .design import CONSTANT, Columns, Design, refuse_too_wide, union
-from .span import Span
-from .triangle import Rows, Triangle
+from ...linalg.arrays import EPS, TINY, Floats
+from ...linalg.design import CONSTANT, Columns, Design, refuse_too_wide, union
+from ...linalg.span import Span
+from ...linalg.triangle import Rows, Triangle
+from ...parallel import Advance
 
 # A model, as the alternative that it takes of each of its free terms.
 Subset = tuple[int, ...]
@@ -197,8 +197,8 @@ class TermColumns:
 
     def changed(self, subset: Subset, term: int, alternative: int | None) -> Subset:
         """The subset after a change, in rising order."""
-        own = self.alternatives(term)
-        members = [one for one in subset if one not in own]
+        alternatives = self.alternatives(term)
+        members = [one for one in subset if one not in alternatives]
         if alternative is not None:
             members.append(alternative)
         return tuple(sorted(members))
@@ -256,7 +256,7 @@ def triangle_of(design: Design, terms: TermColumns) -> Triangle:
     """
     if not terms.combinations or design.effects:
         return Triangle.of(design, terms.whole)
-    built = [own for one, own in enumerate(terms.columns) if one not in terms.combinations]
+    built = [columns for one, columns in enumerate(terms.columns) if one not in terms.combinations]
     sources = union([[CONSTANT], terms.base, *built])
     refuse_too_wide(len(sources))
     factor = _factor(Rows(design, sources))
@@ -303,7 +303,7 @@ class BestSubsets:
     def __init__(
         self, triangle: Triangle, terms: TermColumns, n_best: int | None, repeated: bool
     ) -> None:
-        from . import subset_kernel as kernel
+        from . import kernel
 
         self._kernel = kernel
         self._terms = terms

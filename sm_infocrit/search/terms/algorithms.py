@@ -14,13 +14,12 @@ from itertools import compress, islice
 
 import numpy as np
 
-from ..criteria.table import least
-from ..likelihoods.least_squares import LeastSquaresScorer
-from ..likelihoods.scorers import SubsetScorer, SubsetScores, neighbours
-from ..linalg.arrays import Floats, Ints, slices
-from ..linalg.lower_bounds import GroupSweeps
-from ..linalg.subsets import Change, Subset, TermColumns
-from ..parallel import Advance
+from ...criteria.table import least
+from ...linalg.arrays import Floats, Ints, slices
+from ...parallel import Advance
+from .columns import Change, Subset, TermColumns
+from .least_squares import LeastSquaresScorer
+from .scorers import SubsetScorer, SubsetScores, neighbours
 
 # So few subsets are simply all scored.
 _FEW_SUBSETS = 64
@@ -33,9 +32,9 @@ _ROUNDING = 1e-12
 # The exact search of terms with sizes prunes little, and more models than this would take hours.
 MOST_SIZED_MODELS = 10**7
 
-# What counts as quick for the exact search: about a quarter of a minute. It is measured in work and
-# not in time, so that a selection is the same under any load.
-_QUICK_WORK = 1.5e11  # in the operations of `SubsetScorer.work`
+# What counts as quick for the exact search: about two seconds. It is measured in work and not in
+# time, so that a selection is the same under any load.
+_QUICK_WORK = 2e10  # in the operations of `SubsetScorer.work`
 _ROUND_WORK = 6e8  # of the kernel, between its returns to Python
 _QUICK_SMALL_SUBSETS = 30_000_000  # of those that a low `max_terms` leaves
 # Three curves, at most. With more, the local search is far quicker and nearly always as good.
@@ -84,7 +83,9 @@ class Leaders:
             last_loss, _ = sorted(self._found.values())[self._n_best - 1]
             limit = _with_ties(last_loss)
             self.to_beat[: most + 1] = limit
-            self._found = {key: own for key, own in self._found.items() if own[0] <= limit}
+            self._found = {
+                key: figures for key, figures in self._found.items() if figures[0] <= limit
+            }
 
     def best(self) -> list[Subset]:
         """Best first, or by number of terms. Ties go to the fewer parameters, terms and columns."""
@@ -252,7 +253,9 @@ class LocalSearch:
             self._score(list(shrinkage(guide, winner)))
         elif self._n_best > 1:
             changes = self._ranked(guide, winner, self._terms.changes(winner))
-            self._score([self._terms.changed(winner, *own) for own in changes[: self._n_best]])
+            self._score(
+                [self._terms.changed(winner, *change) for change in changes[: self._n_best]]
+            )
         return self._leaders.best()
 
     def _starts(self) -> list[Subset]:
@@ -276,7 +279,7 @@ class LocalSearch:
         guide = self._guide_at(subset)
         while True:
             self._advance(1)
-            changes = [own for own in self._terms.changes(subset) if own[0] not in barred]
+            changes = [change for change in self._terms.changes(subset) if change[0] not in barred]
             ranked = self._ranked(guide, subset, changes)
             better = self._improvement(subset, self._first_tries(guide, subset, ranked))
             if better is None:
@@ -398,13 +401,9 @@ def shrinkage(guide: LeastSquaresScorer, subset: Subset) -> Iterator[Subset]:
 # The exact search
 
 
-class _TooSlow(Exception):
-    """The exact search has used up the work that it was allowed."""
-
-
 @dataclass
 class _Budget:
-    """The work that an exact search may yet do, and where it reports its progress."""
+    """The work that an exact search may do before a `TimeoutError`, and its progress bar."""
 
     scorer: SubsetScorer
     advance: Advance
@@ -413,7 +412,7 @@ class _Budget:
     def spend(self, work: float) -> None:
         self.work_left -= work
         if self.work_left < 0:
-            raise _TooSlow
+            raise TimeoutError
 
     def spend_on(self, subsets: Sequence[Subset]) -> None:
         """For a fit of each."""
@@ -436,7 +435,7 @@ def best_subsets_if_quick(
         return None
     try:
         return best_subsets(scorer, n_best, advance, _QUICK_WORK)
-    except _TooSlow:
+    except TimeoutError:
         return None
 
 
@@ -446,6 +445,9 @@ def _may_be_quick(scorer: SubsetScorer) -> bool:
         return terms.count(_QUICK_SIZED_MODELS) <= _QUICK_SIZED_MODELS
     if _uses_kernel(scorer):
         return True
+    if scorer.criterion == "group_cv":  # it is far above the training error, which bounds it
+        most = int(_QUICK_WORK / scorer.work(len(terms.whole) // 2))
+        return terms.count(most) <= most
     if _is_small(scorer, terms):
         return terms.count(_QUICK_SMALL_SUBSETS) <= _QUICK_SMALL_SUBSETS
     # Branch and bound begins by dropping the terms one at a time, with a fit for each choice.
@@ -537,7 +539,11 @@ def _branch_on_sizes(scorer: SubsetScorer, leaders: Leaders, budget: _Budget) ->
 
 
 def _small_subsets(scorer: SubsetScorer, leaders: Leaders, budget: _Budget) -> None:
-    """Every subset, as a stem and its last two terms. A stem's pairs are bounded at once."""
+    """Visit every subset, for a low `max_terms`.
+
+    A subset is split into its last two terms and a *stem* of the others. One call bounds the losses
+    of a stem with all pairs of later terms, and only the pairs with a low bound are scored.
+    """
     terms = scorer.terms
     singles = replace(terms, max_terms=min(terms.max_terms, 1)).subsets()
     leaders.offer([*singles, *greedy_path(scorer, "forward")])
@@ -588,7 +594,6 @@ def _branch_and_bound(scorer: SubsetScorer, leaders: Leaders, budget: _Budget) -
     """
     terms = scorer.terms
     to_beat = leaders.to_beat
-    tails = scorer.tails()
     path = [subset for subset, _ in eliminations(scorer, terms.largest)]
     near_path = []
     for subset in path:
@@ -609,17 +614,9 @@ def _branch_and_bound(scorer: SubsetScorer, leaders: Leaders, budget: _Budget) -
         promising: list[Subset] = []
         found = scorer.lower_bounds([subset for subset, _ in nodes])
         for (subset, n_fixed), bounds in zip(nodes, found, strict=True):
-            # All subsets of the last few terms may be bounded at once, and then need no children.
-            n_head = len(subset)
-            if tails:
-                n_head = max(n_fixed, len(subset) - tails.max_tail_terms)
-            is_hopeless = bounds[n_head] > to_beat[n_head : len(subset) + 1].max()
-            if n_head <= terms.max_terms and not is_hopeless:
-                if tails:
-                    promising += _promising(tails, terms, subset[:n_head], subset[n_head:], to_beat)
-                else:
-                    promising.append(subset)
-            for j in range(n_fixed, min(n_head, terms.max_terms + 1)):
+            if len(subset) <= terms.max_terms and not bounds[-1] > to_beat[len(subset)]:
+                promising.append(subset)
+            for j in range(n_fixed, min(len(subset), terms.max_terms + 1)):
                 bound = np.fmax(bounds[j], -np.inf)
                 if bound <= to_beat[j : len(subset)].max():
                     stack.append((bound, _child(terms, subset, j), j))
@@ -635,18 +632,3 @@ def _child(terms: TermColumns, subset: Subset, position: int) -> Subset:
     dropped = subset[position]
     later = [term for term in subset[position + 1 :] if dropped not in terms.margins[term]]
     return (*subset[:position], *later)
-
-
-def _promising(
-    tails: GroupSweeps, terms: TermColumns, head: Subset, tail: Subset, to_beat: Floats
-) -> list[Subset]:
-    """`head` with those allowed subsets of `tail` that might be among the best."""
-    bounds = tails.lower_bounds(head, tail)
-    codes = np.flatnonzero(bounds <= to_beat[len(head) : len(head) + len(tail) + 1].max())
-    holds = (codes[:, None] >> np.arange(len(tail))) & 1 > 0  # by subset and term
-    needs = np.zeros((len(tail), len(tail)), dtype=bool)
-    for position, term in enumerate(tail):
-        needs[position] = [margin in terms.margins[term] for margin in tail]
-    is_allowed = ~(holds @ needs & ~holds).any(axis=1)
-    is_low = bounds[codes] <= to_beat[len(head) + holds.sum(axis=1)]
-    return [(*head, *compress(tail, own)) for own in holds[is_allowed & is_low]]

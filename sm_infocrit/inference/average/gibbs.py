@@ -20,10 +20,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import lapack
 
-from .arrays import TINY, Floats, Ints, squared_norms
-from .design import union
-from .subsets import Subset, TermColumns
-from .triangle import Triangle
+from ...linalg.arrays import TINY, Floats, Ints, squared_norms
+from ...linalg.design import union
+from ...linalg.triangle import Triangle
+from ...search.terms.columns import Subset, TermColumns
 
 # From some states in rows, with their numbers of parameters and their RSS, the logarithms of their
 # weights; minus infinity for a model that has none.

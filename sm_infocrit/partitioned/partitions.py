@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import pandas as pd
 
-Summary = TypeVar("Summary")
+Reduced = TypeVar("Reduced")
 
 # Summaries that one task merges. They are all in memory at once, and more would spare few tasks.
 _FAN_IN = 8
@@ -74,9 +74,9 @@ class Partitions:
 
     def reduce(
         self,
-        function: Callable[[pd.DataFrame, int], Summary | None],
-        merge: Callable[[Summary, Summary], Summary],
-    ) -> Summary | None:
+        function: Callable[[pd.DataFrame, int], Reduced | None],
+        merge: Callable[[Reduced, Reduced], Reduced],
+    ) -> Reduced | None:
         """One pass, on the scheduler in force. Only the last summary comes to the caller.
 
         ``function(partition, number)`` returns a summary, or None if it has nothing to add.

@@ -14,33 +14,30 @@ from statsmodels.regression.linear_model import (
     RegressionResultsWrapper,
 )
 
+from ..arguments import NotHeldError
 from ..data.dataset import Dataset
-from ..data.partitions import Partitions
 from ..data.values import is_dask
 from ..data.variables import Variables
 from ..formulas.encoding import Encoding
-from ..formulas.partitioned import design_of_part
 from ..internals import cache_of
+from ..likelihoods.predictor import Predictor
+from ..likelihoods.results import formula_model, keeping_rows, set_covariance, set_robust_f_test
 from ..linalg.covariance import Covariance
 from ..linalg.design import CONSTANT
 from ..linalg.solution import Solution
 from ..linalg.triangle import Rows
-from .predictor import Predictor
-from .results import formula_model, keeping_rows, set_covariance, set_robust_f_test
+from .encoding import design_of_part
+from .partitions import Partitions
 
 _ROWS_OF_MODEL = ("endog", "exog", "wendog", "wexog", "weights")
 _ROWS_OF_DATA = ("endog", "exog", "orig_endog", "orig_exog")
-
-
-class NoRowsError(AttributeError, ValueError):
-    """As an `AttributeError`, it lets `hasattr` and tab completion pass over the member."""
 
 
 class PartitionedResults(RegressionResults):
     """A least-squares result with its estimates, tests and sums of squares, but no rows."""
 
     def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise NoRowsError(
+        raise NotHeldError(
             "This needs the rows, and a fit to a Dask DataFrame holds none. predict(frame) gives "
             "the fitted values lazily. For other standard errors, pass cov_type= to the selection."
         )

@@ -7,14 +7,14 @@ from functools import cached_property
 from itertools import islice
 from typing import Any
 
-from ..arguments import brief, listing, suggestion, whole_number
-from ..data.dataset import Table
-from ..formulas.columns import coding
-from ..formulas.encoding import Encoding
-from ..formulas.shorthand import CURVES, Template
-from ..formulas.syntax import Model, Term, parse, read_code, squeezed
-from ..formulas.terms import BASES
-from ..formulas.wild_degrees import highest_tame_degrees, is_wild
+from ...arguments import brief, listing, suggestion, whole_number
+from ...data.dataset import Table
+from ...formulas.columns import coding
+from ...formulas.encoding import Encoding
+from ...formulas.shorthand import CURVES, Template
+from ...formulas.syntax import Model, Term, parse, read_code, squeezed
+from ...formulas.terms import BASES
+from ...formulas.wild_degrees import highest_tame_degrees, is_wild
 
 # Each of the sizes of ns divides 12, so its knots are among those of the largest. Stopping at 6
 # cost 3% in held-out error over forty public data sets, and adding 8 gained nothing.
@@ -67,9 +67,9 @@ class FormulaTerms:
     def of(cls, whole: Model, keep: Any, sizes: Mapping[Term, Sizes]) -> "FormulaTerms":
         """Keeping an interaction keeps its margins. `a` and `ns(a, d)` are one variable."""
         plain_codes = {}
-        for term, own in sizes.items():
-            if len(term) == 1 and 1 in own.terms:
-                plain_codes[term[0]] = own.terms[1][0]
+        for term, term_sizes in sizes.items():
+            if len(term) == 1 and 1 in term_sizes.terms:
+                plain_codes[term[0]] = term_sizes.terms[1][0]
 
         def variables(term: Term) -> frozenset[str]:
             return frozenset(plain_codes.get(code, code) for code in term)
@@ -118,7 +118,7 @@ class FormulaTerms:
         for position, term in enumerate(self.free):
             first, *later = self.terms_by_size(term).items()
             smallest.append((position, *first))
-            larger += [(position, *own) for own in later]
+            larger += [(position, *entry) for entry in later]
         return smallest + larger
 
     @cached_property
@@ -269,7 +269,10 @@ class FormulaTerms:
 
     def stored_sizes(self) -> list[Any]:
         """As plain values, for `sizes_from_stored`."""
-        return [(term, dict(own.terms), own.is_default) for term, own in self.sizes.items()]
+        return [
+            (term, dict(term_sizes.terms), term_sizes.is_default)
+            for term, term_sizes in self.sizes.items()
+        ]
 
 
 def sizes_from_stored(stored: Sequence[Any]) -> dict[Term, Sizes]:
@@ -465,8 +468,8 @@ def _variable(code: str) -> str | None:
 
 def _refuse_repeats(written: Sequence[Term], sizes: Mapping[Term, Sizes]) -> None:
     origins = {frozenset(term): term for term in written if term not in sizes}
-    for origin, own in sizes.items():
-        for term in own.terms.values():
+    for origin, term_sizes in sizes.items():
+        for term in term_sizes.terms.values():
             if frozenset(term) in origins:
                 raise ValueError(
                     f"The formula offers {':'.join(term)} twice: by {':'.join(origin)} and by "

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy import optimize
 
-from .arrays import TINY, Floats, slices
-from .triangle import block_rows, qr_factor
+from ...linalg.arrays import TINY, Floats, slices
+from ...linalg.triangle import block_rows, qr_factor
 
 # The constant a of `best_mixture`. Scaled prices differ by at most 2, so with a = 4 the unwanted
 # term has little pull, and a^2 does not yet swamp the rest of the objective.

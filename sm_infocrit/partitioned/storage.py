@@ -11,13 +11,13 @@ from typing import Any
 import pandas as pd
 
 from ..data.dataset import Dataset
-from ..data.partitions import Partitions
 from ..data.variables import Variables
 from ..formulas.expression import Expression
 from ..formulas.factor import Factor, Levels
-from ..formulas.partitioned import PartitionedEncoding, Survey
-from .fits import read_factor, write_factor
-from .values import pack, pack_all, read_lag_orders, unpack, unpack_all, write_lag_orders
+from ..storage.fits import read_factor, write_factor
+from ..storage.values import pack, pack_all, read_lag_orders, unpack, unpack_all, write_lag_orders
+from .encoding import PartitionedEncoding, Survey
+from .partitions import Partitions
 
 
 def write_partitioned(encoding: Any) -> dict[str, Any]:
@@ -70,11 +70,11 @@ def _write_sources(sources: dict[str, Factor]) -> dict[str, Any]:
 
 def _read_sources(stored: dict[str, Any]) -> dict[str, Factor]:
     sources = {}
-    for code, own in stored.items():
-        source = read_factor(code, own)
+    for code, stored_source in stored.items():
+        source = read_factor(code, stored_source)
         if isinstance(source, Levels):
-            contrast = unpack(own["contrast"])
-            source = replace(source, contrast=contrast, is_declared=own["is_declared"])
+            contrast = unpack(stored_source["contrast"])
+            source = replace(source, contrast=contrast, is_declared=stored_source["is_declared"])
         sources[code] = source
     return sources
 

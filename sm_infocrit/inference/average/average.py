@@ -9,7 +9,6 @@ References
 Claeskens and Hjort (2008), Model Selection and Model Averaging.
 """
 
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -19,25 +18,26 @@ from typing import Any, cast
 import numpy as np
 import pandas as pd
 
-from ..arguments import one_of
-from ..data.values import is_dask
-from ..formulas.columns import ModelColumns, columns_of_models
-from ..formulas.encoding import Encoding
-from ..formulas.syntax import Model, parse, spelt_alike
-from ..likelihoods.designs import build_design
-from ..likelihoods.predictor import Predictor, spread, warn_not_estimable
-from ..linalg.arrays import Bools, Floats
-from ..linalg.design import Columns, union
-from ..linalg.solution import Solution
-from ..linalg.triangle import Triangle
-from ..parallel import progress_bar
-from ..report.plots import plot_shares
-from ..report.summary import MOST_ROWS, Report, Summary, significant
-from ..report.winners import plot_winners, shares_shown, winners_table
-from ..search.run import Outcome
-from ..search.subsets import SubsetSpace
-from .candidate import fewest_absorbed
-from .model_weights import (
+from ...arguments import one_of
+from ...data.values import is_dask
+from ...formulas.columns import ModelColumns, columns_of_models
+from ...formulas.encoding import Encoding
+from ...formulas.syntax import Model, Term, parse, spelt_alike
+from ...likelihoods.designs import build_design
+from ...likelihoods.predictor import Predictor, spread, warn_not_estimable
+from ...linalg.arrays import Bools, Floats
+from ...linalg.design import Columns, union
+from ...linalg.solution import Solution
+from ...linalg.triangle import Triangle
+from ...parallel import progress_bar
+from ...partitioned.folds import predict_lazily
+from ...report.plots import plot_shares
+from ...report.summary import MOST_ROWS, Report, Summary, significant
+from ...report.winners import plot_winners, shares_shown, winners_table
+from ...search.run import Outcome
+from ...search.terms.subsets import SubsetSpace
+from ..candidate import fewest_absorbed
+from .weights import (
     INFORMATION_CRITERIA,
     METHODS,
     OPTIMISED,
@@ -45,7 +45,6 @@ from .model_weights import (
     default_method,
     model_weights,
 )
-from .partitioned import predict_lazily
 
 _LEAST_WEIGHT = 1e-14  # a candidate with less adds only rounding to an average
 # Past this many columns, those that only candidates without weight have are left out of `params`.
@@ -125,7 +124,9 @@ class Average(Report):
         if is_dask(data):
             return predict_lazily(self._outcome, predictor, data, self._predict)
         on = predictor.encoding
-        return self._predict(on if data is None else on.on(request.search.read_new(on, data)))
+        return self._predict(
+            on if data is None else on.on(request.search.reader.read_new(on, data))
+        )
 
     def _predict(self, on: Encoding) -> pd.Series:
         predictor = self._joint.predictor
@@ -241,7 +242,7 @@ class Average(Report):
             by_label = dict(zip(scores.labels, scores.models, strict=True))
             models = [by_label[label] for label in labels]
         else:
-            models = _largest_subsets(labels)
+            models = _largest_subsets(map(parse, labels))
         return [self._joint.columns_of(model) for model in models]
 
     @property
@@ -299,12 +300,12 @@ class _JointModel:
         laid_out = columns_of_models(encoding, models, fewest)
 
         # A column that several models share has its name in the largest.
-        by_size = sorted(laid_out, key=lambda own: -len(own.columns))
-        columns = union(own.columns for own in by_size)
+        by_size = sorted(laid_out, key=lambda member: -len(member.columns))
+        columns = union(member.columns for member in by_size)
         names: dict[Any, str] = {}
-        for own in by_size:
-            if not names.keys() >= set(own.columns):
-                names = dict(zip(own.columns, own.names(encoding), strict=True)) | names
+        for member in by_size:
+            if not names.keys() >= set(member.columns):
+                names = dict(zip(member.columns, member.names(encoding), strict=True)) | names
 
         design = build_design(encoding, models[0], laid_out, likelihood)
         together = replace(laid_out[0], coding={}, by_term={(): columns})
@@ -389,11 +390,10 @@ def _fit_each(joint: _JointModel, weights: Weights, progress: bool) -> tuple[Flo
     return shares, np.array(rows)
 
 
-def _largest_subsets(formulas: Iterable[str]) -> list[Model]:
+def _largest_subsets(models: Iterable[Model]) -> list[Model]:
     """Those subsets that lie in no other. A row that they determine, all determine."""
-    largest: dict[str, set[str]] = {}
-    for formula in sorted(formulas, key=len, reverse=True):
-        pieces = set(re.split(" [~+] ", formula))  # far quicker than parsing every formula
-        if not any(pieces <= other for other in largest.values()):
-            largest[formula] = pieces
-    return [parse(formula) for formula in largest]
+    largest: dict[Model, set[Term]] = {}
+    for model in sorted(models, key=lambda model: -len(model.terms)):
+        if not any(other.issuperset(model.terms) for other in largest.values()):
+            largest[model] = set(model.terms)
+    return list(largest)

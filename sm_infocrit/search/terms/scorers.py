@@ -1,18 +1,17 @@
-"""What a search of subsets asks of a likelihood: their losses, and lower bounds to prune by."""
+"""What a search asks about subsets of terms: their losses, and lower bounds to prune by."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 
-from ..criteria.table import QUANTITIES, Statistics
-from ..linalg.arrays import Floats, Ints
-from ..linalg.lower_bounds import GroupSweeps
-from ..linalg.subsets import Subset, TermColumns
-from ..linalg.triangle import Triangle
-from ..parallel import Advance
+from ...criteria.table import Statistics
+from ...linalg.arrays import Floats, Ints
+from ...linalg.triangle import Triangle
+from ...parallel import Advance
+from .columns import Subset, TermColumns
 
 # A fit costs this many operations in Python's overhead, and so many passes over the rows. In each
 # pass a column costs one operation for every other column, and `_ROW_WORK` more. A core does about
@@ -73,10 +72,6 @@ class SubsetScorer(ABC):
         )
         return np.split(bounds, np.cumsum([len(subset) + 1 for subset in subsets])[:-1])
 
-    def tails(self) -> GroupSweeps | None:
-        """Lower bounds for all subsets of a model's last few terms at once, if there are any."""
-        return None
-
     def pair_lower_bounds(
         self, subset: Subset, firsts: Sequence[int], seconds: Sequence[int]
     ) -> Floats:
@@ -98,55 +93,3 @@ def neighbours(subset: Subset, drops: Sequence[int], adds: Sequence[int]) -> lis
     smaller = [tuple(term for term in subset if term != dropped) for dropped in drops]
     larger = [(*subset, added) for added in adds]
     return [subset, *smaller, *larger]
-
-
-@dataclass(frozen=True)
-class RefitScorer(SubsetScorer):
-    """For a likelihood that must maximise each subset by iteration."""
-
-    is_full_rank: bool  # the whole formula is
-
-    most_exact = 32
-    most_small = 200_000
-
-    @abstractmethod
-    def maxima(self, subsets: Sequence[Subset], as_bounds: bool) -> Statistics:
-        """The scorer's `statistics`, with each subset's parameters, deviance and likelihood.
-
-        A deviance is NaN where the fit failed. With `as_bounds`, the deviance and the likelihood
-        need only be such that no smaller subset can better them.
-        """
-
-    def score(self, subsets: Sequence[Subset]) -> SubsetScores:
-        found = self.maxima(subsets, as_bounds=False)
-        losses = found.losses(self.criterion, **self.terms.counts(subsets))
-        return SubsetScores(found.n_params, found.deviance, losses)
-
-    def lower_bounds(self, subsets: Sequence[Subset]) -> list[Floats]:
-        """A subset fits no better than its superset, and pays at least for the terms fixed."""
-        found = self.maxima(subsets, as_bounds=True)
-        lengths = np.array([len(subset) + 1 for subset in subsets])
-        starts = np.cumsum(lengths)[:-1]
-        deviances = np.repeat(found.deviance, lengths)
-        if QUANTITIES[self.criterion].cross_validated:
-            return np.split(deviances / found.nobs, starts)
-
-        n_params = []
-        for total, subset in zip(found.n_params, subsets, strict=True):
-            n_params.append(total - self._ranks_after(subset))
-        best_case = replace(
-            found,
-            n_params=np.concatenate(n_params),
-            deviance=deviances,
-            given_llf=np.repeat(found.given_llf, lengths),
-        )
-        return self._bounds_from(best_case, subsets)
-
-    def _ranks_after(self, subset: Subset) -> Ints:
-        """Entry j: the rank that the terms from the jth on add."""
-        if self.is_full_rank:
-            ranks = np.cumsum([0, *(len(self.terms.columns[term]) for term in subset)])
-        else:
-            prefixes = [self.terms.columns_of(subset[:length]) for length in range(len(subset) + 1)]
-            ranks = self.triangle.n_params(self.triangle.chains(prefixes))
-        return np.asarray(ranks[-1] - ranks)

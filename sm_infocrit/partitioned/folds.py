@@ -14,17 +14,17 @@ import numpy as np
 import pandas as pd
 
 from ..arguments import whole_number
-from ..data.partitions import Partitions
 from ..formulas.encoding import Encoding
-from ..formulas.partitioned import Folds, PartitionedEncoding, design_of_part
+from ..inference.folds import DEFAULT_FOLDS, FoldResult, Plan, describe_random
+from ..inference.future import flags_of
 from ..likelihoods.predictor import Predictor
 from ..linalg.arrays import Floats, needs_memory
 from ..linalg.design import CONSTANT, Design, union
 from ..linalg.triangle import Rows
 from ..parallel import progress_bar
 from ..search.run import Outcome, run
-from .folds import DEFAULT_FOLDS, FoldResult, Plan, describe_random
-from .future import flags_of
+from .encoding import Folds, PartitionedEncoding, design_of_part
+from .partitions import Partitions
 
 _MOST_RUNS = 1000  # folds times repeats; with many rows, ten already agree
 _MOST_FOLD_ENTRIES = 2**25  # in the triangles of all the folds (256 MB)
@@ -39,11 +39,11 @@ def predict_lazily(
     search = outcome.request.search
     encoding = predictor.encoding
     names = list(encoding.dataset.roles.values())
-    for factor in search.factors(encoding, outcome.scores):
+    for factor in search.reader.factors(encoding, outcome.scores.comparable):
         if factor.expression.looks_back():
             raise needs_memory(f"A prediction from {factor.code}")
         for name in factor.expression.column_names():
-            if name in search.variables(encoding).columns and name not in frame.columns:
+            if name in search.reader.variables(encoding).columns and name not in frame.columns:
                 raise ValueError(f"The data has no column {name!r}, which {factor.code} needs.")
             names.append(name)
     # With no column to use, as for a constant, any one tells the number of rows.
@@ -52,7 +52,7 @@ def predict_lazily(
     return (
         Partitions(frame)
         .only(used)
-        .map(lambda partition: predict(encoding.on(search.read_new(encoding, partition))))
+        .map(lambda partition: predict(encoding.on(search.reader.read_new(encoding, partition))))
     )
 
 

@@ -18,20 +18,26 @@ import patsy
 
 from ..arguments import listing
 from ..data.dataset import Dataset
-from ..data.partitions import Partitions, stack
 from ..data.values import Axis, as_column, as_numbers, infinite_values
 from ..data.variables import Variables, has_rows
+from ..formulas.encoding import (
+    complete_rows,
+    nested_parts,
+    no_rows_left,
+    refuse_few_complete,
+    usable_rows,
+)
+from ..formulas.expression import Expression
+from ..formulas.factor import Expansion, Factor, learn_factor, read_response
+from ..formulas.syntax import Model, called_name, read_code
+from ..formulas.terms.ns import NaturalSplines
+from ..formulas.timeline import refuse_misread_time
 from ..internals import CategoricalBox, transform_class
 from ..linalg.arrays import Bools, Floats, Ints, needs_memory
 from ..linalg.design import MAX_COLUMNS
-from ..linalg.sketch import Moments, Sketch
-from .encoding import complete_rows, nested_parts, no_rows_left, refuse_remnant, usable_rows
-from .expression import Expression
-from .factor import Expansion, Factor, learn_factor, read_response
-from .partitioned import SPLINE_BINS, SPLINE_QUANTILES, PartitionedEncoding, Survey, dataset_of
-from .syntax import Model, called_name, read_code
-from .terms.ns import NaturalSplines
-from .timeline import refuse_misread_time
+from .encoding import SPLINE_BINS, SPLINE_QUANTILES, PartitionedEncoding, Survey, dataset_of
+from .partitions import Partitions, stack
+from .sketch import Moments, Sketch
 
 # At least half of these are filled, which is more distinct values than any degree needs.
 _POLYNOMIAL_BINS = 512
@@ -65,7 +71,7 @@ def survey_partitions(models: Sequence[Model], dataset: Dataset) -> PartitionedE
 
     causes = dict.fromkeys([*(f"missing {code}" for code in used), *tally.dropped])
     dropped = {cause: tally.dropped[cause] for cause in causes if tally.dropped[cause]}
-    refuse_remnant(tally.counts.total(), tally.n_usable, tally.n_missing)
+    refuse_few_complete(tally.counts.total(), tally.n_usable, tally.n_missing)
     if tally.counts.total() == 0:
         raise no_rows_left(tally.n_rows, dropped)
     for code, count in tally.n_infinite.items():
@@ -114,7 +120,10 @@ def _refuse_unless_by_row(expression: Expression, variables: Variables) -> None:
     summarised = [
         Expression.of(ast.unparse(_operand(call, expression)), variables) for call in summaries
     ]
-    for piece in (as_if_learnt, *(replace(own, learnt=as_if_learnt.learnt) for own in summarised)):
+    for piece in (
+        as_if_learnt,
+        *(replace(summary, learnt=as_if_learnt.learnt) for summary in summarised),
+    ):
         if not piece.is_transparent():
             raise ValueError(
                 f"{code} may depend on other rows of its column, and a Dask DataFrame is read one "
@@ -195,7 +204,7 @@ class _ColumnSummary:
         return cls(Moments.of(numbers), column.iloc[:0], is_series)
 
     def merge(self, later: "_ColumnSummary") -> "_ColumnSummary":
-        ends = [own for own in (self.ends, later.ends) if len(own)] or [self.ends]
+        ends = [ends for ends in (self.ends, later.ends) if len(ends)] or [self.ends]
         moments = self.moments.merge(later.moments)
         return _ColumnSummary(moments, _ends(pd.concat(ends)), self.is_series)
 
@@ -336,13 +345,17 @@ class _Reader:
         response = response[fitted]
         n_infinite = Counter({self.response: int(np.isinf(response).sum())})
         sketches = {}
-        for own in inputs:
-            if self._is_spline(own.code):
-                x = Axis(Axis.of(own.column, own.code).kind, 0).measure(own.column, own.code)
-                n_infinite[own.code] += int(np.isinf(x).sum())  # all rows place the knots
-                sketches[own.code] = Sketch.of(x, SPLINE_BINS)
-            elif own.column.dtype == float and not own.has_levels:
-                n_infinite[own.code] += int((np.isinf(own.column.to_numpy()) & fitted).sum())
+        for given_input in inputs:
+            if self._is_spline(given_input.code):
+                x = Axis(Axis.of(given_input.column, given_input.code).kind, 0).measure(
+                    given_input.column, given_input.code
+                )
+                n_infinite[given_input.code] += int(np.isinf(x).sum())  # all rows place the knots
+                sketches[given_input.code] = Sketch.of(x, SPLINE_BINS)
+            elif given_input.column.dtype == float and not given_input.has_levels:
+                n_infinite[given_input.code] += int(
+                    (np.isinf(given_input.column.to_numpy()) & fitted).sum()
+                )
 
         weights = dataset.numbers("weights")
         log_det = 0.0
@@ -356,7 +369,9 @@ class _Reader:
             counts=Counter({number: len(response)}),
             dropped=Counter(dropped),
             n_usable=int(usable.sum()),
-            n_missing=Counter({code: int((own & usable).sum()) for code, own in missing.items()}),
+            n_missing=Counter(
+                {code: int((flags & usable).sum()) for code, flags in missing.items()}
+            ),
             n_infinite=n_infinite,
             total_weight=float(weights.sum()),
             weighted_response=float(np.sum(weights * np.where(np.isinf(response), 0, response))),
@@ -366,7 +381,9 @@ class _Reader:
         )
 
     def merge(self, earlier: _Tally, later: _Tally) -> _Tally:
-        sketches = {key: own.merge(later.sketches[key]) for key, own in earlier.sketches.items()}
+        sketches = {
+            key: sketch.merge(later.sketches[key]) for key, sketch in earlier.sketches.items()
+        }
         examples = stack([earlier.examples, later.examples])
         dataset, inputs, rows = self._read_examples(examples)
         return _Tally(
@@ -445,8 +462,8 @@ class _Reader:
     ) -> tuple[dict[str, Bools], dict[str, Bools]]:
         """The rows without a response, by cause, and those without each factor."""
         missing = {key: np.zeros(len(response), dtype=bool) for key in self.keys}
-        for own in inputs:
-            missing[own.code] |= own.column.isna().to_numpy()
+        for given_input in inputs:
+            missing[given_input.code] |= given_input.column.isna().to_numpy()
         return {f"missing {self.response}": np.isnan(response)}, missing
 
     def _is_spline(self, key: str) -> bool:
@@ -476,42 +493,46 @@ def _holds_labels(column: pd.Series) -> bool:
 
 def _example_rows(variables: Variables, inputs: Sequence[_Input], fitted: Bools) -> Ints:
     """The positions of some rows that have the levels and ranges of all, and of those fitted."""
-    columns = [_Input(name, own, _holds_labels(own)) for name, own in variables.columns.items()]
+    columns = [
+        _Input(name, values, _holds_labels(values)) for name, values in variables.columns.items()
+    ]
     kept = np.flatnonzero(fitted)
     examples: list[Ints] = [np.zeros(1, dtype=np.int64), kept[:1]]
     # A gap makes integers floats, and so decides how their levels are named.
-    examples += [np.flatnonzero(own.column.isna())[:1] for own in columns]
-    for own in inputs:
-        rows = _showing(own)
-        if own.has_levels and len(rows) > MAX_COLUMNS:
+    examples += [np.flatnonzero(values.column.isna())[:1] for values in columns]
+    for item in inputs:
+        rows = _showing(item)
+        if item.has_levels and len(rows) > MAX_COLUMNS:
             raise ValueError(
-                f"{own.code} has more than {MAX_COLUMNS:,} levels, and on a Dask DataFrame each "
+                f"{item.code} has more than {MAX_COLUMNS:,} levels, and on a Dask DataFrame each "
                 "takes a column. Merge its levels or leave it out."
             )
         examples.append(rows)
         if len(kept) < len(fitted):
-            examples.append(kept[_showing(replace(own, column=own.column.iloc[kept]))])
-    plain = {own.code for own in inputs}
-    for own in columns:
-        if own.code not in plain:
-            examples.append(kept[_showing(replace(own, column=own.column.iloc[kept]))])
+            examples.append(kept[_showing(replace(item, column=item.column.iloc[kept]))])
+    plain = {given_input.code for given_input in inputs}
+    for item in columns:
+        if item.code not in plain:
+            examples.append(kept[_showing(replace(item, column=item.column.iloc[kept]))])
     return np.unique(np.concatenate(examples))
 
 
-def _showing(own: _Input) -> Ints:
+def _showing(given_input: _Input) -> Ints:
     """A row for each level; or for each end of the range, a value between, and any bins."""
-    if own.has_levels or _holds_labels(own.column):
-        codes, labels = pd.factorize(own.column)
+    if given_input.has_levels or _holds_labels(given_input.column):
+        codes, labels = pd.factorize(given_input.column)
         return _row_of_each(codes, len(labels))[: MAX_COLUMNS + 1]
-    values = Axis.of(own.column, own.code).measure(own.column, own.code)
+    values = Axis.of(given_input.column, given_input.code).measure(
+        given_input.column, given_input.code
+    )
     least = np.fmin.reduce(values, initial=np.inf)
     greatest = np.fmax.reduce(values, initial=-np.inf)
     rows = []
     for flags in (values == least, values == greatest, (least < values) & (values < greatest)):
         if flags.any():
             rows.append(flags.argmax())
-    if own.n_bins:
-        lows = Sketch.of(values, own.n_bins).lows
+    if given_input.n_bins:
+        lows = Sketch.of(values, given_input.n_bins).lows
         rows += list(_row_of_each(pd.Index(lows).get_indexer(values), len(lows)))
     return np.array(rows, dtype=np.int64)
 

@@ -25,23 +25,23 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from ..criteria.table import Statistics
-from ..formulas.syntax import Model
-from ..linalg.arrays import Floats, Ints, needs_memory, slices
-from ..linalg.design import MAX_COLUMNS, Columns, Design, union
-from ..linalg.gibbs import GibbsSampler, LogWeights, states_of
-from ..linalg.mixtures import best_mixture
-from ..linalg.solution import Solution
-from ..linalg.subsets import Subset, triangle_of
-from ..linalg.triangle import Triangle, triangles
-from ..linalg.validation import held_out_residuals
-from ..parallel import progress_bar
-from ..search.base import Space
-from ..search.formula_terms import FormulaTerms
-from ..search.run import Outcome
-from ..search.scoring import rare_levels_by_criterion, term_counts, validated_rows
-from ..search.subsets import SubsetSpace
-from .assess import estimate_noise_variance
+from ...criteria.table import Statistics
+from ...formulas.syntax import Model
+from ...linalg.arrays import Floats, Ints, needs_memory, slices
+from ...linalg.design import MAX_COLUMNS, Columns, Design, union
+from ...linalg.solution import Solution
+from ...linalg.triangle import Triangle, triangles
+from ...linalg.validation import held_out_residuals
+from ...parallel import progress_bar
+from ...search.base import Space
+from ...search.run import Outcome
+from ...search.scoring import rare_levels_by_criterion, term_counts, validated_rows
+from ...search.terms.columns import Subset, triangle_of
+from ...search.terms.formula_terms import FormulaTerms
+from ...search.terms.subsets import SubsetSpace, scorer_for
+from ..assess import estimate_noise_variance
+from .gibbs import GibbsSampler, LogWeights, states_of
+from .mixtures import best_mixture
 
 INFORMATION_CRITERIA = ("aic", "aicc", "bic", "hqic", "ebic", "ehqic")
 OPTIMISED = ("mallows", "jackknife")
@@ -186,7 +186,7 @@ def _quasi_scale(outcome: Outcome) -> float:
     """What turns llf into a quasi-likelihood, where a family's own dispersion does not hold."""
     scores = outcome.scores
     # Candidates of different families have no dispersion in common.
-    if not outcome.likelihood.family.has_fixed_scale or len(scores.peers) < len(scores.models):
+    if not outcome.likelihood.family.has_fixed_scale or len(scores.comparable) < len(scores.models):
         return 1.0
     return float(outcome.statistics.quasi_scale)
 
@@ -335,7 +335,7 @@ def _weigh_subsets(
 
 
 def _fitter(outcome: Outcome, space: SubsetSpace, method: str) -> _Fitter:
-    scorer = outcome.likelihood.scorer(space.design, space.terms, "aic")
+    scorer = scorer_for(outcome.likelihood, space.design, space.terms, "aic")
     quasi_scale = _quasi_scale(outcome)
     log_prior = _log_prior(space, method)
 
@@ -464,9 +464,9 @@ def _draw(
     subsets = []
     chances = []
     with progress_bar(progress, "sampling", "sweeps", n_sweeps) as bar:
-        for subset, own in islice(sweeps, n_sweeps):
+        for subset, state in islice(sweeps, n_sweeps):
             subsets.append(subset)
-            chances.append(own)
+            chances.append(state)
             bar.update()
             if len(fitted) > most_fitted and len(subsets) >= _FEWEST_SWEEPS:
                 break

@@ -1,0 +1,1 @@
+"""Averaging the candidates: their weights, and the model that those make."""
