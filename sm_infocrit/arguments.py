@@ -58,9 +58,7 @@ def suggestion(name: str, known: Iterable[Any]) -> str:
     """A sentence with the known name that is most like a misspelt one, if any is."""
     by_lower = {str(label).lower(): label for label in known}
     close = difflib.get_close_matches(name.lower(), by_lower, n=1)
-    if not close:
-        return ""
-    return f" Did you mean {by_lower[close[0]]!r}?"
+    return "" if not close else f" Did you mean {by_lower[close[0]]!r}?"
 
 
 def brief(value: Any) -> str:
@@ -81,9 +79,7 @@ def listing(items: Iterable[Any], most: int = 6) -> str:
 
 def counted(count: int, noun: str) -> str:
     """As in "1 row" and "2,000 rows"."""
-    if count == 1:
-        return f"1 {noun}"
-    return f"{count:,} {noun}s"
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 class NotHeldError(AttributeError, ValueError):

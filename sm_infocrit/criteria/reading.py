@@ -153,9 +153,7 @@ class LeastSquaresFit:
 
     @property
     def nobs(self) -> int:
-        if self.has_data:
-            return int(self.rows.sum())
-        return int(self.model.nobs)
+        return int(self.rows.sum()) if self.has_data else int(self.model.nobs)
 
     @property
     def has_absorbed_effects(self) -> bool:
@@ -183,7 +181,7 @@ class LeastSquaresFit:
 
     @property
     def weights(self) -> Floats | None:
-        """Of the rows fitted; None if they are all 1, or if the rows are whitened."""
+        """The weights of the rows fitted; None if they are all 1, or if the rows are whitened."""
         model = self.model
         if self.is_whitened:
             return None
@@ -197,15 +195,13 @@ class LeastSquaresFit:
 
     @property
     def log_det(self) -> float:
-        """Of the noise's covariance, in units of its variance."""
+        """The log determinant of the noise's covariance, in units of its variance."""
         if self.covariance is not None:
             return float(np.linalg.slogdet(self.covariance)[1])
         if hasattr(self.model, "log_det"):  # a model of ours that whitened its own rows
             return float(self.model.log_det)
         weights = self.weights
-        if weights is None:
-            return 0.0
-        return -float(np.log(weights).sum())
+        return 0.0 if weights is None else -float(np.log(weights).sum())
 
     def arrays(self) -> tuple[Floats, Floats]:
         """Copies of the response and the regressors; whitened where `weights` cannot do it."""
@@ -358,7 +354,7 @@ class GLMFit:
 
     @property
     def offset(self) -> Floats:
-        """With the log of any exposure, which is how statsmodels keeps that."""
+        """The offset plus the log of any exposure, which is how statsmodels keeps that."""
         return (self._each("offset", 0) + self._each("exposure", 0))[self.rows]
 
     @property
@@ -441,9 +437,7 @@ def _repeated_rows(frequencies: Floats) -> Ints:
 
 
 def _unless_ones(values: Floats) -> Floats | None:
-    if (values == 1).all():
-        return None
-    return values
+    return None if (values == 1).all() else values
 
 
 def solution_of(response: Floats, regressors: Floats, weights: Floats | None) -> Solution:

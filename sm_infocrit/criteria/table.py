@@ -74,9 +74,7 @@ class Statistics:
 
     @property
     def noise_variance(self) -> Any:
-        if self.sigma2 is None:
-            return self.deviance / self.df_resid
-        return self.sigma2
+        return self.deviance / self.df_resid if self.sigma2 is None else self.sigma2
 
     @property
     def variance(self) -> Any:
@@ -167,9 +165,7 @@ class Quantity:
 
     def loss(self, values: Any) -> Any:
         """The values with lower being better."""
-        if self.maximised:
-            return -values
-        return values
+        return -values if self.maximised else values
 
 
 QUANTITIES = {

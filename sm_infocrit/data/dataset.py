@@ -175,7 +175,7 @@ class Dataset:
 
     @classmethod
     def checked(cls, variables: Variables, roles: dict[str, Any]) -> "Dataset":
-        """With the roles' values checked, and the rows that they exclude."""
+        """The dataset with its roles' values checked, and the rows that they exclude marked."""
         dataset = cls(variables, roles)
         dataset.refuse_invalid("weights", "exposure", "offset")
         return replace(dataset, excluded=dataset._unusable())
@@ -211,9 +211,7 @@ class Dataset:
         return len(self.variables)
 
     def column(self, role: str) -> pd.Series | None:
-        if role not in self.roles:
-            return None
-        return self.variables.columns[self.roles[role]]
+        return None if role not in self.roles else self.variables.columns[self.roles[role]]
 
     def numbers(self, role: str) -> Floats | None:
         if role not in self.roles:
@@ -233,9 +231,7 @@ class Dataset:
             for flaw, flags in (("infinite", np.isinf(values)), ("negative", values < 0)):
                 count = int(flags.sum())
                 if count:
-                    verb = "have"
-                    if count == 1:
-                        verb = "has"
+                    verb = "has" if count == 1 else "have"
                     raise ValueError(
                         f"{what} must be finite and not negative, but {counted(count, 'row')} "
                         f"{verb} {flaw} {_NOUNS.get(role, role)}. Set those to 0 or NaN to drop "
@@ -243,9 +239,7 @@ class Dataset:
                     )
 
     def _describe(self, role: str) -> str:
-        if self.roles[role] == role:
-            return role
-        return f"{role} ({self.roles[role]})"
+        return role if self.roles[role] == role else f"{role} ({self.roles[role]})"
 
     def _unusable(self) -> dict[str, Bools]:
         causes = {}

@@ -263,9 +263,7 @@ class Timeline:
     @property
     def season(self) -> int | None:
         """The steps in the calendar's natural cycle, such as 12 for months; None if it has none."""
-        if self.calendar is None:
-            return None
-        return self.calendar.season
+        return None if self.calendar is None else self.calendar.season
 
     @property
     def has_repeats(self) -> bool:
@@ -299,9 +297,7 @@ class Timeline:
 
 
 def _whole_season(n_steps: float) -> int | None:
-    if round(n_steps) < 2:
-        return None
-    return round(n_steps)
+    return None if round(n_steps) < 2 else round(n_steps)
 
 
 def unit_codes(units: Sequence[Any], n_rows: int) -> Ints:
@@ -311,7 +307,7 @@ def unit_codes(units: Sequence[Any], n_rows: int) -> Ints:
 def chronology_of(
     times: pd.Series, units: Sequence[Any], calendar: Calendar | None, what: str
 ) -> Chronology:
-    """Without a calendar, the ticks only rank the times."""
+    """Each row's unit and tick. Without a calendar, the ticks only rank the times."""
     if calendar is None:
         ticks = np.where(times.isna(), MISSING, pd.factorize(times, sort=True)[0])
     else:
@@ -399,7 +395,7 @@ def _integers(times: pd.Series, what: str) -> Ints:
 
 
 def _possible_calendars(times: pd.Series, freq: Any, what: str) -> Iterator[Calendar]:
-    """For distinct, sorted times, the likeliest first. `freq` is that of an index, if any."""
+    """The calendars that distinct, sorted times may follow, the likeliest first."""
     if isinstance(times.dtype, pd.PeriodDtype) or times.dtype.kind == "m":
         yield Calendar(times.iloc[0])
         return
@@ -436,7 +432,7 @@ def _is_fixed_length(offset: Any) -> bool:
 
 
 def _offsets_of_days(days: pd.DatetimeIndex) -> Iterator[Any]:
-    """Those that some days could follow. `pandas.infer_freq` finds none across a gap."""
+    """The offsets that some days could follow. `pandas.infer_freq` finds none across a gap."""
     shortest = np.diff(days.to_numpy().astype("M8[D]")).astype(np.int64).min(initial=366)
     is_monthly = len(days) > 1 and shortest >= _FEWEST_DAYS_BETWEEN_MONTHS
     if is_monthly:

@@ -29,7 +29,7 @@ _NUMBER_KINDS = {"integer", "floating", "mixed-integer-float", "decimal", "empty
 
 
 def clean(column: pd.Series) -> pd.Series:
-    """With NumPy types: 64-bit numbers, NaN or None if missing, real dates. It may share memory."""
+    """The column with NumPy types, and NaN or None where missing. It may share memory."""
     dtype = column.dtype
     if isinstance(dtype, pd.ArrowDtype):
         return clean(
@@ -53,9 +53,7 @@ def clean(column: pd.Series) -> pd.Series:
     )
     kind = types.infer_dtype(objects, skipna=True)
     if kind in _NUMBER_KINDS or objects.isna().all():
-        if kind == "integer":
-            return _clean_integers(objects)
-        return objects.astype(float)
+        return _clean_integers(objects) if kind == "integer" else objects.astype(float)
     if kind in ("date", "datetime", "datetime64"):
         zones = {getattr(value, "tzinfo", None) for value in objects.dropna()}
         return pd.to_datetime(objects, utc=len({str(zone) for zone in zones}) > 1)
@@ -84,9 +82,7 @@ def _clean_integers(column: pd.Series) -> pd.Series:
 
 def _largest_magnitude(integers: pd.Series) -> int:
     present = integers.dropna()
-    if present.empty:
-        return 0
-    return max(int(present.max()), -int(present.min()))
+    return 0 if present.empty else max(int(present.max()), -int(present.min()))
 
 
 def is_dask(values: Any) -> bool:
@@ -200,7 +196,7 @@ def refuse_disguised_numbers(levels: Any, counts: Any, what: str) -> None:
 
 
 def _examples(values: Any) -> str:
-    """Those that are not plain numbers first, since they are what made the column text."""
+    """Values to quote in an error, led by those that made the column text."""
     values = np.asarray(values, dtype=object)
     is_number = (
         pd.to_numeric(pd.Series(values, dtype=object).astype(str), errors="coerce")

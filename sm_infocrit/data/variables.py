@@ -27,9 +27,7 @@ class Variables:
         return name in self.columns or name in self.names
 
     def __getitem__(self, name: Any) -> Any:
-        if name in self.columns:
-            return self.columns[name]
-        return self.names[name]
+        return self.columns[name] if name in self.columns else self.names[name]
 
     def has_rows(self, name: Any) -> bool:
         return name in self and has_rows(self[name], len(self))

@@ -31,7 +31,7 @@ class Regressors:
         return replace(self, known=self.known + offset)
 
     def only(self, is_estimable: Bools) -> "Regressors":
-        """With NaN for the linear predictor of the other rows."""
+        """The same regressors, with a linear predictor of NaN in rows that are not estimable."""
         return replace(self, known=np.where(is_estimable, self.known, np.nan))
 
 
@@ -47,7 +47,7 @@ class Absorption:
     probe: Probe | None = None
 
     def regressors(self, on: Encoding, matrix: Floats) -> Regressors:
-        """For the rows of `on`, whose columns are `matrix`. A level not fitted has no effect."""
+        """The regressors of the rows of `on`, from their `matrix`. A new level has no effect."""
         dummies = self.effects.dummies_of(effects_of(on, self.terms))
         explained = dummies @ self.explained
         return Regressors(
@@ -65,7 +65,7 @@ class Absorption:
         return is_estimable
 
     def at_mean(self, matrix: Floats) -> Regressors:
-        """With the average of the effects over the rows fitted."""
+        """The regressors of rows that have the average of the effects over the rows fitted."""
         dummies = self.effects.unweighted_dummies()
         shares = np.full(dummies.shape[0], 1 / dummies.shape[0])
         if self.effects.original and self.effects.root_weights is not None:
@@ -79,7 +79,7 @@ class Absorption:
         )
 
     def standalone(self) -> "Absorption":
-        """Without the rows fitted, and with each factor as its own source."""
+        """A copy that can predict without the rows fitted, with each factor as its own source."""
         factors = {code: self.encoding.factor(code) for code in self.encoding.parts}
         encoding = Encoding.of_factors(factors, self.encoding.dataset.variables)
         fitted = self.effects
@@ -162,10 +162,8 @@ def plain_name(term: Term) -> str:
 
 
 def _labels(encoding: Encoding, codes: tuple[str, ...], numbers: Ints | pd.Index) -> pd.Index:
-    """Those of some cells of the factor that crosses `codes`."""
+    """The labels of some cells of the factor that crosses `codes`."""
     levels = [source.levels for source in encoding.levels(codes).values()]
     positions = np.unravel_index(numbers, [len(categories) for categories in levels])
     labels = [categories[position] for categories, position in zip(levels, positions, strict=True)]
-    if len(labels) == 1:
-        return labels[0]
-    return pd.MultiIndex.from_arrays(labels)
+    return labels[0] if len(labels) == 1 else pd.MultiIndex.from_arrays(labels)

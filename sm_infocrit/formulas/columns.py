@@ -211,9 +211,7 @@ def _projection(
     """The projection on effects. It is cached unless it has a trend, whose basis may change."""
     if terms in encoding.effects:
         return encoding.effects[terms]
-    root_weights = None
-    if weights is not None:
-        root_weights = np.sqrt(weights)
+    root_weights = np.sqrt(weights) if weights is not None else None
     effects = FixedEffects.of(effects_of(encoding, terms), root_weights)
     if all(_is_categorical(encoding, term) for term in terms):
         encoding.effects[terms] = effects
@@ -254,9 +252,7 @@ class _StandIn(patsy.LookupFactor):
     """A factor without rows. It has two levels if the data holds its name, and else is numeric."""
 
     def eval(self, memorize_state: Any, data: Any) -> Any:
-        if self.name() in data:
-            return patsy.builtins.C([], levels=[0, 1])
-        return np.empty(0)
+        return patsy.builtins.C([], levels=[0, 1]) if self.name() in data else np.empty(0)
 
 
 @lru_cache(maxsize=1024)
@@ -348,9 +344,7 @@ def filler(encoding: Encoding, columns: Sequence[Column]) -> Fill:
             with_dummies.add(key)
         elif isinstance(source, Levels):
             contrasts[key, kind] = source.coding(kind == FULL).matrix
-    positions = None
-    if not encoding.rows.all():
-        positions = np.flatnonzero(encoding.rows)
+    positions = np.flatnonzero(encoding.rows) if not encoding.rows.all() else None
 
     def fill(rows: RowIndex, out: Floats) -> None:
         if positions is not None:

@@ -37,16 +37,24 @@ _LEAST_SHARE_COMPLETE = 0.1
 class Encoding:
     """What turns the rows of a dataset into the columns of some models.
 
+    Each factor is evaluated once, on all the rows, so that lags reach rows that are not fitted.
+    What it learns, such as levels and knots, is then fixed, and `on` applies it to new data. An
+    encoding is never changed: its methods return another, which shares its arrays.
+
+    A *source* is a factor that is evaluated. Where sizes nest, as the degrees of `poly` do, the
+    largest is the source and the others are *parts* of it.
+
     Attributes
     ----------
+    dataset : Dataset
     sources, values : dict
-        By its code, each factor that is evaluated, and its values on all rows.
+        By its code, each source and its values on all rows.
     parts : dict
-        By the code of any factor, that of its source, and its size if it is a part of that.
+        By the code of any factor, the code of its source, and its size or None if it is no part.
     responses : dict
-        By its code, the values of each response on all rows.
+        By its code, the values of each response on all rows. It is empty for new data.
     rows : ndarray of bool
-        The rows fitted.
+        The rows fitted; for new data, those that are complete.
     dropped : dict
         The number of other rows, by cause. A row may have several causes.
     absorbed : tuple
@@ -54,7 +62,7 @@ class Encoding:
     successes : dict
         For a response of two labels, the one that counts as 1.
     effects : dict
-        The absorbed effects that have been built so far on these rows.
+        The absorbed effects that have been built so far. It must be emptied when `rows` changes.
     """
 
     dataset: Dataset
@@ -81,7 +89,29 @@ class Encoding:
         takes_labels: bool = False,
         refuse_mostly_missing: bool = False,
     ) -> "Encoding":
-        """Evaluate on all rows, learn from `rows`, and fit those that every model can use."""
+        """Evaluate the factors of some models, and find the rows that all of them can use.
+
+        Parameters
+        ----------
+        models : sequence of Model
+        dataset : Dataset
+        absorbed : tuple of terms
+        rows : ndarray of bool, optional
+            The only rows to learn from and to fit, such as a fold's training rows.
+        takes_labels : bool
+            Whether a response may be two labels, as under the binomial family.
+        refuse_mostly_missing : bool
+            Whether to refuse data of which only a small share is complete.
+
+        Returns
+        -------
+        Encoding
+
+        Raises
+        ------
+        ValueError
+            If no rows are left, or if a row fitted has an infinite value.
+        """
         responses, successes = _read_responses(models, dataset, rows, takes_labels)
         terms = [term for model in models for term in model.terms]
         sources, values, parts = _learn_sources([*terms, *absorbed], dataset, rows)
@@ -122,7 +152,7 @@ class Encoding:
 
     @property
     def index(self) -> pd.Index:
-        """Of the rows fitted."""
+        """The labels of the rows fitted."""
         return self.dataset.variables.index[self.kept]
 
     @property
@@ -224,14 +254,14 @@ class Encoding:
         return self
 
     def only(self, models: Sequence[Model]) -> "Encoding":
-        """Without the factors that these models lack."""
+        """The encoding of just the factors that some models have."""
         terms = [term for model in models for term in model.terms]
         parts = {code: self.parts[code] for term in (*terms, *self.absorbed) for code in term}
         sources = {key: self.sources[key] for key, _ in parts.values()}
         return replace(self, parts=parts, sources=sources)
 
     def with_sources(self, sources: dict[str, Factor]) -> "Encoding":
-        """With more factors, which must have a value on every row fitted."""
+        """The encoding with more factors, which must have a value on every row fitted."""
         values = {code: self._values_on_all_rows(source) for code, source in sources.items()}
         parts: Parts = {code: (code, None) for code in sources}
         return replace(
@@ -249,7 +279,11 @@ class Encoding:
         return [np.sort(self._values_on_all_rows(source)[self.kept, 0]) for source in sources]
 
     def reported(self, models: Sequence[Model]) -> "Encoding":
-        """For just these models, with the columns whose coefficients users know."""
+        """For just these models, with the columns whose coefficients users know.
+
+        A search scores a polynomial in a basis that is quick to build. This has the orthogonal
+        polynomials of `poly` instead, which span the same columns.
+        """
         narrowed = self.only(models)
         sources = dict(narrowed.sources)
         values = {key: self.values[key] for key in sources}
@@ -271,8 +305,18 @@ class Encoding:
     def on(self, variables: Variables, known: Mapping[str, Any] | None = None) -> "Encoding":
         """The same factors on other data, whose complete rows take the place of those fitted.
 
-        `known` has values that stand for pieces of code. The data must then start with the rows of
-        the fit.
+        Parameters
+        ----------
+        variables : Variables
+            The new data. Nothing is learnt from it, and a new level counts as missing.
+        known : mapping, optional
+            Values that stand for pieces of code, as forecasts do for a lagged response. The data
+            must then start with the rows of the fit.
+
+        Returns
+        -------
+        Encoding
+            Without responses.
         """
         dataset = Dataset(variables, self.dataset.roles)
         dataset.refuse_invalid("exposure", "offset")
@@ -301,7 +345,7 @@ class Encoding:
         return new.at(every_row)
 
     def at(self, rows: Bools) -> "Encoding":
-        """With the complete ones among some other rows in the place of those fitted."""
+        """The encoding whose rows fitted are the complete ones among `rows`."""
         for key, source in self.sources.items():
             rows = rows & ~source.missing(self.values[key])
         return replace(self, rows=rows, effects={})
@@ -345,9 +389,7 @@ class Encoding:
 
 
 def _as_index(rows: Bools) -> Bools | slice:
-    if rows.all():
-        return slice(None)
-    return rows
+    return slice(None) if rows.all() else rows
 
 
 def _expression(code: str, dataset: Dataset) -> Expression:
@@ -434,9 +476,7 @@ def complete_rows(
 
     `no_response` has flags by cause, and `missing` by the code of a factor.
     """
-    fitted = np.ones(len(dataset), dtype=bool)
-    if rows is not None:
-        fitted = rows.copy()
+    fitted = rows.copy() if rows is not None else np.ones(len(dataset), dtype=bool)
     dropped = {}
 
     def drop(cause: str, flags: Bools) -> None:

@@ -169,13 +169,9 @@ class Expression:
     def lag_order(self, call: ast.Call) -> LagOrder:
         """The units and times that a call of lags takes from the timeline, as it names none."""
         nodes = self.argument_nodes(call)
-        time_code = None
-        if "time" in nodes:
-            time_code = ast.unparse(nodes["time"])
+        time_code = ast.unparse(nodes["time"]) if "time" in nodes else None
         order = self.lag_orders.get(time_code, LagOrder())
-        if "by" in nodes:
-            return replace(order, unit_names=())
-        return order
+        return replace(order, unit_names=()) if "by" in nodes else order
 
     def depends_on_first_row(self) -> bool:
         """Whether a shift gives values where it lacks earlier rows, so that the start matters."""
@@ -469,14 +465,10 @@ class Evaluation:
             state.memorize_finish()
             self.learnt[text] = state
         result = state.transform(*positional, **keywords)
-        if isinstance(result, pd.DataFrame):
-            return result.to_numpy()
-        return result
+        return result.to_numpy() if isinstance(result, pd.DataFrame) else result
 
     def _learning_rows_of(self, value: Any) -> Any:
-        if self.rows is None:
-            return value
-        return take(value, self.rows, len(self.rows))
+        return value if self.rows is None else take(value, self.rows, len(self.rows))
 
 
 # Operations that keep missing values missing, and integers from overflowing.
@@ -642,9 +634,7 @@ def _is_nullable_boolean(value: Any) -> bool:
 
 
 def _nullable_as_floats(value: Any) -> Any:
-    if _is_nullable_boolean(value):
-        return value.astype(float)
-    return value
+    return value.astype(float) if _is_nullable_boolean(value) else value
 
 
 def _missing_as_false(condition: Any) -> Any:
@@ -689,9 +679,7 @@ class PassMissing:
     ) -> tuple[list[Any], Bools]:
         """The positional arguments on the rows present, and those rows. `x=` becomes positional."""
         args = args or (kwargs.pop("x"),)
-        n_inputs = 1
-        if isinstance(self.inner, transform_class(patsy.te)):
-            n_inputs = len(args)
+        n_inputs = len(args) if isinstance(self.inner, transform_class(patsy.te)) else 1
         inputs = []
         for x in args[:n_inputs]:
             if np.ndim(x) == 2:

@@ -55,9 +55,7 @@ class Factor:
         return value
 
     def missing(self, values: Any) -> Bools:
-        if values.shape[1] == 1:
-            return np.isnan(values[:, 0])
-        return np.isnan(values).any(axis=1)
+        return np.isnan(values[:, 0]) if values.shape[1] == 1 else np.isnan(values).any(axis=1)
 
     def settle(self, values: Any, rows: Bools | slice) -> tuple["Factor", Any]:
         """The factor once the rows fitted are known, and its values on all rows."""
@@ -375,9 +373,7 @@ def _recoded(codes: Ints, new_codes: Ints) -> Ints:
 
 def _unboxed(value: Any) -> Any:
     """The data in what patsy's `C` returns."""
-    if isinstance(value, CategoricalBox):
-        return value.data
-    return value
+    return value.data if isinstance(value, CategoricalBox) else value
 
 
 def _factorize(value: Any, code: str) -> tuple[Ints, pd.Index]:
@@ -402,7 +398,7 @@ def _labels(levels: Any) -> pd.Index:
 
 
 def _positions(levels: pd.Index, found: pd.Index) -> Ints:
-    """Of each label found among the levels, or -1. As in Python, 1, 1.0 and True are one."""
+    """Each label's position among the levels, or -1. As in Python, 1, 1.0 and True are one."""
     if levels.dtype == found.dtype and levels.dtype != object:
         return levels.get_indexer(found)
     positions = {level: position for position, level in enumerate(levels.tolist())}

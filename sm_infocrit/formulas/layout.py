@@ -118,7 +118,7 @@ class Layout:
 
     @property
     def variable_names(self) -> list[Any]:
-        """Those that its factors may look up in the data."""
+        """The names that its factors may look up in the data."""
         return [
             name for factor in self.factors.values() for name in factor.expression.column_names()
         ]
@@ -157,9 +157,7 @@ class Layout:
 
 def whole_value(factor: Factor, values: Any) -> Any:
     """A factor's values as patsy would have them: for a term, its columns and not its inputs."""
-    if isinstance(factor, Expansion):
-        return expand(factor.basis, values)
-    return values
+    return expand(factor.basis, values) if isinstance(factor, Expansion) else values
 
 
 def blocks_matrix(
@@ -264,7 +262,7 @@ def factor_from_patsy(
 def _patsy_expression(
     code: str, names: dict[str, Any], transforms: dict[str, Any], fitted: Variables | None
 ) -> Expression:
-    """With the states of patsy's transforms, which it numbers from left to right."""
+    """A factor of patsy's as an expression, with the states of its transforms."""
     columns = fitted.columns if fitted else {}
     expression = Expression.of(code, Variables(columns, names, pd.RangeIndex(0)))
     syntax = expression.syntax

@@ -231,6 +231,4 @@ def _power_name(variable: str, center: Any, power: int) -> str:
         shifted = f"{variable} + {-center}"
     else:
         shifted = f"{variable} - {center}"
-    if power == 1:
-        return f"I({shifted})"
-    return f"I(({shifted}) ** {power})"
+    return f"I({shifted})" if power == 1 else f"I(({shifted}) ** {power})"

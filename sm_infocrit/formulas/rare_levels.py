@@ -95,9 +95,7 @@ def _dummy_cells(encoding: Encoding, code: str) -> Ints | None:
     # With irrational multipliers, distinct rows have distinct sums.
     multipliers = np.sqrt(np.arange(source.width) + np.pi)
     codes: Ints = pd.factorize(values[encoding.kept] @ multipliers)[0]
-    if 0 < codes.max() <= source.width:
-        return codes
-    return None
+    return codes if 0 < codes.max() <= source.width else None
 
 
 def _has_slope(encoding: Encoding, term: Term) -> bool:

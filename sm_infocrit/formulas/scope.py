@@ -125,9 +125,7 @@ def _common_index(values: dict[str, Any], index: pd.Index | None) -> pd.Index:
             index = value.index
         if not value.index.equals(index):
             raise different_index(name)
-    if index is None:
-        return pd.RangeIndex(n_rows)
-    return index
+    return pd.RangeIndex(n_rows) if index is None else index
 
 
 # A frame among the caller's variables, as in "frame.y ~ frame.x". Results are pickled and shared,

@@ -40,9 +40,7 @@ def expand_dot(formula: str, table: Table, used: Collection[Any]) -> str:
     term of each column that has enough distinct numbers, plus the remaining columns as they are.
     """
     refuse_bar(formula)
-    factors = {}
-    if "." in formula:
-        factors = _factors(formula)
+    factors = _factors(formula) if "." in formula else {}
     dots = [span for span, code in factors.items() if _has_dot(code)]
     if not dots:
         refuse_idle_removals(formula)
@@ -128,9 +126,7 @@ def _term_of_each(
     function, rest = match.groups()
     if rest.startswith("-"):
         raise ValueError(f"Subtract columns after the term, as in {function}(., d) - a - b.")
-    fewest = 1
-    if function in CURVES:
-        fewest = FEWEST_VALUES_FOR_CURVE
+    fewest = FEWEST_VALUES_FOR_CURVE if function in CURVES else 1
     counts = table.n_distinct(list(codes), fewest)
     terms = []
     for name, code in codes.items():
@@ -280,6 +276,4 @@ def _roles_in(call: ast.Call) -> dict[ast.AST, str]:
         with suppress(TypeError, KeyError):  # then it is the caller's own function of that name
             size = basis.bind(call.args, keywords)[basis.size]
             return dict.fromkeys(ast.walk(size), basis.name)
-    if "df" in keywords:
-        return dict.fromkeys(ast.walk(keywords["df"]), "df")
-    return {}
+    return dict.fromkeys(ast.walk(keywords["df"]), "df") if "df" in keywords else {}

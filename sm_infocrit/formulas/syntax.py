@@ -43,7 +43,7 @@ class Code:
 
     @cached_property
     def calls(self) -> list[ast.Call]:
-        """From left to right."""
+        """The calls in the code, from left to right."""
         calls = (node for node in self.texts if isinstance(node, ast.Call))
         return sorted(calls, key=lambda call: call.func.end_col_offset or 0)
 
@@ -137,7 +137,7 @@ def distinct(terms: Iterable[Term]) -> tuple[Term, ...]:
 
 
 def squeezed(name: str) -> str:
-    """Without the differences of spacing and of quotation marks."""
+    """The text without the differences of spacing and of quotation marks."""
     return "".join(name.split()).replace('"', "'")
 
 

@@ -41,7 +41,7 @@ class LagCall:
 
 
 def expressions_of(models: Sequence[Model], dataset: Dataset) -> list[Expression]:
-    """Of the responses and the factors that are code."""
+    """The expressions of the responses, and of the factors that are code."""
     codes = dict.fromkeys(codes_of(models))
     return [Expression.of(code, dataset.variables) for code in codes if code not in dataset.given]
 
@@ -163,7 +163,7 @@ def _with_lag_orders(timeline: Timeline, calls: list[LagCall]) -> Timeline:
 
 
 def lag_calls(expressions: Sequence[Expression], variables: Variables) -> list[LagCall]:
-    """Those that differ in their time or their units."""
+    """The calls of lags that differ in their time or their units."""
     calls: dict[tuple[str | None, str | None], LagCall] = {}
     for expression in expressions:
         evaluation = expression.evaluation(variables)
@@ -318,7 +318,7 @@ def _grouped_by(expression: Expression, call: ast.Call) -> set[Any] | None:
 
 
 def _goes_by_dates(call: ast.Call) -> bool:
-    """As rolling("30D") does."""
+    """Whether a window is measured in time, as that of rolling("30D") is."""
     arguments = [*call.args, *(keyword.value for keyword in call.keywords)]
     return called_name(call) == "rolling" and any(
         isinstance(node, ast.Constant) and isinstance(node.value, str) for node in arguments[:1]
@@ -327,9 +327,7 @@ def _goes_by_dates(call: ast.Call) -> bool:
 
 def _refuse_codes_as_numbers(expressions: Sequence[Expression], dataset: Dataset) -> None:
     """As a number, 200112 is 89 before 200201, which bends every curve and season of it."""
-    time_name = None
-    if dataset.timeline:
-        time_name = dataset.timeline.time_name
+    time_name = dataset.timeline.time_name if dataset.timeline else None
     codes: dict[Any, str | None] = {}
     for expression in expressions:
         for name in expression.syntax.variables:

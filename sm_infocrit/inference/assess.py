@@ -301,6 +301,4 @@ def _response_among_regressors(outcome: Outcome) -> list[Any]:
     if lagged_names:
         return list(lagged_names)
     in_regressors = {name for code in encoding.sources for name in row_variables(encoding, code)}
-    if in_regressors.issuperset(in_response):
-        return in_response
-    return []
+    return in_response if in_regressors.issuperset(in_response) else []

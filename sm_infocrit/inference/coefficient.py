@@ -143,16 +143,14 @@ def _estimates(
 
 def _as_in_fits(outcome: Outcome, encoding: Encoding) -> list[ModelColumns]:
     """The candidates' columns, with dummies wherever their statsmodels results have them."""
-    fewest = np.inf
-    if outcome.likelihood.absorbs:
-        fewest = fewest_absorbed(outcome)
+    fewest = fewest_absorbed(outcome) if outcome.likelihood.absorbs else np.inf
     return columns_of_models(encoding, outcome.scores.models, fewest, apart=True)
 
 
 def _quickest_columns(
     outcome: Outcome, encoding: Encoding, column_names: dict[int, str]
 ) -> list[ModelColumns] | None:
-    """With more factors absorbed, which saves time. None if that loses the column named."""
+    """The candidates' columns with more factors absorbed; None if that loses the column named."""
     if not outcome.likelihood.absorbs or "Intercept" in column_names.values():
         return None
     laid_out = columns_of_models(encoding, outcome.scores.models, WORTH_ABSORBING, apart=True)
@@ -162,7 +160,7 @@ def _quickest_columns(
 
 
 def _value(solution: Solution, contrast: Floats) -> float:
-    """NaN unless the rows determine it."""
+    """A contrast's estimate; NaN unless the rows determine it."""
     is_identified = solution.identified[contrast != 0].all()
     if not is_identified or solution.span.magnification[-1] >= _MOST_MAGNIFICATION:
         return np.nan
@@ -285,9 +283,7 @@ def _spellings(search: Search, entry: _Entry) -> tuple[list[str], list[str]]:
 def _merged(regressors: list[Regressor]) -> list[Regressor]:
     """Columns that no model has together are one regressor, as `ns(x, d)[0]` is over the sizes."""
     merged = {model: name for regressor in regressors for model, name in regressor.items()}
-    if len(merged) == sum(map(len, regressors)):
-        return [merged]
-    return regressors
+    return [merged] if len(merged) == sum(map(len, regressors)) else regressors
 
 
 def _no_such_regressor(

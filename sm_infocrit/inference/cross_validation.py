@@ -297,9 +297,7 @@ def _clusters(outcome: Outcome, plan: Plan, is_scored: Bools) -> Ints | None:
         length = max(2 * plan.horizon - 1, round(times.max() ** (1 / 3)))
         return np.asarray(times // length)
     groups, _ = outcome.encoding.groups
-    if groups is None:
-        return None
-    return np.asarray(groups[is_scored])
+    return None if groups is None else np.asarray(groups[is_scored])
 
 
 def _notes_on_folds(

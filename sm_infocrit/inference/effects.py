@@ -54,7 +54,7 @@ _REACH = 0.05
 def effects(
     outcome: Outcome, reference: Reference | None, notes: Sequence[str], names: Any, alpha: float
 ) -> Effect:
-    """By double selection, if no `reference` is given."""
+    """The `Effect` of some regressors, by double selection if no `reference` is given."""
     names = checked_names(names)
     method = "reference" if reference else "double selection"
     reference = _model_for(outcome, reference, names)
@@ -65,9 +65,7 @@ def checked_names(names: Any) -> list[Any]:
     """One name or several, as a list."""
     if isinstance(names, str):
         return [names]
-    distinct = []
-    if pd.api.types.is_list_like(names):
-        distinct = list(dict.fromkeys(names))
+    distinct = list(dict.fromkeys(names)) if pd.api.types.is_list_like(names) else []
     if not distinct:
         raise TypeError(f"Give a name or a list of names, such as ['x', 'z']; got {brief(names)}.")
     return distinct
@@ -168,7 +166,7 @@ def _term_and_column(outcome: Outcome, model: Model, name: str) -> tuple[Term, C
 
 
 def _coefficients(reference: Reference, names: list[Any]) -> Estimates:
-    """Those of the regressors named. A term's name stands for all its columns."""
+    """The coefficients of the regressors named. A term's name stands for all its columns."""
     outcome = reference.outcome
     model = reference.predictor.model
     laid_out = reference.predictor.model_columns
@@ -213,7 +211,7 @@ def _coefficients(reference: Reference, names: list[Any]) -> Estimates:
 def _read_each(
     search: Search, estimator: Estimator, regressors: dict[str, Regressor], remarks: list[str]
 ) -> dict[str, Estimate]:
-    """By the name of its column. What to know of their meaning is added to `remarks`."""
+    """Each regressor's coefficient, by name. What to know of them is added to `remarks`."""
     predictor = estimator.predictor
     column_names = predictor.model_columns.names(predictor.encoding)
     positions = [column_names.index(label) for label in regressors]

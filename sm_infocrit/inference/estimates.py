@@ -128,9 +128,7 @@ class Effect(Report):
 
     def __getitem__(self, key: Any) -> Any:
         table = self.table
-        if len(table) == 1:
-            return table.iloc[0].loc[key]
-        return table[key]
+        return table.iloc[0].loc[key] if len(table) == 1 else table[key]
 
     def transform(self, function: Callable[[pd.Series], Any]) -> "Effect":
         """Estimate a function of the estimates, such as a sum, a difference or a ratio.

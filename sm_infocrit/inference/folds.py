@@ -120,7 +120,7 @@ class FoldResult:
 def plan_folds(
     outcome: Outcome, folds: Any, repeats: Any, horizon: Any, rng: np.random.Generator
 ) -> Plan:
-    """From the arguments of `cross_validate`."""
+    """The folds that the arguments of `cross_validate` ask for."""
     encoding = outcome.encoding
     repeats = whole_number(repeats, "repeats", 1, _MAX_REPEATS)
     is_count = not isinstance(folds, Iterable) and not hasattr(folds, "split")
@@ -322,7 +322,7 @@ def _positions(rows: Any, n_rows: int) -> Ints:
 
 
 def _everywhere(labels: Ints, rows: Bools) -> Ints:
-    """From the rows fitted to all those of the data, with -1 for the others."""
+    """Spread codes from the rows fitted to all those of the data, with -1 for the others."""
     partition = np.full(len(rows), -1)
     partition[rows] = labels
     return partition
@@ -385,7 +385,7 @@ def predict_fold(
 def _linear_predictor(
     predictor: Predictor, on: Encoding, nested: list[Term]
 ) -> tuple[Floats, bool]:
-    """NaN for the rows that are not estimable; and whether any group fitted its own effects."""
+    """The test rows' linear predictor, or NaN; and whether any group fitted its own effects."""
     encoding = predictor.encoding
     model = predictor.model
     is_new_group = np.zeros(on.nobs, dtype=bool)

@@ -293,9 +293,7 @@ class Origins:
                 return None
             if np.nansum(losses) >= limit:
                 return None
-        if np.isnan(losses).all():
-            return None
-        return losses
+        return None if np.isnan(losses).all() else losses
 
     def _losses_after(self, model: Model, likelihood: Likelihood, origin: int) -> Floats:
         outcome = self.outcome
@@ -410,7 +408,7 @@ class Path:
         return self.response[self.rows]
 
     def regressors(self) -> Regressors:
-        """Of the future rows, unit by unit; zeros where a row is incomplete."""
+        """The regressors of the future rows, unit by unit; zeros where a row is incomplete."""
         regressors = self.unroller.regressors(self.on, self.rows.ravel())
         return Regressors(
             np.nan_to_num(regressors.matrix), regressors.known, np.nan_to_num(regressors.leverages)
@@ -456,7 +454,7 @@ def _extended(predictor: Predictor, future: Future) -> tuple[Unroller, Ints]:
 
 
 def _recent_rows(future: Future, memory: float) -> Ints:
-    """Of the units to forecast, the rows from `memory` steps before their origin up to it."""
+    """The rows of the units to forecast, from `memory` steps before their origin up to it."""
     chronology = future.timeline.chronology
     units = chronology.units[future.origins]
     rows = np.flatnonzero(np.isin(chronology.units, units))
@@ -529,7 +527,7 @@ def _in_unseen_season(path: Path) -> Bools:
 
 
 def _absent_variables(path: Path, on: Encoding, is_future: Bools) -> list[str]:
-    """Those whose missing future values leave a factor or an offset missing."""
+    """The variables whose missing future values leave a factor or an offset missing."""
     encoding = path.predictor.encoding
     names = set()
     for code, source in on.sources.items():
@@ -608,7 +606,7 @@ def _normal_limits(
 
 
 def _std_errors(fit: Reference, matrix: Floats) -> tuple[Floats, Floats]:
-    """With their degrees of freedom. Classical errors serve where there is no robust one."""
+    """Standard errors and degrees of freedom; classical ones where there are no robust ones."""
     solution = fit.predictor.solution
     classical = np.sqrt(fit.predictor.dispersion * np.square(matrix @ solution.root).sum(axis=1))
     std_errors, dfs = fit.plain.std_errors(matrix)

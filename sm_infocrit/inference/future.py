@@ -50,13 +50,13 @@ class Unroller:
         return cls(predictor, replace(variables, columns=columns), visible)
 
     def encoded(self, response: Floats) -> Encoding:
-        """With these values wherever the formula reads the response."""
+        """The encoding with these values wherever the formula reads the response."""
         code = ast.unparse(read_code(self.predictor.model.responses[0]).root)
         known = {code: pd.Series(response, self.variables.index)}
         return self.predictor.encoding.on(self.variables, known)
 
     def regressors(self, on: Encoding, rows: Ints) -> Regressors:
-        """NaN in the rows that are incomplete."""
+        """The regressors of some rows, with NaN in those that are incomplete."""
         complete = on.at(flags_of(rows, len(on.rows)))
         found = self.predictor.regressors(complete)
         return Regressors(
@@ -81,7 +81,7 @@ class Unroller:
         return response
 
     def refuse_unknown_lags(self, rows: Ints) -> None:
-        """For predictions that are missing although their data is not."""
+        """Raise an error for predictions that are missing although their data is not."""
         on = self.encoded(np.nan_to_num(self.response))
         codes = [
             code
@@ -214,7 +214,7 @@ class Future:
         return pd.MultiIndex.from_arrays([*units, times])
 
     def values(self, name: Any) -> pd.Series:
-        """Of one variable, unit by unit: from `data`, by counting on, or from later rows."""
+        """One variable's future values by unit: from `data`, by counting on, or from later rows."""
         timeline = self.timeline
         chronology = timeline.chronology
         given = self._own(name)
@@ -298,17 +298,13 @@ def _times_in(table: Table, timeline: Timeline, variables: Variables) -> pd.Seri
     """The times of the table's rows, if it gives them."""
     if timeline.calendar is None:
         return None
-    name = timeline.time_name
-    if timeline.source == INDEX:
-        name = variables.index.name
+    name = variables.index.name if timeline.source == INDEX else timeline.time_name
     times = _column_in(table, name)
     has_dated_index = table.index is not None and is_dated(table.index)
     counts_dates = isinstance(timeline.calendar.origin, pd.Timestamp | pd.Period)
     if times is None and has_dated_index and counts_dates:
         times = table.index
-    if times is None:
-        return None
-    return as_times(times, "The time in data")
+    return None if times is None else as_times(times, "The time in data")
 
 
 def _refuse_past_rows(table: Table, variables: Variables, has_extra_rows: bool) -> None:

@@ -88,7 +88,7 @@ class Band:
     def table(
         self, on_chosen: Encoding, on: Encoding, alpha: float, simultaneous: bool
     ) -> pd.DataFrame:
-        """For the same data, as the chosen model and the reference encode it."""
+        """The table of `intervals`, for new data as each of the two models encodes it."""
         predictor = self.estimator.predictor
         means = spread(self.chosen.means(on_chosen), on_chosen)
         regressors = predictor.regressors(on)
@@ -142,7 +142,7 @@ class Band:
     def _std_errors(
         self, regressors: Regressors, effect_variances: Floats, alpha: float
     ) -> tuple[Floats, Floats]:
-        """Of the linear predictor, with their degrees of freedom."""
+        """The standard errors of the linear predictor, and their degrees of freedom."""
         std_errors, dfs = self.estimator.std_errors(regressors.matrix)
         if self.studentized is not None and len(self.studentized):
             widening = np.quantile(self.studentized, 1 - alpha) / stats.norm.isf(alpha / 2)

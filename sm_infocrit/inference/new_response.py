@@ -102,7 +102,7 @@ class NewResponse:
         return cls(chosen, NoiseDistribution.fit(in_memory, rows, errors, means))
 
     def limits(self, on: Encoding, alpha: float) -> tuple[Floats, Floats]:
-        """On the complete rows of `on`."""
+        """The lower and upper limit for each complete row of `on`."""
         predictor = self.predictor
         regressors = predictor.regressors(on)
         linear = predictor.linear(regressors)
@@ -120,7 +120,7 @@ class NewResponse:
 def _family_limits(
     predictor: Predictor, on: Encoding, linear: Floats, std_errors: Floats, alpha: float
 ) -> tuple[Floats, Floats]:
-    """From the likelihood's own distribution."""
+    """The limits for a new response, from the likelihood's own distribution."""
     likelihood = predictor.likelihood
     solution = predictor.solution
     design = predictor.design
@@ -266,9 +266,7 @@ def _slopes(predictor: Predictor, means: Floats) -> Floats:
     """The derivative of the mean, on the scale of the errors, in the linear predictor."""
     family = predictor.likelihood.family
     slopes, _ = family.working(means)
-    if family.is_positive:
-        return slopes / means
-    return slopes
+    return slopes / means if family.is_positive else slopes
 
 
 # The law of the noise
@@ -287,7 +285,7 @@ class NoiseDistribution:
     def fit(
         cls, predictor: Predictor, rows: Ints, errors: Floats, means: Floats
     ) -> NoiseDistribution | None:
-        """From some rows' errors, NaN where they have none, and the means predicted for them."""
+        """Estimate it from some rows' errors, NaN where they have none, and their means."""
         is_known = np.isfinite(errors) & np.isfinite(means)
         rows = rows[is_known]
         means = means[is_known]
@@ -359,9 +357,7 @@ def _family_scale(predictor: Predictor, means: Floats) -> Floats:
 def _weight_power(errors: Floats, weights: Floats) -> float:
     """-1/2 if the errors are likelier with the weights as inverse variances; else 0."""
     roots = np.sqrt(weights / np.exp(np.log(weights).mean()))
-    if np.abs(errors * roots).mean() < np.abs(errors).mean():
-        return -0.5
-    return 0.0
+    return -0.5 if np.abs(errors * roots).mean() < np.abs(errors).mean() else 0.0
 
 
 def _new_weights(on: Encoding, fitted: Floats, is_followed: bool) -> Floats:
@@ -612,7 +608,7 @@ class Hats:
         return np.asarray(totals, dtype=float)
 
     def gram(self) -> Floats:
-        """From each segment's products of its two columns, since a row's entries sum to 1."""
+        """The Gram matrix, from each segment's products of two columns that sum to 1."""
         products = np.bincount(self.segments, self.fractions * (1 - self.fractions), self.width - 1)
         neighbours = np.diag(products, 1) + np.diag(products, -1)
         sums = self.totals(np.ones(len(self.segments)))

@@ -92,7 +92,7 @@ def _auc(response: Floats, chances: Floats, weights: Floats, folds: Ints) -> flo
 def _calibration_slope(
     response: Floats, chances: Floats, weights: Floats, folds: Ints, is_binomial: bool
 ) -> float:
-    """With an intercept for each fold. NaN if the predictions are constant, or separate."""
+    """The slope with an intercept for each fold; NaN if predictions are constant or separate."""
 
     def within(values: Floats, information: Floats) -> Floats:
         means = np.bincount(folds, information * values) / np.bincount(folds, information)

@@ -73,7 +73,7 @@ class Estimator:
         return np.sqrt(self.errors.variances(combinations)), self.errors.dfs(combinations)
 
     def test(self, contrasts: Floats) -> FTest:
-        """That some independent contrasts are all zero."""
+        """The F test that some independent contrasts are all zero."""
         estimates = contrasts @ self.predictor.solution.coefficients
         return self.errors.test(contrasts @ self.root, estimates)
 
@@ -186,13 +186,13 @@ class Reference:
 
     @cached_property
     def plain(self) -> Estimator:
-        """For any question that is not about a spline."""
+        """The estimator of the plain fit, for any question that is not about a spline."""
         return Estimator(
             self.predictor, self.predictor.solution.root, self.errors_of(self.predictor)
         )
 
     def for_coefficient(self, term: Term) -> Estimator:
-        """It smooths the splines that the term interacts with."""
+        """The estimator for a term's coefficient, which smooths the splines it interacts with."""
         partners = {
             code for other in self.predictor.model.terms if set(term) < set(other) for code in other
         }
@@ -214,7 +214,7 @@ class Reference:
         )
 
     def smoothing(self, splines: Sequence[ReferenceSpline]) -> Estimator:
-        """With some splines smoothed, and the others at their room."""
+        """The estimator with some splines smoothed, and the others at their room."""
         if not splines or not self.smoother:
             return self.plain
         smoothed = tuple(spline for spline in splines if self.smoother.can_smooth(spline))
@@ -227,7 +227,7 @@ class Reference:
 
     @cached_property
     def smoother(self) -> Smoother | None:
-        """None if it has no splines, or no noise to smooth away."""
+        """What smooths its splines; None if it has none, or no noise to smooth away."""
         solution = self.predictor.solution
         if not self.splines or solution.rss <= solution.triangle.rss_floor(np.inf):
             return None
@@ -236,12 +236,12 @@ class Reference:
 
     @cached_property
     def errors_in_triangle(self) -> SamplingErrors:
-        """Those of the coordinates of the plain fit's triangle."""
+        """The errors of the coordinates of the plain fit's triangle."""
         return self.plain.errors.along(self.predictor.solution.span.basis)
 
     @cached_property
     def pilot_errors(self) -> SamplingErrors:
-        """Those of the coordinates of the smoother's triangle."""
+        """The errors of the coordinates of the smoother's triangle."""
         assert self.smoother
         return self.errors_of(self.smoother.pilot)
 
@@ -338,7 +338,7 @@ def reference_covariance(outcome: Outcome, predictor: Predictor) -> Covariance:
 
 
 def _has_few_rows_of_many_events(predictor: Predictor) -> bool:
-    """Then the residuals tell little of the noise, and the family tells much."""
+    """Whether the residuals tell little of the noise, while the family tells much."""
     design = predictor.design
     if predictor.solution.df_resid >= _FEWEST_ROBUST_DF or design.weights is not None:
         return False

@@ -82,11 +82,9 @@ def rerun_on_fold(
 
 
 def _fold_results(outcome: Outcome, plan: Plan, n_jobs: int | None) -> Iterator[FoldResult]:
-    """By the shortcut wherever that gives the same, and by a rerun for the folds that it leaves."""
+    """Each fold's result: by the shortcut where that gives the same, and otherwise by a rerun."""
     fitted = outcome.encoding.rows
-    shortcut = None
-    if plan.partitions:
-        shortcut = _shortcut_for_folds(outcome)
+    shortcut = _shortcut_for_folds(outcome) if plan.partitions else None
 
     waiting = list(plan.others)
     for partition in plan.partitions:
@@ -114,7 +112,7 @@ def _fold_results(outcome: Outcome, plan: Plan, n_jobs: int | None) -> Iterator[
 
 
 def _shortcut_for_folds(outcome: Outcome) -> Shortcut | None:
-    """None if a fold's selection could differ from the whole one in more than its rows."""
+    """The shortcut; None if a fold's selection could differ in more than its rows."""
     if not outcome.likelihood.shares_triangle or outcome.request.may_switch_to_ar1():
         return None
     if QUANTITIES[outcome.scores.criterion].cross_validated:
@@ -130,7 +128,7 @@ def _shortcut_for_folds(outcome: Outcome) -> Shortcut | None:
 
 
 def _by_shortcut(outcome: Outcome, shortcut: Shortcut, labels: Ints) -> Iterator[FoldResult]:
-    """Those folds of one partition that the shortcut can serve."""
+    """The results of those folds of one partition that the shortcut can serve."""
     request = outcome.request
     keeps_candidates = partial(
         request.search.has_same_candidates_without, request, outcome.scores, shortcut.space
@@ -246,9 +244,7 @@ def _rerun_on_draws(
     is_about_data = mean is None and likelihood.is_gaussian
     if mean is None:
         mean = chosen.means(outcome.encoding)
-    centre = mean
-    if is_about_data:
-        centre = chosen.design.response
+    centre = chosen.design.response if is_about_data else mean
 
     natural = likelihood.family.natural
     roots = np.sqrt(chosen.design.precisions)
@@ -260,17 +256,15 @@ def _rerun_on_draws(
 
 
 def shortcut_for_draws(outcome: Outcome) -> Shortcut | None:
-    """None unless all the candidates can be read from one triangle."""
+    """The shortcut; None unless all the candidates can be read from one triangle."""
     if not outcome.likelihood.shares_triangle:
         return None
     space = outcome.space()
-    if len(space.columns) >= MAX_COLUMNS:
-        return None
-    return Shortcut.of(outcome, space)
+    return None if len(space.columns) >= MAX_COLUMNS else Shortcut.of(outcome, space)
 
 
 def _serves_draws(outcome: Outcome, space: Space) -> bool:
-    """Under loocv, the shortcut scores every candidate on every row and takes the least."""
+    """Whether the shortcut chooses as the search does. Under loocv it scores all candidates."""
     request = outcome.request
     criterion = outcome.scores.criterion
     if not QUANTITIES[criterion].cross_validated:

@@ -101,7 +101,7 @@ def curve_of(encoding: Encoding, code: str) -> Expansion | None:
 
 
 def _becomes_spline(encoding: Encoding, model: Model, code: str, sized: list[str]) -> bool:
-    """Not in a surface; nor without its margins, as its columns then fix a point on it."""
+    """Whether a curve is wide enough to replace, outside a surface, and with its margins held."""
     curve = curve_of(encoding, code)
     if curve is None:
         return False

@@ -63,7 +63,7 @@ class Sample:
         return [roles[role] for role in ("exposure", "offset") if role in roles]
 
     def column(self, name: Any) -> pd.Series:
-        """On all rows of the data."""
+        """A column that can be set, on all rows of the data."""
         if name in self.absorbed:
             raise ValueError(
                 f"{name} is part of the absorbed effects, which have no standard errors. Write "
@@ -87,7 +87,7 @@ class Sample:
         return values.set_axis(self.variables.index)
 
     def fitted(self, name: Any) -> pd.Series:
-        """On the rows fitted."""
+        """A column that can be set, on the rows fitted."""
         return self.column(name)[self.predictor.encoding.rows]
 
     def levels(self, name: Any) -> list[Any] | None:
@@ -199,7 +199,7 @@ class Sample:
 
 
 def _columns_used(factor: Factor) -> list[Any]:
-    """Those whose values it takes. The unit and the time of lags only order the rows."""
+    """The columns whose values a factor takes. The unit and the time of lags only order rows."""
     expression = factor.expression
     ordering: set[Any] = set()
     for call in expression.ordered_calls():
@@ -234,16 +234,12 @@ def _like(new: pd.Series, column: pd.Series, name: Any) -> pd.Series:
     if column.dtype.kind in "iuf":
         if not is_number:
             raise ValueError(f"{name} holds numbers, so it cannot be set to {brief(new.iloc[0])}.")
-        if new.dtype == bool:
-            return new.astype(int)
-        return new
+        return new.astype(int) if new.dtype == bool else new
     if column.dtype.kind == "M":
         if is_number:
             raise ValueError(f"{name} holds dates, so set it to one, such as '2020-01-31'.")
         dates = pd.to_datetime(new)
-        if dates.dt.tz is None:
-            return dates.dt.tz_localize(column.dt.tz)
-        return dates
+        return dates.dt.tz_localize(column.dt.tz) if dates.dt.tz is None else dates
     # A cast would turn an unknown label into a missing value, or into True.
     if isinstance(column.dtype, pd.PeriodDtype) or new.isin(column.unique()).all():
         return new.astype(column.dtype)

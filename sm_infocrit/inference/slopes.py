@@ -65,7 +65,7 @@ class _Question:
 
     @property
     def names(self) -> frozenset[Any]:
-        """Of all the columns that it sets or changes."""
+        """The names of all the columns that it sets or changes."""
         return frozenset([*self.a, *(self.b or ()), *self.changed])
 
     @property
@@ -89,7 +89,7 @@ class Averaging:
 
     @cached_property
     def sample(self) -> Sample:
-        """For rows that are not in memory, a few that have all their levels and ranges."""
+        """The rows fitted; or if they are not in memory, a few with all their levels and ranges."""
         predictor = self.reference.predictor
         return Sample(
             self.reference.outcome, replace(predictor, encoding=predictor.encoding.examples())
@@ -164,7 +164,7 @@ class Averaging:
         return self._estimates("contrast", labels[0], labels, rows, meaning, remarks)
 
     def _answers(self, questions: Sequence[_Question]) -> list[Estimate]:
-        """On all the rows fitted, in one pass."""
+        """An estimate for each question, from one pass over the rows fitted."""
         estimators = [
             self.reference.for_change(question.changed, question.names) for question in questions
         ]
@@ -409,7 +409,7 @@ def _step(values: pd.Series) -> tuple[Any, float]:
 
 
 def _names(sample: Sample, variables: Any) -> list[Any]:
-    """By default all the columns used, but for those of absorbed effects and a lagged response."""
+    """The variables asked for; by default all but absorbed ones and a lagged response."""
     if variables is not None:
         return checked_names(variables)
     left_out = set(sample.absorbed)
@@ -462,9 +462,7 @@ def _slopes_of(
     is_dummy = levels == [0, 1] and sample.column(name).dtype.kind in "iuf"
     first = settings | {name: levels[0]}
     for level in levels[1:]:
-        label = f"{name}[T.{level}]"
-        if is_dummy:
-            label = str(name)
+        label = str(name) if is_dummy else f"{name}[T.{level}]"
         yield label, _Question(settings | {name: level}, first)
 
 

@@ -100,7 +100,7 @@ def cauchy_mean(pvalues: Floats, weights: Floats) -> float:
 def _test_of_term(
     reference: Reference, term: Term, shapes: dict[str, Floats]
 ) -> tuple[Row, Floats | None]:
-    """With the contrasts of the reference that its strongest test is of, if it is Wald's."""
+    """A term's row of the table, and the contrasts of its strongest Wald test, if any."""
     term_columns = reference.predictor.model_columns.by_term[term]
     others = _columns_beside(reference, term)
     solution, errors = _fit_for_test(reference, term, term_columns, others)
@@ -112,9 +112,7 @@ def _test_of_term(
     without = span.minus(added)
     df = span.rank - without.rank
 
-    by_shape = []
-    if df > 1:
-        by_shape = _shapes_of_term(reference, term, triangle, shapes)
+    by_shape = _shapes_of_term(reference, term, triangle, shapes) if df > 1 else []
     directions = [_new_directions(without, matrix) for matrix in by_shape]
     weights = _SHAPE_WEIGHTS[[j for j, axes in enumerate(directions) if len(axes)]]
     directions = [axes for axes in directions if len(axes)]

@@ -130,7 +130,7 @@ class _WithEffects:
         return on.at(is_fitted)
 
     def new_regressors(self, data: Any, transform: bool) -> tuple[Regressors, pd.Index]:
-        """For every row of the data, and its index."""
+        """The regressors for every row of new data, and its index."""
         if not transform:
             raise ValueError(
                 "The effects need each row's levels, so pass the data and not a design matrix."
@@ -242,7 +242,7 @@ class AbsorbedResults(RegressionResults):
     # Predictions
 
     def predict(self, exog: Any = None, transform: bool = True) -> Any:
-        """With the effects of each row's levels; NaN where the row is not estimable."""
+        """Predict with the effects of each row's levels; NaN where the row is not estimable."""
         if exog is None:
             return self.fittedvalues
         regressors, index = self.model.new_regressors(exog, transform)
@@ -270,9 +270,7 @@ class AbsorbedResults(RegressionResults):
         variances = np.einsum("ij,ij->i", regressors.matrix @ self.cov_params(), regressors.matrix)
         variances += self.scale * regressors.leverages
         variances[np.isnan(means)] = np.nan
-        noise = self.scale
-        if weights is not None:
-            noise = self.scale / np.asarray(weights)
+        noise = self.scale / np.asarray(weights) if weights is not None else self.scale
         if row_labels is None:
             row_labels = index
         distribution = "t" if self.use_t else "norm"
@@ -382,7 +380,7 @@ class AbsorbedResults(RegressionResults):
         return np.asarray(scores @ scores.T)
 
     def _leverages(self) -> tuple[Floats, Floats]:
-        """Of the rows fitted: under the effects alone, and under the whole model."""
+        """The leverages of the rows fitted: under the effects alone, and under the whole model."""
         of_effects = self.model.regressors(self.model.fitted_rows()).leverages * self.model.weights
         of_columns = np.einsum("ij,ji->i", self.model.wexog, self.model.within_pinv)
         return of_effects, of_effects + of_columns
@@ -426,7 +424,7 @@ class AbsorbedGLM(_WithEffects, GLM):
         return float(self.loglike_mu(self.predict(params), scale or 1.0))
 
     def fitted_effects(self) -> FixedEffects:
-        """Of the rows fitted, with their prior weights."""
+        """The absorbed effects of the rows fitted, with their prior weights."""
         factors = effects_of(self.fitted_rows(), self.absorption.terms)
         return FixedEffects.of(factors, np.sqrt(self.var_weights))
 
@@ -479,9 +477,7 @@ class AbsorbedGLMResults(GLMResults):
             linear += np.asarray(offset)
         if exposure is not None:
             linear += np.log(np.asarray(exposure))
-        if which == "linear":
-            return linear
-        return np.exp(linear)
+        return linear if which == "linear" else np.exp(linear)
 
     def get_distribution(
         self, exog: Any = None, exposure: Any = None, offset: Any = None, **kwargs: Any
@@ -583,7 +579,7 @@ def _aliasing(predictor: Predictor) -> Aliasing | None:
 
 
 def _columns(blocks: list[Block], on: Encoding) -> Floats:
-    """On the complete rows of `on`, in which each factor is its own source."""
+    """The design of the complete rows of `on`, in which each factor is its own source."""
     values = {code: on.values[code][on.rows] for code in on.sources}
     return blocks_matrix(blocks, on.sources, values, on.nobs)
 

@@ -32,18 +32,48 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Likelihood(ABC):
-    """A way to score and fit sets of columns. The defaults are those of normal errors."""
+    """A way to score and fit sets of columns. The defaults are those of normal errors.
+
+    Scoring takes `measure` and `statistics`. Fitting takes `linearised`, which turns any model into
+    a weighted least-squares problem with the same solution. All errors, intervals and tests come
+    from that problem, so the code after the choice needs no formulas for each likelihood.
+
+    Parameters
+    ----------
+    sigma2 : float, "largest" or None
+        The noise variance that cp uses: a known one, the largest model's, or each model's own.
+    dk_params : int
+        What the information criteria add to the number of parameters.
+    family : Family
+        The link and the variance function.
+    timeline : Timeline or None
+        The order of the rows, if the errors follow it.
+
+    Attributes
+    ----------
+    name : str
+        What a sentence calls it.
+    quantities : tuple of str
+        The columns of its table, as keys of `QUANTITIES`.
+    is_gaussian : bool
+        The mean is linear in the coefficients, and the fit is linear in the response at a given
+        rho. Predictions can then be averaged by averaging coefficients.
+    shares_triangle : bool
+        Every model can be read from one triangle, without going back to the rows.
+    robust_kind : str
+        The `cov_type` for independent rows of unequal noise.
+    """
 
     sigma2: float | str | None = None
     dk_params: int = 0
     family: Family = field(default=NORMAL, kw_only=True)
-    timeline: Timeline | None = field(default=None, kw_only=True)  # if the errors follow it
+    timeline: Timeline | None = field(default=None, kw_only=True)
 
-    name: ClassVar[str]  # as a sentence names it
-    quantities: ClassVar[tuple[str, ...]]  # the columns of the table
-    is_gaussian: ClassVar[bool] = True  # the mean is linear in the coefficients and the response
-    shares_triangle: ClassVar[bool] = False  # every model can be read from one triangle
-    robust_kind: ClassVar[str] = "HC2"  # the errors for independent rows of unequal noise
+    name: ClassVar[str]
+    quantities: ClassVar[tuple[str, ...]]
+    is_gaussian: ClassVar[bool] = True
+    shares_triangle: ClassVar[bool] = False
+    robust_kind: ClassVar[str] = "HC2"
 
     @property
     def absorbs(self) -> bool:
@@ -65,13 +95,37 @@ class Likelihood(ABC):
 
     @abstractmethod
     def measure(self, candidates: "Candidates") -> list["FitStatistics"]:
-        """Fit each of the candidates."""
+        """Fit each of the candidates.
+
+        Parameters
+        ----------
+        candidates : Candidates
+
+        Returns
+        -------
+        list of FitStatistics
+            One for each model, in order. A fit that fails raises nothing: its deviance is NaN, and
+            its `failure` says why.
+        """
 
     @abstractmethod
     def statistics(
         self, nobs: int, log_det: Any, measures: Sequence["FitStatistics"]
     ) -> Statistics:
-        """What some models' criteria share, such as the noise variance of the largest."""
+        """What some models' criteria share, such as the noise variance of the largest.
+
+        Parameters
+        ----------
+        nobs : int
+        log_det : float or ndarray
+            As `Design.log_det`, for all the models or for each.
+        measures : sequence of FitStatistics
+
+        Returns
+        -------
+        Statistics
+            Without the figures of each model, which `table` adds.
+        """
 
     def table(self, statistics: Statistics, measures: Sequence["FitStatistics"]) -> dict[str, Any]:
         """The columns of the table, by name."""
@@ -108,7 +162,25 @@ class Likelihood(ABC):
     # Fitting. Estimates and errors come from the least-squares problem with the same solution.
 
     def linearised(self, design: Design, columns: Columns) -> Design:
-        """The least-squares problem that has the same solution."""
+        """The least-squares problem that has the same solution.
+
+        Parameters
+        ----------
+        design : Design
+        columns : tuple
+            The model whose likelihood is maximised.
+
+        Returns
+        -------
+        Design
+            With the working response and weights at that maximum, or with whitened rows. It still
+            has all the columns, so a larger model's fit on it is one Newton step from that maximum.
+
+        Raises
+        ------
+        ValueError
+            If the likelihood has no maximum.
+        """
         return design
 
     def after_step(self, solution: Solution) -> tuple[Design, float]:
@@ -137,9 +209,7 @@ class Likelihood(ABC):
 
     def dispersion(self, solution: Solution) -> float:
         """What multiplies (X'X)^-1 in the covariance of the estimates."""
-        if solution.df_resid <= 0:
-            return np.nan
-        return solution.rss / solution.df_resid
+        return np.nan if solution.df_resid <= 0 else solution.rss / solution.df_resid
 
     def scale_of_llf(self, solution: Solution) -> float:
         """The change in the linearised RSS that changes -2 llf by 1."""
@@ -153,12 +223,30 @@ class Likelihood(ABC):
         criterion: str,
         covariance: Covariance,
     ) -> tuple[Covariance, list[str]]:
-        """The errors of a selection's fits, given those asked for; and remarks on the choice."""
+        """The errors of a selection's fits, and any remarks on why.
+
+        Parameters
+        ----------
+        encoding : Encoding
+        chosen : Model
+        statistics : Statistics
+            Those of the table, which tell of any overdispersion.
+        criterion : str
+        covariance : Covariance
+            What the user asked for. One that was named must come back with the same kind.
+
+        Returns
+        -------
+        Covariance, list of str
+        """
         return covariance, []
 
     @abstractmethod
     def result(self, predictor: "Predictor", covariance: Covariance) -> Any:
-        """The statsmodels result of a fit."""
+        """The statsmodels result of a fit, with the errors of `covariance`.
+
+        It must have the coefficients of the `predictor` and pickle, and it is not fitted again.
+        """
 
     # The noise of a fit
 

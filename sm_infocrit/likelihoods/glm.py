@@ -211,7 +211,7 @@ class GLM(Likelihood):
     def _linearised(
         self, solver: GLMSolver, columns: Columns, start: Floats | None
     ) -> tuple[Design, Floats | None]:
-        """With a start for the next model."""
+        """The least-squares problem at a model's maximum, and a start for the next model."""
         basis = solver.basis(solver.triangle.span(columns))
         fits = _kept_fit(solver, columns, basis) or solver.fit(basis[None], start)
         if solver.fails(fits)[0]:
@@ -309,7 +309,7 @@ class GLM(Likelihood):
     # The dispersion, and the errors that follow from it
 
     def estimate_dispersion(self, design: Design, pearson: float, df_resid: float) -> Dispersion:
-        """By the rule for the family, unless the user has stated the dispersion."""
+        """The dispersion by the family's rule, unless the user has stated it."""
         found = estimate_dispersion(self.family, design, pearson, df_resid, self.scale is not None)
         for stated in (self.sigma2, self.scale):
             if isinstance(stated, float) and self.family.has_fixed_scale:
@@ -386,7 +386,7 @@ class GLM(Likelihood):
         return replace(covariance, use_t=use_t), remarks
 
     def _why_robust(self, encoding: Encoding, chosen: Model, ratio: float) -> str:
-        """Empty if the response has its family's variance."""
+        """Why the fits need robust errors; empty if the response has its family's variance."""
         observed = observed_design(encoding, chosen, self.family)
         if not self.family.is_counts(observed):
             return "The response is not whole counts, and the family does not tell its variance"

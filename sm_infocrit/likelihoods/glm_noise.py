@@ -51,9 +51,7 @@ def estimate_dispersion(
     ----------
     Wedderburn (1974); Kish (1965).
     """
-    estimate = np.nan
-    if df_resid > 0:
-        estimate = pearson / df_resid
+    estimate = pearson / df_resid if df_resid > 0 else np.nan
     if not family.has_fixed_scale:
         return Dispersion(estimate, estimate, quasi_scale=1.0)  # llf holds the scale already
     if is_quasi or not family.is_counts(design):
@@ -109,7 +107,7 @@ def response_quantiles(
     trials: Floats | None,
     tails: Floats,
 ) -> Floats:
-    """By tail and new row. `mean_variances` are those of the estimated means."""
+    """Quantiles by tail and new row. `mean_variances` are those of the estimated means."""
     if design.trials is None:
         trials = np.ones(len(means))
     else:
@@ -142,7 +140,7 @@ def response_quantiles(
 
 
 def quantiles_of_share(means: Floats, variances: Floats, trials: int, tails: Floats) -> Floats:
-    """By tail and row. Sums are quicker than SciPy's search for each row in turn."""
+    """Quantiles by tail and row. Sums are quicker than SciPy's search for each row in turn."""
     if trials > _MOST_SUMMED_TRIALS:
         shares = _beta(means, variances).ppf(tails[:, None])
         return np.asarray(np.round(trials * shares) / trials)
@@ -207,7 +205,7 @@ def _continuous_quantiles(
 
 
 def _scaled_poisson_quantile(means: Floats, variances: Floats, tail: float) -> Floats:
-    """Of a multiple of a Poisson count with these moments, interpolated between its values."""
+    """A quantile of a multiple of a Poisson count with these moments, by interpolation."""
     unit = variances / means
     expected = np.minimum(means / unit, _MOST_DISCRETE_VARIANCE)
     is_often_zero = stats.poisson.pmf(0, expected) >= tail

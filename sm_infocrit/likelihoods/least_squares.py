@@ -94,7 +94,7 @@ class LeastSquares(Likelihood):
 
 
 def _banded_measures(candidates: Candidates) -> Iterator[tuple[int, FitStatistics]]:
-    """By position, for the candidates where the banded fit is both quicker and as accurate."""
+    """The position and figures of each candidate whose banded fit is quicker and as accurate."""
     design = candidates.design
     validations = candidates.validations
     if design.effects or design.remote:

@@ -138,7 +138,7 @@ class Predictor:
         return counts * self.leverages(regressors) > _MOST_RELATIVE_VARIANCE
 
     def at_mean_effects(self, matrix: Floats) -> Regressors:
-        """For rows that have these columns, and the average of any effects or offset."""
+        """The regressors of rows with these columns, and the average of any effects or offset."""
         if self.design.effects:
             regressors = self.absorption().at_mean(matrix)
         else:
@@ -154,10 +154,8 @@ class Predictor:
         return self.likelihood.family.mean(self.linear(self.regressors(on)))
 
     def trials(self, on: Encoding) -> Floats | None:
-        """Those of each row of `on`, NaN where its data does not tell them; None for no shares."""
-        if self.design.trials is None:
-            return None
-        return trials_of(self.encoding, self.model, on)
+        """The trials of each row of `on`, NaN where unknown; None unless y is a share."""
+        return None if self.design.trials is None else trials_of(self.encoding, self.model, on)
 
     def predict(self, on: Encoding) -> pd.Series:
         """For every row of the data of `on`; NaN where it is incomplete or not estimable."""
@@ -201,7 +199,7 @@ def describe_new_levels(on: Encoding) -> list[str]:
 
 
 def spread(values: Floats, on: Encoding) -> Floats:
-    """From an encoding's rows to all those of its data."""
+    """Place values for an encoding's rows among all the rows of its data, with NaN elsewhere."""
     everywhere = np.full((len(on.rows), *values.shape[1:]), np.nan)
     everywhere[on.rows] = values
     return everywhere

@@ -189,9 +189,7 @@ def solved_result(
     model.df_resid = float(solution.df_resid - n_hidden)
 
     if results_class is None:
-        results_class = RegressionResults
-        if isinstance(model, OLS):
-            results_class = OLSResults
+        results_class = OLSResults if isinstance(model, OLS) else RegressionResults
     results = results_class(model, solution.coefficients.copy(), model.normalized_cov_params)
     if covariance.kind != "nonrobust":
         n_counted = covariance.n_counted(solution) + n_hidden

@@ -71,9 +71,7 @@ def slices(length: int, size: int) -> Iterator[slice]:
 
 def rows_of(matrix: Any, rows: RowIndex) -> Any:
     """`matrix[rows]`. For positions, `take` is several times quicker than indexing."""
-    if isinstance(rows, slice):
-        return matrix[rows]
-    return matrix.take(rows, axis=0)
+    return matrix[rows] if isinstance(rows, slice) else matrix.take(rows, axis=0)
 
 
 def squared_norms(matrix: Floats) -> Floats:

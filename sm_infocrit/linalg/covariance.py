@@ -69,7 +69,7 @@ class Covariance:
         return int(np.count_nonzero(np.bincount(codes[~self.singletons])))
 
     def df(self, df_resid: float) -> float:
-        """For t and F tests."""
+        """The degrees of freedom for t and F tests."""
         if not self.clusters or self.keywords.get("df_correction") is False:
             return df_resid
         return min(map(self.n_clusters, self.clusters)) - 1
@@ -87,7 +87,7 @@ class Covariance:
         dispersions: Sequence[float],
         counts: Sequence[int],
     ) -> Iterator[Floats]:
-        """Of some combinations of the coefficients, in each of some models on one triangle."""
+        """The covariance of some contrasts in each of some models on one triangle."""
         noises = self._noises(solutions)
         for j, solution in enumerate(solutions):
             combinations = contrasts[j] @ solution.root
@@ -135,9 +135,7 @@ class Covariance:
 
     @property
     def _n_singletons(self) -> int:
-        if self.singletons is None:
-            return 0
-        return int(np.count_nonzero(self.singletons))
+        return 0 if self.singletons is None else int(np.count_nonzero(self.singletons))
 
     @property
     def _correction(self) -> Any:
@@ -329,10 +327,8 @@ def clustering_evidence(solution: Solution, factors: Sequence[Ints]) -> list[flo
 
 
 def _ratio(numerator: int, denominator: int) -> float:
-    """NaN unless both are positive, as where no rows or clusters are left."""
-    if min(numerator, denominator) <= 0:
-        return np.nan
-    return numerator / denominator
+    """The ratio; NaN unless both are positive, as where no rows or clusters are left."""
+    return np.nan if min(numerator, denominator) <= 0 else numerator / denominator
 
 
 def _influence(solution: Solution, combinations: Floats) -> Floats:
@@ -379,7 +375,7 @@ def _jackknife_noises(
 
 
 def _less_unseen(change: Floats, noise: SandwichResiduals, is_out: Bools) -> Floats:
-    """Without the directions that only the group left out identifies, which a refit cannot tell."""
+    """A refit's change, less the directions that only the group left out identifies."""
     for rows, directions in noise.unseen:
         for j in np.flatnonzero(is_out[rows[:, 0]]):
             axes = directions[:, j, rows[j] >= 0].T

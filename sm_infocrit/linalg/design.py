@@ -84,23 +84,50 @@ class Linearisation:
 
 @dataclass(frozen=True)
 class Design:
-    """The response, the weights and the columns of some models.
+    """The response, the weights and the columns of some models, on the rows fitted.
 
-    Columns are built on demand: `filler(columns)` returns the function that builds some rows of
-    them.
+    It holds no matrix. A column is any hashable name, `CONSTANT` being the intercept, and a model
+    is a tuple of columns. They are built on demand and by blocks, so memory does not grow with the
+    rows times the columns of all the candidates.
+
+    Attributes
+    ----------
+    filler : callable
+        ``filler(columns)`` returns ``fill(rows, out)``, which writes those rows of the jth column
+        into ``out[j]``. They are unweighted, and no effects are taken out of them.
+    response : ndarray
+        Proportions, for successes and failures.
+    weights : ndarray or None
+        Positive, and inverse to the variance of the noise.
+    groups : ndarray of int or None
+        Codes from 0, with none unused.
+    effects : FixedEffects or None
+        The absorbed effects, which every model holds besides its columns.
+    centred : bool
+        Whether every model holds a constant, so that the mean of y can be taken out first.
+    offset : ndarray or None
+        Added to the linear predictor. It includes the log of any exposure.
+    trials : ndarray or None
+        Those behind a response of proportions.
+    chronology : Chronology or None
+        The rows' units and times, under AR(1) errors.
+    linearisation : Linearisation
+        What it remembers of a likelihood, if it is the least-squares problem for one.
+    remote : RemoteRows or None
+        If the rows are not in memory, what `reduce` reaches them by. The response and the weights
+        then refuse to be read.
     """
 
     filler: Callable[[Sequence[Column]], Fill]
     response: Floats
     weights: Floats | None = None
-    groups: Ints | None = None  # from 0, none unused
-    effects: FixedEffects | None = None  # which every model holds besides its columns
-    centred: bool = False  # every model holds a constant, so the mean of y can be taken out first
+    groups: Ints | None = None
+    effects: FixedEffects | None = None
+    centred: bool = False
     offset: Floats | None = None
-    trials: Floats | None = None  # behind a response of proportions
+    trials: Floats | None = None
     chronology: Chronology | None = None
     linearisation: Linearisation = field(default_factory=Linearisation)
-    # If the rows are not in memory, the response and the weights refuse to be read.
     remote: RemoteRows | None = None
 
     @classmethod
@@ -110,10 +137,7 @@ class Design:
         def filler(chosen: Sequence[Column]) -> Fill:
             def fill(rows: RowIndex, out: Floats) -> None:
                 for position, column in enumerate(chosen):
-                    if column in columns:
-                        out[position] = columns[column][rows]
-                    else:
-                        out[position] = 1
+                    out[position] = columns[column][rows] if column in columns else 1
 
             return fill
 
@@ -129,9 +153,7 @@ class Design:
         weights = self.weights
         if weights is None:
             weights = np.ones(self.nobs)
-        if self.trials is None:
-            return weights
-        return weights * self.trials
+        return weights if self.trials is None else weights * self.trials
 
     @property
     def mean_response(self) -> float:
@@ -161,12 +183,10 @@ class Design:
         functions may run in other processes. A summary of remote rows that has a `name` is kept
         under it, so it must be made of arrays and numbers, and hold no rows.
         """
-        if self.remote:
-            return self.remote.reduce(function, merge, name)
-        return function(self, 0)
+        return self.remote.reduce(function, merge, name) if self.remote else function(self, 0)
 
     def matrix(self, columns: Sequence[Column], rows: RowIndex = slice(None)) -> Floats:
-        """Unweighted, with a column in each row."""
+        """Some rows of some columns, unweighted, as an array of shape (columns, rows)."""
         refuse_too_wide(len(columns))
         matrix = np.empty((len(columns), len(self.response[rows])))
         self.filler(columns)(rows, matrix)
@@ -178,16 +198,10 @@ class Design:
             return lambda part, out: fill(rows[part], out)
 
         def part_of(values: Floats | None) -> Floats | None:
-            if values is None:
-                return None
-            return values[rows]
+            return None if values is None else values[rows]
 
-        groups = None
-        if self.groups is not None:
-            groups = pd.factorize(self.groups[rows])[0]
-        roots = None
-        if self.weights is not None:
-            roots = np.sqrt(self.weights[rows])
+        groups = pd.factorize(self.groups[rows])[0] if self.groups is not None else None
+        roots = np.sqrt(self.weights[rows]) if self.weights is not None else None
         return replace(
             self,
             filler=filler,

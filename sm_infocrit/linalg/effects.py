@@ -186,7 +186,7 @@ class FixedEffects:
     def for_new_rows(
         cls, used: tuple[int, ...], bases: Sequence[LevelBasis], lift: tuple[Any, ...], rank: int
     ) -> "FixedEffects":
-        """Without the rows fitted."""
+        """Effects that only predict, and hold no rows fitted."""
         positions = np.empty((0, 0), dtype=np.int64)
         return cls((), used, tuple(bases), positions, np.empty((0, 0)), lift, rank)
 
@@ -218,7 +218,7 @@ class FixedEffects:
 
     @cached_property
     def probe(self) -> Probe | None:
-        """None if the factors share only the constant: then any levels fitted may be combined."""
+        """The test of new combinations of levels; None if the factors share only the constant."""
         if self.original:  # whose weights cannot be so small as to hide a link
             probe = self.original.probe
             if probe is None:
@@ -261,11 +261,11 @@ class FixedEffects:
         return np.asarray(np.min(codes, axis=0) >= 0)
 
     def dummies(self, rows: RowIndex) -> Any:
-        """Of some of the rows fitted, with weights."""
+        """The weighted dummies of some of the rows fitted."""
         return _sparse(rows_of(self.positions, rows), rows_of(self.values, rows), self.width)
 
     def unweighted_dummies(self) -> Any:
-        """Of all the rows fitted."""
+        """The dummies of all the rows fitted, without weights."""
         values = []
         for j, basis, codes in zip(self.used, self.bases, self.codes, strict=True):
             by_row = basis.combinations.take(codes, axis=0)
@@ -273,7 +273,7 @@ class FixedEffects:
         return _sparse(self.positions, np.column_stack(values), self.width)
 
     def dummies_of(self, factors: Sequence[AbsorbedFactor]) -> Any:
-        """Of any rows, without weights."""
+        """The unweighted dummies of any rows, from their levels."""
         positions, values = _entries(self.bases, [factors[j] for j in self.used])
         return _sparse(positions, values, self.width)
 
@@ -294,7 +294,7 @@ class FixedEffects:
         return coefficients
 
     def residual(self, vectors: Floats) -> Floats:
-        """Of weighted vectors on all rows, one in each column."""
+        """What the effects leave of some weighted vectors on all rows, one in each column."""
         dummies = self.dummies(slice(None))
         return vectors - dummies @ self.coefficients(dummies.T @ vectors)
 
@@ -334,7 +334,7 @@ class FixedEffects:
 
     @cached_property
     def _lift_products(self) -> tuple[Floats, Floats]:
-        """Of LL': its block for each level of the largest factor, and its columns for the rest."""
+        """Parts of LL': its block for each level of the largest factor, and its other columns."""
         (lift,) = self.lift
         width = self.bases[0].width
         by_level = lift[:width].reshape(-1, self.n_first, lift.shape[1])
@@ -370,10 +370,7 @@ def _orthonormalised(
 
     Gram-Schmidt is applied twice, in all the levels at once.
     """
-    if root_weights is None:
-        vectors = regressors.copy()
-    else:
-        vectors = regressors * root_weights
+    vectors = regressors.copy() if root_weights is None else regressors * root_weights
     combinations = np.tile(np.eye(len(vectors)), (codes.max() + 1, 1, 1))
     for j, vector in enumerate(vectors):
         squares = np.bincount(codes, vector**2)

@@ -94,9 +94,7 @@ class GroupBatch:
         columns: Floats = np.empty((n_further + len(combinations), *self.members.shape))
         columns[:n_further] = self.further
         np.matmul(combinations, self.block, out=columns.reshape(len(columns), -1)[n_further:])
-        if self.inverse_root is None:
-            return columns
-        return self.inverse_root(columns)
+        return columns if self.inverse_root is None else self.inverse_root(columns)
 
     def restored(self, residuals: Floats, alone: Floats) -> tuple[Floats, Floats]:
         """Apply the second S, to held-out residuals and to the directions partialled out."""
@@ -377,10 +375,7 @@ def inflate(
     # Matrix products need the group first. Each column and each vector is then a row.
     columns = basis.transpose(1, 0, 2)
     vectors = vectors.transpose(1, 0, 2)
-    if is_narrow:
-        gram = columns @ _transposed(columns)
-    else:
-        gram = _transposed(columns) @ columns
+    gram = columns @ _transposed(columns) if is_narrow else _transposed(columns) @ columns
 
     inflated: Floats
     if largest_trace < _LARGEST_SERIES_TRACE:

@@ -108,9 +108,7 @@ def sum_errors(
     effects = triangle.rows.effects
     n_models = count_models(chains)
     n_responses = len(passes[0].coordinates)
-    unit = None
-    if with_spread:
-        unit = triangle.response_norm
+    unit = triangle.response_norm if with_spread else None
 
     def sum_block(block: Floats, rows: slice) -> ErrorSums:
         sums = ErrorSums.zero(n_models, n_responses)
@@ -161,9 +159,7 @@ def count_models(chains: Sequence[Chain]) -> int:
 
 def effect_leverages(effects: FixedEffects | None, rows: RowIndex) -> Floats | float:
     """The part of each row's leverage that comes from the effects."""
-    if effects is None:
-        return 0.0
-    return effects.leverages(effects.dummies(rows))
+    return 0.0 if effects is None else effects.leverages(effects.dummies(rows))
 
 
 def basis_coordinates(triangle: Triangle, chain: Chain, responses: Floats) -> Floats:
@@ -210,10 +206,7 @@ class _ChainPass:
         self, block: Floats, rows: RowIndex, basis: Floats, one_minus_hs: Iterable[Floats]
     ) -> Iterator[Piece]:
         """A piece for each model, from the largest down. `one_minus_hs` are in that order."""
-        if self._responses is None:
-            responses = block[-1:]
-        else:
-            responses = self._responses[:, rows]
+        responses = block[-1:] if self._responses is None else self._responses[:, rows]
         residuals = responses - self.coordinates @ basis
         larger = self._ranks[-1]
         models = reversed(self.chain.members)

@@ -182,7 +182,7 @@ class SamplingErrors:
         )
 
     def with_more(self, count: int, variance: float) -> "SamplingErrors":
-        """With further coordinates, which are independent and have a known variance."""
+        """The errors with further coordinates, which are independent and have a known variance."""
         width = len(self.covariance)
         padded = self.along(np.eye(width + count, width))
         added = np.diag(np.repeat([0, variance], [width, count]))

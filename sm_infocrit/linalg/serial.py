@@ -40,7 +40,7 @@ class Series:
 
     @classmethod
     def of(cls, solution: Solution, chronology: Chronology) -> "Series":
-        """For the coordinates of a solution in its orthonormal basis, before any whitening."""
+        """Lay out a solution's orthonormal basis and residuals, as before any whitening."""
         design = solution.triangle.design
         basis = solution.triangle.rows.times(solution.triangle.orthonormalizer(solution.span))
         regressors = basis
@@ -167,13 +167,13 @@ def _lagged_products(values: Floats, order: int, earlier: Floats | None = None) 
 
 
 def _partial_autocorrelations(autocovariances: Floats) -> Floats:
-    """From lag 1 on."""
+    """The partial autocorrelations from lag 1 on."""
     partials = levinson_durbin(autocovariances, len(autocovariances) - 1, isacov=True)[2]
     return np.asarray(partials[1:])
 
 
 def _autocorrelations(partials: Floats, length: int) -> Floats:
-    """From lag 0, of the autoregression with these partial autocorrelations."""
+    """The autocorrelations from lag 0 of the autoregression with these partial ones."""
     coefficients, first = levinson_durbin_pacf(np.append(1, partials))
     poles = np.append(1, -coefficients)
     state = signal.lfiltic([1], poles, first[:0:-1])

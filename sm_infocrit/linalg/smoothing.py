@@ -108,7 +108,7 @@ def _penalties(
 
 
 def _inverse(gram: Floats, penalties: Floats) -> Floats:
-    """Of the penalised Gram matrix, whose entries may differ greatly in size."""
+    """The inverse of the penalised Gram matrix, whose entries may differ greatly in size."""
     matrix = gram + np.diag(penalties)
     scales = np.sqrt(matrix.diagonal())
     return np.linalg.inv(matrix / scales / scales[:, None]) / scales / scales[:, None]

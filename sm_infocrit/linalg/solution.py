@@ -84,7 +84,7 @@ class Solution:
 
     @property
     def n_params(self) -> int:
-        """Under a penalty, the effective number."""
+        """The rank with that of the effects; under a penalty, the effective number."""
         n_taken = round(np.square(self.span.basis[self.triangle.of_data.stop :]).sum())
         return self.span.rank - n_taken + self.triangle.absorbed_rank
 
@@ -114,7 +114,7 @@ class Solution:
 
     @cached_property
     def row_space(self) -> RowSpace | None:
-        """Of the columns less what the effects explain of them. None if they have full rank."""
+        """The row space of the columns less the effects; None if they have full rank."""
         if not self.null.size:
             return None
         design = self.triangle.design

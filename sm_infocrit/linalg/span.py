@@ -159,6 +159,4 @@ def _leading_qr(matrix: Floats, tolerance: float) -> tuple[Floats, Floats]:
 
 def _count_leading(flags: Bools) -> int:
     """The number of true flags before the first false one."""
-    if flags.all():
-        return len(flags)
-    return int(flags.argmin())
+    return len(flags) if flags.all() else int(flags.argmin())

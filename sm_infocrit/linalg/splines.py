@@ -254,10 +254,7 @@ def _sorted_blocks(x: Floats, rows: Rows, edges: Floats, order: int) -> Iterator
         counts = np.diff(np.searchsorted(block_x, edges[1:-1]), prepend=0, append=len(block_x))
         t = (block_x - middles.repeat(counts)) / half_widths.repeat(counts)
         powers = np.empty((order, len(t)))
-        if rows.root_weights is None:
-            powers[0] = 1
-        else:
-            powers[0] = rows.root_weights[part]
+        powers[0] = 1 if rows.root_weights is None else rows.root_weights[part]
         for power in range(1, order):
             np.multiply(powers[power - 1], t, out=powers[power])
         yield _SortedBlock(rows.take(part), np.flatnonzero(counts), counts[counts > 0], powers)

@@ -51,9 +51,7 @@ _RESPONSE_ROUNDING = 4 * EPS
 
 def block_rows(width: int) -> int:
     """The rows in a block: enough to hide Python's overhead, few enough to stay in cache."""
-    if width <= 32:
-        return 8192
-    return 4096
+    return 8192 if width <= 32 else 4096
 
 
 def _panel_width(width: int) -> int:
@@ -136,9 +134,7 @@ class Rows:
 
         if self.effects and self._recode(self.effects):
             return
-        most_kept = _KEPT_ENTRIES
-        if self.effects:
-            most_kept = _KEPT_ENTRIES_WITH_EFFECTS
+        most_kept = _KEPT_ENTRIES_WITH_EFFECTS if self.effects else _KEPT_ENTRIES
         if self.nobs * self.width <= most_kept:
             self._kept = np.empty((self.width, self.nobs))
             for rows in self.slices():
@@ -311,8 +307,16 @@ class Chain:
 class Triangle:
     """A factor of [X | y]: a short matrix whose columns have the same inner products.
 
+    Least squares on any of its columns gives the coefficients and the RSS of the rows themselves.
+    The rows are weighted, any absorbed effects are projected out of them, and y is less
+    ``rows.level``. A vector with an entry for each row of `matrix` is said to be in the triangle's
+    *coordinates*. `orthonormalizer` and `residualizer` lead from those back to the rows.
+
     Attributes
     ----------
+    design : Design
+    rows : Rows
+        Reads the same [X | y] again, for what depends on single rows, as leverages do.
     positions : dict
         The place of each of the design's columns in `matrix`. The constant is first.
     matrix : ndarray
@@ -320,7 +324,10 @@ class Triangle:
     response : ndarray
         The factor's column for y.
     scales, response_norm
-        The lengths of the columns and of the response, before any effects were projected out.
+        The lengths of the columns and of the response, before any effects were projected out. So
+        `tolerance` judges what is left of a column against all of it, in any units.
+    nobs : int
+        The rows that it stands for, which for a fold are fewer than those of `rows`.
     n_penalties : int
         How many of the last rows of `matrix` stand for a penalty, and not for the data.
     """
@@ -337,7 +344,23 @@ class Triangle:
 
     @classmethod
     def of(cls, design: Design, columns: Sequence[Column]) -> "Triangle":
-        """Factor the constant and `columns` together."""
+        """Factor the constant and some columns together, in one pass over the rows.
+
+        Parameters
+        ----------
+        design : Design
+        columns : sequence
+            They may repeat, or be combinations of each other.
+
+        Returns
+        -------
+        Triangle
+
+        Raises
+        ------
+        ValueError
+            If the columns are too many, or their squares are beyond floating point.
+        """
         columns = union([[CONSTANT], columns])
         refuse_too_wide(len(columns))
         rows = Rows(design, columns)
@@ -391,9 +414,7 @@ class Triangle:
     @property
     def absorbed_rank(self) -> int:
         """The number of parameters in the effects."""
-        if self.design.effects:
-            return self.design.effects.rank
-        return 0
+        return self.design.effects.rank if self.design.effects else 0
 
     @property
     def tolerance(self) -> float:
@@ -413,9 +434,18 @@ class Triangle:
         return Span.of(self.matrix, self.locate(union([columns])), self.tolerance)
 
     def chains(self, models: Sequence[Columns], base: Columns = ()) -> list[Chain]:
-        """Split the models, in order, into runs in which each holds the one before it.
+        """Split some models into runs in which each holds the one before it, and so share a span.
 
-        The columns of `base` come first in every chain.
+        Parameters
+        ----------
+        models : sequence of tuples of columns
+        base : tuple
+            Columns that every model has. They come first in every span.
+
+        Returns
+        -------
+        list of Chain
+            Their members are all the models, in order.
         """
         chains = []
         members: list[int] = []
@@ -492,9 +522,7 @@ class Triangle:
             elif is_part or not design.centred:
                 (constant_only,) = self.chains([(CONSTANT,)])
                 total = self.rss(constant_only)[0]
-        if total > self.rss_floor():
-            return total / max(degrees_of_freedom, 1)
-        return 0.0
+        return total / max(degrees_of_freedom, 1) if total > self.rss_floor() else 0.0
 
     def orthonormalizer(self, span: Span) -> Floats:
         """The matrix that takes a block of the rows to the span's orthonormal basis on them."""

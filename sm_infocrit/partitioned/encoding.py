@@ -147,9 +147,7 @@ class PartitionedEncoding(Encoding):
 
     def remote_design(self, is_centred: bool) -> Design:
         elsewhere: Any = Elsewhere(self.nobs)
-        weights = None
-        if "weights" in self.dataset.roles:
-            weights = elsewhere
+        weights = elsewhere if "weights" in self.dataset.roles else None
         remote = PartitionedRows(self)
         return Design(_no_filler, elsewhere, weights, centred=is_centred, remote=remote)
 
@@ -170,9 +168,7 @@ class PartitionedEncoding(Encoding):
 
         def summarise(partition: pd.DataFrame, number: int) -> Reduced | None:
             part = light._of_partition(partition, number)
-            if part is None:
-                return None
-            return function(part, light.survey.n_fitted_before(number))
+            return None if part is None else function(part, light.survey.n_fitted_before(number))
 
         summary = self.survey.partitions.reduce(summarise, merge)
         assert summary is not None
@@ -204,7 +200,7 @@ class PartitionedEncoding(Encoding):
         return Elsewhere(self.survey.n_rows)
 
     def sorted_inputs(self, sources: Sequence[Factor]) -> list[Floats]:
-        """From sketches, as the knots of the formula's own splines are."""
+        """Each curve's quantiles, from sketches, as the knots of the formula's own splines are."""
         sketches = self.reduce(
             lambda part: [Sketch.of(x, SPLINE_BINS) for x in part.sorted_inputs(sources)],
             lambda earlier, later: list(map(Sketch.merge, earlier, later)),
@@ -236,7 +232,7 @@ class PartitionedEncoding(Encoding):
         return encodings
 
     def _of_partition(self, partition: pd.DataFrame, number: int) -> Encoding | None:
-        """None if it has no rows to fit."""
+        """The encoding of one partition; None if it has no rows to fit."""
         survey = self.survey
         first = int(survey.counts[:number].sum())
         if survey.counts[number] == 0:
@@ -252,9 +248,7 @@ class PartitionedEncoding(Encoding):
             folds, fold = survey.left_out
             rows = part.rows.copy()
             rows[part.rows] = folds.labels(part, first) != fold
-            if not rows.any():
-                return None
-            return replace(part, rows=rows)
+            return None if not rows.any() else replace(part, rows=rows)
         return part
 
     def _in_memory(self, frame: pd.DataFrame) -> Encoding:

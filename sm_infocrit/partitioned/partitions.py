@@ -121,9 +121,7 @@ def _apply(partition: pd.DataFrame, task: _Task) -> pd.Series:
 
 def _merged(merge: Callable[[Any, Any], Any], *summaries: Any) -> Any:
     present = [summary for summary in summaries if summary is not None]
-    if not present:
-        return None
-    return functools.reduce(merge, present)
+    return None if not present else functools.reduce(merge, present)
 
 
 def stack(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:

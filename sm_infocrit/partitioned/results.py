@@ -79,9 +79,7 @@ class PartitionedResults(RegressionResults):
             ("Df Model:", None),
             ("Covariance Type:", [self.cov_type]),
         ]
-        kind = ""
-        if not self.k_constant:
-            kind = " (uncentered)"
+        kind = " (uncentered)" if not self.k_constant else ""
         right = [
             (f"R-squared{kind}:", [f"{self.rsquared:.3f}"]),
             (f"Adj. R-squared{kind}:", [f"{self.rsquared_adj:.3f}"]),
@@ -137,9 +135,7 @@ def _model_without_rows(predictor: Predictor) -> Any:
     encoding = predictor.encoding
     dataset = Dataset(Variables({}, {}, pd.RangeIndex(1)))
     one_row = Encoding(dataset, encoding.sources, {}, encoding.parts, {}, np.ones(1, bool), {}, ())
-    model_class = WLS
-    if predictor.design.weights is None:
-        model_class = OLS
+    model_class = OLS if predictor.design.weights is None else WLS
     model = formula_model(
         model_class,
         replace(predictor, encoding=one_row),
@@ -170,7 +166,7 @@ def _model_without_rows(predictor: Predictor) -> Any:
 
 
 def _figures(solution: Solution) -> dict[str, float]:
-    """Those that statsmodels would work out from the rows."""
+    """The figures of a result that statsmodels would work out from the rows."""
     triangle = solution.triangle
     nobs = triangle.nobs
     constant = triangle.matrix[:, triangle.positions[CONSTANT]]

@@ -37,9 +37,7 @@ class Moments:
         return Moments(count, self.mean + gap * share, self.squares + other.squares + between)
 
     def variance(self, ddof: float) -> float:
-        if self.count <= ddof:
-            return np.nan
-        return self.squares / (self.count - ddof)
+        return np.nan if self.count <= ddof else self.squares / (self.count - ddof)
 
 
 @dataclass(frozen=True)
@@ -79,9 +77,7 @@ class Sketch:
     @property
     def n_distinct(self) -> int:
         """The number of distinct values, up to `size`."""
-        if self.n_dropped:
-            return self.size
-        return len(self.lows)
+        return self.size if self.n_dropped else len(self.lows)
 
     def quantiles(self, most: int) -> Floats:
         """Up to `most` values at even ranks, from the least to the greatest.

@@ -227,15 +227,11 @@ class _ColumnSummary:
             ddof = 1
         for item in call.keywords:
             ddof = expression.evaluation(variables).value(item.value)
-        if name == "var":
-            return moments.variance(ddof)
-        return moments.variance(ddof) ** 0.5
+        return moments.variance(ddof) if name == "var" else moments.variance(ddof) ** 0.5
 
 
 def _ends(column: pd.Series) -> pd.Series:
-    if column.empty:
-        return column
-    return column.iloc[[column.argmin(), column.argmax()]]
+    return column if column.empty else column.iloc[[column.argmin(), column.argmax()]]
 
 
 def _with_summaries(

@@ -210,12 +210,12 @@ def _keep_minima_readable(panel: Any, errors: Floats) -> None:
 
 
 def _length_of(labels: Sequence[str]) -> float:
-    """Of the longest line, in inches."""
+    """The length of the longest line, in inches."""
     lines = "\n".join(labels).split("\n")
     return _INCHES_A_CHARACTER * max(map(len, lines))
 
 
 def _finite(values: Any) -> Floats:
-    """With NaN for infinities, which matplotlib then leaves out."""
+    """The values with NaN for infinities, which matplotlib then leaves out."""
     values = np.asarray(values, dtype=float)
     return np.where(np.isfinite(values), values, np.nan)

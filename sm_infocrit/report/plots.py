@@ -105,13 +105,11 @@ def wrapped(text: object, width: int = 40) -> str:
 
 
 def model_title(formula: str) -> str:
-    if len(formula) > _LONGEST_TITLE:
-        return "The chosen model"
-    return wrapped(formula, 70)
+    return "The chosen model" if len(formula) > _LONGEST_TITLE else wrapped(formula, 70)
 
 
 def height_for(labels: Sequence[str]) -> float:
-    """In inches, for evenly spaced rows with these labels."""
+    """The height in inches of evenly spaced rows with these labels."""
     n_lines = max(label.count("\n") + 1 for label in labels)
     return min(len(labels) * (0.12 + 0.17 * n_lines), _TALLEST_FIGURE)
 
@@ -222,7 +220,7 @@ class Bins:
 def draw_observed_against_fitted(
     panel: Any, observed: Floats, fitted: Floats, weights: Floats, name: str = "fitted"
 ) -> None:
-    """With the diagonal. For a binary response this is a calibration plot."""
+    """Draw the points and the diagonal. For a binary response this is a calibration plot."""
     label = "data"
     if needs_bins(observed):
         bins = Bins.along(fitted, weights)
@@ -288,9 +286,7 @@ def plot_shares(
         panel.set_yticks(range(len(labels)), texts)
         panel.set(xlabel=quantity, ylim=(max(len(labels), _FEWEST_BAR_PLACES) - 0.4, -0.6))
 
-    unit = "candidate"
-    if heading in ("term", "variable"):
-        unit = heading
+    unit = heading if heading in ("term", "variable") else "candidate"
     panel.set_title(f"{quantity.capitalize()} by {unit}")
     if np.any(is_chosen):
         panel.legend([bars[list(is_chosen).index(True)]], ["chosen on the data"])

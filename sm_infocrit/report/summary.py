@@ -101,7 +101,7 @@ class Summary:
         return [(name, text) for name, text in self.legend if not re.search(r"\w", name)]
 
     def _for_screen(self) -> "Summary":
-        """Without the glossary and the background, and with as much of the tables as fits."""
+        """The summary without its glossary and background, and with what fits of its tables."""
         is_marked = [any(cell.endswith(MARK) for cell in row[1:]) for row in self.rows]
         shown = sorted(np.argsort(np.logical_not(is_marked), kind="stable")[:_SCREEN_ROWS])
         rows = [self.rows[position] for position in shown]
@@ -199,7 +199,7 @@ def label_texts(index: pd.Index) -> list[str]:
 
 
 def one_line(text: object) -> str:
-    """With single spaces in place of line breaks and other characters that do not print."""
+    """The text with single spaces for line breaks and other characters that do not print."""
     characters = list(str(text))
     for position, character in enumerate(characters):
         if not character.isprintable():

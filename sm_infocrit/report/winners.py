@@ -30,7 +30,7 @@ _SHAPE_COLOURS = {"curved": CHOSEN, "straight": OTHER, "in": "#009e73", "out": "
 
 
 def wins_table(shares: pd.Series, shapes: pd.DataFrame | None, chosen: Any, noun: str) -> WinsTable:
-    """By term if there are `shapes`, and else by candidate."""
+    """The table of wins: by term if there are `shapes`, and else by candidate."""
     if shapes is None:
         return winners_table(shares, chosen, noun)
     return _shapes_table(shapes, noun)
@@ -39,7 +39,7 @@ def wins_table(shares: pd.Series, shapes: pd.DataFrame | None, chosen: Any, noun
 def plot_wins(
     shares: pd.Series, shapes: pd.DataFrame | None, chosen: Any, noun: str, ax: Any
 ) -> Any:
-    """By term if there are `shapes`, and else by candidate."""
+    """Draw the wins: by term if there are `shapes`, and else by candidate."""
     if shapes is None:
         return plot_winners(shares, chosen, noun, ax)
     return _plot_shapes(shapes, noun, ax)
@@ -61,9 +61,7 @@ def height_of_wins(shares: pd.Series, shapes: pd.DataFrame | None, chosen: Any) 
 
 def winners_table(shares: pd.Series, chosen: Any, noun: str) -> WinsTable:
     heading, labels, values, is_chosen = _candidates_shown(shares, chosen)
-    header = [heading, f"{noun} won"]
-    if noun == "weight":
-        header = [heading, noun]
+    header = [heading, noun] if noun == "weight" else [heading, f"{noun} won"]
     rows = []
     for label, share, is_marked in zip(labels, values, is_chosen, strict=True):
         rows.append([label, _percentage(share, is_marked)])
@@ -83,14 +81,12 @@ def plot_winners(shares: pd.Series, chosen: Any, noun: str, ax: Any) -> Any:
     positions = None
     if pd.api.types.is_integer_dtype(shares.index):
         positions = [int(label) for label in labels]
-    quantity = f"share of {noun} won"
-    if noun == "weight":
-        quantity = noun
+    quantity = noun if noun == "weight" else f"share of {noun} won"
     return plot_shares(labels, values, is_chosen, heading, quantity, positions, ax)
 
 
 def shares_shown(shares: pd.Series, chosen: Any) -> Floats:
-    """Those of the rows of `winners_table`."""
+    """The shares of the candidates that `winners_table` lists."""
     return _candidates_shown(shares, chosen)[2]
 
 
@@ -116,9 +112,7 @@ def _candidates_shown(shares: pd.Series, chosen: Any) -> tuple[str, list[str], F
 
 
 def _percentage(share: float, is_marked: bool) -> str:
-    if is_marked:
-        return f"{share:.1%}{MARK}"
-    return f"{share:.1%}"
+    return f"{share:.1%}{MARK}" if is_marked else f"{share:.1%}"
 
 
 # By term

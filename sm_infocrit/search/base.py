@@ -78,9 +78,7 @@ class Request:
             expression = Expression.of(code, variables)
             if not expression.looks_back():
                 names.update(filter(variables.has_rows, expression.syntax.variables))
-        if len(names) != 1:
-            return None
-        return names.pop()
+        return None if len(names) != 1 else names.pop()
 
     def may_switch_to_ar1(self) -> bool:
         """Whether AR(1) errors may be taken unasked: for one dated series, under default options.
@@ -156,23 +154,81 @@ def preferred(table: dict[str, Any], criterion: str) -> int:
 
 @dataclass(frozen=True)
 class Search(ABC):
-    """A set of candidates, and the way to find the best."""
+    """A set of candidates, and the way to find the best of them.
 
-    models: list[Model]  # those whose factors must be learnt
+    A new kind of search needs only `run`, `space` and `names`. The other methods answer the
+    questions that come after the choice, and their defaults suit a search whose first model holds
+    every term.
+
+    Parameters
+    ----------
+    models : list of Model
+        The models whose factors must be learnt, which need not be all the candidates. A row that
+        any of them lacks is dropped for all.
+
+    Notes
+    -----
+    A search holds no data and no result. So it can run again on other rows or other responses,
+    which is how `cross_validate` and `assess` count it. With the same request it must find the same
+    winner, whatever the load on the machine.
+    """
+
+    models: list[Model]
 
     lists_all: ClassVar[bool] = False  # whether the table has every candidate
 
     @abstractmethod
     def run(self, request: Request) -> Scores:
-        """Score the candidates and choose one."""
+        """Score the candidates and choose one.
+
+        Parameters
+        ----------
+        request : Request
+            With its likelihood set. Under `winner_only`, the table needs only the criterion.
+
+        Returns
+        -------
+        Scores
+            The table, on the same rows for every model, with its `winner`.
+
+        Raises
+        ------
+        ValueError
+            If no candidate has a value of the criterion.
+        """
 
     @abstractmethod
     def space(self, request: Request, scores: Scores) -> "Space":
-        """The candidates as columns of one design."""
+        """The candidates as columns of one design, so that choosing again reads no formula.
+
+        Parameters
+        ----------
+        request : Request
+        scores : Scores
+            What `run` found. The space must choose by the same method.
+
+        Returns
+        -------
+        Space
+        """
 
     @abstractmethod
     def names(self, labels: pd.Index, models: Sequence[Model], winner: int) -> list[str]:
-        """Each candidate as a sentence names it."""
+        """What a note calls each candidate, such as "degree 3".
+
+        Parameters
+        ----------
+        labels : Index
+            Of the rows of the table.
+        models : sequence of Model
+            One for each label.
+        winner : int
+            The position of the chosen one, from which the others may be described.
+
+        Returns
+        -------
+        list of str
+        """
 
     # The candidates
 
@@ -200,7 +256,10 @@ class Search(ABC):
         return []
 
     def joined(self, request: Request, scores: Scores, models: Sequence[Model]) -> Model:
-        """A model that holds all of some candidates."""
+        """The least model that holds each of some `models`. It is one of them, if that will do.
+
+        A term whose columns another term has too, as a lower degree does, is left out.
+        """
         whole = models[0].with_terms(term for model in models for term in model.terms)
         (laid_out,) = columns_of_models(request.encoding, [whole])
         columns = {term: set(term_columns) for term, term_columns in laid_out.by_term.items()}
@@ -219,12 +278,30 @@ class Search(ABC):
     ) -> Iterable[Model]:
         """Models with every term and room in each size, the roomiest first.
 
-        `curves` has the codes of those `sized_factors` that are to be at their largest throughout.
+        Parameters
+        ----------
+        request : Request
+        scores : Scores
+        curves : container of str
+            The codes of those `sized_factors` that must be at their largest size in every model,
+            because the reference will put a spline in their place.
+
+        Returns
+        -------
+        iterable of Model
+            The last has no more room than the chosen model.
         """
         return self.searched(scores)
 
     def sized_factors(self, request: Request, scores: Scores) -> dict[str, tuple[str, str | None]]:
-        """By the code of each searched factor at its largest, its code as written and chosen."""
+        """The factors whose size was searched.
+
+        Returns
+        -------
+        dict
+            By the code of each at its largest size, its code as the user wrote it, and its code in
+            the chosen model or None if that lacks it.
+        """
         return {}
 
     def n_places(self, scores: Scores) -> int:
@@ -234,11 +311,18 @@ class Search(ABC):
     def has_same_candidates_without(
         self, request: Request, scores: Scores, space: "Space", left_out: Ints
     ) -> bool:
-        """Whether it would have these candidates and this criterion without some rows fitted."""
+        """Whether a fold's search would differ from this one in its rows alone.
+
+        Default sizes and the default criterion depend on the rows, so they may change without the
+        positions `left_out`. If they cannot, the fold may be chosen from the same `space`.
+        """
         return True
 
     def frequencies(self, scores: Scores, wins: Counter[Model]) -> pd.Series:
-        """Each candidate's share of some wins. A repeated model's go to its first row."""
+        """Each candidate's share of the `wins` of a repeated selection, by its label.
+
+        A model that is listed twice has its wins in its first row.
+        """
         positions: dict[Model, int] = {}
         for position, model in enumerate(scores.models):
             positions.setdefault(model, position)
@@ -313,11 +397,11 @@ class Space(ABC):
         """The same choice among models that lack a column which all of these have."""
 
     def up_to(self, max_terms: int) -> "Space":
-        """With at most so many optional terms. A list has none, and stays as it is."""
+        """The space of models with at most so many optional terms. A list stays as it is."""
         return self
 
     def with_quick_method(self) -> "Space":
-        """With a greedy or local search in place of an exact one. A list stays as it is."""
+        """The space with a greedy or local search for an exact one. A list stays as it is."""
         return self
 
     def cut_down(self, scores: Scores) -> "Space":

@@ -88,9 +88,7 @@ def read_covariance(
         chronology = _serial_order(kind, known_order, next(iter(clusters), None), encoding.nobs)
         clusters = _serial_clusters(kind, chronology)
 
-    singletons = None
-    if clusters:
-        singletons = singleton_rows(encoding, models, is_poisson)
+    singletons = singleton_rows(encoding, models, is_poisson) if clusters else None
     use_t = bool(keywords.pop("use_t", kind == "nonrobust" or kind.startswith("cluster")))
     return Covariance(
         kind,

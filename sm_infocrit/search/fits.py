@@ -51,9 +51,7 @@ class UserFits(Listed):
     def family(self) -> Any:
         """The statsmodels family of the first fit; None under least squares."""
         fit = read_fit(self.fits[0])
-        if isinstance(fit, GLMFit):
-            return fit.family.source
-        return None
+        return fit.family.source if isinstance(fit, GLMFit) else None
 
     @property
     def reader(self) -> FitReader:
@@ -120,7 +118,7 @@ class UserFits(Listed):
         return replace(whitened, rare_levels=scores.rare_levels)
 
     def likelihood_of(self, model: Model, default: Likelihood) -> Likelihood:
-        """With the family and the scale of the model's own fit."""
+        """The likelihood with the family and the scale of the model's own fit."""
         if self.family is None:
             return default
         positions = [j for j, candidate in enumerate(self.models) if candidate is model]

@@ -43,9 +43,7 @@ class Note(str):
 
 def kind_of(note: str) -> Kind:
     """A plain string is a note that no code needs to tell from the others."""
-    if isinstance(note, Note):
-        return note.kind
-    return Kind.OTHER
+    return note.kind if isinstance(note, Note) else Kind.OTHER
 
 
 def bearing_on_error(notes: Iterable[str]) -> tuple[str, ...]:

@@ -85,7 +85,7 @@ def _read_family(family: Any) -> Any:
 
 
 def _gamma() -> Any:
-    """With the default link of statsmodels and of R."""
+    """The gamma family, with the default link of statsmodels and of R."""
     with ignoring():  # that the inverse link can leave the range, which the fits guard against
         return families.Gamma()
 

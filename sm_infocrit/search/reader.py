@@ -69,7 +69,7 @@ class Reader:
 
 
 def read_columns(data: Any, names: Iterable[Any]) -> Variables:
-    """Those of some columns that new data has."""
+    """The columns of new data that have one of some names."""
     table = Table(data)
     used = [name for name in names if name in table]
     if not used:  # as for a constant; any column tells the number of rows
@@ -117,9 +117,7 @@ class FitReader(Reader):
 
     def layout(self, position: int) -> Layout | None:
         design = design_of(self.fits[position].model)
-        if design is None:
-            return None
-        return Layout.of_design(design, self.frame)
+        return None if design is None else Layout.of_design(design, self.frame)
 
     def variables(self, encoding: Encoding) -> Variables:
         return Variables(dict(self.frame.items()), {}, self.frame.index)
@@ -174,7 +172,7 @@ class FitReader(Reader):
         return max(range(len(self.fits)), key=merit)
 
     def _successes_and_failures(self, table: Table) -> dict[str, Floats]:
-        """Those that new data has columns for, which tell its trials."""
+        """The successes and failures that new data has columns for, which tell its trials."""
         found = {}
         for model, fit in zip(self.models, self.fits, strict=True):
             if len(model.responses) == 1:

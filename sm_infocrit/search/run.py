@@ -91,10 +91,7 @@ class Outcome:
             Only its encoding knows of `rows` and `responses`, so it is not for pickling.
         """
         request = self.request
-        if rows is None:
-            encoding = self.encoding
-        else:
-            encoding = request.encode(rows)
+        encoding = self.encoding if rows is None else request.encode(rows)
         if responses is not None:
             encoding = replace(encoding, responses=dict(responses))
             request = replace(request, options=replace(request.options, errors=self.scores.errors))
@@ -137,9 +134,7 @@ def run(request: Request) -> Outcome:
             scores = replace(scores, errors="ar1", remarks=[remark, *scores.remarks])
 
     _, group_labels = encoding.groups
-    n_groups = 0
-    if group_labels is not None:
-        n_groups = len(group_labels)
+    n_groups = len(group_labels) if group_labels is not None else 0
     # Whatever runs on this request later wants only a winner.
     request = replace(request, progress=False, winner_only=True)
     return Outcome(request, scores, encoding.nobs, n_groups)

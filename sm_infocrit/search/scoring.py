@@ -76,9 +76,7 @@ def scored_columns(
     request: Request, models: Sequence[Model], apart: bool = False
 ) -> list[ModelColumns]:
     """The models' columns, with large factors absorbed if the likelihood can."""
-    fewest = np.inf
-    if request.likelihood.absorbs:
-        fewest = WORTH_ABSORBING
+    fewest = WORTH_ABSORBING if request.likelihood.absorbs else np.inf
     return columns_of_models(request.encoding, models, fewest, apart)
 
 
@@ -86,9 +84,7 @@ def criterion_for(request: Request, design: Design, default: str | None = None) 
     """The criterion that was named, or else the search's `default`, or else the likelihood's."""
     likelihood = request.likelihood
     if request.options.rule == "one_se":
-        default = "loocv"
-        if design.groups is not None:
-            default = "group_cv"
+        default = "group_cv" if design.groups is not None else "loocv"
     criterion = request.options.criterion or default or likelihood.default_criterion(design)
     if criterion == "group_cv" and design.groups is None:
         raise ValueError(

@@ -43,7 +43,7 @@ class Grid(Listed):
 
     @classmethod
     def checked(cls, formula: str, degrees: Any, columns: Container[str]) -> "Grid":
-        """From the arguments of `select_degree`, and the names of the data's columns."""
+        """The grid that the arguments of `select_degree` ask for, given the data's column names."""
         ranges = _read_degrees(degrees)
         shadowed = frozenset(name for name in ranges if name in columns)
         template = Template(formula, frozenset(ranges), shadowed)

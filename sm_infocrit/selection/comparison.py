@@ -152,7 +152,7 @@ def _default_labels(models: list[Any]) -> list[Any]:
 
 
 def _attribute(value: Any, *path: str) -> Any:
-    """None if it is lacking. What is no result is refused later, with the reason."""
+    """A result's attribute, or None. What is no result is refused later, with the reason."""
     for name in path:
         value = getattr(value, name, None)
     return value

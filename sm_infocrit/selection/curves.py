@@ -80,7 +80,7 @@ class Inputs:
         return list(dict.fromkeys(names))
 
     def factors_with(self, name: Any) -> list[Factor]:
-        """Those that use a variable's present value. Lags are held, like other regressors."""
+        """The factors that use a variable's present value. Lags are held, like other regressors."""
         factors = [
             factor for factor in self.layout.factors.values() if name in self.names_in(factor)
         ]
@@ -303,7 +303,7 @@ class ChosenFit:
         return bool(column.is_monotonic_increasing and column.is_unique)
 
     def is_best_seen_over_time(self) -> bool:
-        """For a series with lags or seasons, or whose other regressors a trend would hide."""
+        """Whether it is a series with lags or seasons, or regressors that a trend would hide."""
         if self.time_order is None:
             return False
         assert self.outcome.timeline
@@ -406,9 +406,7 @@ def named_panels(fit: ChosenFit, x: Any, by: Any) -> list[Panel]:
         raise ValueError(
             f"by={by!r} has {n_levels:,} values; the limit is {_MOST_CURVES} curves. Use a factor."
         )
-    variables = [x]
-    if x is None:
-        variables = fit.curved
+    variables = fit.curved if x is None else [x]
     variables = [name for name in variables if name != by]
     if not variables:
         others = [name for name in inputs.names if name != by]
@@ -521,7 +519,7 @@ def _curve(
 
 
 def _grid(observed: pd.Series, factors: list[Factor]) -> pd.Series:
-    """It goes between the values observed only where the model is sure to be defined there."""
+    """Where to draw a curve: between the values observed only if the model is defined there."""
     is_smooth = all(
         isinstance(factor, Expansion) or factor.code.isidentifier() for factor in factors
     )

@@ -77,7 +77,7 @@ def plot_fit(
 
 
 def _draw_panels(axes: list[Any], panels: list[Panel], fit: ChosenFit) -> None:
-    """On one vertical scale, so that the curves can be compared."""
+    """Draw the panels on one vertical scale, so that their curves can be compared."""
     for ax, panel in zip(axes, panels, strict=True):
         _draw_curves(ax, panel, needs_bins(fit.observed))
     curves = [curve for panel in panels for curve in panel.curves]
@@ -270,7 +270,7 @@ def plot_forecast(outcome: Outcome, forecast: pd.DataFrame, alpha: float, ax: An
 
 
 def _response_on_all_rows(outcome: Outcome) -> Floats:
-    """With the rows that lags kept out of the fit. Successes and failures give a proportion."""
+    """The response, also in the rows that lags kept out of the fit; a share for two columns."""
     columns = [outcome.encoding.responses[code][:, 0] for code in outcome.scores.chosen.responses]
     if len(columns) == 1:
         return columns[0]

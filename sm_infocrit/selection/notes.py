@@ -67,9 +67,7 @@ def _remark_on_dropped(encoding: Encoding) -> Iterator[str]:
     count = len(encoding.rows) - encoding.nobs
     if not count:
         return
-    verb = "were"
-    if count == 1:
-        verb = "was"
+    verb = "was" if count == 1 else "were"
     yield (
         f"{count:,} of {len(encoding.rows):,} rows {verb} dropped for all candidates: "
         f"{describe_causes(encoding.dropped)}."
@@ -157,9 +155,7 @@ def _remark_on_undefined(outcome: Outcome, names: Sequence[str]) -> Iterator[str
             where = listing((names[position] for position in positions), 3)
         by_reason.setdefault((where, reason), []).append(criterion)
     for (where, reason), criteria in by_reason.items():
-        verb = "are"
-        if len(criteria) == 1:
-            verb = "is"
+        verb = "is" if len(criteria) == 1 else "are"
         yield f"{listing(criteria, len(CRITERIA))} {verb} undefined for {where}. {reason}"
 
 
@@ -267,7 +263,7 @@ def _is_sorted_by_outcome(predictor: Predictor) -> bool:
 
 
 def _share_of_steps_back(values: Floats) -> float:
-    """Of the changes from row to row, those in the rarer direction."""
+    """The share of the changes from row to row that go in the rarer direction."""
     changes = np.diff(values)
     n_up = int(np.count_nonzero(changes > 0))
     n_down = int(np.count_nonzero(changes < 0))

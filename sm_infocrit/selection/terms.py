@@ -140,7 +140,7 @@ class TermSelection(Selection):
 
     @property
     def terms(self) -> list[str]:
-        """Those of the chosen model, with `keep` and without the intercept."""
+        """The terms of the chosen model, with `keep` and without the intercept."""
         return self._outcome.scores.chosen.term_names
 
     @property

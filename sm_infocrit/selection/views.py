@@ -77,7 +77,7 @@ class View:
         return table
 
     def position(self, label: Any) -> int:
-        """Of the row of the table that the user names."""
+        """The position of the row of the table that the user names."""
         labels = self.scores.labels.tolist()
         if label not in labels:
             raise ValueError(
@@ -250,7 +250,7 @@ class View:
         return sorted((name for name in QUANTITIES if name in names), key=place)
 
     def _column(self, name: str, shown: list[int], digits: int | None) -> list[str]:
-        """With its heading, and a mark on the candidate that it prefers."""
+        """A column's heading and cells, with a mark on the candidate that it prefers."""
         cells = _quantity_cells(name, np.asarray(self.scores.table[name])[shown], digits)
         position = self.preferred().get(name)
         if position in shown:
@@ -300,7 +300,7 @@ def _quantity_cells(name: str, values: Floats, digits: int | None) -> list[str]:
 
 
 def _with_decimals(value: float) -> str:
-    """For a criterion whose differences matter whatever its size, as far as there is room."""
+    """A criterion with decimals where there is room, since its differences matter at any size."""
     if abs(value) < 1e5:
         return f"{value:.2f}"
     if abs(value) < 1e9:
@@ -486,9 +486,7 @@ class SubsetsView(View):
         marks = marks.reindex(columns=self.search.terms.whole.term_names)
         if marks.shape[1] > MOST_DOTS:
             marks = marks.dropna(axis=1, how="all")
-        title = "Terms of the best models"
-        if self.search.is_greedy:
-            title = "Terms along the path"
+        title = "Terms along the path" if self.search.is_greedy else "Terms of the best models"
         return plot.terms_and_dots(self._row_labels()[1], shown, marks, title, ax)
 
     def _marks(self, position: int) -> dict[str, str]:

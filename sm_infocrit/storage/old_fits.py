@@ -70,9 +70,7 @@ def upgrade_value(packed: Packed) -> Packed:
         case "poly", _, state:  # format 1
             return pack(stored_polynomials(state))
         case "basis", "lags", state:  # format 2
-            calendar = None
-            if state["clock"]:
-                calendar = _read_clock(*state["clock"])
+            calendar = _read_clock(*state["clock"]) if state["clock"] else None
             return "lags", state["distances"], state["start"], write_calendar(calendar)
     return packed
 

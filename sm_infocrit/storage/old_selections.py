@@ -60,10 +60,7 @@ _KINDS_BY_WORDS = {
 
 
 def read_old_outcome(state: State) -> Outcome:
-    if state["format"] == 1:
-        outcome = _read_format_1(state)
-    else:
-        outcome = _read_format_2(state)
+    outcome = _read_format_1(state) if state["format"] == 1 else _read_format_2(state)
     request = outcome.request
     dataset = replace(request.dataset, timeline=_old_timeline(request))
     request = with_likelihood(replace(request, dataset=dataset), outcome.scores.errors)
@@ -259,9 +256,7 @@ def _old_timeline(request: Request) -> Timeline | None:
             timeline = timeline_of(column, str(trend), trend)
             if not timeline.has_repeats:
                 return replace(timeline, is_declared=is_needed or is_dated(column))
-    if is_needed:
-        return Timeline.of_row_order(len(dataset), units, unit_names)
-    return None
+    return Timeline.of_row_order(len(dataset), units, unit_names) if is_needed else None
 
 
 def _old_unit_names(dataset: Dataset) -> tuple[Any, ...]:
@@ -274,7 +269,7 @@ def _old_unit_names(dataset: Dataset) -> tuple[Any, ...]:
 
 
 def _old_calendar(values: Any) -> Calendar | None:
-    """None where there was no regular step."""
+    """The calendar that an old release found; None where there was no regular step."""
     times = as_times(values, "time").dropna().drop_duplicates().sort_values()
     try:
         calendar = Calendar.learn(times, "time")

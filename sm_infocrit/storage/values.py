@@ -77,9 +77,7 @@ def write_calendar(calendar: Calendar | None) -> tuple[Any, ...] | None:
 
 
 def read_calendar(stored: tuple[Any, ...] | None) -> Calendar | None:
-    if stored is None:
-        return None
-    return Calendar(*stored)
+    return None if stored is None else Calendar(*stored)
 
 
 def write_lag_orders(orders: Mapping[str | None, LagOrder]) -> dict[str | None, tuple[Any, ...]]:

@@ -160,9 +160,7 @@ class BasisMatrix(np.ndarray):
         if method != "__call__" or ufunc.signature:
             return getattr(ufunc, method)(*map(np.asarray, operands), **keywords)
         result = ufunc(*map(self._by_row, operands), **keywords)
-        if isinstance(result, np.ndarray):
-            return result.view(BasisMatrix)
-        return result
+        return result.view(BasisMatrix) if isinstance(result, np.ndarray) else result
 
     def __array_function__(self, function: Any, types: Any, operands: Any, keywords: Any) -> Any:
         if function is np.where and len(operands) == 3:

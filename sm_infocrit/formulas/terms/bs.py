@@ -52,9 +52,7 @@ class BSplines(Basis):
 
     def columns(self, inputs: Floats) -> Floats:
         splines = b_splines(self.knots, self.degree, inputs[:, 0])
-        if self.has_intercept:
-            return splines
-        return splines[1:]
+        return splines if self.has_intercept else splines[1:]
 
     @property
     def spline(self) -> Spline:

@@ -61,9 +61,7 @@ class Harmonics(Basis):
 
     @property
     def width(self) -> int:
-        if self._lacks_last_sine:
-            return 2 * self.pairs - 1
-        return 2 * self.pairs
+        return 2 * self.pairs - 1 if self._lacks_last_sine else 2 * self.pairs
 
     @property
     def _lacks_last_sine(self) -> bool:
@@ -79,9 +77,7 @@ class Harmonics(Basis):
         columns[0::2] = np.sin(angles)
         columns[1::2] = np.cos(angles)
         columns[np.abs(columns) < _ROUNDING] = 0
-        if self._lacks_last_sine:
-            return np.delete(columns, -2, axis=0)
-        return columns
+        return np.delete(columns, -2, axis=0) if self._lacks_last_sine else columns
 
     def is_far(self, t: Floats, fitted: Floats) -> Bools:
         """For each of `t`, whether its phase is too far from those `fitted` to follow from them."""

@@ -91,9 +91,7 @@ class Lags(Basis):
         chronology = chronology_of(times, units, self.calendar, _TIME)
         row = chronology.repeated()
         if row is not None:
-            remedy = "Name the panel's unit with by=, or keep"
-            if units:
-                remedy = "Keep"
+            remedy = "Keep" if units else "Name the panel's unit with by=, or keep"
             raise ValueError(
                 f"{_TIME} has repeated values, such as {times.iloc[row]}, so the earlier row is "
                 f"ambiguous. {remedy} one row for each unit and time."
@@ -115,9 +113,7 @@ def _distances(order: Any, start: int) -> tuple[int, ...]:
     if isinstance(order, _Cover):
         return tuple(sorted({lag for part in order for lag in _distances(part, start)}))
     checked = _checked(order)
-    if isinstance(checked, int):
-        return tuple(range(start, start + checked))
-    return checked
+    return tuple(range(start, start + checked)) if isinstance(checked, int) else checked
 
 
 def _companion(values: Any, x: Any, name: str) -> pd.Series:

@@ -104,7 +104,7 @@ class NaturalSplines(Basis):
 
 
 def _integrals_of_products(widths: Floats) -> Floats:
-    """Of the broken lines that are 1 at one inner knot and 0 at the others."""
+    """The Gram matrix of the broken lines that are 1 at one inner knot and 0 at the others."""
     beside = np.diag(widths[1:-1], 1) / 6
     return np.diag(widths[:-1] + widths[1:]) / 3 + beside + beside.T
 

@@ -202,9 +202,7 @@ class Polynomials(Basis):
             plain_powers = NewtonBasis(np.zeros(self.degree), np.ones(self.degree))
             return plain_powers.powers(_position(center, Axis("numbers", 0)))
         axis = Axis(*self.axes[variable])
-        unit = 1.0
-        if axis.kind.startswith(("dates", "durations")):
-            unit = _SECONDS_A_DAY
+        unit = _SECONDS_A_DAY if axis.kind.startswith(("dates", "durations")) else 1.0
         points, scales = self.newtons[variable]
         powers = NewtonBasis(points / unit, scales / unit).powers(_position(center, axis) / unit)
         return np.column_stack([powers[:, 0], powers @ self.orthonormalizers[variable]])

@@ -235,7 +235,7 @@ class Average(Report):
 
     @cached_property
     def _weighted_columns(self) -> list[Columns]:
-        """Those of the candidates that have weight, or of enough of them to hold the rest."""
+        """The columns of the candidates that have weight, or of enough to hold the rest."""
         scores = self._outcome.scores
         labels = self.weights.index[self.weights > _LEAST_WEIGHT]
         if self._outcome.request.search.lists_all:
@@ -294,9 +294,7 @@ class _JointModel:
     def of(cls, outcome: Outcome, models: Sequence[Model]) -> "_JointModel":
         encoding = outcome.encoding.reported(models)
         likelihood = outcome.likelihood
-        fewest = np.inf
-        if likelihood.absorbs:
-            fewest = fewest_absorbed(outcome)
+        fewest = fewest_absorbed(outcome) if likelihood.absorbs else np.inf
         laid_out = columns_of_models(encoding, models, fewest)
 
         # A column that several models share has its name in the largest.
@@ -315,7 +313,7 @@ class _JointModel:
         return cls(predictor, by_model, [names[column] for column in columns])
 
     def columns_of(self, model: Model) -> Columns:
-        """Of one of the models, or of a subset of the first one's terms."""
+        """The columns of one of the models, or of a subset of the first one's terms."""
         if model in self.laid_out:
             return self.laid_out[model].columns
         by_term = self.laid_out[self.predictor.model].by_term
@@ -351,9 +349,7 @@ def _spanning_models(outcome: Outcome, weights: Weights) -> list[Model]:
     space = outcome.space()
     weighted = [weights.models[j] for j in _with_weight(weights)]
     if outcome.request.search.lists_all:
-        if len(space.columns) > _MOST_IDLE_COLUMNS:
-            return weighted
-        return weights.models
+        return weighted if len(space.columns) > _MOST_IDLE_COLUMNS else weights.models
 
     space = cast(SubsetSpace, space)
     terms = space.terms
@@ -391,7 +387,7 @@ def _fit_each(joint: _JointModel, weights: Weights, progress: bool) -> tuple[Flo
 
 
 def _largest_subsets(models: Iterable[Model]) -> list[Model]:
-    """Those subsets that lie in no other. A row that they determine, all determine."""
+    """The subsets that lie in no other. A row that these can predict, all can."""
     largest: dict[Model, set[Term]] = {}
     for model in sorted(models, key=lambda model: -len(model.terms)):
         if not any(other.issuperset(model.terms) for other in largest.values()):

@@ -177,9 +177,7 @@ def _log_weights(outcome: Outcome, method: str, llf: Floats, n_params: Ints) -> 
 
 
 def _temperature(method: str) -> float:
-    if method == "tempered":
-        return TEMPERATURE
-    return 1
+    return TEMPERATURE if method == "tempered" else 1
 
 
 def _quasi_scale(outcome: Outcome) -> float:
@@ -267,19 +265,15 @@ def _price(outcome: Outcome, method: str) -> float:
 
 
 def _validated_design(outcome: Outcome, space: Space, method: str) -> Design:
-    """For the jackknife, without the rows of levels that are too rare to be predicted."""
+    """The design for jackknife weights, without the rows whose levels are too rare to predict."""
     if method != "jackknife":
         return space.design
-    criterion = "loocv"
-    if space.design.groups is not None:
-        criterion = "group_cv"
+    criterion = "group_cv" if space.design.groups is not None else "loocv"
     rare_levels = rare_levels_by_criterion(
         outcome.request, space.design, outcome.request.search.models, criterion
     )
     rows = validated_rows(rare_levels)[criterion]
-    if rows is None:
-        return space.design
-    return space.design.take(np.flatnonzero(rows))
+    return space.design if rows is None else space.design.take(np.flatnonzero(rows))
 
 
 def _importance(whole: Model, models: Sequence[Model], weights: Floats) -> dict[str, float]:
@@ -358,7 +352,7 @@ def _by_formula(space: SubsetSpace, subsets: list[Subset], weights: Floats) -> W
 
 
 def _log_prior(space: SubsetSpace, method: str) -> Callable[[Ints], Floats | float]:
-    """That of an extended criterion or of tempered weights, as a quick function of states."""
+    """The log prior that an extended criterion or tempered weights give to sampled states."""
     if method not in ("ebic", "ehqic", "tempered"):
         return lambda states: 0.0
     terms = space.terms

@@ -97,9 +97,7 @@ class Leaders:
         sizes = np.array([len(subset) for subset in subsets])
         chosen = []
         for place in range(self._n_best or terms.max_terms + 1):
-            eligible = losses
-            if self._n_best is None:
-                eligible = np.where(sizes == place, losses, np.nan)
+            eligible = np.where(sizes == place, losses, np.nan) if self._n_best is None else losses
             position = _least(eligible, n_params)
             if position >= 0:
                 chosen.append(subsets[position])
@@ -112,9 +110,7 @@ def _least(losses: Floats, n_params: Ints) -> int:
 
 
 def _with_ties(loss: float) -> float:
-    if not np.isfinite(loss):
-        return loss
-    return loss + _TIE * abs(loss)
+    return loss if not np.isfinite(loss) else loss + _TIE * abs(loss)
 
 
 # The greedy searches
@@ -161,9 +157,7 @@ def _walk(scorer: SubsetScorer, method: str, subset: Subset) -> Iterator[Subset]
     while True:
         yield subset
         visited.add(frozenset(subset))
-        drops = []
-        if method != "forward":
-            drops = terms.droppable(subset)
+        drops = terms.droppable(subset) if method != "forward" else []
         adds = []
         if method != "backward" and len(subset) < terms.max_terms:
             adds = terms.addable(subset)
@@ -415,7 +409,7 @@ class _Budget:
             raise TimeoutError
 
     def spend_on(self, subsets: Sequence[Subset]) -> None:
-        """For a fit of each."""
+        """Spend the work of fitting each of some subsets."""
         if subsets:
             width = len(self.scorer.terms.columns_of(subsets[len(subsets) // 2]))
             self.spend(len(subsets) * self.scorer.work(width))
@@ -576,7 +570,7 @@ def _small_subsets(scorer: SubsetScorer, leaders: Leaders, budget: _Budget) -> N
 def _offer_pairs(
     leaders: Leaders, budget: _Budget, stem: Subset, pairs: Ints, bounds: Floats
 ) -> None:
-    """In order of their bounds, until the rest cannot be among the best."""
+    """Score a stem with pairs of terms, lowest bound first, until the rest cannot win."""
     order = np.argsort(bounds, kind="stable")
     for part in slices(len(order), _BATCH):
         if bounds[order[part.start]] > leaders.to_beat[len(stem) + 2]:

@@ -88,7 +88,7 @@ class TermColumns:
         return bool(self.larger or self.required)
 
     def alternatives(self, term: int) -> tuple[int, ...]:
-        """From the smallest size to the largest."""
+        """A term's alternatives, from the smallest size to the largest."""
         return (term, *self.larger.get(term, ()))
 
     def term_of(self, alternative: int) -> int:
@@ -273,7 +273,7 @@ def triangle_of(design: Design, terms: TermColumns) -> Triangle:
 
 
 def _factor(rows: Rows) -> Floats:
-    """By Cholesky's method where that is quicker and accurate, as it mostly is for B-splines."""
+    """A factor of the rows, by Cholesky's method where that is quicker and as accurate."""
     if rows.nobs < _FEWEST_ROWS_FOR_CHOLESKY:
         return rows.triangle()
     no_rows: Floats = np.zeros((rows.width, rows.width))

@@ -126,15 +126,13 @@ class FormulaTerms:
         return {term: number for number, (_, _, term) in enumerate(self.alternatives)}
 
     def terms_by_size(self, term: Term) -> dict[int, Term]:
-        if term in self.sizes:
-            return self.sizes[term].terms
-        return {1: term}
+        return self.sizes[term].terms if term in self.sizes else {1: term}
 
     def size_of(self, alternative: int) -> int:
         return self.alternatives[alternative][1]
 
     def model(self, subset: Iterable[int]) -> Model:
-        """With the terms in the formula's order. An absent required term gets its least size."""
+        """A subset's model, in the formula's order. An absent required term gets its least size."""
         chosen: dict[Term, list[Term]] = {}
         for alternative in subset:
             position, _, term = self.alternatives[alternative]
@@ -160,9 +158,7 @@ class FormulaTerms:
 
     @property
     def largest(self) -> Model:
-        if not self.has_sizes:
-            return self.whole
-        return self.at_rank(MAX_SIZES)
+        return self.whole if not self.has_sizes else self.at_rank(MAX_SIZES)
 
     @property
     def every_size(self) -> Model:
@@ -268,7 +264,7 @@ class FormulaTerms:
         return larger
 
     def stored_sizes(self) -> list[Any]:
-        """As plain values, for `sizes_from_stored`."""
+        """The sizes as plain values, which `sizes_from_stored` reads."""
         return [
             (term, dict(term_sizes.terms), term_sizes.is_default)
             for term, term_sizes in self.sizes.items()
@@ -342,10 +338,7 @@ def read_sizes(formula: str, degrees: Any, table: Table) -> tuple[Model, dict[Te
         line = _straight_line(term, whole, table, template)
         keys = [key for key in _keys_for(term, template) if key in named]
         unused.difference_update(keys)
-        if keys:
-            values = named[keys[0]]
-        else:
-            values = _default_sizes(term, template, len(sized))
+        values = named[keys[0]] if keys else _default_sizes(term, template, len(sized))
         terms = {size: _filled(term, template, size) for size in values}
         if 1 in terms and line and line not in straight:
             terms[1] = line

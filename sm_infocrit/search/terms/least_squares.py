@@ -105,9 +105,7 @@ class LeastSquaresScorer(SubsetScorer):
         replacements = []
         steps = []
         for term, new in changes:
-            coming = []
-            if new is not None:
-                coming = self._located[new]
+            coming = self._located[new] if new is not None else []
             replacements.append((drop_for.get(term, 0), coming))
             steps.append((new is not None) - (term in drop_for))
 

@@ -132,9 +132,7 @@ class GLMScorer(RefitScorer):
     ) -> SubsetScores:
         """Each neighbour starts from the fit of the model itself."""
         solver = self.solver
-        start = None
-        if last:
-            start = last.state
+        start = last.state if last else None
         basis = solver.basis(self.triangle.span(self.terms.columns_of(subset)))
         start = sound_start(solver, solver.fit(basis[None], start))
         moves = replace(self, start=start).score(neighbours(subset, drops, adds))
@@ -212,7 +210,7 @@ def needs_pilot(likelihood: Likelihood, design: Design, terms: TermColumns) -> b
 
 
 def _statistics_of_search(likelihood: GLM, design: Design, terms: TermColumns) -> Statistics:
-    """With the whole formula's dispersion; the smallest model's if that leaves few rows."""
+    """The statistics with the whole formula's dispersion, or the smallest model's if too wide."""
     models = [terms.base]
     is_known = likelihood.family.is_binary(design) and likelihood.scale is None
     if not is_known and _leaves_residuals(design, terms):

@@ -200,7 +200,7 @@ class Subsets(Search):
         return replace(scores, measures=measures, rare_levels=rare_levels)
 
     def space(self, request: Request, scores: Scores | None = None) -> "SubsetSpace":
-        """With `scores`, it searches again by the method that found those."""
+        """The subsets as columns. Given `scores`, it searches by the method that found those."""
         self.terms.refuse_recoding(request.encoding)
         larger = self.terms.larger_sizes(request.encoding)
         n_free = len(self.terms.free)
@@ -287,7 +287,7 @@ class Subsets(Search):
     def _with_smaller_models(
         self, scorer: SubsetScorer, guide_at: Guide, subsets: list[Subset]
     ) -> list[Subset]:
-        """With those that the one-standard-error rule may prefer, if the search passed them by."""
+        """The subsets, and smaller ones that the one-standard-error rule may prefer."""
         smaller: Iterable[Subset] = []
         if scorer.terms.has_sizes:
             losses = np.nan_to_num(scorer.score(subsets).losses, nan=np.inf)
@@ -389,9 +389,7 @@ class Subsets(Search):
         return len(self.terms.free) <= _MOST_TERMS_TO_REFIT
 
     def searched(self, scores: Scores) -> list[Model]:
-        if not self.terms.has_sizes:
-            return self.models[:1]
-        return [self.models[0], *scores.models]
+        return self.models[:1] if not self.terms.has_sizes else [self.models[0], *scores.models]
 
     def held_terms(self) -> list[Term]:
         terms = self.terms
@@ -406,9 +404,7 @@ class Subsets(Search):
         return codes
 
     def shapes(self, model: Model) -> dict[str, str]:
-        if not self.terms.has_sizes:
-            return {}
-        return self.terms.shapes_in(model)
+        return {} if not self.terms.has_sizes else self.terms.shapes_in(model)
 
     def joined(self, request: Request, scores: Scores, models: Sequence[Model]) -> Model:
         """Each term of any of the models, at the largest size that it has in them."""
@@ -467,7 +463,7 @@ class Subsets(Search):
         return search.with_quick_method()
 
     def with_quick_method(self) -> "Subsets":
-        """By the quickest sound method."""
+        """The same search, by the quickest sound method."""
         if self.terms.has_sizes:
             return replace(self, method="local")
         return replace(self, method="forward")
@@ -547,7 +543,7 @@ class SubsetSpace(Space):
 
     @property
     def default_criterion(self) -> str | None:
-        """None where the likelihood's default serves."""
+        """The criterion that a search this wide needs; None if the likelihood's default serves."""
         is_wide = self.is_wide_with(self.design.nobs)
         if self.search.terms.has_sizes and (is_wide or self.design.groups is None):
             return "ehqic"
