@@ -32,6 +32,10 @@ from ..linalg.triangle import Triangle
 from .room import ReferenceSpline
 
 _LEAST_DF = 3  # of a smoothed curve, with its line; or its room, if that is less
+# Of an interval's width in the roughness; REML picks one for each curve. Under the first, the slope
+# of the logarithm of a skewed x seldom covers. Under the second, that of a line is needlessly wide.
+_POWERS = (1.25, 3)
+_HANDICAPS = (0, 0.5)  # on -2 log-likelihood, so that a line keeps the first
 _MOST_STEPS = 25
 _SETTLED = 0.02  # a relative change in the dispersion, or a step's gain in units of it
 
@@ -45,7 +49,11 @@ class CurveColumns:
     in_reference: list[int]  # the positions of its room among the reference's columns
     roughness: Floats  # see `NaturalSplines.roughness`
     line: Floats  # its coefficients for the straight line
-    wiggles: Floats  # and for each wiggle, in a column
+
+    @cached_property
+    def wiggles(self) -> Floats:
+        """Its coefficients for each wiggle, in a column."""
+        return np.linalg.inv(np.vstack([self.roughness, self.line.T]))[:, :-1]
 
 
 def columns_by_partner(columns: Columns, key: str) -> dict[Columns, list[int]]:
@@ -87,9 +95,7 @@ class Smoother:
     reference_columns: Columns
     room: Floats
     dispersion: float
-    _fits: dict[frozenset[ReferenceSpline], tuple[Floats, Floats, Floats]] = field(
-        default_factory=dict
-    )
+    _fits: dict[frozenset[ReferenceSpline], tuple[Floats, ...]] = field(default_factory=dict)
 
     @classmethod
     def of(
@@ -104,17 +110,19 @@ class Smoother:
             reference.encoding, [model], fewest if likelihood.absorbs else np.inf
         )
         columns = laid_out.columns
-        blocks, room = _blocks(
-            reference.encoding, reference.model_columns.columns, columns, splines
-        )
-        if not blocks:
+        in_reference = reference.model_columns.columns
+        options, room = _blocks(reference.encoding, in_reference, columns, splines)
+        if not options[0]:
             return None
         pilot = replace(reference, model=model, model_columns=laid_out)
         triangle = Triangle.of(reference.solution.triangle.design, columns)
+        trials = [
+            cls(pilot, triangle, blocks, in_reference, room, pilot.dispersion) for blocks in options
+        ]
+        losses = np.transpose([trial._fit_all()[-1] for trial in trials]) + _HANDICAPS
+        blocks = [options[best][j] for j, best in enumerate(losses.argmin(axis=1))]
         for _ in range(_MOST_STEPS):
-            smoother = cls(
-                pilot, triangle, blocks, reference.model_columns.columns, room, pilot.dispersion
-            )
+            smoother = cls(pilot, triangle, blocks, in_reference, room, pilot.dispersion)
             pilot = replace(pilot, solution=smoother._penalised_solution())
             design, gain = likelihood.after_step(pilot.solution)
             change = max(gain, abs(pilot.dispersion - smoother.dispersion))
@@ -143,7 +151,7 @@ class Smoother:
         The matrix takes the triangle's coordinates, and then a bias for every wiggle, to its
         coefficients.
         """
-        estimator, bias, _ = self._fit(frozenset(smoothed))
+        estimator, bias, *_ = self._fit(frozenset(smoothed))
         solution = self.pilot.solution
         # The level of the response is not in the triangle, and stays where the pilot has it.
         level = solution.coefficients - solution.root @ (
@@ -164,7 +172,7 @@ class Smoother:
         )
         return Solution.of(triangle, columns)
 
-    def _fit(self, smoothed: frozenset[ReferenceSpline]) -> tuple[Floats, Floats, Floats]:
+    def _fit(self, smoothed: frozenset[ReferenceSpline]) -> tuple[Floats, ...]:
         """As `smoothed_fit`, for the fine model's coefficients and with a bias for each wiggle."""
         if smoothed in self._fits:
             return self._fits[smoothed]
@@ -176,7 +184,7 @@ class Smoother:
         wiggles = [self._placed(block, block.wiggles) for block in blocks]
 
         least_df = min(_LEAST_DF, *(max(len(block.in_reference), 2) for block in blocks))
-        estimator, bias, penalties = smoothed_fit(
+        estimator, bias, penalties, losses = smoothed_fit(
             self.matrix @ fixed,
             [self.matrix[:, block.positions] @ block.wiggles for block in blocks],
             self.triangle.response,
@@ -189,8 +197,11 @@ class Smoother:
         every_bias[:, np.repeat(is_smoothed, [len(block.roughness) for block in self.blocks])] = (
             to_fine @ bias
         )
-        self._fits[smoothed] = to_fine @ estimator, every_bias, penalties
+        self._fits[smoothed] = to_fine @ estimator, every_bias, penalties, losses
         return self._fits[smoothed]
+
+    def _fit_all(self) -> tuple[Floats, ...]:
+        return self._fit(frozenset(block.spline for block in self.blocks))
 
     def _placed(self, block: CurveColumns, coefficients: Floats) -> Floats:
         """A block's coefficients among those of the whole fine model."""
@@ -199,7 +210,7 @@ class Smoother:
         return placed
 
     def _penalised_solution(self) -> Solution:
-        *_, penalties = self._fit(frozenset(block.spline for block in self.blocks))
+        *_, penalties, _ = self._fit_all()
         roughness = np.hstack([self._placed(block, block.roughness.T) for block in self.blocks])
         columns = self.pilot.model_columns.columns
         penalty = np.zeros((len(penalties), len(self.triangle.scales)))
@@ -209,32 +220,30 @@ class Smoother:
 
 def _blocks(
     encoding: Encoding, columns: Columns, fine_columns: Columns, splines: Sequence[ReferenceSpline]
-) -> tuple[list[CurveColumns], Floats]:
-    """The `blocks` and the `room` of a `Smoother`. `columns` are the reference's."""
+) -> tuple[list[list[CurveColumns]], Floats]:
+    """A `Smoother`'s `blocks` for each power, and its `room`. `columns` are the reference's."""
     room = np.zeros((len(fine_columns), len(columns)))
     positions = {column: position for position, column in enumerate(fine_columns)}
     for position, column in enumerate(columns):
         if column in positions:
             room[positions[column], position] = 1
 
-    blocks = []
+    options: list[list[CurveColumns]] = [[] for _ in _POWERS]
     for spline in splines:
         coarse, fine = (_basis(encoding, code) for code in (spline.code, spline.fine))
         places = (fine.knots - fine.knots[0]) / np.ptp(fine.knots)
         values = np.column_stack([places, coarse.columns(fine.knots[:, None]).T])
         line, in_fine = np.hsplit(fine.interpolate(values)[1:], [1])
-        roughness = fine.roughness()
-        wiggles = np.linalg.inv(np.vstack([roughness, line.T]))[:, :-1]
+        roughnesses = [fine.roughness(power) for power in _POWERS]
         in_reference = columns_by_partner(columns, spline.code)
-        for partner, positions_in_fine in columns_by_partner(fine_columns, spline.fine).items():
-            room[np.ix_(positions_in_fine, in_reference[partner])] = in_fine
-            if len(roughness):  # a variable of two values has only its line
-                blocks.append(
-                    CurveColumns(
-                        spline, positions_in_fine, in_reference[partner], roughness, line, wiggles
+        for partner, in_fine_model in columns_by_partner(fine_columns, spline.fine).items():
+            room[np.ix_(in_fine_model, in_reference[partner])] = in_fine
+            for blocks, roughness in zip(options, roughnesses, strict=True):
+                if len(roughness):  # a variable of two values has only its line
+                    blocks.append(
+                        CurveColumns(spline, in_fine_model, in_reference[partner], roughness, line)
                     )
-                )
-    return blocks, room
+    return options, room
 
 
 def _basis(encoding: Encoding, code: str) -> NaturalSplines:

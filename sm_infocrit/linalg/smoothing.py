@@ -33,7 +33,7 @@ def smoothed_fit(
     dispersion: float,
     least_df: float,
     tolerance: float,
-) -> tuple[Floats, Floats, Floats]:
+) -> tuple[Floats, Floats, Floats, Floats]:
     """Fit some columns freely, and the wiggles of some curves under a penalty each.
 
     Parameters
@@ -59,6 +59,8 @@ def smoothed_fit(
         the penalties cause in those coefficients.
     penalties : ndarray
         The lambda of each wiggle.
+    losses : ndarray
+        For each curve, what its wiggles add to -2 times the restricted log-likelihood.
     """
     lengths = np.maximum(np.sqrt(squared_norms(fixed)), TINY)
     span = Span.of(fixed / lengths, range(len(lengths)), tolerance)
@@ -71,26 +73,27 @@ def smoothed_fit(
     widths = [curve.shape[1] for curve in wiggles]
     # A wiggle that the free columns hold has only rounding error left, which must not be fitted.
     floors = [_GRID[-1] * squared_norms(curve).max() + TINY for curve in wiggles]
-    penalties = _penalties(
+    penalties, losses = _penalties(
         gram, response @ residuals / np.sqrt(dispersion), widths, floors, least_df
     )
     shrinking = np.vstack([-free @ random, np.eye(len(gram))]) @ _inverse(gram, penalties)
     estimator = shrinking @ residuals.T
     estimator[: len(free)] += free
-    return estimator, shrinking * np.sqrt(penalties), penalties
+    return estimator, shrinking * np.sqrt(penalties), penalties, losses
 
 
 def _penalties(
     gram: Floats, products: Floats, widths: list[int], floors: list[float], least_df: float
-) -> Floats:
-    """For each wiggle. `products` are with a response whose noise has variance 1."""
+) -> tuple[Floats, Floats]:
+    """The `penalties` and the `losses`. `products` are with a response of noise variance 1."""
     curves = np.split(np.arange(len(gram)), np.cumsum(widths)[:-1])
     penalties = np.repeat(floors, widths) / _GRID[-1] / 100
     loosened = penalties.copy()
+    least_losses = np.zeros(len(curves))
     for _ in range(_N_SWEEPS if len(curves) > 1 else 1):
         inverse = _inverse(gram, penalties)
         coefficients = inverse @ products
-        for curve, floor in zip(curves, floors, strict=True):
+        for j, (curve, floor) in enumerate(zip(curves, floors, strict=True)):
             # In these axes the curve's wiggles are independent, given the other curves.
             variances, axes = np.linalg.eigh(inverse[np.ix_(curve, curve)])
             variances = np.maximum(variances, _GRID[-1] * variances[-1])
@@ -101,10 +104,11 @@ def _penalties(
             losses = np.sum(np.log1p(information / grid) - scores**2 / (information + grid), axis=1)
             dfs = np.sum(information / (information + grid), axis=1)
             best = losses.argmin()
+            least_losses[j] = losses[best]
             wanted = min(max(dfs[best] + _LOOSENING, least_df), max(dfs[best], dfs[-1] - 0.5))
             penalties[curve] = grid[best]
             loosened[curve] = np.exp(np.interp(wanted, dfs, np.log(grid[:, 0])))
-    return loosened
+    return loosened, least_losses
 
 
 def _inverse(gram: Floats, penalties: Floats) -> Floats:

@@ -13,8 +13,6 @@ from .basis import Basis, stands_for, stateless
 from .bs import place_knots
 
 _X = "The x of ns"
-# With no power, the slope of the logarithm of a very skewed x covered 13%.
-_POWER_OF_WIDTH = 1.5
 
 
 @dataclass(frozen=True)
@@ -76,11 +74,12 @@ class NaturalSplines(Basis):
         at_knots = np.vstack([np.ones(len(self.knots)), self.columns(self.knots[:, None])])
         return np.asarray(np.linalg.solve(at_knots.T, values))
 
-    def roughness(self) -> Floats:
+    def roughness(self, power: float) -> Floats:
         """The matrix D for which |Db|^2 is the roughness of the spline with coefficients b.
 
         That is the integral of its squared second derivative, with each interval between knots
-        weighted by a power of its width, so that a curve may bend more where the rows are dense.
+        weighted by its width to some `power`. That lets a curve bend more where the rows are dense.
+        At 3, each interval counts as if the knots were evenly spaced.
         """
         places = (self.knots - self.knots[0]) / np.ptp(self.knots)
         values = self.columns(self.knots[:, None]).T
@@ -88,7 +87,7 @@ class NaturalSplines(Basis):
         # The second derivative is a broken line, zero at the ends (Green and Silverman, 1994).
         bends = np.diff(np.diff(values, axis=0) / widths[:, None], axis=0)
         curvatures = np.linalg.solve(_integrals_of_products(widths), bends)
-        weighted = _integrals_of_products(widths ** (1 + _POWER_OF_WIDTH))
+        weighted = _integrals_of_products(widths ** (1 + power))
         return np.linalg.cholesky(weighted).T @ curvatures
 
     def at_zero(self) -> Floats | None:
