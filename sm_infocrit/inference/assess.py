@@ -33,6 +33,10 @@ from .repetition import Shortcut, on_draws, shortcut_for_draws
 # and with more it is that of a noisier problem. Ye suggests 0.5 to 1.
 SHARE_OF_NOISE = 0.6
 
+_DRAWS = 1000
+# Each takes half a search. Such a model has many parameters, so the draws differ less.
+_DRAWS_FOR_SIZES = 100
+
 # A model can tell the noise if it leaves this share of the rows as residuals, within these limits.
 _RESIDUAL_SHARE = 1 / 20
 _FEWEST_RESIDUALS = 4
@@ -137,6 +141,9 @@ def assess(
             raise needs_memory("assess with mean=")
         if QUANTITIES[outcome.scores.criterion].cross_validated:
             raise needs_memory(f"assess of a choice by {outcome.scores.criterion}")
+    if n_draws is None:
+        has_sizes = outcome.request.search.shapes(outcome.scores.chosen)
+        n_draws = _DRAWS_FOR_SIZES if has_sizes else _DRAWS
     n_draws = checked_draws(n_draws)
     outcome.refuse_mixed_scales("assess")
     _refuse_dependent_noise(outcome)

@@ -29,6 +29,7 @@ MAX_RUNS = 20_000  # selections from the start, which take minutes at the least
 DEFAULT_FOLDS = 10
 _MAX_REPEATS = 1000
 _MOST_ORIGINS = 200
+_MOST_SLOW_ORIGINS = 25  # for a search of terms, or one whose fits are iterated
 _ROLLING_ROWS = 4 * 10**6  # over all the selections of a default rolling origin
 _MOST_UNROLLED = 20  # times in one stretch of a rolling origin; each takes a pass for every step
 
@@ -232,7 +233,12 @@ def _rolling(outcome: Outcome, count: Any, horizon: Any) -> Plan:
     first = max(len(ticks) // 2, int(np.searchsorted(ticks, ticks[0] + horizon)))
     available = len(ticks) - first
     if count is None:
-        affordable = np.clip(_ROLLING_ROWS // encoding.nobs, DEFAULT_FOLDS, _MOST_ORIGINS)
+        request = outcome.request
+        is_quick = request.search.lists_all and not request.may_switch_to_ar1()
+        most = (
+            _MOST_ORIGINS if is_quick and outcome.likelihood.shares_triangle else _MOST_SLOW_ORIGINS
+        )
+        affordable = np.clip(_ROLLING_ROWS // encoding.nobs, DEFAULT_FOLDS, most)
         count = min(available, int(affordable))
     else:
         count = whole_number(count, "folds", 1)

@@ -111,6 +111,12 @@ class Sample:
         """A column that has one value in every row, or the values given for each."""
         column = self.column(name)
         if not pd.api.types.is_list_like(value):
+            is_coded = all(_is_levels_of(factor, name) for factor in self.factors.get(name, [None]))
+            if is_coded and value in (self.levels(name) or ()):  # codes are far quicker than text
+                codes = np.zeros(len(column), dtype=np.int8)
+                return pd.Series(
+                    pd.Categorical.from_codes(codes, pd.Index([value], object)), column.index
+                )
             new = _like(as_column([value], str(name)), column, name)
             self._refuse_new_levels(name, new)
             return new.repeat(len(column)).set_axis(column.index)
@@ -222,6 +228,11 @@ def _is_boxed(factor: Factor, name: Any) -> bool:
     if not isinstance(factor, Levels) or not isinstance(call, ast.Call) or not call.args:
         return False
     return called_name(call) == "C" and ast.unparse(call.args[0]) in (name, f"Q({name!r})")
+
+
+def _is_levels_of(factor: Factor | None, name: Any) -> bool:
+    """Whether a factor only makes dummies of a column's own values."""
+    return isinstance(factor, Levels) and (factor.code == name or _is_boxed(factor, name))
 
 
 def _is_dummy(values: pd.Series) -> bool:

@@ -633,7 +633,7 @@ class Selection(Report):
     def assess(
         self,
         *,
-        n_draws: int = 1000,
+        n_draws: int | None = None,
         rng: Any = None,
         mean: Any = None,
         sigma2: float | None = None,
@@ -648,7 +648,8 @@ class Selection(Report):
 
         Parameters
         ----------
-        n_draws : int, default 1000
+        n_draws : int, optional
+            By default 1,000; or 100 after a search over terms and their sizes, which is slower.
         rng : int or numpy.random.Generator, optional
             A seed or a generator, as in SciPy.
         mean : array_like, optional

@@ -14,7 +14,7 @@ from itertools import compress, islice
 
 import numpy as np
 
-from ...criteria.table import least
+from ...criteria.table import QUANTITIES, least
 from ...linalg.arrays import Floats, Ints, slices
 from ...parallel import Advance
 from .columns import Change, Subset, TermColumns
@@ -36,6 +36,8 @@ MOST_SIZED_MODELS = 10**7
 # time, so that a selection is the same under any load.
 _QUICK_WORK = 2e10  # in the operations of `SubsetScorer.work`
 _ROUND_WORK = 6e8  # of the kernel, between its returns to Python
+# With more terms it mostly ends at once or takes minutes, so it is given a fifteenth of that.
+_MOST_TERMS_LIKELY_QUICK = 40
 _QUICK_SMALL_SUBSETS = 30_000_000  # of those that a low `max_terms` leaves
 # Three curves, at most. With more, the local search is far quicker and nearly always as good.
 _QUICK_SIZED_MODELS = 400
@@ -427,8 +429,9 @@ def best_subsets_if_quick(
         return best_subsets(scorer, n_best, advance)
     if not _may_be_quick(scorer):
         return None
+    is_long_shot = _uses_kernel(scorer) and len(scorer.terms) > _MOST_TERMS_LIKELY_QUICK
     try:
-        return best_subsets(scorer, n_best, advance, _QUICK_WORK)
+        return best_subsets(scorer, n_best, advance, _QUICK_WORK / (15 if is_long_shot else 1))
     except TimeoutError:
         return None
 
@@ -439,11 +442,11 @@ def _may_be_quick(scorer: SubsetScorer) -> bool:
         return terms.count(_QUICK_SIZED_MODELS) <= _QUICK_SIZED_MODELS
     if _uses_kernel(scorer):
         return True
-    if scorer.criterion == "group_cv":  # it is far above the training error, which bounds it
-        most = int(_QUICK_WORK / scorer.work(len(terms.whole) // 2))
-        return terms.count(most) <= most
     if _is_small(scorer, terms):
         return terms.count(_QUICK_SMALL_SUBSETS) <= _QUICK_SMALL_SUBSETS
+    if QUANTITIES[scorer.criterion].cross_validated:  # whose bounds may prune nothing
+        most = int(_QUICK_WORK / 2 / scorer.work(len(terms.whole) // 2))
+        return terms.count(most) <= most
     # Branch and bound begins by dropping the terms one at a time, with a fit for each choice.
     n_first_fits = len(terms) ** 2 / 2
     first_work = n_first_fits * scorer.work(len(terms.whole) * 2 // 3)
