@@ -15,6 +15,7 @@ LAYERS = [
     "internals",
     "linalg",
     "criteria.table",
+    "partitioned.sketch",
     "partitioned.partitions",
     "data",
     "formulas",

@@ -4,6 +4,10 @@ With P the powers of x on the rows, a prediction at x has p(x)'(P'P)^-1 p(x) tim
 the noise. At a row that is left out it has h / (1 - h) times that, for the row's leverage h. A
 degree is wild if either passes `MOST_VARIANCE`, anywhere between the least x and the greatest.
 Both rise with the degree, and neither depends on the response.
+
+Leaving rows out stands for a new sample, which reaches past this one. An even grid is no sample but
+a design, and new data stays inside it, so there only the first variance is judged. Times and whole
+numbers, such as years, go on past their end, and are never such a grid.
 """
 
 import operator
@@ -51,7 +55,11 @@ def _highest_tame_degrees(encoding: Encoding) -> dict[str, int]:
     counts = iter(encoding.reduce(histograms, operator.add))
     degrees = {}
     for key, basis in bases.items():
-        degree = min(_of_curve(next(counts), basis.degree) for _ in ranges[key])
+        degree = basis.degree
+        for (kind, _), (low, high) in zip(basis.axes, ranges[key], strict=True):
+            histogram = next(counts)
+            is_design = kind == "numbers" and _is_grid_of_fractions(histogram, high - low)
+            degree = min(degree, _of_curve(histogram, basis.degree, is_design))
         if len(ranges[key]) > 1:
             sample = encoding.sample()
             degree = _of_surface(basis.part(degree), sample.values[key][sample.kept])
@@ -82,13 +90,22 @@ def _legendre(degree: int) -> Floats:
     return np.polynomial.legendre.legvander(np.linspace(-1, 1, _N_POINTS), degree).T
 
 
-def _of_curve(counts: Floats, degree: int) -> int:
+def _is_grid_of_fractions(counts: Floats, length: float) -> bool:
+    """Whether the values are evenly spaced and equally common, at a step that is not whole."""
+    points = np.flatnonzero(counts)
+    if len(points) < 3 or np.ptp(np.diff(points)) > 1 or np.ptp(counts[points]):
+        return False
+    step = length / (len(points) - 1)
+    return not np.isclose(step, round(step), atol=0)
+
+
+def _of_curve(counts: Floats, degree: int, is_design: bool) -> int:
     powers = _legendre(degree)
     gram = powers * counts @ powers.T
     gram += _RIDGE * gram[0, 0] * np.eye(degree + 1)
     orthonormal = np.linalg.inv(np.linalg.cholesky(gram)) @ powers
     variances = np.tri(degree + 1) @ orthonormal**2  # by degree and point
-    limits = np.where(counts > 0, _MOST_LEVERAGE, MOST_VARIANCE)
+    limits = np.where((counts > 0) & (not is_design), _MOST_LEVERAGE, MOST_VARIANCE)
     return int(np.count_nonzero((variances <= limits).all(axis=1))) - 1
 
 

@@ -133,7 +133,7 @@ class CrossValidation(Report):
             further.append(table)
             legend.append(("optimism", "how far a training score flatters, on the rows predicted"))
         title = "Cross-validation of the selection"
-        (header, *rows), *further = [*further, [header, *rows]]
+        (header, *rows), *further = [*further, [header, *rows]]  # the scores come first
         return Summary(title, facts, header, rows, legend, [*notes, *self.notes], further)
 
     def plot(self, ax: Any = None) -> Any:

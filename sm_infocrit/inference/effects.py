@@ -12,6 +12,7 @@ high-dimensional controls.
 """
 
 import ast
+import re
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -181,9 +182,14 @@ def _coefficients(reference: Reference, names: list[Any]) -> Estimates:
         )
         held = {regressor[model]: regressor for regressor in regressors if model in regressor}
         if not held or any(splines.intersection(term_of.get(label, ())) for label in held):
+            variables = [
+                word
+                for word in re.findall(r"\w+", name)
+                if outcome.encoding.dataset.variables.has_rows(word)
+            ] or [name]
             raise ValueError(
                 f"{name} may be curved, so it has no single coefficient after this search. Call "
-                "slopes for the average slope in its variable, with scale='link' if you want "
+                f"slopes({variables[0]!r}) for its average slope, with scale='link' if you want "
                 "ratios. Or write it in the formula as a plain term."
             )
         for label, regressor in held.items():

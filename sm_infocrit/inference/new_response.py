@@ -28,6 +28,7 @@ from ..partitioned.results import on_sample
 from ..search.run import Outcome
 from .folds import plan_folds
 from .future import flags_of
+from .reference import Estimator, Reference
 from .repetition import on_folds
 
 Covariates = Mapping[Hashable, Floats]
@@ -85,11 +86,15 @@ class NewResponse:
 
     predictor: Predictor
     noise: NoiseDistribution | None  # None where the likelihood's own distribution serves
+    by_group: Estimator | None  # whose errors count if larger, as a group's rows err together
 
     @classmethod
     def of(cls, outcome: Outcome, chosen: Predictor, reference: Predictor | None) -> NewResponse:
+        by_group = None
+        if outcome.n_groups and chosen.solution.df_resid > 0:
+            by_group = Reference(outcome, chosen.model, chosen, outcome.covariance).plain
         if chosen.likelihood.family.has_fixed_scale:
-            return cls(chosen, None)
+            return cls(chosen, None, by_group)
         in_memory = on_sample(chosen)
         rows = _sample_of_rows(in_memory.design.nobs)
         if chosen.rho:
@@ -99,21 +104,23 @@ class NewResponse:
         else:
             errors, means = _errors_left_out(in_memory, rows)
             errors *= _widening_for_search(chosen, reference)
-        return cls(chosen, NoiseDistribution.fit(in_memory, rows, errors, means))
+        return cls(chosen, NoiseDistribution.fit(in_memory, rows, errors, means), by_group)
 
     def limits(self, on: Encoding, alpha: float) -> tuple[Floats, Floats]:
         """The lower and upper limit for each complete row of `on`."""
         predictor = self.predictor
         regressors = predictor.regressors(on)
         linear = predictor.linear(regressors)
-        leverages = predictor.leverages(regressors)
+        variances = predictor.dispersion * np.square(
+            regressors.matrix @ predictor.solution.root
+        ).sum(axis=1)
+        if self.by_group:
+            variances = np.fmax(variances, self.by_group.std_errors(regressors.matrix)[0] ** 2)
         if self.noise is None:
-            return _family_limits(
-                predictor, on, linear, np.sqrt(predictor.dispersion * leverages), alpha
-            )
+            variances += predictor.dispersion * regressors.leverages
+            return _family_limits(predictor, on, linear, np.sqrt(variances), alpha)
         means = predictor.likelihood.family.mean(linear)
-        std_errors = np.sqrt(predictor.dispersion * np.maximum(leverages - regressors.leverages, 0))
-        deviations = std_errors * np.abs(_slopes(predictor, means))
+        deviations = np.sqrt(variances) * np.abs(_slopes(predictor, means))
         return self.noise.limits(on, means, deviations, regressors.leverages, alpha)
 
 

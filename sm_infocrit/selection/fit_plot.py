@@ -110,23 +110,21 @@ def _draw_curves(ax: Any, panel: Panel, is_binned: bool) -> None:
     for number, curve in enumerate(panel.curves):
         colour = LEVEL_COLOURS[number] if count > 1 else CHOSEN
         label = _legend_text(curve.label or line)
-        x = curve.x
         if panel.levels is None:
+            draw_points(ax, curve.x, curve.y, LEVEL_COLOURS[number], points)
             ax.plot(curve.grid, curve.means, color=colour, label=label)
             _draw_band(ax, curve.grid, curve.lower, curve.upper, colour, _BAND_LABEL)
         else:  # side by side within each level
             width = _WIDTH_OF_LEVEL / count
             shift = width * (number - (count - 1) / 2)
+            jitter = 0 if is_binned else np.random.default_rng(0).uniform(-0.4, 0.4, len(curve.x))
+            draw_points(
+                ax, curve.x + shift + width * jitter, curve.y, LEVEL_COLOURS[number], points
+            )
             ax.plot(curve.grid + shift, curve.means, "o", color=colour, label=label, zorder=3)
             ax.vlines(
                 curve.grid + shift, curve.lower, curve.upper, colour, label=_LIMITS_LABEL, zorder=3
             )
-            x = (
-                x
-                + shift
-                + width * np.random.default_rng(0).uniform(-0.4, 0.4, len(x)) * (not is_binned)
-            )
-        draw_points(ax, x, curve.y, LEVEL_COLOURS[number], points)
     if count > 1:  # each panel may have other levels, so it names its own
         ax.legend(handles=list(ax.lines), fontsize="x-small")
     label_x_axis(ax, panel.variable, np.concatenate([curve.x for curve in panel.curves]))

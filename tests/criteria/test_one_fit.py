@@ -105,7 +105,7 @@ def test_other_estimators_are_refused(curve, make):
     fit = make(curve.y.to_numpy(), sm.add_constant(curve.x.to_numpy()))
     assert not hasattr(fit, "cp")
     for function in (ic.cp, ic.criteria, ic.check_identity, ic.raw_coefficients):
-        with pytest.raises(ic.UnsupportedFitError, match=r"least-squares|fit\(\)"):
+        with pytest.raises(ic.UnsupportedFitError, match=r"least-squares|fit\(\)|its penalty"):
             function(fit)
 
 

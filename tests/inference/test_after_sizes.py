@@ -138,14 +138,14 @@ def test_the_reference_of_a_logit_has_no_more_room_than_its_events_bear():
         widths.append((band.mean_ci_upper - band.mean_ci_lower).median())
         n_found += selection.term_tests().pvalue["ns(x0, d)"] < 0.05
     assert np.mean(coverage) > 0.9
-    assert np.mean(widths) < 0.45  # with four spare columns in each curve, it is about 0.8
+    assert np.mean(widths) < 0.5  # with seven plain curves of twelve columns, it is over 0.8
     assert n_found >= 18
 
 
 def test_too_few_events_for_any_reference_are_noted():
     data, _ = patients(0, 80)
     selection = ic.select_terms("y ~ ns(., d)", data, family="binomial")
-    note = f"only {data.y.sum()} events for its 8 parameters"
+    note = f"only {data.y.sum()} events for its {len(selection.reference.params)} parameters"
     assert any(note in own for own in selection.summary().notes)
     assert any(note in own for own in selection.slopes("x0").notes)
 

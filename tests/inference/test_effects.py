@@ -215,8 +215,10 @@ def test_a_slope_passes_through_every_term(panel, unit, options):
     fit = smf.wls(plain, panel, weights=weights).fit(cov_type="HC1")
 
     def expected(x):
-        slopes = {"x": 1, "I(x ** 2)": 2 * np.mean(x), "np.log(x)": np.mean(1 / x)}
-        return combination(fit, slopes | {"x:z": panel.z.mean()})
+        rows = pd.DataFrame(
+            {"x": 1, "I(x ** 2)": 2 * x, "np.log(x)": 1 / x, "x:z": panel.z, "w": weights}
+        )
+        return combination(fit, (rows.w @ rows.drop(columns="w") / rows.w.sum()).to_dict())
 
     assert_allclose(figures(selection.slopes("x")) * unit, expected(panel.x), 1e-6)
     found = selection.slopes("x", at=[2 * unit, 3 * unit])

@@ -104,8 +104,17 @@ def test_weights_count_only_if_they_tell_the_noise(power):
     selection = ic.compare(["y ~ x"], data, weights="w")
     new = pd.DataFrame({"x": 0.0, "w": [0.25, 4]})
     assert_allclose(widths(selection.intervals(new)), 3.92 * new.w**power, rtol=0.1)
-    typical = np.sqrt(np.mean(weights ** (2 * power)))
-    assert_allclose(widths(selection.intervals(new[["x"]])), 3.92 * typical, rtol=0.1)
+    if not power:
+        assert_allclose(widths(selection.intervals(new[["x"]])), 3.92, rtol=0.1)
+        return
+    with pytest.warns(RuntimeWarning, match="weight is unknown.*'w'"):
+        unknown = selection.intervals(new.assign(w=[np.nan, 4]))
+    assert unknown.isna().sum().tolist() == [0, 0, 0, 1, 1]
+
+    by_value = ic.compare(["y ~ x"], data[["x", "y"]], weights=weights)
+    assert_allclose(by_value.intervals(data), selection.intervals(data))
+    with pytest.warns(RuntimeWarning, match="weight is unknown"):
+        assert by_value.intervals(new).obs_ci_upper.isna().all()
 
 
 def test_a_new_group_is_covered_where_the_fit_follows_the_groups():
@@ -170,9 +179,8 @@ def test_a_search_too_wide_for_a_reference_is_counted():
         # Without the band for the mean, whose draws are slow and whose width would hide a fault.
         chosen = selection._predictor
         new_response = NewResponse.of(selection._outcome, chosen, None)
-        absent = np.full(200, np.nan)
         on = selection._encoded(new, chosen)
-        lower, upper = new_response.limits(on, absent, absent, absent, 0.05)
+        lower, upper = new_response.limits(on, 0.05)
         chances.append(stats.norm.cdf(upper - new.x0) - stats.norm.cdf(lower - new.x0))
     assert np.mean(chances) > 0.92
 

@@ -127,6 +127,6 @@ def test_shapes_are_counted_over_the_folds(noisy):
 
     for result in (found, select(noisy).assess(n_draws=10, rng=0)):
         assert_allclose(result.shapes.drop(columns="chosen").sum(axis=1), 1)
-        assert [row[0] for row in result.summary().rows] == list(result.shapes.index)
+        assert all(f"\n{term} " in str(result.summary()) for term in result.shapes.index)
         ticks = result.plot().axes[-1].get_yticklabels()
         assert sorted(tick.get_text() for tick in ticks) == ["g", "ns(x, d)", "ns(z, d)"]

@@ -113,7 +113,8 @@ def test_a_sample_repeats_says_so_and_pickles():
     average = selection.average("tempered")
     assert average.weights.equals(selection.average("tempered").weights)
     assert average.weights.name == "sampled_weight"
-    assert "Gibbs" in str(average)
+    assert "Gibbs" in str(average.summary())
+    assert "sampled" in str(average)
     assert set(average.importance.nlargest(2).index) == {"x0", "x1"}
     restored = pickle.loads(pickle.dumps(average))
     assert str(restored) == str(average)

@@ -141,7 +141,7 @@ def test_a_forecast_follows_its_series(months, steps):
     (ax,) = selection.plot_forecast(steps, alpha=0.2).axes
     series, ahead = ax.lines
     forecast = selection.forecast(steps, alpha=0.2)
-    assert_allclose(series.get_ydata(), months.y)
+    assert_allclose(series.get_ydata(), months.y[-30:])
     assert_allclose(ahead.get_ydata(), forecast["mean"])
     assert ahead.get_xdata()[0] == np.datetime64("2008-01-01")
     assert_allclose(

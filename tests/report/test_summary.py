@@ -6,6 +6,7 @@ from html.parser import HTMLParser
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.formula.api as smf
 
 import sm_infocrit as ic
 from tests.reference import refit
@@ -43,10 +44,6 @@ def summaries(panel):
         ic.select_terms("y ~ poly(x, 2) * g + z * w + unit", panel, method="stepwise", keep=["z"]),
     ]
     assessments = [s.assess(n_draws=30, rng=0) for s in selections if s.criterion != "group_cv"]
-    assert all(
-        repr(s) == s.summary().as_text() and s._repr_html_() == s.summary().as_html()
-        for s in selections + assessments
-    )
     kept = ic.select_terms(
         "y ~ poly(x, 2) * g + z * w", wide, keep=["z"], groups="unit", rule="one_se"
     )
@@ -84,7 +81,7 @@ def test_each_criterion_has_its_minimum_marked_and_explained(curve):
         name: int(row[0])
         for row in rows
         for name, cell in zip(header, row, strict=True)
-        if cell.endswith("*")
+        if cell.endswith("<")
     }
     assert marked == {
         name: selection.table[name].idxmin() for name in ("cp", "rcp", "loocv", "aic", "bic")
@@ -143,13 +140,43 @@ def test_columns_digits_and_title(curve):
         selection.summary(columns=["aci"])
 
 
-def test_models_of_a_term_search_are_shown_by_their_change(panel):
+def test_models_are_shown_by_their_terms_or_their_change_whichever_is_shorter(panel):
     selection = ic.select_terms("y ~ x + z + w", panel, criterion="bic", by_size=True)
     assert selection.terms == ["x", "z"]
-    assert re.findall(r"^(chosen|[-+] \w(?: - \w)?) +\d ", repr(selection), re.MULTILINE) == [
-        *("- x - z", "- z", "chosen", "+ w")
-    ]
+    assert [row[0] for row in selection.summary().rows] == ["no terms", "x", "chosen", "+ w"]
     assert selection.fit(1).model.formula == "y ~ x"
+
+
+def test_printing_fits_a_screen_and_keeps_the_winner_and_the_notes(panel):
+    panel.loc[0, "y"] = None
+    degrees = {"p": range(9), "q": range(9)}
+    selection = ic.select_degree("y ~ poly(x, p) + poly(z, q)", panel, degrees=degrees)
+    printed = str(selection)
+    assert len(printed.splitlines()) <= 30 < len(str(selection.summary()).splitlines())
+    assert re.search(r"^{}, {} .*<".format(*selection.degree), printed, re.MULTILINE)
+    assert "1 of 120 rows was dropped" in printed
+    assert "summary() has more" in printed
+    for shown in (printed, selection._repr_html_()):
+        assert "Akaike" not in shown
+
+
+def test_the_winner_is_bold_in_a_paper_and_has_no_star(curve):
+    summary = ic.select_degree("y ~ poly(x, d)", curve).summary(columns="aic")
+    cell = summary.rows[5][1].removesuffix("<").removeprefix("-")
+    assert rf"\textbf{{$-${cell}}}" in summary.as_latex()
+    assert f"<b>-{cell}</b>" in summary.as_html()
+    assert not any(
+        "*" in text for text in (summary.as_text(), summary.as_latex(), summary.as_html())
+    )
+
+
+def test_a_factor_has_a_column_for_each_level_in_a_table_of_specifications(panel):
+    selection = ic.compare(["y ~ x", "y ~ x + g"], panel)
+    summary = selection.summary(coefficients=["g", "x"], digits=6)
+    assert summary.header[1:4] == ["g[T.b]", "g[T.c]", "x"]
+    expected = smf.ols("y ~ x + g", panel).fit().params["g[T.c]"]
+    assert summary.rows[0][2] == ""
+    assert float(summary.rows[1][2].split()[0]) == pytest.approx(expected, rel=1e-5)
 
 
 def test_a_table_of_specifications(panel):

@@ -297,11 +297,10 @@ def table_of_all(data, terms, keep, max_terms, **options):
         [{"weights": "w"}, {"groups": "unit"}, {"groups": "unit", "weights": "w"}]
     ),
     absorb=st.sampled_from([None, "unit", "wave", ["unit", "wave"]]),
-    entries=st.sampled_from([0, 64, 2**16]),
     max_terms=st.sampled_from([2, 5, 99]),
 )
 def test_floors_of_cross_validation_never_cut_a_better_model(
-    seed, picked, options, absorb, entries, max_terms
+    seed, picked, options, absorb, max_terms
 ):
     data, terms = random_data(seed, 90), with_margins(picked)
     data = data.assign(
@@ -315,13 +314,9 @@ def test_floors_of_cross_validation_never_cut_a_better_model(
         table_of_all(data, terms, [], max_terms, **options),
         "y ~ " + " + ".join(terms),
     )
-    with mock.patch("sm_infocrit.linalg.lower_bounds._STACK_ENTRIES", entries):
-        best = ic.select_terms(
-            formula, data, max_terms=max_terms, criterion=criterion, n_best=5, **options
-        )
-        by_size = ic.select_terms(
-            formula, data, max_terms=max_terms, criterion=criterion, by_size=True, **options
-        )
+    options |= {"max_terms": max_terms, "criterion": criterion, "method": "exhaustive"}
+    best = ic.select_terms(formula, data, n_best=5, **options)
+    by_size = ic.select_terms(formula, data, by_size=True, **options)
     assert_allclose(best.table[criterion], np.sort(expected[criterion])[:5], rtol=1e-8)
     assert_allclose(by_size.table[criterion], expected.groupby("size")[criterion].min(), rtol=1e-8)
 
@@ -344,7 +339,7 @@ def test_a_few_of_many_terms_are_those_of_refitting_every_subset(
         {"max_terms": max_terms, "weights": weights, "criterion": criterion},
         "y ~ " + " + ".join(terms),
     )
-    with mock.patch("sm_infocrit.likelihoods.base.SubsetScorer.most_exact", 0):
+    with mock.patch("sm_infocrit.search.terms.scorers.SubsetScorer.most_exact", 0):
         best = ic.select_terms(formula, data, n_best=8, **options)
         by_size = ic.select_terms(formula, data, by_size=True, **options)
     assert_allclose(best.table[criterion], np.sort(expected.value)[:8], rtol=1e-7)

@@ -287,7 +287,7 @@ def test_a_slow_exact_search_gives_way_to_the_local_one(monkeypatch):
 
 def test_the_reference_has_room_in_every_curve():
     selection = ic.select_terms("y ~ ns(., d)", sample(400), criterion="bic")
-    assert selection.reference.model.formula == "y ~ ns(a, 12) + ns(b, 6) + ns(z0, 4) + g"
+    assert selection.reference.model.formula == "y ~ ns(a, 12) + ns(b, 12) + ns(z0, 12) + g"
     few_rows = ic.select_terms("y ~ ns(., d)", sample(40, n_noise=8))
     assert few_rows.reference.df_resid >= 10
 
@@ -311,7 +311,7 @@ def test_a_pickle_can_search_again():
 def test_the_summary_gives_each_variable_its_shape_and_its_test():
     selection = ic.select_terms("y ~ ns(., d)", sample(400))
     summary = selection.summary()
-    assert summary.header == ["term", "shape", "size", "df", "F", "p-value"]
+    assert summary.header == ["term", "shape", "size", "F", "df", "p-value"]
     rows = {term: cells for term, *cells in summary.rows}
     shapes = {term: cells[0] for term, cells in rows.items()}
     assert shapes == {"ns(a, d)": "curved", "ns(b, d)": "straight", "ns(z0, d)": "out", "g": "in"}

@@ -122,7 +122,7 @@ sm_infocrit.select_terms("x0 ~ " + " + ".join(data.columns[1:14]), data)
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits "ignore"
 threading.Timer(1, os.kill, [os.getpid(), signal.SIGINT]).start()
 try:
-    sm_infocrit.select_terms("x0 ~ " + " + ".join(data.columns[1:]), data, by_size=True)
+    sm_infocrit.select_terms("x0 ~ " + " + ".join(data.columns[1:]), data, method="exhaustive")
 except KeyboardInterrupt:
     print("stopped")
 """

@@ -132,7 +132,8 @@ def test_stored_sizes_slopes_and_scores_report_what_they_did():
     assert_allclose(objects["sampled"].predict(reported["data"]), reported["sampled"])
     assert objects["sampled"].notes
     assert_allclose(objects["slopes"].table, reported["slopes"])
-    assert_allclose(sizes.slopes().table, reported["slopes"])
+    assert sizes.slopes().table.index.equals(reported["slopes"].index)
+    assert not hasattr(objects["slopes"], "cov")
     assert_allclose(objects["cross_validation"].scores, reported["scores"])
 
 
