@@ -222,7 +222,11 @@ class Reference:
             return self.plain
         if smoothed not in self._smoothed:
             predictor, root = self.smoother.fit(smoothed)
-            self._smoothed[smoothed] = Estimator(predictor, root, self._errors_with_bias, smoothed)
+            estimator = Estimator(predictor, root, self._errors_with_bias, smoothed)
+            # Under a link such as the binomial's log, only the plain fit keeps its means in range.
+            is_linear = predictor.likelihood.is_gaussian
+            is_valid = is_linear or not np.isnan(predictor.means(predictor.encoding)).any()
+            self._smoothed[smoothed] = estimator if is_valid else self.plain
         return self._smoothed[smoothed]
 
     @cached_property

@@ -174,7 +174,10 @@ class Averaging:
         where = self.where
         weighted = self.weighted
         predictors = [estimator.predictor for estimator in estimators]
-        is_robust = self.reference.covariance.is_robust
+        reference = self.reference
+        dispersion = (
+            None if reference.covariance.is_robust else reference.dispersion_of(reference.predictor)
+        )
 
         def sum_each(part: Encoding) -> list[Floats]:
             weights = replace(sample, predictor=replace(sample.predictor, encoding=part)).weights(
@@ -185,7 +188,7 @@ class Averaging:
             for _, run in itertools.groupby(pairs, lambda pair: (id(pair[0]), pair[1].names)):
                 (predictor, *_), asked = zip(*run, strict=True)
                 on_part = replace(sample, predictor=replace(predictor, encoding=part))
-                sums += _Predictions(on_part, asked[0].names, family, weights, is_robust).sums(
+                sums += _Predictions(on_part, asked[0].names, family, weights, dispersion).sums(
                     asked
                 )
             return sums
@@ -251,7 +254,7 @@ class _Predictions:
     names: frozenset[Any]
     family: Family  # whose link takes a linear predictor to the scale that was asked for
     weights: Floats
-    is_robust: bool
+    dispersion: float | None  # of classical errors; None for robust ones
 
     def sums(self, questions: Sequence[_Question]) -> list[Floats]:
         """Over the rows, for each: a size, the answer, its error from effects, and its gradient."""
@@ -363,15 +366,15 @@ class _Predictions:
 
         Their influence on the answer is the projection of the `rates` on their dummies.
         """
-        predictor = self.sample.predictor
-        solution = predictor.solution
+        solution = self.sample.predictor.solution
         design = solution.triangle.design
         if not design.effects or not rates.any():
             return 0.0
         scaled = (rates / np.sqrt(design.precisions))[:, None]
         influence = (scaled - design.effects.residual(scaled.copy()))[:, 0]
-        variance = predictor.dispersion * influence @ influence
-        if self.is_robust:  # unequal noise also ties the effects to the coefficients
+        if self.dispersion is not None:
+            variance = self.dispersion * influence @ influence
+        else:  # unequal noise also ties the effects to the coefficients
             squares = solution.residuals() ** 2 * design.nobs / solution.df_resid
             tie = squares @ (influence * solution.influence(gradient[None])[0])
             variance = squares @ influence**2 + 2 * max(tie, 0)
