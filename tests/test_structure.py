@@ -15,28 +15,29 @@ LAYERS = [
     "internals",
     "linalg",
     "criteria.table",
-    "partitioned.sketch",
-    "partitioned.partitions",
     "data",
     "formulas",
-    "partitioned",
     "storage.values",
     "storage.old_fits",
     "storage.fits",
-    "partitioned.storage",
-    "likelihoods.designs",
-    "partitioned.results",
     "likelihoods",
     "criteria",
     "search",
     "report",
     "simulation",
     "inference",
-    "partitioned.folds",
     "storage",
     "selection",
     "datasets",
 ]
+# Each of Dask's files belongs to the layer whose work it does for partitions.
+PARTITIONED = {
+    "encoding": "formulas",
+    "survey": "formulas",
+    "storage": "storage.fits",
+    "results": "likelihoods",
+    "folds": "inference",
+}
 MODULES = sorted(
     path for path in PACKAGE.rglob("*.py") if path.parent != PACKAGE or path.stem != "__init__"
 )
@@ -44,6 +45,8 @@ MODULES = sorted(
 
 def layer_of(parts):
     dotted = ".".join(parts) + "."
+    if parts[0] == "partitioned":
+        return PARTITIONED.get(parts[1], "data")
     return max((layer for layer in LAYERS if dotted.startswith(layer + ".")), key=len)
 
 

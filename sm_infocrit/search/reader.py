@@ -72,8 +72,8 @@ def read_columns(data: Any, names: Iterable[Any]) -> Variables:
     """The columns of new data that have one of some names."""
     table = Table(data)
     used = [name for name in names if name in table]
-    if not used:  # as for a constant; any column tells the number of rows
-        used = table.names[:1]
+    if not any(np.ndim(table[name]) for name in used):  # then another column tells the rows
+        used += [name for name in table.names if np.ndim(table[name])][:1] or table.names[:1]
     return new_variables({name: table[name] for name in used}, used, table.index)
 
 

@@ -353,8 +353,8 @@ class Selection(Report):
         Notes
         -----
         The statistic is Wald's F = b' V⁻¹ b / df, for the term's coefficients b and their
-        covariance V. Where V has too few degrees of freedom to be inverted it is Box's, and
-        `df_num` is not whole.
+        covariance V, with Hotelling's correction if V is robust. Where V has too few degrees of
+        freedom to be inverted it is Box's, and `df_num` is not whole.
 
         The shapes of a curve are the line in x and the first four cosines of its ranks. Its raw
         p-value is the Cauchy mean of theirs, with double weight on the first two shapes.

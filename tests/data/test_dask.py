@@ -1,5 +1,6 @@
 """Selections on a Dask DataFrame, against the same rows in memory and against statsmodels."""
 
+import decimal
 import pickle
 import subprocess
 import sys
@@ -201,7 +202,7 @@ def test_the_number_of_passes_is_as_documented():
         (2, lambda: selection.best),
         (0, lambda: selection.predict(source.frame)),
         (4, lambda: selection.effect("z")),
-        (4, lambda: selection.term_tests()),
+        (3, lambda: selection.term_tests()),
         (1, lambda: selection.slopes()),
         (1, lambda: selection.intervals(new)),
         (2, lambda: selection.cross_validate(rng=0)),
@@ -432,3 +433,40 @@ def test_a_cluster_gives_what_memory_gives(rows, frame, new):
 def test_importing_the_package_does_not_import_dask():
     script = "import sys, sm_infocrit; print('dask' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "False"
+
+
+def test_folds_do_not_depend_on_the_order_of_a_partitions_rows():
+    data = make_rows(200)
+    shuffled = dd.from_map(lambda j: data.iloc[j::4].sample(frac=1), range(4))
+    ordered = dd.from_map(lambda j: data.iloc[j::4], range(4))
+    first, second = (
+        ic.compare(["y ~ ."], frame).cross_validate(rng=0) for frame in (shuffled, ordered)
+    )
+    assert_allclose(first.scores, second.scores)
+
+
+def test_decimals_categories_and_gaps_in_integers_read_as_in_memory(tmp_path):
+    data = make_rows(300).round({"x": 3})
+    data["k"] = pd.array([None, *(np.arange(299) % 3)], "Int64")
+    data.assign(x=[decimal.Decimal(f"{x:.3f}") for x in data.x]).to_parquet(tmp_path / "rows")
+    frame = dd.read_parquet(tmp_path / "rows").repartition(npartitions=3).categorize(["g"])
+    formula = "y ~ ns(x, d) + C(k) + g"
+    found, expected = (ic.select_terms(formula, rows, criterion="aic") for rows in (frame, data))
+    assert_allclose(found.table.aic, expected.table.aic)
+    assert_allclose(
+        found.average("aic").predict(frame).compute(), expected.average("aic").predict(data)
+    )
+
+
+@pytest.mark.parametrize("n_rows", [16, 300])
+def test_smoothed_answers_are_those_of_memory_at_any_room(n_rows):
+    data = make_rows(n_rows)
+    formula = "y ~ ns(x, d) + ns(z, d) + ns(noise, d) + ns(w, d) + treated"
+    found, expected = (
+        ic.select_terms(formula, rows, max_terms=3) for rows in (dd.from_pandas(data, 2), data)
+    )
+    assert_allclose(found.term_tests(), expected.term_tests(), rtol=1e-5)
+    assert_allclose(
+        found.slopes(where="treated").table, expected.slopes(where="treated").table, rtol=1e-5
+    )
+    assert_allclose(found.intervals(data), expected.intervals(data), rtol=1e-5)

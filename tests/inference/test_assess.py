@@ -155,3 +155,19 @@ def test_error_after_a_wide_search_is_near_the_truth():
         true.append(1 + np.mean((selection.best.fittedvalues - mean) ** 2))
         assessed.append(selection.assess(n_draws=4, rng=rng).error)
     assert_allclose(np.mean(assessed), np.mean(true), rtol=0.1)
+
+
+@pytest.mark.parametrize("family", ["poisson", "binomial"])
+def test_the_optimism_of_one_glm_is_twice_its_parameters_over_the_rows(family):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=400)
+    y = (
+        rng.poisson(np.exp(1 + x / 3))
+        if family == "poisson"
+        else 1 * (x + rng.logistic(size=400) > 0)
+    )
+    found = ic.compare(["y ~ x"], {"x": x, "y": y}, family=family, sigma2=1.0).assess(
+        n_draws=300, rng=0
+    )
+    assert_allclose(found.optimism, 2 * 2 / 400, atol=3 * found.std_error)
+    assert found.std_error < 0.001

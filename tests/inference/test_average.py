@@ -159,3 +159,20 @@ def test_an_interaction_is_one_term_in_either_order(cells):
     assert_allclose(average.importance.filter(like=":"), [1])
     slopes = [smf.ols(own, cells).fit().params.filter(like=":").item() for own in formulas]
     assert_allclose(average.params.filter(like=":"), [average.weights @ np.array(slopes)])
+
+
+def test_weights_follow_the_criterion_and_say_when_they_are_quasi(panel):
+    selection = ic.compare(["y ~ z", "y ~ z + w"], panel, criterion="bic")
+    odds = np.exp(-selection.table.bic / 2 + selection.table.bic.min() / 2)
+    assert_allclose(selection.model_weights(), odds / odds.sum())
+
+    panel["y"] = np.random.default_rng(0).negative_binomial(1, 0.1, 120)
+    counts = ic.compare(["y ~ z", "y ~ z + w"], panel, family="poisson")
+    assert "quasi-aic difference" in str(counts.average("aic"))
+
+
+def test_a_summary_lists_every_term_and_coefficient():
+    data = pd.DataFrame(np.random.default_rng(0).normal(size=(300, 46))).add_prefix("x")
+    summary = ic.select_terms("x0 ~ .", data, max_terms=1).average("bic").summary()
+    assert {row[0] for row in summary.rows} == set(data.columns[1:])
+    assert {row[0] for row in summary.further[-1]} >= set(data.columns[1:])

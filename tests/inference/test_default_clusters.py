@@ -26,7 +26,7 @@ def test_placebo_laws_are_seldom_significant_where_years_outnumber_units(absorb,
                 "law"
             )
         )
-    assert np.mean([effect.pvalue < 0.05 for effect in effects]) <= 0.125
+    assert np.mean([effect.pvalue < 0.05 for effect in effects]) < 0.2  # by year it is about 0.5
     assert "clustered by firm" in str(effects[0])
 
 

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import patsy
 import pytest
+import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose, assert_array_equal
 
 import sm_infocrit as ic
@@ -180,3 +181,13 @@ def test_data_with_only_new_levels_is_all_nan(panel):
 def test_a_value_outside_declared_levels_is_refused_in_the_fit(panel):
     with pytest.raises(ValueError, match="not among its levels: 'c'"):
         ic.compare(["y ~ C(g, levels=['a', 'b'])"], panel)
+
+
+def test_get_prediction_keeps_the_place_of_a_row_with_a_new_level(panel):
+    best = ic.compare(["y ~ x + g"], panel).best
+    new = pd.DataFrame({"g": ["a", "new", "b"], "x": [1.0, 2, 3]})
+    with pytest.warns(RuntimeWarning, match="new"):
+        found = best.get_prediction(new).summary_frame()
+    expected = smf.ols("y ~ x + g", panel).fit().get_prediction(new.drop(index=1)).summary_frame()
+    assert found.iloc[1].isna().all()
+    assert_allclose(found.iloc[[0, 2]], expected)

@@ -206,3 +206,63 @@ def test_a_weekday_never_seen_is_nan_with_one_warning(term):
     assert [warning.filename for warning in caught] == [__file__]
     assert ahead.loc[69].isna().all()
     assert ahead.drop(69).notna().all(axis=None)
+
+
+def test_past_errors_widen_a_forecast_of_a_random_walk():
+    covered = []
+    for seed in range(100):
+        y = np.cumsum(np.random.default_rng(seed).normal(0.2, 1, 132))
+        past = pd.DataFrame({"t": range(120), "y": y[:120]})
+        last = ic.compare(["y ~ t + lags(y, 1)"], past, time="t").forecast(12).iloc[-1]
+        covered.append(last.obs_ci_lower < y[-1] < last.obs_ci_upper)
+    assert np.mean(covered) > 0.88
+
+
+def test_a_part_of_a_period_that_was_never_seen_has_no_forecast():
+    data = pd.DataFrame({"t": range(60), "y": np.random.default_rng(0).normal(size=60)})
+    selection = ic.compare(["y ~ fourier(t, 2, period=100)"], data, time="t")
+    with pytest.warns(RuntimeWarning, match="period"):
+        ahead = selection.forecast(50)["mean"]
+    assert np.isnan(ahead.loc[80])
+    assert np.isfinite(ahead.loc[105])
+
+
+def test_a_panel_takes_future_regressors_and_its_units_from_the_data(panel):
+    selection = ic.compare(["y ~ lags(y, 1) + z"], panel, groups="unit", time="year")
+    future = pd.DataFrame(
+        {"unit": ["u07", "u02"] * 2, "year": [2011, 2011, 2010, 2010], "z": [1.0, 2, 3, 4]}
+    )
+    ahead = selection.forecast(2, future)["mean"]
+    lagged = panel.assign(before=panel.groupby("unit").y.shift())
+    intercept, memory, slope = refit("y ~ before + z", lagged.dropna()).params
+    assert len(ahead) == 4
+    for unit, z in (("u07", [3, 1]), ("u02", [4, 2])):
+        first = intercept + memory * panel.y[panel.unit == unit].iloc[-1] + slope * z[0]
+        assert_allclose(ahead[unit], [first, intercept + memory * first + slope * z[1]])
+
+
+def test_a_future_row_needs_its_weight_where_the_noise_follows_it():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"t": range(200), "w": rng.lognormal(size=200)})
+    selection = ic.compare(
+        ["y ~ 1"], data.assign(y=rng.normal(0, data.w**-0.5)), weights="w", time="t"
+    )
+    with pytest.warns(RuntimeWarning, match="weight is unknown"):
+        assert selection.forecast(1).obs_ci_upper.isna().all()
+    ahead = selection.forecast(2, {"w": [4, 0.25]})
+    assert_allclose(ahead.obs_ci_upper - ahead["mean"], [1, 4], rtol=0.25)
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        pd.date_range("2021-02-01", periods=242, freq="6h").tz_localize("America/New_York"),
+        pd.date_range("2021-02-01", periods=242, freq="36h"),
+    ],
+    ids=["across a change of the clocks", "36 hours"],
+)
+def test_a_plain_step_is_trusted_before_any_calendar(times):
+    data = pd.DataFrame({"y": np.cos(np.arange(240) ** 2)}, times[:-2])
+    selection = ic.compare(["y ~ lags(y, 1)"], data)
+    assert selection.nobs == 239
+    assert selection.forecast(2).index.tolist() == times[-2:].tolist()

@@ -34,13 +34,13 @@ def holds(band, truth):
 @pytest.mark.parametrize(
     ("formula", "degrees", "expected"),
     [
-        ("y ~ z + poly(x, d)", range(1, 12), "y ~ z + poly(x, 6)"),
+        ("y ~ z + poly(x, d)", range(1, 12), "y ~ z + ns(x, 12)"),
         ("y ~ z + poly(x, d)", range(1, 5), "y ~ z + poly(x, 4)"),
-        ("y ~ z + I(w > 1) * poly(x, d)", range(1, 9), "y ~ z + I(w > 1) * poly(x, 4)"),
-        ("y ~ z + I(x > d)", [2, 3], "y ~ z + I(x > 2) + I(x > 3)"),
+        ("y ~ z + I(w > 1) * poly(x, d)", range(1, 9), "y ~ z + I(w > 1) * ns(x, 6)"),
+        ("y ~ z + I(x > d)", [2, 3], "y ~ z + I(x > 3)"),
     ],
 )
-def test_reference_has_four_columns_to_spare(panel, formula, degrees, expected):
+def test_the_reference_is_a_plain_fit_with_robust_errors(panel, formula, degrees, expected):
     reference = ic.select_degree(formula, panel, degrees=degrees).reference
     plain = refit(expected, panel, cov_type="HC2")
     assert_allclose([reference.params, reference.bse], [plain.params, plain.bse])
@@ -214,7 +214,8 @@ def test_robust_term_tests_have_walds_statistic(panel):
     formula = "y ~ x + g + z + w"
     tests = ic.select_terms(formula, panel).term_tests()
     expected = sm.stats.anova_lm(refit(formula, panel), typ=2, robust="hc2")
-    assert_allclose(tests.statistic, expected.F[tests.index])
+    hotelling = tests.df_denom / (tests.df_denom + tests.df - 1)
+    assert_allclose(tests.statistic, expected.F[tests.index] * hotelling)
 
 
 def test_a_kept_term_is_not_charged_for_the_search(panel):
@@ -298,3 +299,26 @@ def test_one_se_takes_the_smallest_within_a_standard_error(curve):
     assert selection.degree == (means <= means.min() + losses.sem()[means.idxmin()]).idxmax()
     with pytest.raises(ValueError, match="loocv"):
         ic.select_degree("y ~ poly(x, d)", curve, rule="one_se", criterion="aic")
+
+
+def test_the_band_is_stretched_to_hold_the_chosen_mean():
+    x = np.linspace(-1, 1, 200)
+    data = pd.DataFrame({"x": x, "z": np.cos(np.arange(200))})
+    data["y"] = x + 0.2 * data.z + np.cos(np.arange(200) ** 2)
+    selection = ic.select_terms("y ~ x + z", data, max_terms=1, cov_type="nonrobust")
+    plain = refit("y ~ x + z", data).get_prediction().conf_int()
+    band = selection.intervals()
+    assert (band["mean"] < plain[:, 0]).any()
+    assert_allclose(band.mean_ci_lower, np.minimum(plain[:, 0], band["mean"]))
+    assert_allclose(band.mean_ci_upper, np.maximum(plain[:, 1], band["mean"]))
+
+
+def test_uncertain_autocorrelation_costs_degrees_of_freedom():
+    covered = []
+    for seed in range(300):
+        y = signal.lfilter([1], [1, -0.8], np.random.default_rng(seed).normal(size=150))[100:]
+        effect = ic.compare(["y ~ t"], {"t": np.arange(50), "y": y}, time="t", errors="iid").effect(
+            "t"
+        )
+        covered.append(effect.ci_lower < 0 < effect.ci_upper)
+    assert np.mean(covered) > 0.91

@@ -202,3 +202,34 @@ def test_a_sample_of_many_rows_tells_the_noise(options):
     law = stats.expon(x[::1000], 0.2 + x[::1000])
     assert np.abs(law.sf(band.obs_ci_upper) - 0.025).max() < 0.012
     assert np.abs(law.cdf(band.obs_ci_lower).mean() - 0.025) < 0.012
+
+
+def test_a_dropped_variable_does_not_reach_the_limits():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame(
+        {"x": X, "z": rng.normal(size=300), "g": list("abc") * 100, "y": rng.normal(2 * X)}
+    )
+    selection = ic.select_terms("y ~ ns(., d)", data)
+    assert selection.terms == ["x"]
+    with pytest.warns(RuntimeWarning, match="levels"):
+        band = selection.intervals({"x": 0.0, "z": [0, 1000, 0], "g": ["a", "a", "new"]})
+    assert_allclose(widths(band), widths(band)[0])
+    assert_allclose(widths(band), 3.92, rtol=0.12)
+    assert band.mean_ci_upper[1] == band.obs_ci_upper[1]  # the band is cut there
+
+
+def test_the_limits_count_the_noise_that_the_search_has_fitted():
+    chances = []
+    for seed in range(40):
+        rng = np.random.default_rng(seed)
+        data, new = (pd.DataFrame(rng.normal(size=(100, 25))).add_prefix("x") for _ in range(2))
+        selection = ic.select_terms("x0 ~ .", data, criterion="aic")
+        band = selection.intervals(new)
+        chances.append(stats.norm.cdf(band.obs_ci_upper) - stats.norm.cdf(band.obs_ci_lower))
+    assert 0.94 < np.mean(chances) < 0.96
+
+
+def test_the_limits_of_a_binary_response_are_0_or_1():
+    data = {"x": X, "y": np.random.default_rng(0).binomial(1, (1 + np.tanh(3 * X)) / 2)}
+    band = ic.select_degree("y ~ ns(x, d)", data, family="binomial").intervals()
+    assert set(band.obs_ci_lower) == set(band.obs_ci_upper) == {0, 1}

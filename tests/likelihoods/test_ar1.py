@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize, signal
 
 import sm_infocrit as ic
+from sm_infocrit.likelihoods.ar1 import unbiased_rho
 
 
 def trend(seed, rho, n_rows=120):
@@ -113,3 +114,17 @@ def test_assess_draws_ar1_noise():
 def test_criteria_that_need_independence_are_refused():
     with pytest.raises(ValueError, match="aic, bic"):
         ic.select_degree("y ~ poly(t, d)", trend(0, 0.5), errors="ar1", criterion="loocv")
+
+
+def test_the_rho_behind_new_noise_is_corrected_for_its_bias():
+    fitted = []
+    corrected = []
+    for seed in range(150):
+        y = signal.lfilter([1], [1, -0.7], np.random.default_rng(seed).normal(size=100))[50:]
+        selection = ic.compare(
+            ["y ~ poly(t, 2)"], {"t": np.arange(50), "y": y}, time="t", errors="ar1"
+        )
+        fitted.append(selection.table.rho.item())
+        corrected.append(unbiased_rho(selection._predictor.solution))
+    assert np.mean(fitted) < 0.6
+    assert_allclose(np.mean(corrected), 0.7, atol=0.03)

@@ -160,3 +160,63 @@ def test_each_unit_of_a_panel_has_its_own_forecast():
         own = data[data.firm == ax.get_title()].sort_values("year")
         assert_allclose(ax.lines[0].get_ydata(), own.invest)
         assert_allclose(ax.lines[1].get_ydata(), selection.forecast(3)["mean"][ax.get_title()])
+
+
+@pytest.mark.parametrize("by", [None, "t"])
+def test_a_factor_is_drawn_as_its_adjusted_means(panel, by):
+    panel["t"] = panel.year % 2
+    selection = ic.compare(["y ~ g + t + z"], panel)
+    (ax,) = selection.plot_fit(x="g", by=by).axes
+    assert [tick.get_text() for tick in ax.get_xticklabels()] == ["a", "b", "c"]
+    line = ax.lines[0]
+    typical = pd.DataFrame({"g": list("abc"), "t": 0 if by else 0.5, "z": panel.z.mean()})
+    expected = refit("y ~ g + t + z", panel).predict(typical)
+    assert_allclose(line.get_ydata()[line.get_xdata().argsort()], expected)
+
+
+def test_a_dropped_factor_does_not_shift_the_band_off_the_curve():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"x": rng.uniform(size=2000), "g": np.arange(2000) % 100})
+    data["g"] = np.where(data.g < 4, "common", "level " + data.g.astype(str))
+    data["y"] = rng.normal(np.sin(4 * data.x) + (data.g == "common"))
+    selection = ic.select_terms("y ~ ns(x, d) + g", data)
+    assert "g" not in selection.terms
+    (ax,) = selection.plot_fit().axes
+    curve = ax.lines[0].get_ydata()
+    limits = pd.DataFrame(band_of(ax), columns=["x", "y"]).groupby("x").y
+    assert np.abs((limits.min() + limits.max()).to_numpy() / 2 - curve).mean() < 0.05
+    assert np.median(limits.max() - limits.min()) < 0.3
+
+
+def test_a_long_daily_series_is_drawn_as_means_of_whole_weeks():
+    days = pd.date_range("2015", periods=1400)
+    y = 5.0 * (days.day_of_week > 4) + np.cos(np.arange(1400) ** 2)
+    selection = ic.compare(["y ~ C(day)"], pd.DataFrame({"y": y, "day": days.day_of_week}, days))
+    (ax,) = selection.plot_fit().axes
+    assert_allclose(points_of(ax)[1], y.reshape(200, 7).mean(axis=1))
+
+
+def test_a_rolling_origin_is_drawn_over_time(months):
+    found = ic.compare(["y ~ t"], months, time="date").cross_validate(4)
+    ax = found.plot().axes[0]
+    assert ax.get_xlabel() == "date"
+    assert_allclose(ax.lines[0].get_ydata(), found.predictions.dropna())
+
+
+def test_slopes_by_group_are_curves_in_whichever_order_they_are_asked(panel):
+    selection = ic.select_degree("y ~ g * poly(x, d)", panel)
+    slopes = selection.slopes("x", at={"x": np.linspace(1.5, 3.5, 9), "g": ["a", "b"]})
+    (ax,) = slopes.plot().axes
+    assert ax.get_xlabel() == "x"
+    assert_allclose(ax.lines[1].get_ydata(), slopes.coef.xs("b", level="g"))
+
+
+def test_one_wide_interval_does_not_flatten_an_event_study():
+    rng = np.random.default_rng(0)
+    lead = np.append(np.arange(500) % 5, [5, 5])
+    data = {"lead": lead, "y": rng.normal(lead / 10, np.where(lead == 5, 3, 0.3))}
+    data["y"][-2:] = [-3, 4]
+    effect = ic.compare(["y ~ C(lead, Treatment(1))"], data).effect("C(lead, Treatment(1))")
+    (ax,) = effect.plot().axes
+    assert ax.get_xlabel() == "lead"
+    assert np.ptp(ax.get_ylim()) < 2 < effect.ci_upper.max()

@@ -84,6 +84,7 @@ def test_curve_holds_other_regressors_at_typical_values(panel):
     assert_allclose(
         ax.collections[1].get_paths()[0].vertices[:, 1].max(),
         selection.intervals(typical).mean_ci_upper.max(),
+        rtol=1e-3,  # the plot takes the held values as known
     )
 
 

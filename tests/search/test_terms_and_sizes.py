@@ -3,6 +3,7 @@
 import itertools
 import math
 import pickle
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -332,3 +333,23 @@ def test_ehqic_counts_interactions_alike_in_a_list_and_in_a_search():
     searched = ic.select_terms(whole, data, criterion="ehqic", n_best=200).table.ehqic
     listed = ic.compare(list(searched.index), data, criterion="ehqic").table.ehqic
     assert_allclose(listed, searched)
+
+
+def test_a_leap_takes_fewer_steps_to_the_same_model(monkeypatch):
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame(rng.normal(size=(400, 12))).add_prefix("x")
+    data["y"] = rng.normal(np.square(data).sum(axis=1))
+    steps = mock.create_autospec(
+        algorithms.LocalSearch._first_tries, side_effect=algorithms.LocalSearch._first_tries
+    )
+    monkeypatch.setattr(algorithms.LocalSearch, "_first_tries", steps)
+    found = {}
+    for work in (np.inf, 0):
+        monkeypatch.setattr(algorithms, "_WORTH_A_LEAP", work)
+        steps.reset_mock()
+        found[work] = (
+            ic.select_terms("y ~ poly(., d)", data, criterion="bic").terms,
+            steps.call_count,
+        )
+    assert found[0][0] == found[np.inf][0] == [f"poly(x{j}, 2)" for j in range(12)]
+    assert found[0][1] < found[np.inf][1] / 2

@@ -145,3 +145,15 @@ def test_search_runs_where_numba_cannot_write_its_cache(tmp_path):
         [sys.executable, "-c", script], cwd=tmp_path, env=os.environ | nowhere, text=True
     )
     assert printed.strip() == "['f']"
+
+
+def test_the_dot_takes_a_column_named_inf_and_a_date_with_its_own_term(panel):
+    days = pd.date_range("2020", periods=120)[np.random.default_rng(0).permutation(120)]
+    data = pd.DataFrame({"y": panel.y, "inf": panel.x, "when": days})
+    with pytest.raises(ValueError, match="when"):
+        ic.select_terms("y ~ ns(., d)", data)
+    selection = ic.select_terms("y ~ ns(., d) + ns(when, d)", data)
+    assert sorted(selection.degree.astype(bool).items()) == [
+        ("ns(Q('inf'), d)", True),
+        ("ns(when, d)", False),
+    ]
