@@ -21,10 +21,7 @@ __all__ = [
 ]
 
 # Where a model keeps its formula's design. statsmodels 0.15 renamed it.
-if "model_spec" in Model._kwargs_allowed:
-    DESIGN_ATTRIBUTE = "model_spec"
-else:
-    DESIGN_ATTRIBUTE = "design_info"
+DESIGN_ATTRIBUTE = "model_spec" if "model_spec" in Model._kwargs_allowed else "design_info"
 
 
 def require_patsy() -> None:

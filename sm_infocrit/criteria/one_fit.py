@@ -245,9 +245,7 @@ def _statistics_for_rcp(fit: Any) -> Statistics:
 
 
 def _with_noise(statistics: Statistics, sigma2: float | None) -> Statistics:
-    if sigma2 is None:
-        return statistics
-    return replace(statistics, sigma2=noise_variance(sigma2))
+    return statistics if sigma2 is None else replace(statistics, sigma2=noise_variance(sigma2))
 
 
 def _evaluate(names: list[str], statistics: Statistics) -> dict[str, float]:

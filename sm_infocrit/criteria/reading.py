@@ -64,9 +64,7 @@ def read_fit(fit: Any) -> "LeastSquaresFit | GLMFit":
     """A user's result, behind the members that the two kinds share; an error if it is neither."""
     results = unwrapped(fit)
     model: Any = getattr(results, "model", None)
-    family = _DISCRETE.get(type(model))
-    if type(model) in (GLM, AbsorbedGLM):
-        family = model.family
+    family = model.family if type(model) in (GLM, AbsorbedGLM) else _DISCRETE.get(type(model))
     if type(family) not in KINDS or type(results).__name__.startswith(("L1", "Regularized")):
         return LeastSquaresFit.of(fit)
     return GLMFit(results, model, Family.of(family))

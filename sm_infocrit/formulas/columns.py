@@ -28,7 +28,7 @@ from ..linalg.design import (
     union,
 )
 from ..linalg.effects import AbsorbedFactor, FixedEffects
-from ..linalg.splines import SplineModel
+from ..linalg.splines import Spline
 from .encoding import Encoding
 from .factor import Expansion, Given, Levels
 from .syntax import Model, Term, distinct
@@ -407,7 +407,7 @@ def cells(encoding: Encoding, codes: Sequence[str]) -> Ints:
     return numbers
 
 
-def spline_in(encoding: Encoding, model: Columns) -> SplineModel | None:
+def spline_in(encoding: Encoding, model: Columns) -> tuple[Spline, Floats, Columns] | None:
     """The source with most columns in a model, if it is a whole spline beside the constant."""
     columns: Sequence[Any] = model
     counts = Counter(atoms[0][0] for atoms in set(columns) if len(atoms) == 1)
@@ -421,4 +421,4 @@ def spline_in(encoding: Encoding, model: Columns) -> SplineModel | None:
     if spline is None:
         return None
     others = [atoms for atoms in columns if len(atoms) > 1 or (atoms and atoms[0][0] != key)]
-    return SplineModel(spline, encoding.values[key][encoding.kept, 0], union([others]))
+    return spline, encoding.values[key][encoding.kept, 0], union([others])

@@ -499,9 +499,7 @@ def _apply(
     if name in ("where", "mask", "select") and positional:
         return _choose(partial(function, **keywords), positional[0], positional[1:])
     if name == "astype" and _is_nullable_boolean(owner):
-        if positional and positional[0] is not bool:
-            return owner.astype(float)
-        return owner
+        return owner.astype(float) if positional and positional[0] is not bool else owner
     if name in ("pow", "mul", "multiply") and isinstance(owner, pd.Series):
         return _without_overflow(partial(getattr(pd.Series, name), **keywords), operands)
 

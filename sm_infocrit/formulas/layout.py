@@ -60,9 +60,10 @@ class Layout:
 
         terms = []
         for term, subterms in model.coding.items():
-            blocks = []
-            for subterm in subterms:
-                blocks.append([(code, contrast_matrix(code, is_full)) for code, is_full in subterm])
+            blocks = [
+                [(code, contrast_matrix(code, is_full)) for code, is_full in subterm]
+                for subterm in subterms
+            ]
             terms.append((term, blocks))
         return cls(factors, terms, suffixes, model.names(encoding), encoding.dataset.variables)
 

@@ -105,10 +105,11 @@ def _function(name: str, scope: Mapping[str, Any]) -> Any:
 
 def _common_index(values: dict[str, Any], index: pd.Index | None) -> pd.Index:
     """The index of the rows. They are matched by position, so all that have one must agree."""
-    arrays = {}
-    for name, value in values.items():
-        if isinstance(value, _ARRAYS) and np.ndim(value) > 0:
-            arrays[name] = value
+    arrays = {
+        name: value
+        for name, value in values.items()
+        if isinstance(value, _ARRAYS) and np.ndim(value) > 0
+    }
     if index is not None:
         n_rows = len(index)
     elif arrays:

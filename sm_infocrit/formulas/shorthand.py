@@ -221,9 +221,10 @@ class Template:
         models = []
         for values in grid:
             filled = {code: self.fill(values, code) for code in varying}
-            terms = []
-            for term in model.terms:
-                terms.append(tuple(dict.fromkeys(filled.get(code, code) for code in term)))
+            terms = [
+                tuple(dict.fromkeys(filled.get(code, code) for code in term))
+                for term in model.terms
+            ]
             models.append(Model(model.responses, distinct(terms), self.fill(values)))
         return models
 

@@ -173,9 +173,7 @@ def _as_fitted(search: Search, position: int, name: str) -> tuple[float, float]:
     names = list(fit.model.data.xnames)
     column = names.index(name)
     layout = search.reader.layout(position)
-    contrast = np.eye(1, len(names), column)[0]
-    if layout:
-        contrast = read_at_zero(layout, column)[0]
+    contrast = read_at_zero(layout, column)[0] if layout else np.eye(1, len(names), column)[0]
     used = np.flatnonzero(contrast)
     variance = contrast[used] @ np.asarray(fit.cov_params())[np.ix_(used, used)] @ contrast[used]
     return contrast[used] @ np.asarray(fit.params)[used], np.sqrt(variance)

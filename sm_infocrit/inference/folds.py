@@ -352,10 +352,11 @@ def nested_in_groups(outcome: Outcome) -> list[Term]:
     groups, _ = encoding.groups
     if groups is None:
         return []
-    nested = []
-    for term in (*outcome.request.search.held_terms(), *encoding.absorbed):
-        if encoding.levels(term) and is_nested(factorize(cells(encoding, term))[0], groups):
-            nested.append(term)
+    nested = [
+        term
+        for term in (*outcome.request.search.held_terms(), *encoding.absorbed)
+        if encoding.levels(term) and is_nested(factorize(cells(encoding, term))[0], groups)
+    ]
     return nested
 
 

@@ -202,9 +202,7 @@ class Future:
     def index(self) -> pd.Index:
         """The times, after the units in a panel."""
         timeline = self.timeline
-        time_name = timeline.time_name
-        if timeline.source == INDEX:
-            time_name = self.variables.index.name
+        time_name = self.variables.index.name if timeline.source == INDEX else timeline.time_name
         times = pd.Index(self.times(), name=time_name)
         if not timeline.is_panel:
             return times

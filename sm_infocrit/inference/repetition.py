@@ -104,9 +104,7 @@ def _fold_results(outcome: Outcome, plan: Plan, n_jobs: int | None) -> Iterator[
             parts = parts_of(partition)
             waiting += [Fold(parts[label]) for label in left]
 
-    nested = []
-    if waiting and not plan.horizon:
-        nested = nested_in_groups(outcome)
+    nested = nested_in_groups(outcome) if waiting and not plan.horizon else []
     rerun = partial(rerun_on_fold, outcome, fitted, nested, plan.horizon)
     yield from run_each(rerun, waiting, n_jobs)
 

@@ -258,6 +258,4 @@ def _like(new: pd.Series, column: pd.Series, name: Any) -> pd.Series:
 
 
 def shown(value: Any) -> str:
-    if isinstance(value, float):
-        return f"{value:.4g}"
-    return str(value).removesuffix(" 00:00:00")
+    return f"{value:.4g}" if isinstance(value, float) else str(value).removesuffix(" 00:00:00")

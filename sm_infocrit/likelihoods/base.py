@@ -22,7 +22,7 @@ from ..linalg.design import Columns, Design
 from ..linalg.effects import AbsorbedFactor, FixedEffects
 from ..linalg.family import NORMAL, Family
 from ..linalg.solution import Solution
-from ..linalg.splines import SplineModel
+from ..linalg.splines import Spline
 from ..linalg.triangle import Triangle
 from ..parallel import Advance
 
@@ -301,7 +301,7 @@ class Candidates:
     with_spread : bool
         Whether the losses' standard errors are wanted.
     spline_in : callable
-        Finds the spline in a model, which may then be fitted as a banded problem.
+        Splits a model into a spline, its x and the other columns, for a banded fit.
     advance : callable
         Called with the number of models just fitted.
     """
@@ -313,7 +313,7 @@ class Candidates:
     may_join_base: Columns = ()
     triangle: Triangle | None = None
     with_spread: bool = False
-    spline_in: Callable[[Columns], SplineModel | None] = lambda model: None
+    spline_in: Callable[[Columns], tuple[Spline, Floats, Columns] | None] = lambda model: None
     advance: Advance = lambda count: None
 
 

@@ -369,6 +369,4 @@ def orthonormal_rows(vectors: Floats) -> Floats:
 
 def sound_start(solver: GLMSolver, fits: NewtonFits) -> Floats | None:
     """The first fit's linear predictor, unless it would be a poor start for other models."""
-    if solver.fails(fits)[0] or fits.is_separated[0]:
-        return None
-    return np.asarray(fits.linear[0])
+    return None if solver.fails(fits)[0] or fits.is_separated[0] else np.asarray(fits.linear[0])

@@ -101,24 +101,24 @@ def _banded_measures(candidates: Candidates) -> Iterator[tuple[int, FitStatistic
         return
     if any(name != "loocv" or rows is not None for name, rows in validations.items()):
         return
-    last = None
+    last_x = last_others = None
     for position, model in enumerate(candidates.model_columns):
-        if design.nobs * len(model) ** 2 <= _WORTH_BANDING:
+        parts = design.nobs * len(model) ** 2 > _WORTH_BANDING and candidates.spline_in(model)
+        if not parts or parts[0].degree > _HIGHEST_BANDED_DEGREE:
             continue
-        term = candidates.spline_in(model)
-        if term is None or term.spline.degree > _HIGHEST_BANDED_DEGREE:
-            continue
-        if last is None or last.others != term.others or not np.array_equal(last.x, term.x):
-            last = term
-            order = np.argsort(term.x)
-            x = term.x[order]
-            rows = Rows(design.take(order), term.others)
+        spline, x, others = parts
+        if last_x is None or others != last_others or not np.array_equal(x, last_x):
+            last_x = x
+            last_others = others
+            order = np.argsort(x)
+            rows = Rows(design.take(order), others)
             variance = Triangle.of(design, ()).total_variance(True)
-        fit = fit_banded(term.spline, x, rows)
+        fit = fit_banded(spline, x[order], rows)
         if fit:
-            validated = dict.fromkeys(validations, HeldOutLoss(fit.loocv, std_error=fit.std_error))
+            rank, rss, loocv, std_error = fit
+            validated = dict.fromkeys(validations, HeldOutLoss(loocv, std_error=std_error))
             candidates.advance(1)
-            yield position, FitStatistics(fit.rank, fit.rss, validated, total_variance=variance)
+            yield position, FitStatistics(rank, rss, validated, total_variance=variance)
 
 
 def _measures_by_qr(candidates: Candidates) -> list[FitStatistics]:

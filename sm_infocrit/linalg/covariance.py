@@ -128,9 +128,7 @@ class Covariance:
             return solution.n_params
         if self.singletons is not None:
             crossed = [factor.take(np.flatnonzero(~self.singletons)) for factor in crossed]
-        n_effects = int(effects.has_constant)
-        if crossed:
-            n_effects = FixedEffects.of(crossed, None).rank
+        n_effects = FixedEffects.of(crossed, None).rank if crossed else int(effects.has_constant)
         return solution.n_params - effects.rank + n_effects + self._n_singletons
 
     @property

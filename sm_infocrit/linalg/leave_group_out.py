@@ -241,9 +241,7 @@ def group_batches(triangle: Triangle, groups: Ints, width: int) -> Iterator[Grou
             further = basis.T.reshape(-1, *members.shape)
             if is_padded:
                 further = further * is_present
-        inverse_root = None
-        if effects and is_crossed:
-            inverse_root = _inverse_root(effects, members)
+        inverse_root = _inverse_root(effects, members) if effects and is_crossed else None
         yield GroupBatch(members, block, further, inverse_root)
 
 

@@ -161,9 +161,10 @@ class SamplingErrors:
             return cls(floor * np.eye(len(axes)), solution.df_resid, [], [])
 
         matrix, alternatives = covariance.of_coordinates(solution, dispersion, axes)
-        leverages = []
-        for codes in covariance.clusters:
-            leverages.append(Leverages.of_groups(solution, codes, covariance.n_clusters(codes)))
+        leverages = [
+            Leverages.of_groups(solution, codes, covariance.n_clusters(codes))
+            for codes in covariance.clusters
+        ]
         if covariance.is_robust and not leverages:
             leverages.append(Leverages.of_rows(solution))
         most_df = covariance.df(solution.df_resid)

@@ -21,7 +21,6 @@ from scipy import linalg
 from scipy.interpolate import BSpline
 
 from .arrays import EPS, Floats, Ints, slices, squared_norms
-from .design import Columns
 from .triangle import Rows, qr_factor
 
 # A block has about this many entries (512 kB), to stay in cache, but enough rows to hide overhead.
@@ -58,15 +57,6 @@ class Spline:
         derivatives = np.zeros((count, 2))
         derivatives[outer] = outer_splines(self.knots[[0, -1]], order).T
         return derivatives
-
-
-@dataclass(frozen=True)
-class SplineModel:
-    """A model as a spline in x and its other columns."""
-
-    spline: Spline
-    x: Floats
-    others: Columns
 
 
 def clamped(knots: Floats, degree: int) -> Floats:
@@ -121,16 +111,6 @@ def _nonzero_b_splines(edges: Floats, degree: int, x: Floats, intervals: Ints) -
 
 
 @dataclass(frozen=True)
-class BandedFit:
-    """What the table needs of one model."""
-
-    rank: int
-    rss: float
-    loocv: float
-    std_error: float  # of loocv
-
-
-@dataclass(frozen=True)
 class _SortedBlock:
     """Some rows in order of x, and the intervals between knots that they are in."""
 
@@ -161,7 +141,7 @@ class _SortedBlock:
         return self.values
 
 
-def fit_banded(spline: Spline, x: Floats, rows: Rows) -> BandedFit | None:
+def fit_banded(spline: Spline, x: Floats, rows: Rows) -> tuple[int, float, float, float] | None:
     """Fit the spline and the columns of `rows`, or return None if only QR would be accurate.
 
     `x` and `rows` are sorted by x. The spline spans the constant, so `rows` does not have it.
@@ -218,7 +198,7 @@ def fit_banded(spline: Spline, x: Floats, rows: Rows) -> BandedFit | None:
         return None
     mean, mean_square = loss_sums / len(x)
     std_error = np.sqrt(max(mean_square - mean**2, 0) / (len(x) - 1))
-    return BandedFit(rank, rss, rss * mean, rss * std_error)
+    return rank, rss, rss * mean, rss * std_error
 
 
 def _polynomial_pieces(spline: Spline, edges: Floats) -> tuple[Ints, Floats]:

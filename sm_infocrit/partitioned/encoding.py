@@ -273,9 +273,10 @@ class PartitionedEncoding(Encoding):
         self, key: str, basis: Basis, inputs: Any, span_only: bool = False
     ) -> Basis:
         if isinstance(basis, Polynomials) and not basis.raw:
-            matrices = []
-            for factor in self._newton_factors()[key]:
-                matrices.append(orthonormalizer_of(factor)[: basis.degree + 1, : basis.degree])
+            matrices = [
+                orthonormalizer_of(factor)[: basis.degree + 1, : basis.degree]
+                for factor in self._newton_factors()[key]
+            ]
             return replace(basis, form="orthonormal", orthonormalizers=tuple(matrices))
         return basis.reported(inputs, span_only)
 

@@ -222,9 +222,7 @@ class _ColumnSummary:
             is_center = transform_class(expression.names[name]) is transform_class(patsy.center)
             return Standardizer(moments, rescales=not is_center)
 
-        ddof = 0
-        if self.is_series and not call.args:
-            ddof = 1
+        ddof = 1 if self.is_series and not call.args else 0
         for item in call.keywords:
             ddof = expression.evaluation(variables).value(item.value)
         return moments.variance(ddof) if name == "var" else moments.variance(ddof) ** 0.5
@@ -446,9 +444,7 @@ class _Reader:
                     "of the Dask DataFrame."
                 )
             column = as_column(value, key)
-            n_bins = 0
-            if basis and not self._is_spline(key):
-                n_bins = _POLYNOMIAL_BINS
+            n_bins = _POLYNOMIAL_BINS if basis and not self._is_spline(key) else 0
             has_levels = is_boxed or (basis is None and _holds_labels(column))
             inputs.append(_Input(key, column, has_levels, n_bins))
         return inputs
@@ -523,10 +519,11 @@ def _showing(given_input: _Input) -> Ints:
     )
     least = np.fmin.reduce(values, initial=np.inf)
     greatest = np.fmax.reduce(values, initial=-np.inf)
-    rows = []
-    for flags in (values == least, values == greatest, (least < values) & (values < greatest)):
-        if flags.any():
-            rows.append(flags.argmax())
+    rows = [
+        flags.argmax()
+        for flags in (values == least, values == greatest, (least < values) & (values < greatest))
+        if flags.any()
+    ]
     if given_input.n_bins:
         lows = Sketch.of(values, given_input.n_bins).lows
         rows += list(_row_of_each(pd.Index(lows).get_indexer(values), len(lows)))

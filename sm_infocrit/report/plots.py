@@ -57,9 +57,7 @@ def make_panels(ax: Any, count: int) -> list[Any]:
     """As `make_axes`, but in as many rows as keep each panel readable."""
     if count == 1:
         return make_axes(ax)
-    n_across = count
-    if count > 3:
-        n_across = min(int(np.ceil(np.sqrt(count))), _MOST_PANELS_ACROSS)
+    n_across = min(int(np.ceil(np.sqrt(count))), _MOST_PANELS_ACROSS) if count > 3 else count
     n_down = int(np.ceil(count / n_across))
     width, height = _PANEL_SIZE
     size = (max(width * n_across, SIZE[0]) + 0.6, height * n_down + 1.2)  # with room for the text
@@ -346,9 +344,7 @@ def _numbered_levels(index: pd.Index) -> pd.Index | None:
         before, level, after = match.groups()
         terms.add(before + after)
         levels.append(float(level))
-    if len(terms) > 1 or len(levels) == 1:
-        return None
-    return pd.Index(levels, name=terms.pop())
+    return None if len(terms) > 1 or len(levels) == 1 else pd.Index(levels, name=terms.pop())
 
 
 def _draw_along(panel: Any, table: pd.DataFrame, along: int, is_own_figure: bool) -> None:

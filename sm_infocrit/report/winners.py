@@ -94,10 +94,11 @@ def _candidates_shown(shares: pd.Series, chosen: Any) -> tuple[str, list[str], F
     """The chosen candidate and the leading others: their heading, labels, shares and flags."""
     values = shares.to_numpy()
     chosen_position = shares.index.tolist().index(chosen)
-    others = []
-    for position in np.argsort(-values, kind="stable")[:_MOST_CANDIDATES].tolist():
-        if position != chosen_position and values[position] >= _LEAST_SHARE:
-            others.append(position)
+    others = [
+        position
+        for position in np.argsort(-values, kind="stable")[:_MOST_CANDIDATES].tolist()
+        if position != chosen_position and values[position] >= _LEAST_SHARE
+    ]
     positions = sorted([chosen_position, *others[: _MOST_CANDIDATES - 1]])
 
     index = shares.index[positions]

@@ -139,9 +139,7 @@ def singleton_rows(encoding: Encoding, models: Sequence[Model], is_poisson: bool
             if is_exhausted.any():
                 is_singleton |= is_exhausted[levels[codes]]
                 has_changed = True
-    if is_singleton.all() or not is_singleton.any():
-        return None
-    return is_singleton
+    return None if is_singleton.all() or not is_singleton.any() else is_singleton
 
 
 def _kind(cov_type: Any) -> str:

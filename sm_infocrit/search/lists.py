@@ -135,9 +135,9 @@ class ListSpace(Space):
         return self.models.index(model)
 
     def without(self, column: Column) -> "ListSpace":
-        model_columns = []
-        for columns in self.model_columns:
-            model_columns.append(tuple(other for other in columns if other != column))
+        model_columns = [
+            tuple(other for other in columns if other != column) for columns in self.model_columns
+        ]
         return replace(self, model_columns=model_columns)
 
     def cut_down(self, scores: Scores) -> "ListSpace":

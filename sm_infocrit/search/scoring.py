@@ -122,9 +122,9 @@ def term_counts(request: Request, models: Sequence[Model]) -> dict[str, Any]:
     They count the terms beyond those of every model. The sizes of one term count as one.
     """
     parts = request.encoding.parts
-    terms = []
-    for model in models:
-        terms.append({frozenset(parts[code][0] for code in term) for term in model.terms})
+    terms = [
+        {frozenset(parts[code][0] for code in term) for term in model.terms} for model in models
+    ]
     shared = set.intersection(*terms)
     searched = set.union(*terms) - shared
     interactions = {term for term in searched if len(term) > 1}

@@ -152,9 +152,10 @@ class Grid(Listed):
     def names(self, labels: pd.Index, models: Sequence[Model], winner: int) -> list[str]:
         if labels.names == ["degree"]:
             return [f"degree {label}" for label in labels]
-        names = []
-        for point in points(self.placeholders, labels):
-            names.append(", ".join(f"{name}={value}" for name, value in point.items()))
+        names = [
+            ", ".join(f"{name}={value}" for name, value in point.items())
+            for point in points(self.placeholders, labels)
+        ]
         return names
 
     def varying(self, model: Model) -> list[str]:

@@ -196,9 +196,7 @@ class ChosenFit:
     @property
     def response_label(self) -> str:
         responses = self.predictor.model.responses
-        if len(responses) > 1:
-            return f"share of {responses[0]}"
-        return self.predictor.model.response
+        return f"share of {responses[0]}" if len(responses) > 1 else self.predictor.model.response
 
     def means_at(self, settings: Settings) -> Floats:
         assert self.inputs
@@ -282,9 +280,7 @@ class ChosenFit:
         # A variable that is alone in several factors is bent by hand, as in x + I(x**2).
         alone = Counter(tuple(inputs.names_in(factor)) for factor in factors.values())
         curved = [name for name in inputs.continuous if name in names or alone[name,] > 1]
-        if not curved and len(inputs.continuous) == 1:
-            return inputs.continuous
-        return curved
+        return inputs.continuous if not curved and len(inputs.continuous) == 1 else curved
 
     @cached_property
     def time_order(self) -> Ints | None:

@@ -185,9 +185,7 @@ def _write_covariance(covariance: Covariance) -> State:
 
 
 def read_covariance(state: State) -> Covariance:
-    chronology = None
-    if state["chronology"] is not None:
-        chronology = Chronology(*state["chronology"])
+    chronology = Chronology(*state["chronology"]) if state["chronology"] is not None else None
     return Covariance(
         kind=state["kind"],
         keywords=state["keywords"],

@@ -177,9 +177,7 @@ class BasisMatrix(np.ndarray):
         if self.ndim != 2:
             return values
         n_rows, n_columns = self.shape
-        if values.shape == (n_rows,) and n_rows != n_columns:
-            return values[:, None]
-        return values
+        return values[:, None] if values.shape == (n_rows,) and n_rows != n_columns else values
 
 
 class Transform:

@@ -59,9 +59,7 @@ class BSplines(Basis):
         return Spline(self.knots, self.degree)
 
     def at_zero(self) -> Floats | None:
-        if self.knots[0] < 0 <= self.knots[-1]:
-            return self.columns(np.zeros((1, 1)))[:, 0]
-        return None
+        return self.columns(np.zeros((1, 1)))[:, 0] if self.knots[0] < 0 <= self.knots[-1] else None
 
 
 class ExtrapolationWarning(RuntimeWarning):

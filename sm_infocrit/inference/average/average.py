@@ -376,9 +376,10 @@ def _fit_each(joint: _JointModel, weights: Weights, progress: bool) -> tuple[Flo
     else:
         batches = likelihood.solve_each(predictor.design, models)
         solutions = (solution for batch in batches for solution in batch)
-    rows = []
-    for solution in progress_bar(progress, "fitting", "models", len(models), solutions):
-        rows.append(joint.padded(solution.columns, solution.coefficients))
+    rows = [
+        joint.padded(solution.columns, solution.coefficients)
+        for solution in progress_bar(progress, "fitting", "models", len(models), solutions)
+    ]
 
     shares = weights.by_label.to_numpy()[used]
     if likelihood.is_gaussian:

@@ -29,7 +29,7 @@ _BATCH = 64
 _TIE = 1e-9
 # Within this share they differ only by rounding.
 _ROUNDING = 1e-12
-# The exact search of terms with sizes prunes little, and more models than this would take hours.
+# The exact search of terms with sizes scores every model, and more than this would take hours.
 MOST_SIZED_MODELS = 10**7
 
 # What counts as quick for the exact search: about two seconds. It is measured in work and not in
@@ -463,10 +463,12 @@ def best_subsets(
     if _uses_kernel(scorer):
         return scorer.best(n_best, budget.after_round_of_kernel)
     leaders = Leaders(scorer, n_best)
-    if _has_few_subsets(terms):
-        leaders.offer(terms.subsets())
-    elif terms.has_sizes:
-        _branch_on_sizes(scorer, leaders, budget)
+    if _has_few_subsets(terms) or terms.has_sizes:  # bounds would prune few sizes
+        subsets = terms.subsets()
+        while batch := list(islice(subsets, _BATCH)):
+            budget.spend_on(batch)
+            leaders.offer(batch)
+            advance(len(batch))
     elif _is_small(scorer, terms):
         _small_subsets(scorer, leaders, budget)
     else:
@@ -506,33 +508,6 @@ def _refuse_too_many(scorer: SubsetScorer) -> None:
             f"formula has {len(terms):,}. Leave method out, use method='forward', 'backward' or "
             f"'stepwise', or pass max_terms={most} or fewer."
         )
-
-
-def _branch_on_sizes(scorer: SubsetScorer, leaders: Leaders, budget: _Budget) -> None:
-    """Decide the terms in turn. The undecided ones fit no better than all their sizes together."""
-    terms = scorer.terms
-    last = len(terms) - 1
-    stack: list[tuple[float, Subset, int]] = [(-np.inf, (), 0)]  # a bound, a subset, the next term
-    while stack:
-        bound, subset, term = stack.pop()
-        if bound > leaders.to_beat[len(subset) :].max():
-            continue
-        budget.advance(1)
-        children = []
-        if term not in terms.required:
-            children.append(subset)
-        if len(subset) < terms.max_terms and terms.margins[term] <= terms.held(subset).keys():
-            children += [(*subset, alternative) for alternative in terms.alternatives(term)]
-        budget.spend_on(children)
-        if term == last or not children:
-            leaders.offer(children)
-            continue
-        undecided = [one for later in range(term + 1, len(terms)) for one in terms.spanning(later)]
-        found = scorer.lower_bounds([(*child, *undecided) for child in children])
-        nodes = []
-        for child, bounds in zip(children, found, strict=True):
-            nodes.append((float(np.fmax(bounds[len(child)], -np.inf)), child, term + 1))
-        stack += sorted(nodes, reverse=True)  # the likeliest is taken next
 
 
 def _small_subsets(scorer: SubsetScorer, leaders: Leaders, budget: _Budget) -> None:

@@ -19,6 +19,8 @@ from ...parallel import Advance
 Subset = tuple[int, ...]
 # A term, and the alternative to give it; None to leave it out.
 Change = tuple[int, int | None]
+# Some columns as others, the sources, times a matrix with a column for each.
+Combination = tuple[Columns, Floats]
 # With up to this many columns, one search in plain Python is over before numba could start.
 _MOST_INTERPRETED_COLUMNS = 10
 # The operations between returns to Python for progress and Ctrl-C: a fraction of a second's worth.
@@ -32,14 +34,6 @@ _LARGEST_ALIAS_TOLERANCE = 1e-7
 _FEWEST_ROWS_FOR_CHOLESKY = 10_000
 # They leave a relative error of up to EPS times their condition number, so this keeps nine digits.
 _LARGEST_CONDITION = 1e7
-
-
-@dataclass(frozen=True)
-class Combination:
-    """Some columns as `sources` times `coefficients`, which has a column for each."""
-
-    sources: Columns
-    coefficients: Floats
 
 
 @dataclass(frozen=True)
@@ -124,13 +118,6 @@ class TermColumns:
     def columns_of(self, subset: Iterable[int]) -> Columns:
         """The columns of the base and of a subset."""
         return (*self.base, *(column for one in subset for column in self.columns[one]))
-
-    def spanning(self, term: int) -> list[int]:
-        """Alternatives of a term whose columns span those of all its others."""
-        *smaller, largest = self.alternatives(term)
-        held = set(self.columns[largest])
-        others = [one for one in smaller if one not in self.combinations]
-        return [largest, *(one for one in others if not held.issuperset(self.columns[one]))]
 
     @property
     def n_searched(self) -> dict[str, Any]:
@@ -264,10 +251,10 @@ def triangle_of(design: Design, terms: TermColumns) -> Triangle:
     positions = {column: position for position, column in enumerate(sources)}
     columns = list(sources)
     parts = [factor[:, :-1]]
-    for alternative, combination in terms.combinations.items():
+    for alternative, (larger, coefficients) in terms.combinations.items():
         columns += terms.columns[alternative]
-        located = [positions[column] for column in combination.sources]
-        parts.append(factor[:, located] @ combination.coefficients)
+        located = [positions[column] for column in larger]
+        parts.append(factor[:, located] @ coefficients)
     factor = np.hstack([*parts, factor[:, -1:]])
     return Triangle.of_factor(design, Rows(design, columns), tuple(columns), factor)
 

@@ -73,10 +73,7 @@ class LeastSquaresScorer(SubsetScorer):
             return super().moves(subset, drops, adds, last)
         triangle = self.triangle
         held = triangle.locate(self.terms.columns_of(subset))
-        if last:
-            span = _updated(last.state, held)
-        else:
-            span = triangle.span(self.terms.columns_of(subset))
+        span = _updated(last.state, held) if last else triangle.span(self.terms.columns_of(subset))
         holders = Counter(held)  # a column stays while any term has it
         leaving = [[c for c in self._located[one] if holders[c] == 1] for one in drops]
         coming = [[c for c in self._located[one] if holders[c] == 0] for one in adds]

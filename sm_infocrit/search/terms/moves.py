@@ -20,8 +20,6 @@ from ...linalg.leave_one_out import effect_leverages
 from ...linalg.span import Span
 from ...linalg.triangle import Triangle
 
-# An update that divides by less than this loses too many digits, and the move gets its own fit.
-_LEAST_UPDATE_PIVOT = 1e-4
 # The error in a share is at most this multiple of the bases' errors, over det(I - C'C).
 _SHARE_ERROR_MARGIN = 8
 # With a larger error than this, the pair gets the trivial bounds.

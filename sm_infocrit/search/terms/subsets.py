@@ -642,7 +642,7 @@ def _combinations(
                 values = narrow.columns(wide.knots[:, None]).T
             else:
                 continue
-            combinations[alternative] = Combination(sources, wide.interpolate(values))
+            combinations[alternative] = (sources, wide.interpolate(values))
     return combinations
 
 
