@@ -242,10 +242,11 @@ class Dataset:
         return role if self.roles[role] == role else f"{role} ({self.roles[role]})"
 
     def _unusable(self) -> dict[str, Bools]:
-        causes = {}
-        for role, name in self.roles.items():
-            if not role.startswith("absorb"):
-                causes[f"missing {_NOUNS.get(role, role)}"] = self.variables[name].isna().to_numpy()
+        causes = {
+            f"missing {_NOUNS.get(role, role)}": self.variables[name].isna().to_numpy()
+            for role, name in self.roles.items()
+            if not role.startswith("absorb")
+        }
         for role in ("weights", "exposure"):
             values = self.numbers(role)
             if values is not None:

@@ -39,10 +39,11 @@ class Variables:
 
     def frame(self) -> pd.DataFrame:
         """The columns that are Series. It may share their memory."""
-        series = {}
-        for name, value in self.columns.items():
-            if isinstance(value, pd.Series) and len(value) == len(self):
-                series[name] = value.set_axis(self.index)
+        series = {
+            name: value.set_axis(self.index)
+            for name, value in self.columns.items()
+            if isinstance(value, pd.Series) and len(value) == len(self)
+        }
         return pd.DataFrame(series, index=self.index, copy=False)
 
 

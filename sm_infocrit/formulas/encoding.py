@@ -116,9 +116,9 @@ class Encoding:
         terms = [term for model in models for term in model.terms]
         sources, values, parts = _learn_sources([*terms, *absorbed], dataset, rows)
 
-        no_response = {}
-        for code, column in responses.items():
-            no_response[f"missing {code}"] = np.isnan(column[:, 0])
+        no_response = {
+            f"missing {code}": np.isnan(column[:, 0]) for code, column in responses.items()
+        }
         if len(models[0].responses) == 2:
             counts = np.hstack([responses[code] for code in models[0].responses])
             no_response["no trials"] = ~counts.any(axis=1)

@@ -225,10 +225,9 @@ def _from_patsy(info: patsy.FactorInfo, fitted: Variables | None) -> Factor:
     code = info.factor.name()
     namespace = info.state["eval_env"].namespace
     syntax = Expression(code, {}).syntax
-    names = {}
-    for name in (*syntax.values, *syntax.functions):
-        if name in namespace:
-            names[name] = namespace[name]
+    names = {
+        name: namespace[name] for name in (*syntax.values, *syntax.functions) if name in namespace
+    }
     transforms = {}
     for key, transform in info.state["transforms"].items():
         if isinstance(transform, Transform):

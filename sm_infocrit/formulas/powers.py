@@ -171,19 +171,21 @@ def _move_constant(
 def _made_from_columns(layout: Layout, wanted: Block) -> tuple[Ints, Floats] | None:
     """Columns of the design, and the loadings with which they add up to those of a block."""
     numeric = _numeric_codes(wanted)
-    siblings = []
-    for block, columns in zip(layout.blocks, _positions(layout), strict=True):
-        if _numeric_codes(block) == numeric:
-            siblings.append((block, columns))
+    siblings = [
+        (block, columns)
+        for block, columns in zip(layout.blocks, _positions(layout), strict=True)
+        if _numeric_codes(block) == numeric
+    ]
     if not siblings:
         return None
 
     # patsy gives the first of the siblings whatever columns it needs to span the constant.
     first_sibling, _ = siblings[0]
-    sizes = {}
-    for code, contrasts in [*wanted, *first_sibling]:
-        if contrasts is not None:
-            sizes[code] = len(contrasts)
+    sizes = {
+        code: len(contrasts)
+        for code, contrasts in [*wanted, *first_sibling]
+        if contrasts is not None
+    }
     for code in numeric:
         sizes[code] = layout.shape([(code, None)])[0]
     siblings = [

@@ -125,12 +125,11 @@ def _optional_terms(encoding: Encoding, models: Sequence[Model]) -> dict[Term, I
         return any(is_nested(codes, cells_of[term]) for codes in factors)
 
     by_size = sorted(models, key=lambda model: len(model.terms))  # the small soonest lack a term
-    optional = {
+    return {
         term: codes
         for term, codes in cells_of.items()
         if not all(holds(model, term) for model in by_size)
     }
-    return optional
 
 
 def _is_rare(codes: Ints, groups: Ints | None, counted: Bools, needed: int) -> Bools:

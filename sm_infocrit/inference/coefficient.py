@@ -69,10 +69,11 @@ def _table(outcome: Outcome, name: str, regressor: Regressor) -> pd.DataFrame:
     scores = outcome.scores
     search = outcome.request.search
     has_failed = np.isnan(scores.table["llf"]) & (scores.table["n_params"] < outcome.encoding.nobs)
-    column_names = {}
-    for position, model in enumerate(scores.models):
-        if model in regressor and not has_failed[position]:
-            column_names[position] = regressor[model]
+    column_names = {
+        position: regressor[model]
+        for position, model in enumerate(scores.models)
+        if model in regressor and not has_failed[position]
+    }
 
     table = np.full((len(scores.models), 2), np.nan)
     lacking = []

@@ -346,18 +346,15 @@ def parts_of(labels: Ints) -> list[Ints]:
 # Predicting
 
 
-def nested_in_groups(outcome: Outcome) -> list[Term]:
-    """The terms of every candidate whose levels lie inside one group, as in group_cv."""
-    encoding = outcome.encoding
+def nested_in_groups(encoding: Encoding, terms: Iterable[Term]) -> list[Term]:
+    """Those of some terms, and of the absorbed ones, whose levels each lie inside one group."""
     groups, _ = encoding.groups
-    if groups is None:
-        return []
-    nested = [
+    factors = [
         term
-        for term in (*outcome.request.search.held_terms(), *encoding.absorbed)
-        if encoding.levels(term) and is_nested(factorize(cells(encoding, term))[0], groups)
+        for term in (*terms, *encoding.absorbed)
+        if encoding.levels(term) and groups is not None
     ]
-    return nested
+    return [term for term in factors if is_nested(factorize(cells(encoding, term))[0], groups)]
 
 
 def predict_fold(

@@ -17,16 +17,15 @@ import numpy as np
 from scipy import special, stats
 
 from ..data.values import as_numbers
-from ..formulas.columns import cells
 from ..formulas.encoding import Encoding
 from ..formulas.factor import Levels
 from ..likelihoods.predictor import Predictor
-from ..linalg.arrays import Floats, Ints, factorize, is_nested, slices, squared_norms
+from ..linalg.arrays import Floats, Ints, slices, squared_norms
 from ..linalg.leave_one_out import REAL_ONE_MINUS_H, effect_leverages
 from ..linalg.validation import held_out_residuals
 from ..partitioned.results import on_sample
 from ..search.run import Outcome
-from .folds import plan_folds
+from .folds import nested_in_groups, plan_folds
 from .future import flags_of
 from .reference import Estimator, Reference
 from .repetition import on_folds
@@ -196,8 +195,9 @@ def _shifts_when_left_out(predictor: Predictor, rows: Ints) -> Floats:
     triangle = solution.triangle
     block = triangle.rows.take(rows)
     residuals = triangle.residualizer(solution.span) @ block
-    groups = _groups_left_out(predictor)
-    if groups is None:
+    groups = predictor.design.groups
+    # A model with effects inside the groups predicts only groups that it knows, so rows go.
+    if groups is None or nested_in_groups(predictor.encoding, predictor.model.terms):
         leverages = squared_norms(triangle.orthonormalizer(solution.span) @ block)
         one_minus_h = 1 - leverages - effect_leverages(triangle.design.effects, rows)
         held_out = residuals / np.where(one_minus_h > REAL_ONE_MINUS_H, one_minus_h, np.nan)
@@ -207,18 +207,6 @@ def _shifts_when_left_out(predictor: Predictor, rows: Ints) -> Floats:
         ]
         held_out[held_out == 0] = np.nan  # the effects fit the row alone
     return (held_out - residuals) / np.sqrt(triangle.design.precisions[rows])
-
-
-def _groups_left_out(predictor: Predictor) -> Ints | None:
-    """A model with effects inside the groups predicts only groups that it knows, so rows go."""
-    groups = predictor.design.groups
-    if groups is None:
-        return None
-    encoding = predictor.encoding
-    for term in (*predictor.model.terms, *encoding.absorbed):
-        if encoding.levels(term) and is_nested(factorize(cells(encoding, term))[0], groups):
-            return None
-    return groups
 
 
 def _serial_errors(predictor: Predictor, rows: Ints) -> tuple[Floats, Floats]:

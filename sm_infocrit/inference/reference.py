@@ -23,11 +23,10 @@ import numpy as np
 from ..arguments import listing
 from ..formulas.absorption import plain_name
 from ..formulas.columns import cells, columns_of_models
-from ..formulas.encoding import Encoding
 from ..formulas.syntax import Model, Term
 from ..formulas.timeline import row_variables
 from ..likelihoods.predictor import Predictor
-from ..linalg.arrays import Floats, Ints, RowIndex, factorize
+from ..linalg.arrays import Floats, RowIndex, factorize
 from ..linalg.covariance import AUTOREGRESSIVE, JACKKNIFE, Covariance, clustering_evidence
 from ..linalg.design import Column, Design, Fill
 from ..linalg.satterthwaite import FTest, SamplingErrors
@@ -47,15 +46,6 @@ _MANY_EVENTS = 5  # a row, with which Pearson's statistic is about chi-squared
 _FEW_EVENTS = 5  # a parameter, below which a logit nears separation
 _NEARLY_DEPENDENT = 1e7  # a magnification of rounding errors; R's lm would drop a column here
 _LEVEL = 0.05  # of the test that a trend or a season improves the fit
-
-_DESCRIPTIONS = {
-    "nonrobust": "classical",
-    "cluster": "clustered",
-    JACKKNIFE: "by group (leave-one-group-out jackknife)",
-    AUTOREGRESSIVE: "robust to unequal noise and autocorrelation",
-    "HC2": "robust to unequal noise (HC2)",
-    "HC3": "robust to unequal noise (HC3)",
-}
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,7 +101,7 @@ class Reference:
             )
             if is_only_candidate:
                 return cls.of_model(outcome, model)
-            wider = _with_encoding(outcome, encoding)
+            wider = replace(outcome, request=replace(outcome.request, learnt=encoding))
             try:
                 predictor = _fit(wider, model, splines)
             except ValueError:  # too many columns, or the likelihood has no maximum
@@ -161,12 +151,9 @@ class Reference:
     @property
     def description(self) -> str:
         """Its errors, in words."""
-        covariance = self.covariance
-        if covariance.label:
-            return f"clustered by {covariance.label} (jackknife)"
-        if not covariance.is_robust and not covariance.is_named:
-            return "the family's, widened for any overdispersion"
-        return _DESCRIPTIONS.get(covariance.kind, covariance.kind)
+        if self.covariance.is_robust or self.covariance.is_named:
+            return self.covariance.description
+        return "the family's, widened for any overdispersion"
 
     @cached_property
     def n_places(self) -> int:
@@ -215,10 +202,10 @@ class Reference:
 
     def smoothing(self, splines: Sequence[ReferenceSpline]) -> Estimator:
         """The estimator with some splines smoothed, and the others at their room."""
-        if not splines or not self.smoother:
-            return self.plain
-        smoothed = tuple(spline for spline in splines if self.smoother.can_smooth(spline))
-        if not smoothed:
+        smoothed = tuple(
+            spline for spline in splines if self.smoother and spline in self.smoother.splines
+        )
+        if not smoothed or not self.smoother:
             return self.plain
         if smoothed not in self._smoothed:
             predictor, root = self.smoother.fit(smoothed)
@@ -281,10 +268,6 @@ class Reference:
 
     def with_solution(self, solution: Solution) -> "Reference":
         return replace(self, predictor=replace(self.predictor, solution=solution), splines=())
-
-
-def _with_encoding(outcome: Outcome, encoding: Encoding) -> Outcome:
-    return replace(outcome, request=replace(outcome.request, learnt=encoding))
 
 
 def _fit(outcome: Outcome, model: Model, splines: Sequence[ReferenceSpline]) -> Predictor:
@@ -396,7 +379,9 @@ def omitted_time_notes(
         return []
     additions = {"trend": (ticks - ticks.mean())[None]}
     if timeline.season:
-        additions["season"] = _season_dummies(ticks, timeline.season)
+        additions["season"] = 1.0 * np.equal.outer(
+            range(1, timeline.season), ticks % timeline.season
+        )
 
     notes = []
     for pattern, columns in additions.items():
@@ -421,10 +406,6 @@ def omitted_time_notes(
                 "the formula."
             )
     return notes
-
-
-def _season_dummies(ticks: Ints, period: int) -> Floats:
-    return np.equal.outer(np.arange(1, period), ticks % period).astype(float)
 
 
 def _with_columns(reference: Reference, added: Floats) -> Reference | None:

@@ -104,7 +104,11 @@ def _fold_results(outcome: Outcome, plan: Plan, n_jobs: int | None) -> Iterator[
             parts = parts_of(partition)
             waiting += [Fold(parts[label]) for label in left]
 
-    nested = nested_in_groups(outcome) if waiting and not plan.horizon else []
+    nested = (
+        nested_in_groups(outcome.encoding, outcome.request.search.held_terms())
+        if waiting and not plan.horizon
+        else []
+    )
     rerun = partial(rerun_on_fold, outcome, fitted, nested, plan.horizon)
     yield from run_each(rerun, waiting, n_jobs)
 

@@ -119,7 +119,7 @@ class Smoother:
         trials = [
             cls(pilot, triangle, blocks, in_reference, room, pilot.dispersion) for blocks in options
         ]
-        losses = np.transpose([trial._fit_all()[-1] for trial in trials]) + _HANDICAPS
+        losses = np.transpose([trial._fit(trial.splines)[-1] for trial in trials]) + _HANDICAPS
         blocks = [options[best][j] for j, best in enumerate(losses.argmin(axis=1))]
         for _ in range(_MOST_STEPS):
             smoother = cls(pilot, triangle, blocks, in_reference, room, pilot.dispersion)
@@ -142,8 +142,10 @@ class Smoother:
     def n_wiggles(self) -> int:
         return sum(len(block.roughness) for block in self.blocks)
 
-    def can_smooth(self, spline: ReferenceSpline) -> bool:
-        return any(block.spline == spline for block in self.blocks)
+    @cached_property
+    def splines(self) -> frozenset[ReferenceSpline]:
+        """The splines that can bend."""
+        return frozenset(block.spline for block in self.blocks)
 
     def fit(self, smoothed: Collection[ReferenceSpline]) -> tuple[Predictor, Floats]:
         """The fine model with some splines smoothed, and the others cut down to their room.
@@ -200,9 +202,6 @@ class Smoother:
         self._fits[smoothed] = to_fine @ estimator, every_bias, penalties, losses
         return self._fits[smoothed]
 
-    def _fit_all(self) -> tuple[Floats, ...]:
-        return self._fit(frozenset(block.spline for block in self.blocks))
-
     def _placed(self, block: CurveColumns, coefficients: Floats) -> Floats:
         """A block's coefficients among those of the whole fine model."""
         placed = np.zeros((len(self.room), coefficients.shape[1]))
@@ -210,7 +209,7 @@ class Smoother:
         return placed
 
     def _penalised_solution(self) -> Solution:
-        *_, penalties, _ = self._fit_all()
+        *_, penalties, _ = self._fit(self.splines)
         roughness = np.hstack([self._placed(block, block.roughness.T) for block in self.blocks])
         columns = self.pilot.model_columns.columns
         penalty = np.zeros((len(penalties), len(self.triangle.scales)))

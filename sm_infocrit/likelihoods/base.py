@@ -143,11 +143,11 @@ class Likelihood(ABC):
             rho=np.array([measure.rho for measure in measures]),
             **losses,
         )
-        table = {}
-        for name in self.quantities:
-            if name in losses or not QUANTITIES[name].cross_validated:
-                table[name] = QUANTITIES[name].formula(statistics)
-        return table
+        return {
+            name: QUANTITIES[name].formula(statistics)
+            for name in self.quantities
+            if name in losses or not QUANTITIES[name].cross_validated
+        }
 
     @property
     def failure(self) -> str:

@@ -138,9 +138,10 @@ def _measures_on(triangle: Triangle, candidates: Candidates) -> list[FitStatisti
     chains = triangle.chains(candidates.model_columns, candidates.base)
     rss = np.concatenate([triangle.rss(chain) for chain in chains])
     magnifications = np.concatenate([chain.span.magnification[chain.ranks] for chain in chains])
-    validated = {}
-    for name, rows in candidates.validations.items():
-        validated[name] = _validated(candidates, triangle, chains, name, rows)
+    validated = {
+        name: _validated(candidates, triangle, chains, name, rows)
+        for name, rows in candidates.validations.items()
+    }
     have_constant = [triangle.has_constant(model) for model in candidates.model_columns]
     variances = {flag: triangle.total_variance(flag) for flag in set(have_constant)}
 

@@ -21,6 +21,14 @@ from .triangle import Triangle
 JACKKNIFE = "cluster-crv3"
 AUTOREGRESSIVE = "HAC-AR"
 _JACKKNIVES = (JACKKNIFE, "cluster-jk")
+_DESCRIPTIONS = {
+    "nonrobust": "classical",
+    "cluster": "clustered",
+    JACKKNIFE: "by group (leave-one-group-out jackknife)",
+    AUTOREGRESSIVE: "robust to unequal noise and autocorrelation",
+    "HC2": "robust to unequal noise (HC2)",
+    "HC3": "robust to unequal noise (HC3)",
+}
 _LEVERAGE_POWERS = {"HC0": 0.0, "HC1": 0.0, "HC2": 0.5, "HC3": 1.0}  # of 1 - h, under a residual
 _DEFAULT_CORRECTIONS = {  # statsmodels' defaults for `use_correction`
     "cluster": True,
@@ -62,6 +70,12 @@ class Covariance:
     @property
     def is_robust(self) -> bool:
         return self.kind not in ("nonrobust", "fixed scale")
+
+    @property
+    def description(self) -> str:
+        if self.label:
+            return f"clustered by {self.label} (jackknife)"
+        return _DESCRIPTIONS.get(self.kind, self.kind)
 
     def n_clusters(self, codes: Ints) -> int:
         if self.singletons is None:
@@ -406,8 +420,9 @@ def _without_each_group(
     noises = []
     for residuals in padded[:, :-1]:
         variance = residuals @ residuals / df_within
-        unseen = []
-        for rows, directions in alone:
-            unseen.append((rows, directions * np.sqrt(variance * inflations[groups[rows[:, :1]]])))
+        unseen = [
+            (rows, directions * np.sqrt(variance * inflations[groups[rows[:, :1]]]))
+            for rows, directions in alone
+        ]
         noises.append(SandwichResiduals(residuals, unseen))
     return noises

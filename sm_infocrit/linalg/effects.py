@@ -127,9 +127,10 @@ class FixedEffects:
     @classmethod
     def of(cls, factors: Sequence[AbsorbedFactor], root_weights: Floats | None) -> "FixedEffects":
         numbered = [factorize(factor.levels) for factor in factors]
-        widths = []
-        for factor, (_, levels) in zip(factors, numbered, strict=True):
-            widths.append(len(levels) * len(factor.regressors))
+        widths = [
+            len(levels) * len(factor.regressors)
+            for factor, (_, levels) in zip(factors, numbered, strict=True)
+        ]
         used = _needed_factors(factors, [codes for codes, _ in numbered], widths)
         n_further = sum(widths[j] for j in used[1:])
         if n_further > MAX_FURTHER_LEVELS:

@@ -202,10 +202,6 @@ class Bins:
         )
         return cls(codes, weights, order[np.cumsum(sizes) - sizes // 2 - 1])
 
-    @classmethod
-    def of_single_rows(cls, n_rows: int) -> "Bins":
-        return cls(np.arange(n_rows), np.ones(n_rows), np.arange(n_rows))
-
     def means(self, values: Any) -> Any:
         """The weighted mean of numbers or dates in each bin."""
         if values.dtype.kind == "M":

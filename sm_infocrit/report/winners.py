@@ -62,9 +62,10 @@ def height_of_wins(shares: pd.Series, shapes: pd.DataFrame | None, chosen: Any) 
 def winners_table(shares: pd.Series, chosen: Any, noun: str) -> WinsTable:
     heading, labels, values, is_chosen = _candidates_shown(shares, chosen)
     header = [heading, noun] if noun == "weight" else [heading, f"{noun} won"]
-    rows = []
-    for label, share, is_marked in zip(labels, values, is_chosen, strict=True):
-        rows.append([label, _percentage(share, is_marked)])
+    rows = [
+        [label, _percentage(share, is_marked)]
+        for label, share, is_marked in zip(labels, values, is_chosen, strict=True)
+    ]
 
     meaning = "the candidate chosen on the data"
     if shares.index.name == "formula":  # the labels are then changes from it

@@ -233,11 +233,6 @@ class Search(ABC):
     # The candidates
 
     @property
-    def is_greedy(self) -> bool:
-        """Whether it may miss the candidate with the least criterion."""
-        return False
-
-    @property
     def is_quick_to_refit(self) -> bool:
         """Whether it may take, unasked, a likelihood that is fitted for each model."""
         return True

@@ -105,10 +105,9 @@ def read_covariance(
 def covariance_of_fit(fit: Any, encoding: Encoding) -> Covariance:
     """The errors that a user's own fit was made with."""
     kind = _kind(fit.cov_type)
-    keywords = {}
-    for key in KEYWORDS[kind]:
-        if fit.cov_kwds.get(key) is not None:
-            keywords[key] = fit.cov_kwds[key]
+    keywords = {
+        key: fit.cov_kwds[key] for key in KEYWORDS[kind] if fit.cov_kwds.get(key) is not None
+    }
     return read_covariance(kind, keywords, encoding, None, Table(None))
 
 

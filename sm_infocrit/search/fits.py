@@ -152,10 +152,11 @@ def read_fits(
         _refuse_different(first, other, f"{labels[0]!r} and {label!r}")
     index, rows, excluded = _rows_of(first)
 
-    columns = {}
-    for role, values in roles.items():
-        if values is not None:
-            columns[role] = on_all_rows(on_rows(values, role, table, index, rows), rows)
+    columns = {
+        role: on_all_rows(on_rows(values, role, table, index, rows), rows)
+        for role, values in roles.items()
+        if values is not None
+    }
     if "groups" in columns and first.is_whitened:
         raise ValueError("groups cannot be left out of a fit with correlated errors. Drop groups=.")
     if first.weights is not None:

@@ -152,11 +152,10 @@ class Grid(Listed):
     def names(self, labels: pd.Index, models: Sequence[Model], winner: int) -> list[str]:
         if labels.names == ["degree"]:
             return [f"degree {label}" for label in labels]
-        names = [
+        return [
             ", ".join(f"{name}={value}" for name, value in point.items())
             for point in points(self.placeholders, labels)
         ]
-        return names
 
     def varying(self, model: Model) -> list[str]:
         fixed = set(self.models[0].regressors).intersection(self.models[-1].regressors)
@@ -234,11 +233,11 @@ def _roomy_sizes(candidates: list[Point], scores: Scores) -> Iterator[Point]:
 
     def widths_along(name: str, point: Point) -> dict[int, int]:
         """The parameters for each value of one placeholder, with the others as in `point`."""
-        widths = {}
-        for other, width in zip(candidates, scores.table["n_params"], strict=True):
-            if other | {name: point[name]} == point:
-                widths[other[name]] = width
-        return widths
+        return {
+            other[name]: width
+            for other, width in zip(candidates, scores.table["n_params"], strict=True)
+            if other | {name: point[name]} == point
+        }
 
     # A placeholder such as a break date is no size, but a place.
     start = {}

@@ -501,7 +501,7 @@ def _curve(
     lower, upper = fit.limits_at(settings(grid), means, rows[some], settings(observed_x.iloc[some]))
 
     positions = placed(observed_x)
-    bins = Bins.of_single_rows(len(rows))
+    bins = Bins(np.arange(len(rows)), np.ones(len(rows)), np.arange(len(rows)))
     if needs_bins(fit.observed):
         bins = Bins.along(positions, fit.weights[rows], None if levels is None else len(rows))
     point_x = bins.means(positions)

@@ -36,7 +36,7 @@ _MOST_ROWS_FOR_LACK_OF_FIT = 20_000  # a curve that more rows would be needed to
 def write_notes(
     outcome: Outcome, names: Sequence[str], preferred: Mapping[str, int], specific: Sequence[str]
 ) -> Iterator[Note]:
-    """`own` are those of the kind of selection."""
+    """All the notes of a selection, given those that are `specific` to its kind."""
     chosen = Predictor.fit(outcome.encoding, outcome.scores.chosen, outcome.likelihood)
     notes = [*_remark_on_dropped(outcome.encoding), *_remark_on_similar_levels(outcome.encoding)]
     notes += specific

@@ -16,7 +16,6 @@ from ..criteria.table import CRITERIA, QUANTITIES
 from ..inference.reference import Reference
 from ..inference.term_tests import table_of_tests
 from ..linalg.arrays import Floats
-from ..linalg.covariance import JACKKNIFE
 from ..linalg.family import Family
 from ..report.criterion_plots import MOST_DOTS, CriterionPlot
 from ..report.summary import (
@@ -93,8 +92,9 @@ class View:
         return {name: position for name, position in positions.items() if position != NO_WINNER}
 
     def notes(self) -> list[str]:
-        specific = list(self._own_notes())
-        return list(write_notes(self.outcome, self._names(), self.preferred(), specific))
+        return list(
+            write_notes(self.outcome, self._names(), self.preferred(), [*self._own_notes()])
+        )
 
     def summary(
         self,
@@ -275,16 +275,9 @@ class View:
 
     def _describe_errors(self) -> str:
         covariance = self.outcome.covariance
-        kind = covariance.kind
-        if kind == JACKKNIFE:
-            kind = "jackknife by group"
-        elif covariance.clusters:
-            kind = "clustered"
-        elif kind == "nonrobust":
-            kind = "classical"
-        if self.search.reader.own_fit(self.scores.winner) is not None and not covariance.is_named:
-            kind = "each fit's own"
-        return f"standard errors ({kind}), which ignore the search"
+        is_fits = self.search.reader.own_fit(0) is not None and not covariance.is_named
+        kind = "each fit's own" if is_fits else covariance.description
+        return f"standard errors, which ignore the search: {kind}"
 
 
 def _quantity_cells(name: str, values: Floats, digits: int | None) -> list[str]:

@@ -86,9 +86,10 @@ class Polynomials(Basis):
         return basis
 
     def inputs(self, arguments: dict[str, Any]) -> Floats:
-        inputs = []
-        for axis, x in zip(self.axes, self.variables(arguments), strict=True):
-            inputs.append(Axis(*axis).measure(x, _name(x)))
+        inputs = [
+            Axis(*axis).measure(x, _name(x))
+            for axis, x in zip(self.axes, self.variables(arguments), strict=True)
+        ]
         if len(inputs) == 1:
             return inputs[0][:, None]  # without a copy
         return np.column_stack(inputs)
@@ -108,9 +109,10 @@ class Polynomials(Basis):
             return replace(self, form=_POWERS)
         if self.form == _ORTHONORMAL:
             return self
-        matrices = []
-        for newton, x in zip(self.newtons, inputs.T, strict=True):
-            matrices.append(NewtonBasis(*newton).orthonormalizer(x))
+        matrices = [
+            NewtonBasis(*newton).orthonormalizer(x)
+            for newton, x in zip(self.newtons, inputs.T, strict=True)
+        ]
         return replace(self, form=_ORTHONORMAL, orthonormalizers=tuple(matrices))
 
     @property

@@ -575,10 +575,11 @@ def _branch_and_bound(scorer: SubsetScorer, leaders: Leaders, budget: _Budget) -
     order = tuple(dict.fromkeys(term for subset in reversed(path) for term in subset))
     stack: list[tuple[float, Subset, int]] = [(-np.inf, order, 0)]  # a bound, a model, terms fixed
     while stack:
-        nodes = []
-        for bound, subset, n_fixed in stack[-_BATCH:]:
-            if bound <= to_beat[n_fixed : len(subset) + 1].max():
-                nodes.append((subset, n_fixed))
+        nodes = [
+            (subset, n_fixed)
+            for bound, subset, n_fixed in stack[-_BATCH:]
+            if bound <= to_beat[n_fixed : len(subset) + 1].max()
+        ]
         del stack[-_BATCH:]
         if not nodes:
             continue

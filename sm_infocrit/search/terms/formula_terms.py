@@ -66,10 +66,11 @@ class FormulaTerms:
     @classmethod
     def of(cls, whole: Model, keep: Any, sizes: Mapping[Term, Sizes]) -> "FormulaTerms":
         """Keeping an interaction keeps its margins. `a` and `ns(a, d)` are one variable."""
-        plain_codes = {}
-        for term, term_sizes in sizes.items():
-            if len(term) == 1 and 1 in term_sizes.terms:
-                plain_codes[term[0]] = term_sizes.terms[1][0]
+        plain_codes = {
+            term[0]: term_sizes.terms[1][0]
+            for term, term_sizes in sizes.items()
+            if len(term) == 1 and 1 in term_sizes.terms
+        }
 
         def variables(term: Term) -> frozenset[str]:
             return frozenset(plain_codes.get(code, code) for code in term)

@@ -408,9 +408,10 @@ class Subsets(Search):
 
     def joined(self, request: Request, scores: Scores, models: Sequence[Model]) -> Model:
         """Each term of any of the models, at the largest size that it has in them."""
-        largest = {}
-        for alternative in sorted({one for model in models for one in self.terms.subset(model)}):
-            largest[self.terms.alternatives[alternative][0]] = alternative
+        largest = {
+            self.terms.alternatives[alternative][0]: alternative
+            for alternative in sorted({one for model in models for one in self.terms.subset(model)})
+        }
         return self.terms.model(largest.values())
 
     def reference_models(
