@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from ..arguments import NotHeldError, brief, listing
+from ..arguments import NotHeldError, brief, counted, listing
 from ..formulas.absorption import plain_name
 from ..linalg.arrays import TINY, Floats
 from ..linalg.satterthwaite import SamplingErrors
@@ -182,7 +182,7 @@ class Effect(Report):
                 values.index, values.to_numpy(), std_errors, dfs, self.alpha, self._n_places
             ),
             name=listing(label_texts(values.index)),
-            meaning=f"a function of the estimates for {self.name}, by the delta method",
+            meaning=f"a function of {counted(len(table), self._kind)}, by the delta method",
             _kind="estimate",
             _labels=values.index,
             _ratio_name=self._ratio_name and "exponential",
@@ -280,7 +280,7 @@ class Effect(Report):
 
     def _describe_method(self) -> str:
         if self._smoothed:
-            return f"a fit of all the terms offered, with the curve in {self._smoothed} smoothed"
+            return f"a fit of all the terms offered, smoothed in {self._smoothed}"
         return _METHODS[self.method]
 
     def _describe_places(self) -> str:
@@ -406,7 +406,8 @@ def with_errors(
     combinations *= (std_errors / np.sqrt(errors.variances(combinations) + TINY))[:, None]
     axes = np.linalg.qr(combinations.T)[0].T  # only these need be kept
 
-    smoothed = [spline.code for estimator in estimators for spline in estimator.smoothed]
+    codes = {spline.code for estimator in estimators for spline in estimator.smoothed}
+    smoothed = sorted(map(str, reference.variables(codes)))
     family = reference.predictor.likelihood.family
     return Effect(
         **_figures(estimates.labels, values, std_errors, dfs, alpha, reference.n_places),
@@ -421,7 +422,9 @@ def with_errors(
         _errors=reference.description,
         _labels=estimates.labels,
         _ratio_name=family.ratio_name if estimates.is_on_link_scale else None,
-        _smoothed=listing(sorted(map(str, reference.variables(smoothed))), 5),
+        _smoothed=listing(smoothed)
+        if len(smoothed) < 2 or len(set(estimators)) == 1
+        else "each variable in turn",
         _n_places=reference.n_places,
         _joint=(errors.along(axes), combinations @ axes.T),
         _sample=_sample_of(reference),

@@ -163,7 +163,11 @@ class Reference:
     def written(self, term: Term) -> Term:
         """One of its terms as the user wrote it."""
         offered = {spline.code: spline.offered for spline in self.splines}
-        return self.outcome.request.search.written(tuple(offered.get(code, code) for code in term))
+        written = {spline.offered: spline.written for spline in self.splines}
+        of_search = self.outcome.request.search.written(
+            tuple(offered.get(code, code) for code in term)
+        )
+        return tuple(written.get(code, code) for code in of_search)
 
     def variables(self, codes: Iterable[str]) -> set[Any]:
         """The columns of the data that some of its factors use."""

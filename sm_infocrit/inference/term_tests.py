@@ -38,7 +38,7 @@ from .smoother import columns_by_partner
 
 _SHAPE_WEIGHTS = np.array([2, 2, 1, 1, 1])  # of the line, and of each cosine
 _N_POINTS = 201  # quantiles of x, at which a curve's columns are fitted to each shape
-_MOST_PVALUE = 0.99  # of a shape; one nearer to 1 would outweigh any evidence from the others
+_MOST_PVALUE = 0.9  # of a shape; one nearer to 1 would outweigh any evidence from the others
 _LEAST_NEW = 1e-7  # of a shape's length; the other terms hold a shape that has less outside them
 _COLUMNS = ["df", "statistic", "df_num", "df_denom", "n_shapes", "raw_pvalue"]
 

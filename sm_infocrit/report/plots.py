@@ -24,7 +24,7 @@ _TALLEST_FIGURE = 40.0  # inches
 _LONGEST_TITLE = 200  # characters, or three lines
 
 _CHARACTERS_ACROSS = 85  # of small type, in a figure with one panel
-_MOST_TIMES = 400  # a line through more is a solid block
+_MOST_TIMES = 600  # a line through more is a solid block
 _TIMES_WHEN_BINNED = 200
 _WIDEST_INTERVAL = 3  # times the median one; an axis does not follow an interval further
 MOST_POINTS = 5000  # more hide each other, and the curve
@@ -139,7 +139,7 @@ def label_x_axis(panel: Any, name: object, values: Any) -> None:
 
 def label_levels(panel: Any, levels: Sequence[str]) -> None:
     """Name the positions 0, 1 and so on along the x axis."""
-    texts = [wrapped(level, 18) for level in levels]
+    texts = [wrapped(level, 14) for level in levels]
     style: dict[str, Any] = {}
     if len(texts) * max(map(len, "\n".join(texts).split("\n"))) > _CHARACTERS_ACROSS:
         style = {"rotation": 60, "ha": "right", "rotation_mode": "anchor", "size": "small"}
@@ -154,7 +154,8 @@ def add_legend(
     if panel.get_legend():
         panel.get_legend().remove()
     if is_below:
-        n_across = max(_CHARACTERS_ACROSS // max(map(len, entries)), 1)
+        fits_a_line = sum(map(len, entries)) < 0.8 * _CHARACTERS_ACROSS
+        n_across = 4 if fits_a_line else max(_CHARACTERS_ACROSS // max(map(len, entries)), 1)
         options |= {"loc": "outside lower center", "ncols": min(n_across, 4), "frameon": False}
     owner = panel.figure if is_below else panel
     owner.legend(list(entries.values()), list(entries), fontsize="small", **options)

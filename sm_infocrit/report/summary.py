@@ -19,7 +19,7 @@ MOST_ROWS = 40  # of a table, so that it fits a page
 WIDTH = 80
 LABEL_WIDTH = 26  # the least that long labels are wrapped to
 _SCREEN_LINES = 26  # which a printed result fills with tables after its first
-_SCREEN_ROWS = 16  # of the first
+SCREEN_ROWS = 16  # of the first
 _WIDEST_GAP = 4  # between columns of text
 _LATEX_WIDTH = 76  # in characters of \footnotesize, across an article's page
 _LATEX_LINES = 44  # down that page
@@ -103,7 +103,7 @@ class Summary:
     def _for_screen(self) -> "Summary":
         """The summary without its glossary and background, and with what fits of its tables."""
         is_marked = [any(cell.endswith(MARK) for cell in row[1:]) for row in self.rows]
-        shown = sorted(np.argsort(np.logical_not(is_marked), kind="stable")[:_SCREEN_ROWS])
+        shown = sorted(np.argsort(np.logical_not(is_marked), kind="stable")[:SCREEN_ROWS])
         rows = [self.rows[position] for position in shown]
         facts = [(name, text) for name, text in self.facts if name not in self.background]
         short = replace(self, facts=facts, rows=rows, legend=self._signs())
@@ -111,8 +111,9 @@ class Summary:
             short = replace(short, further=short.further[:-1])
         if short._tables() == self._tables():
             return short
-        cells = " ".join(" ".join(row) for table in short._tables() for row in table)
-        signs = [(name, text) for name, text in short.legend if any(map(cells.count, name.split()))]
+        cells = [cell for table in short._tables() for row in table for cell in row]
+        used = {cell[-1:] for cell in cells} | {cell.partition(" ")[0] for cell in cells}
+        signs = [(name, text) for name, text in short.legend if used.intersection(name.split())]
         return replace(short, legend=[*signs, ("...", "summary() has more")])
 
     def _tables(self) -> list[Cells]:
@@ -131,11 +132,14 @@ class Report:
     def summary(self) -> Summary:
         raise NotImplementedError
 
+    def _to_print(self) -> Summary:
+        return self.summary()
+
     def __repr__(self) -> str:
-        return self.summary()._for_screen().as_text()
+        return self._to_print()._for_screen().as_text()
 
     def _repr_html_(self) -> str:
-        return self.summary()._for_screen().as_html()
+        return self._to_print()._for_screen().as_html()
 
 
 def _in_bold(legend: list[tuple[str, str]]) -> list[tuple[str, str]]:

@@ -121,9 +121,17 @@ def _draw_curves(ax: Any, panel: Panel, is_binned: bool) -> None:
             draw_points(
                 ax, curve.x + shift + width * jitter, curve.y, LEVEL_COLOURS[number], points
             )
-            ax.plot(curve.grid + shift, curve.means, "o", color=colour, label=label, zorder=3)
+            ax.plot(
+                curve.grid + shift,
+                curve.means,
+                "o",
+                color=colour,
+                mec="black",
+                label=label,
+                zorder=4,
+            )
             ax.vlines(
-                curve.grid + shift, curve.lower, curve.upper, colour, label=_LIMITS_LABEL, zorder=3
+                curve.grid + shift, curve.lower, curve.upper, "black", label=_LIMITS_LABEL, zorder=3
             )
     if count > 1:  # each panel may have other levels, so it names its own
         ax.legend(handles=list(ax.lines), fontsize="x-small")

@@ -1,7 +1,7 @@
 """The result of any selection."""
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import pandas as pd
@@ -26,7 +26,7 @@ from ..inference.term_tests import term_tests
 from ..likelihoods.predictor import Predictor
 from ..parallel import generator
 from ..partitioned.folds import predict_lazily
-from ..report.summary import Report, Summary
+from ..report.summary import SCREEN_ROWS, Report, Summary
 from ..search.run import Outcome
 from ..storage.old_selections import read_old_notes, read_old_outcome
 from ..storage.selections import read_notes, read_outcome, write_notes, write_outcome
@@ -719,14 +719,16 @@ class Selection(Report):
         Chosen:  degree 6, by cp
         ...
         """
-        if coefficients is None:
-            coefficients = []
-        if isinstance(coefficients, str):
-            coefficients = [coefficients]
-        estimates = coefficient_tables(self._outcome, coefficients)
+        names = [coefficients] if isinstance(coefficients, str) else coefficients
+        estimates = coefficient_tables(self._outcome, [] if names is None else names)
+        reference = partial(self._required, "term_tests")
         return view_of(self._outcome).summary(
-            lambda: self._required("term_tests"), self.notes, columns, digits, title, estimates
+            reference, self.notes, estimates, columns, digits, title
         )
+
+    def _to_print(self) -> Summary:
+        reference = partial(self._required, "term_tests")
+        return view_of(self._outcome).summary(reference, self.notes, {}, most_rows=SCREEN_ROWS)
 
     def plot(self, criteria: str | Sequence[str] | None = None, ax: Any = None) -> Any:
         """Draw the criteria by candidate.

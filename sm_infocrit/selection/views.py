@@ -100,17 +100,18 @@ class View:
         self,
         reference: Callable[[], Reference],
         notes: list[str],
-        columns: Any,
-        digits: Any,
-        title: Any,
         coefficients: Mapping[str, pd.DataFrame],
+        columns: Any = None,
+        digits: Any = None,
+        title: Any = None,
+        most_rows: int = MOST_ROWS,
     ) -> Summary:
         """`reference` is called only if there are tests to show, since it takes a fit."""
         if digits is not None:
             digits = whole_number(digits, "digits", 1, _MOST_DIGITS)
         if title is None:
             title = self.title
-        shown = sorted(self._shown(MOST_ROWS))
+        shown = sorted(self._shown(most_rows))
         if len(shown) < len(self.scores.models):
             notes = [*notes, f"{self._describe_cut(len(shown))}; table has all."]
 

@@ -198,7 +198,7 @@ def test_a_jump_is_read_from_smoothed_curves_even_just_outside_their_range():
     effect = selection.effect("t")
     assert_allclose(effect.coef, 1, atol=0.01)
     assert_allclose(effect.table, selection.slopes("t", at={"x": 0}).table, atol=1e-9)
-    assert "the curve in x smoothed" in str(effect)
+    assert "smoothed in x" in str(effect)
 
 
 @pytest.mark.parametrize(
@@ -268,7 +268,9 @@ def test_a_curve_is_tested_by_the_cauchy_mean_of_its_shapes():
         fit = smf.ols("y ~ shape + z", data.assign(shape=nearest)).fit()
         statistics.append(fit.tvalues["shape"] ** 2 * fit.scale / whole.scale)
     pvalues = stats.f.sf(statistics, 1, whole.df_resid)
-    expected = stats.cauchy.sf(np.average(stats.cauchy.isf(pvalues), weights=[2, 2, 1, 1, 1]))
+    expected = stats.cauchy.sf(
+        np.average(stats.cauchy.isf(pvalues.clip(max=0.9)), weights=[2, 2, 1, 1, 1])
+    )
     assert_allclose(test, [6, max(statistics), 1, whole.df_resid, 5, expected, expected], rtol=1e-6)
 
 

@@ -155,7 +155,7 @@ def test_printing_fits_a_screen_and_keeps_the_winner_and_the_notes(panel):
     assert len(printed.splitlines()) <= 30 < len(str(selection.summary()).splitlines())
     assert re.search(r"^{}, {} .*<".format(*selection.degree), printed, re.MULTILINE)
     assert "1 of 120 rows was dropped" in printed
-    assert "summary() has more" in printed
+    assert "16 of the 81 candidates are shown" in printed
     for shown in (printed, selection._repr_html_()):
         assert "Akaike" not in shown
 
