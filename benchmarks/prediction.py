@@ -108,13 +108,14 @@ def peer_results(tasks, path):
 
 
 def comparison(results):
-    """Each of our methods against each peer. Ratios are geometric means over the tasks."""
+    """Each of our methods against each peer. Times, and the first column, are geometric means."""
     rows = {}
     for ours in OURS:
         for peer in PEERS:
             ratios = results[ours] / results[peer]
             rows[ours, peer] = {
                 "error ours/peer": gmean(ratios),
+                "median": ratios.median(),
                 "best": ratios.min(),
                 "worst": ratios.max(),
                 "wins": (ratios < 1 - TIE).sum(),

@@ -322,3 +322,29 @@ def test_uncertain_autocorrelation_costs_degrees_of_freedom():
         )
         covered.append(effect.ci_lower < 0 < effect.ci_upper)
     assert np.mean(covered) > 0.91
+
+
+def test_the_errors_of_a_series_allow_for_unequal_noise():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"t": range(2000), "x": rng.normal(size=2000)})
+    data["y"] = rng.normal(0, data.x**2)
+    robust = refit("y ~ x", data, cov_type="HC2").bse["x"]
+    assert robust > 1.8 * refit("y ~ x", data).bse["x"]
+    assert_allclose(ic.compare(["y ~ x"], data, time="t").effect("x").std_err, robust, rtol=0.1)
+
+
+def test_a_level_without_events_has_no_significant_ratio():
+    data = pd.DataFrame({"g": ["a"] * 40 + ["b"] * 3, "y": [0, 1] * 20 + [0] * 3})
+    assert ic.compare(["y ~ g"], data, family="poisson").effect("g").pvalue > 0.05
+
+
+def test_an_absorbed_effect_across_groups_has_the_error_that_its_groups_share():
+    unit = np.arange(600) // 20
+    covered = []
+    for seed in range(40):
+        rng = np.random.default_rng(seed)
+        data = pd.DataFrame({"unit": unit, "g": np.arange(600) % 2, "x": rng.normal(size=600)})
+        data["y"] = rng.normal(rng.normal(size=30)[unit], 0.5)
+        band = ic.compare(["y ~ x"], data, absorb="g", groups="unit").intervals()
+        covered.append(((band.mean_ci_lower < 0) & (band.mean_ci_upper > 0)).mean())
+    assert np.mean(covered) > 0.9

@@ -164,6 +164,17 @@ def test_the_bias_of_smoothing_counts_in_the_band():
     assert over_seeds(trial, 150) > 0.68  # at the peak, which is its worst place
 
 
+def test_a_curve_that_took_all_its_columns_is_smoothed_from_more():
+    x = np.linspace(0, 1, 1500)
+    mean = 2 * special.expit(150 * (x - 0.54))
+
+    def trial(rng):
+        band = ic.select_degree("y ~ ns(x, d)", {"x": x, "y": rng.normal(mean)}).intervals()
+        return ((band.mean_ci_lower < mean) & (mean < band.mean_ci_upper)).mean()
+
+    assert over_seeds(trial, 15) > 0.87
+
+
 def test_the_slope_of_a_skewed_variable_bends_only_where_the_data_ask():
     x = np.exp(1.5 * stats.norm.ppf(np.linspace(0.1, 0.998, 400)))
 
