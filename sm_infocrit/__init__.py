@@ -27,7 +27,7 @@ from .simulation import OptimismEstimate, decompose_error, simulate_optimism, si
 from .storage.paths import register_paths as _register_paths
 from .storage.selections import register_reducers as _register_reducers
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __all__ = [
     "Assessment",
     "Average",

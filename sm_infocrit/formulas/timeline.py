@@ -57,9 +57,8 @@ def find_timeline(
     """
     if dataset.partitions:  # their rows are taken in no order
         return None
-    variables = dataset.variables
     looking_back = [expression for expression in expressions if expression.looks_back()]
-    calls = lag_calls(looking_back, variables)
+    calls = lag_calls(looking_back, dataset.variables)
     is_needed = is_needed or bool(looking_back)
     for times, source, name in _possible_times(dataset, calls, trend, is_needed):
         is_named = source in ("time=", LAG_TIMES)

@@ -232,8 +232,7 @@ def _read_each(
     remarks += [remark for _, said in readings for remark in said]
 
     # Estimability is judged against the rows fitted, so each contrast gets the size of its column.
-    columns = predictor.model_columns.columns
-    sizes = _sizes(predictor, [columns[j] for j in positions])
+    sizes = _sizes(predictor, [predictor.model_columns.columns[j] for j in positions])
     is_estimable = predictor.solution.is_estimable(gradients * sizes[:, None]) & (sizes > 0)
     values = gradients @ predictor.solution.coefficients
     estimates = map(partial(Estimate, estimator), values, gradients, is_estimable)

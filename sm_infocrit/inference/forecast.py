@@ -77,7 +77,6 @@ def forecast(outcome: Outcome, steps: int, data: Any, alpha: float, progress: bo
     if not outcome.encoding.is_in_memory:
         raise needs_memory("forecast")
     scores = outcome.scores
-    search = outcome.request.search
     future = _future(outcome, steps, data)
     positions = _one_for_each_curve(outcome) or [scores.winner]
     position, outcome, past = _by_rolling_origin(outcome, positions, steps, progress)
@@ -101,7 +100,7 @@ def forecast(outcome: Outcome, steps: int, data: Any, alpha: float, progress: bo
     table.attrs["candidate"] = scores.labels.tolist()[position]
     table.attrs["formula"] = predictor.model.formula
     if len(positions) > 1:
-        names = search.names(scores.labels, scores.models, scores.winner)
+        names = outcome.request.search.names(scores.labels, scores.models, scores.winner)
         table.columns.name = f"{names[position]}, by rolling origin"
     return table
 
@@ -467,7 +466,6 @@ def _recent_rows(future: Future, memory: float) -> Ints:
 def _explain_missing(path: Path, future: Future) -> None:
     """Raise if the caller can supply what is missing; warn of steps that the fit cannot tell."""
     unroller = path.unroller
-    predictor = path.predictor
     is_missing = np.isnan(path.means)
     is_future = flags_of(path.rows, len(path.response))
 
@@ -488,7 +486,7 @@ def _explain_missing(path: Path, future: Future) -> None:
             "Effects by period have no future values; a trend has."
         )
     complete = path.on.at(is_future)
-    is_estimable = predictor.is_estimable(complete)
+    is_estimable = path.predictor.is_estimable(complete)
     if new_levels or not is_estimable.all():
         warn_not_estimable(complete, is_estimable, stacklevel=6)
         return
@@ -569,7 +567,6 @@ def _normal_limits(
     path: Path, fit: Reference, past: PastErrors, alpha: float
 ) -> tuple[Floats, Floats]:
     predictor = path.predictor
-    solution = predictor.solution
     n_units, steps = path.rows.shape
     responses = _impulse_responses(path)
 
@@ -599,7 +596,7 @@ def _normal_limits(
 
     half = np.sqrt(
         stats.t.isf(alpha / 2, dfs).reshape(n_units, steps) ** 2 * of_coefficients
-        + stats.t.isf(alpha / 2, solution.df_resid) ** 2 * (of_effects + of_noise)
+        + stats.t.isf(alpha / 2, predictor.solution.df_resid) ** 2 * (of_effects + of_noise)
         + stats.t.isf(alpha / 2, past.df) ** 2 * of_drift
     )
     return path.means - half, path.means + half

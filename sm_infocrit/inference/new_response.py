@@ -163,14 +163,13 @@ def _errors_left_out(predictor: Predictor, rows: Ints) -> tuple[Floats, Floats]:
     does, as it moves in step with the error about one of a few values.
     """
     family = predictor.likelihood.family
-    solution = predictor.solution
     linear = _linear_predictor(predictor, rows)
     means = family.mean(linear)
     residuals = _errors(predictor, rows, means)
     shifts = _shifts_when_left_out(predictor, rows)
     held_out = residuals + shifts * _slopes(predictor, means)
     errors = np.sign(held_out) * np.sqrt(np.abs(held_out * residuals))
-    if solution.n_params > _FEW_PARAMETERS:
+    if predictor.solution.n_params > _FEW_PARAMETERS:
         means = family.mean(np.clip(linear - shifts, linear.min(), linear.max()))
     return errors, means
 

@@ -215,8 +215,10 @@ class Reference:
             predictor, root = self.smoother.fit(smoothed)
             estimator = Estimator(predictor, root, self._errors_with_bias, smoothed)
             # Under a link such as the binomial's log, only the plain fit keeps its means in range.
-            is_linear = predictor.likelihood.is_gaussian
-            is_valid = is_linear or not np.isnan(predictor.means(predictor.encoding)).any()
+            is_valid = (
+                predictor.likelihood.is_gaussian
+                or not np.isnan(predictor.means(predictor.encoding)).any()
+            )
             self._smoothed[smoothed] = estimator if is_valid else self.plain
         return self._smoothed[smoothed]
 

@@ -29,8 +29,8 @@ from ..search.run import Outcome
 
 _MOST_COLUMNS_KEPT = 4
 _SHARE_OF_ROWS = 0.1
-_FEWEST_COLUMNS = 2
-_MOST_COLUMNS = 12
+_RANGE_OF_COLUMNS = (2, 12)
+_FEWEST_FINE_COLUMNS = 12
 _MOST_ROWS_IN_GROUP = 4  # that count, since a group's rows tell less than independent ones
 _MOST_FINE_COLUMNS = 1500  # in all; more take over a few seconds
 
@@ -70,17 +70,12 @@ def rooms(outcome: Outcome) -> Iterator[tuple[Encoding, Model, tuple[ReferenceSp
         return
 
     n_blocks = sum(_n_blocks(encoding, models[0], curves))
-    shared = round(_SHARE_OF_ROWS * _n_rows(outcome) / n_blocks)
-    chosen = [len(encoding.positions(own)) if (own := sized[code][1]) else 0 for code in curves]
-    for least, tried in [
-        (np.clip(shared, _FEWEST_COLUMNS, _MOST_COLUMNS), models),
-        (1, models[-1:]),
-    ]:
+    shared = round(np.clip(_SHARE_OF_ROWS * _n_rows(outcome) / n_blocks, *_RANGE_OF_COLUMNS))
+    chosen = [len(encoding.positions(kept)) if (kept := sized[code][1]) else 0 for code in curves]
+    # A search that took most of its columns has met a sharp feature, which may need more.
+    fine = np.clip(2 * np.array(chosen), _FEWEST_FINE_COLUMNS, _MOST_FINE_COLUMNS // n_blocks)
+    for least, tried in [(shared, models), (1, models[-1:])]:
         widths = np.maximum(chosen, least)
-        # A search that took most of its columns has met a sharp feature, which may need more.
-        fine = np.minimum(
-            np.maximum(_MOST_COLUMNS, 2 * np.array(chosen)), _MOST_FINE_COLUMNS // n_blocks
-        )
         sources = _splines(encoding, curves, widths, np.maximum(fine, widths))
         splines = tuple(
             ReferenceSpline(sized[code][0], code, room.code, twin.code)

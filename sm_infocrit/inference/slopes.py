@@ -73,9 +73,9 @@ class _Question:
         """The columns whose change it is about."""
         if self.b is None:
             return [self.variable]
-        a: Any = self.a
-        b: Any = self.b
-        return [name for name in {**a, **b} if not np.array_equal(a.get(name), b.get(name))]
+        shared = self.a.keys() & self.b.keys()
+        held = {name for name in shared if np.array_equal(self.a[name], self.b[name])}
+        return [name for name in {**self.a, **self.b} if name not in held]
 
 
 @dataclass(frozen=True)

@@ -123,10 +123,7 @@ def _test_of_term(
     strongest = int(pvalues.argmin())
     pvalue = cauchy_mean(pvalues, weights) if len(weights) > 1 else pvalues[0]
     row = (df, *tests[strongest][1:], len(weights), pvalue)
-    if (
-        len(solution.linearisation.separated)
-        or solution.columns != reference.predictor.solution.columns
-    ):
+    if len(reference.predictor.solution.linearisation.separated):
         return row, None
 
     columns = triangle.locate(solution.columns)
@@ -138,9 +135,6 @@ def _test_of_term(
 
 def _new_directions(others: Span, matrix: Floats, count: int | None = None) -> Floats:
     """Orthonormal rows for what some columns add to a span; by default as many as they add."""
-    lengths = np.maximum(np.sqrt(squared_norms(matrix)), TINY)
-    if count is None:
-        matrix = matrix / lengths
     axes, sizes, _ = np.linalg.svd(others.residual(matrix), full_matrices=False)
     if count is None:
         count = int(np.count_nonzero(sizes > _LEAST_NEW))
@@ -172,13 +166,12 @@ def _fit_for_test(
 def _columns_beside(reference: Reference, term: Term) -> Columns:
     """The columns of the other terms, less those of its interactions and of curves that span it."""
     predictor = reference.predictor
-    encoding = predictor.encoding
     by_term = predictor.model_columns.by_term
     triangle = predictor.solution.triangle
 
     def sources(of: Term) -> set[Term]:
         """The sizes of a factor have one source, so a:b contains a curve in a."""
-        return {reference.written((encoding.parts[code][0],)) for code in of}
+        return {reference.written((predictor.encoding.parts[code][0],)) for code in of}
 
     columns: list[Columns] = []
     for other, other_columns in by_term.items():
@@ -259,4 +252,6 @@ def _shapes_of_term(
     positions = triangle.locate(columns)
     matrix = triangle.matrix[:, positions] * triangle.scales[positions]
     blocks = columns_by_partner(columns, reference.predictor.encoding.parts[code][0]).values()
-    return list(np.transpose([matrix[:, block] @ shapes[code] for block in blocks]))
+    by_partner = [matrix[:, block] @ shapes[code] for block in blocks]
+    # On one scale, so that a shape which absorbed effects swallow stays as small as rounding.
+    return list(np.transpose([each / (np.linalg.norm(each) or 1) for each in by_partner]))

@@ -278,9 +278,8 @@ class Selection(Report):
         if simultaneous:
             self._required("A simultaneous band")
         on_chosen = self._encoded(data, self._predictor)
-        reference = self._band.reference
         try:
-            on_reference = self._encoded(data, reference.predictor)
+            on_reference = self._encoded(data, self._band.reference.predictor)
         except ValueError as error:
             raise ValueError(
                 f"{error} The intervals come from the reference model, which needs every variable "

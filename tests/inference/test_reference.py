@@ -292,6 +292,13 @@ def test_a_shape_with_a_p_value_near_one_does_not_hide_a_curve():
     assert ic.compare(["y ~ ns(x, 4)"], data).term_tests().pvalue.item() < 0.01
 
 
+def test_a_line_that_absorbed_trends_swallow_is_no_shape(panel):
+    selection = ic.compare(["z ~ ns(year, 4)"], panel, absorb=["unit", "C(unit):year"])
+    test = selection.term_tests().iloc[0]
+    assert [test.df, test.n_shapes] == [3, 4]
+    assert test.pvalue > 0.05
+
+
 def test_tests_of_curves_hold_their_level_and_find_a_line_beside_an_outlier():
     def trial(rng):
         data = pd.DataFrame({"x": INCOMES, "z": INCOMES[::-1]})

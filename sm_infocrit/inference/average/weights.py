@@ -479,7 +479,6 @@ def _sampled_log_weights(
 ) -> LogWeights:
     """`_log_weights` as a quick function of the RSS in the triangle of the `chosen` model."""
     likelihood = outcome.likelihood
-    nobs = outcome.encoding.nobs
     ranks = np.arange(chosen.triangle.absorbed_rank + len(space.columns) + 1)
     by_rank = _log_weights(outcome, method, np.zeros(len(ranks)), ranks)
     by_rank[np.isnan(by_rank)] = -np.inf
@@ -489,7 +488,7 @@ def _sampled_log_weights(
 
     def log_weights(states: Ints, n_params: Ints, rss: Floats) -> Floats:
         if likelihood.is_gaussian:
-            logs = by_rank[n_params] - nobs / divisor * np.log(rss)
+            logs = by_rank[n_params] - outcome.encoding.nobs / divisor * np.log(rss)
         else:
             logs = by_rank[n_params] - rss / (scale * divisor)
         return np.asarray(logs + log_prior(states))

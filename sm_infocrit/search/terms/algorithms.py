@@ -93,12 +93,11 @@ class Leaders:
         """Best first, or by number of terms. Ties go to the fewer parameters, terms and columns."""
         if not self._found:
             return []
-        terms = self._scorer.terms
         subsets = sorted(self._found, key=lambda subset: (len(subset), subset))
         losses, n_params = np.array([self._found[subset] for subset in subsets]).T
         sizes = np.array([len(subset) for subset in subsets])
         chosen = []
-        for place in range(self._n_best or terms.max_terms + 1):
+        for place in range(self._n_best or self._scorer.terms.max_terms + 1):
             eligible = np.where(sizes == place, losses, np.nan) if self._n_best is None else losses
             position = _least(eligible, n_params)
             if position >= 0:

@@ -19,6 +19,7 @@ from ...linalg.validation import validate
 from ...parallel import Advance
 from .columns import BestSubsets, Change, Subset, TermColumns
 from .moves import (
+    group_cv_lower_bounds,
     loocv_lower_bounds,
     pair_rss_bounds,
     rss_after_moves,
@@ -191,12 +192,14 @@ class LeastSquaresScorer(SubsetScorer):
 
     def _held_out_bounds(self, subset: Subset) -> Floats:
         chain, ranks = self._ranks_of_prefixes(subset)
-        (rss,) = self.triangle.rss(chain)
-        if rss == 0 or self.criterion == "group_cv":
-            return np.full(len(ranks), rss / self.triangle.nobs)
-        return loocv_lower_bounds(self.triangle, chain.span, chain.base_rank)[
-            ranks - chain.base_rank
-        ]
+        if self.triangle.rss(chain)[0] == 0:
+            return np.zeros(len(ranks))
+        groups = self.triangle.design.groups
+        if self.criterion == "group_cv" and groups is not None:
+            bounds = group_cv_lower_bounds(self.triangle, chain.span, chain.base_rank, groups)
+        else:
+            bounds = loocv_lower_bounds(self.triangle, chain.span, chain.base_rank)
+        return bounds[ranks - chain.base_rank]
 
     def _moves(
         self, n_params: Ints, rss: Floats, counts: dict[str, Any], errors: list[Floats]

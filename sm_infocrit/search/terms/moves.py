@@ -15,7 +15,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...linalg.arrays import EPS, TINY, Floats, Ints, squared_norms
+from ...linalg.arrays import EPS, TINY, Floats, Ints, squared_norms, sums_by
 from ...linalg.leave_one_out import effect_leverages
 from ...linalg.span import Span
 from ...linalg.triangle import Triangle
@@ -36,6 +36,7 @@ _LEAST_WEIGHTED = 1e-3
 _LEAST_SCORED = 1e-10
 # |(1 - h) v|^2 counts as at least this share of |v|^2, so that rounding cannot inflate a bound.
 _LEAST_DENOMINATOR = 1e-6
+_SMALL_TRACE = 0.1  # of a group's H, which then bounds its eigenvalues well enough
 
 # The position of the columns to drop, in a list of such, and the columns to add.
 Replacement = tuple[int, list[int]]
@@ -294,3 +295,24 @@ def loocv_lower_bounds(triangle: Triangle, span: Span, base_rank: int) -> Floats
     denominators = np.maximum(one_minus_hs**2 @ v**2, _LEAST_DENOMINATOR * (v @ v)) + TINY
     n_scored = max(int(np.count_nonzero(of_base > _LEAST_SCORED)), 1)
     return np.asarray((v @ residuals / np.sqrt(denominators)) ** 2 / n_scored)
+
+
+def group_cv_lower_bounds(triangle: Triangle, span: Span, base_rank: int, groups: Ints) -> Floats:
+    """As `loocv_lower_bounds`, with a group's block H of the hat matrix for h.
+
+    Here v is the span's residuals, so v'e is its RSS. If no eigenvalue of H is above L, then
+    |(I - H) v|^2 <= v'v - (2 - L) v'Hv. With absorbed effects, L is taken to be 1.
+    """
+    basis = triangle.rows.times(triangle.orthonormalizer(span))
+    residuals = triangle.rows.times(triangle.residualizer(span))
+    largest = np.bincount(groups, squared_norms(basis))  # the trace is a bound, and a rough one
+    for group in np.flatnonzero(largest > _SMALL_TRACE):
+        gram = basis[:, groups == group] @ basis[:, groups == group].T
+        largest[group] = np.linalg.norm(gram @ gram) ** 0.5  # the 4-norm of the eigenvalues
+    forms = sums_by(groups, (basis * residuals).T) ** 2  # v'Hv, by group and basis vector
+    reductions = np.cumsum(
+        [0, *((2 - np.minimum(largest + bool(triangle.design.effects), 1)) @ forms)]
+    )
+    rss = residuals @ residuals
+    denominators = np.maximum(1 - reductions[base_rank:] / rss, _LEAST_DENOMINATOR)
+    return np.asarray(rss / denominators / triangle.nobs)
