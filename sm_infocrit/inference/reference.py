@@ -27,6 +27,7 @@ from ..formulas.syntax import Model, Term
 from ..formulas.timeline import row_variables
 from ..likelihoods.predictor import Predictor
 from ..linalg.arrays import Floats, RowIndex, factorize
+from ..linalg.autoregression import Whitener
 from ..linalg.covariance import AUTOREGRESSIVE, JACKKNIFE, Covariance, clustering_evidence
 from ..linalg.design import Column, Design, Fill
 from ..linalg.satterthwaite import FTest, SamplingErrors
@@ -229,7 +230,13 @@ class Reference:
         if not self.splines or solution.rss <= solution.triangle.rss_floor(np.inf):
             return None
         model = with_splines(self.model, self.splines, fine=True)
-        return Smoother.of(self.predictor, model, self.splines, fewest_absorbed(self.outcome))
+        start = solution.triangle.design
+        if self.predictor.rho:  # a roomy curve takes up autocorrelation, and makes its rho too low
+            rho = self.outcome.scores.table["rho"][self.outcome.scores.winner]
+            start = Whitener.of(self.predictor.design, rho).whitened(self.predictor.design, rho)
+        return Smoother.of(
+            self.predictor, start, model, self.splines, fewest_absorbed(self.outcome)
+        )
 
     @cached_property
     def errors_in_triangle(self) -> SamplingErrors:

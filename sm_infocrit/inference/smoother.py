@@ -13,7 +13,7 @@ sandwich, plus phi A^-1 S A^-1 for the bias.
 """
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -25,7 +25,7 @@ from ..formulas.syntax import Model
 from ..formulas.terms.ns import NaturalSplines
 from ..likelihoods.predictor import Predictor
 from ..linalg.arrays import TINY, Floats, squared_norms
-from ..linalg.design import Columns
+from ..linalg.design import Columns, Design
 from ..linalg.smoothing import smoothed_fit
 from ..linalg.solution import Solution
 from ..linalg.triangle import Triangle
@@ -95,13 +95,17 @@ class Smoother:
     reference_columns: Columns
     room: Floats
     dispersion: float
-    _fits: dict[frozenset[ReferenceSpline], tuple[Floats, ...]] = field(default_factory=dict)
 
     @classmethod
     def of(
-        cls, reference: Predictor, model: Model, splines: Sequence[ReferenceSpline], fewest: float
+        cls,
+        reference: Predictor,
+        start: Design,
+        model: Model,
+        splines: Sequence[ReferenceSpline],
+        fewest: float,
     ) -> "Smoother | None":
-        """Iterate from the reference's fit; None if no spline can bend.
+        """Iterate from the least-squares problem `start`; None if no spline can bend.
 
         `model` has the fine twins, and `fewest` is as for `Predictor.fit`.
         """
@@ -115,7 +119,7 @@ class Smoother:
         if not options[0]:
             return None
         pilot = replace(reference, model=model, model_columns=laid_out)
-        triangle = Triangle.of(reference.solution.triangle.design, columns)
+        triangle = Triangle.of(start, columns)
         trials = [
             cls(pilot, triangle, blocks, in_reference, room, pilot.dispersion) for blocks in options
         ]
@@ -176,9 +180,7 @@ class Smoother:
 
     def _fit(self, smoothed: frozenset[ReferenceSpline]) -> tuple[Floats, ...]:
         """As `smoothed_fit`, for the fine model's coefficients and with a bias for each wiggle."""
-        if smoothed in self._fits:
-            return self._fits[smoothed]
-        is_smoothed = [block.spline in smoothed for block in self.blocks]
+        is_smoothed = [block.spline in smoothed for block in self.blocks for _ in block.roughness]
         blocks = [block for block in self.blocks if block.spline in smoothed]
         replaced = [position for block in blocks for position in block.in_reference]
         lines = [self._placed(block, block.line) for block in blocks]
@@ -196,11 +198,8 @@ class Smoother:
         )
         to_fine = np.hstack([fixed, *wiggles])
         every_bias = np.zeros((len(to_fine), self.n_wiggles))
-        every_bias[:, np.repeat(is_smoothed, [len(block.roughness) for block in self.blocks])] = (
-            to_fine @ bias
-        )
-        self._fits[smoothed] = to_fine @ estimator, every_bias, penalties, losses
-        return self._fits[smoothed]
+        every_bias[:, is_smoothed] = to_fine @ bias
+        return to_fine @ estimator, every_bias, penalties, losses
 
     def _placed(self, block: CurveColumns, coefficients: Floats) -> Floats:
         """A block's coefficients among those of the whole fine model."""

@@ -6,7 +6,7 @@ import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
-from scipy import interpolate, optimize, special, stats
+from scipy import interpolate, optimize, signal, special, stats
 
 import sm_infocrit as ic
 from sm_infocrit import ns, poly  # noqa: F401  (formulas use them)
@@ -162,6 +162,17 @@ def test_the_bias_of_smoothing_counts_in_the_band():
         return band.mean_ci_upper.item() > 1
 
     assert over_seeds(trial, 150) > 0.68  # at the peak, which is its worst place
+
+
+def test_a_trend_is_smoothed_at_the_autocorrelation_of_the_chosen_model():
+    t = np.arange(100)
+
+    def trial(rng):
+        y = t / 20 + signal.lfilter([1], [1, -0.8], rng.normal(size=200))[100:]
+        band = ic.select_degree("y ~ poly(t, d)", {"t": t, "y": y}).intervals()
+        return ((band.mean_ci_lower < t / 20) & (t / 20 < band.mean_ci_upper)).mean()
+
+    assert over_seeds(trial, 60) > 0.91
 
 
 def test_a_curve_that_took_all_its_columns_is_smoothed_from_more():
