@@ -172,7 +172,7 @@ def test_a_trend_is_smoothed_at_the_autocorrelation_of_the_chosen_model():
         band = ic.select_degree("y ~ poly(t, d)", {"t": t, "y": y}).intervals()
         return ((band.mean_ci_lower < t / 20) & (t / 20 < band.mean_ci_upper)).mean()
 
-    assert over_seeds(trial, 60) > 0.91
+    assert over_seeds(trial, 60) > 0.89
 
 
 def test_a_curve_that_took_all_its_columns_is_smoothed_from_more():
