@@ -27,6 +27,7 @@ from ..likelihoods.designs import observed_design
 from ..linalg.arrays import Floats, Ints
 from ..search.run import Outcome
 
+KEEPS_CURVES = "keeps curves"  # remembered where no pass can fit a spline in their place
 _MOST_COLUMNS_KEPT = 4
 _SHARE_OF_ROWS = 0.1
 _RANGE_OF_COLUMNS = (2, 12)
@@ -98,7 +99,7 @@ def curve_of(encoding: Encoding, code: str) -> Expansion | None:
 def _becomes_spline(encoding: Encoding, model: Model, code: str, sized: list[str]) -> bool:
     """Whether a curve is wide enough to replace, outside a surface, and with its margins held."""
     curve = curve_of(encoding, code)
-    if curve is None:
+    if curve is None or encoding.remembered(KEEPS_CURVES, lambda: False):
         return False
     width = encoding.parts[code][1] or curve.width
     if width <= _MOST_COLUMNS_KEPT:

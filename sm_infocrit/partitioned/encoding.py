@@ -6,7 +6,7 @@ of them, and then an ordinary `Design`. So each pass runs the code that rows in 
 
 import hashlib
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import astuple, dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -354,13 +354,16 @@ class PartitionedRows:
         return [repr([(*atom, fingerprints[atom[0]]) for atom in column]) for column in columns]
 
     def _fingerprints(self) -> dict[str, str]:
-        """By source, a digest of its basis, which changes when the source is reported."""
+        """By source, a digest of its basis, which changes when the source is reported.
+
+        Pickles hold these, so a field that a basis gains must stay out of it, by `hash=False`.
+        """
         fingerprints = dict.fromkeys(self.encoding.sources, "")
         for key, source in self.encoding.sources.items():
             if isinstance(source, Expansion):
                 basis: Any = source.basis
-                state = astuple(basis)
-                fingerprints[key] = hashlib.sha256(_as_bytes(state)).hexdigest()
+                state = [getattr(basis, own.name) for own in fields(basis) if own.hash is not False]
+                fingerprints[key] = hashlib.sha256(_as_bytes(tuple(state))).hexdigest()
         return fingerprints
 
 

@@ -15,6 +15,7 @@ from ..data.timeline import Timeline
 from ..data.variables import Variables
 from ..formulas.shorthand import Template
 from ..formulas.syntax import Model
+from ..inference.room import KEEPS_CURVES
 from ..linalg.chronology import Chronology
 from ..linalg.covariance import Covariance
 from ..linalg.family import Family
@@ -123,6 +124,8 @@ def read_request(state: State) -> Request:
     search = _read_search(state["search"], state.get("format", 3))
     if state.get("partitioned"):
         encoding = read_partitioned(state["partitioned"])
+        # The passes in format 3 are those of a reference with the curves as they were searched.
+        encoding.survey.summaries.setdefault(KEEPS_CURVES, "format" not in state)
         return Request(search, encoding.dataset, options, learnt=encoding)
     return Request(search, dataset, options)
 

@@ -89,7 +89,9 @@ def test_format_1_opens():
             assert "Regression Results" in str(fit.summary())
 
 
-@pytest.mark.parametrize("file", ["format_1_wide", "format_2", "format_3"])
+@pytest.mark.parametrize(
+    "file", ["format_1_wide", "format_2", "format_3", "format_3_wide", "format_4"]
+)
 def test_stored_objects_report_what_they_did(file):
     """The files come from stored/make_fixture.py. Storing the objects again must lose nothing."""
     opened, reported = pd.read_pickle(Path(__file__).parents[1] / "stored" / f"{file}.pickle")
@@ -114,7 +116,7 @@ def test_stored_objects_report_what_they_did(file):
         assert objects["estimate"].std_error > 0
 
 
-@pytest.mark.parametrize("file", ["format_2", "format_3"])
+@pytest.mark.parametrize("file", ["format_2", "format_3", "format_4"])
 def test_stored_results_report_what_they_did(file):
     objects, reported = pd.read_pickle(Path(__file__).parents[1] / "stored" / f"{file}.pickle")
     assert_allclose(objects["average"].predict(reported["data"]), reported["average"])
@@ -135,6 +137,19 @@ def test_stored_sizes_slopes_and_scores_report_what_they_did():
     assert sizes.slopes().table.index.equals(reported["slopes"].index)
     assert not hasattr(objects["slopes"], "cov")
     assert_allclose(objects["cross_validation"].scores, reported["scores"])
+
+
+@pytest.mark.parametrize("file", ["format_3_wide", "format_4"])
+def test_stored_selection_on_dask_keeps_the_effect_that_it_had_found(file):
+    objects, reported = pd.read_pickle(Path(__file__).parents[1] / "stored" / f"{file}.pickle")
+    opened = objects["selections"]["dask_splines"]
+    for selection in (opened, pickle.loads(pickle.dumps(opened))):
+        assert_allclose(selection.effect("z").table, reported["dask_effect"], rtol=1e-6)
+
+
+def test_stored_effect_keeps_its_covariance():
+    objects, reported = pd.read_pickle(Path(__file__).parents[1] / "stored" / "format_4.pickle")
+    assert_allclose(np.diag(objects["slopes"].cov), reported["slopes"].std_err ** 2)
 
 
 def paths_named_by(value):

@@ -68,6 +68,11 @@ selections = {
     "dask": ic.select_degree(
         "y ~ poly(x, d) + standardize(z) + g", dd.from_pandas(data, 2), degrees=[1, 2]
     ),
+    "dask_splines": ic.select_degree(
+        "y ~ ns(x, d) + bs(w, df=3) + fourier(year, 1, period=10) + z",
+        dd.from_pandas(data, 2),
+        degrees=range(1, 7),
+    ),
 }
 after = {
     "average": selections["by_size"].average(),
@@ -107,6 +112,7 @@ as_reported = {
     "sampled": after["sampled"].predict(data),
     "slopes": after["slopes"].table,
     "scores": after["cross_validation"].scores,
+    "dask_effect": selections["dask_splines"].effect("z").table,
 }
 with open(sys.argv[1], "wb") as file:
     pickle.dump((objects, as_reported), file)

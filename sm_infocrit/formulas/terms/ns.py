@@ -1,6 +1,6 @@
 """`ns`: natural cubic splines, which go on as lines beyond their boundaries."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
@@ -18,7 +18,7 @@ _X = "The x of ns"
 @dataclass(frozen=True)
 class NaturalSplines(Basis):
     knots: Floats  # from the lower boundary to the upper, with the inner knots strictly between
-    kind: str = "numbers"  # or the kind of times, as an `Axis` has it
+    kind: str = field(default="numbers", hash=False)  # or the kind of times, as an `Axis` has it
 
     name = "ns"
     size = "df"
