@@ -77,6 +77,7 @@ def forecast(outcome: Outcome, steps: int, data: Any, alpha: float, progress: bo
     if not outcome.encoding.is_in_memory:
         raise needs_memory("forecast")
     scores = outcome.scores
+    search = outcome.request.search
     future = _future(outcome, steps, data)
     positions = _one_for_each_curve(outcome) or [scores.winner]
     position, outcome, past = _by_rolling_origin(outcome, positions, steps, progress)
@@ -89,10 +90,8 @@ def forecast(outcome: Outcome, steps: int, data: Any, alpha: float, progress: bo
         )
     path = Path.of(predictor, future)
     fit = Reference(outcome, predictor.model, predictor, reference_covariance(outcome, predictor))
-    if predictor.likelihood.is_gaussian:
-        lower, upper = _normal_limits(path, fit, past, alpha)
-    else:
-        lower, upper = _family_limits(path, fit, past, alpha)
+    limits = _normal_limits if predictor.likelihood.is_gaussian else _family_limits
+    lower, upper = limits(path, fit, past, alpha)
 
     values = np.column_stack([path.means.ravel(), lower.ravel(), upper.ravel()])
     values[np.isnan(path.means.ravel()) | _in_unseen_season(path)] = np.nan
@@ -100,7 +99,7 @@ def forecast(outcome: Outcome, steps: int, data: Any, alpha: float, progress: bo
     table.attrs["candidate"] = scores.labels.tolist()[position]
     table.attrs["formula"] = predictor.model.formula
     if len(positions) > 1:
-        names = outcome.request.search.names(scores.labels, scores.models, scores.winner)
+        names = search.names(scores.labels, scores.models, scores.winner)
         table.columns.name = f"{names[position]}, by rolling origin"
     return table
 

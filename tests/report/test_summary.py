@@ -188,7 +188,7 @@ def test_a_table_of_specifications(panel):
         fit = refit(formula, panel).get_robustcov_results("HC1")
         assert row[1] == f"{fit.params[1]:#.4g} ({fit.bse[1]:#.4g})"
         assert all(row[1] in text for text in (str(summary), summary.as_html(), summary.as_latex()))
-    assert "standard errors (HC1)" in summary.as_latex()
+    assert "standard errors, which ignore the search: HC1" in summary.as_latex()
 
 
 def test_the_glossary_stays_out_of_latex(curve):
