@@ -286,7 +286,7 @@ def loocv_lower_bounds(triangle: Triangle, span: Span, base_rank: int) -> Floats
     inflated_free = free * inflation
     inflated_residuals = inflation * residuals
     gram = inflated_free @ inflated_free.T
-    slopes = np.linalg.lstsq(gram, inflated_free @ inflated_residuals)[0]
+    slopes = np.linalg.lstsq(gram, inflated_free @ inflated_residuals, rcond=None)[0]
     v = inflation * (inflated_residuals - slopes @ inflated_free)
     v -= (free @ v) @ free  # the bound needs orthogonality, however inexact the regression was
 
