@@ -6,7 +6,7 @@ import statsmodels.api as sm
 import sm_infocrit as ic
 
 households = sm.datasets.engel.load_pandas().data
-selection = ic.select_degree("np.log(foodexp) ~ ns(income, d)", households, degrees=range(1, 9))
+selection = ic.select_degree("np.log(foodexp) ~ ns(income, d)", households)
 print(selection.summary(), end="\n\n")
 print(selection.cross_validate(rng=0), end="\n\n")
 
