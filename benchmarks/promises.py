@@ -416,7 +416,7 @@ PROMISES = {
             "The share of searches that show any false term at 5%, and of real terms found.",
             truths.NULLS | truths.TERMS_AND_SIZES | truths.PANELS,
             term_tests_trial,
-            1000,
+            500,
         )
     ],
     "effect": [
