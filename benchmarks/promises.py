@@ -51,6 +51,10 @@ def covers(values, lower, upper):
     return np.where(np.isnan(lower + upper), np.nan, (lower <= values) & (values <= upper))
 
 
+def variable_of(term):
+    return term.split("(")[-1].split(",")[0]
+
+
 def relative_to(name):
     return lambda means: means.drop(name) / means[name] - 1
 
@@ -98,7 +102,8 @@ def with_worst_regions(means):
 def term_tests_trial(truth, rng):
     case = truth(rng)
     selection = select(case)
-    plain = selection.best.pvalues.reindex(case.false_terms)
+    plain = selection.best.pvalues.rename(variable_of)
+    plain = plain[plain.index.isin(map(variable_of, case.false_terms))]
     pvalues = selection.term_tests().pvalue
     is_false = pvalues.index.isin(case.false_terms)
     return {
@@ -155,7 +160,7 @@ def sharpness_trial(design, rng):
     selection = search(design.formula, data, progress=False, **design.options)
     band = selection.intervals()
     slopes = selection.slopes(curves).table
-    pvalues = selection.term_tests().pvalue.rename(lambda term: term.split("(")[-1].split(",")[0])
+    pvalues = selection.term_tests().pvalue.rename(variable_of)
     peer = real_regressors.mgcv(
         data.to_csv(index=False), design.family, design.options.get("groups"), curves
     )
