@@ -21,7 +21,7 @@ from statsmodels.regression.linear_model import GLS, GLSAR, WLS
 from ..arguments import brief
 from ..internals import unwrapped
 from ..likelihoods.glm import GLM
-from ..linalg.arrays import TINY, Floats, squared_norms
+from ..linalg.arrays import EPS, Floats, positive_norms
 from ..linalg.design import Design
 from ..linalg.family import Family
 from .reading import GLMFit, LeastSquaresFit, UnsupportedFitError
@@ -72,7 +72,7 @@ def _of_elastic_net(fit: LeastSquaresFit, alpha: Any, l1_weight: Any) -> Statist
     residuals = model.wendog - model.wexog @ coefficients
 
     is_active = (coefficients != 0) | (lasso == 0)
-    lengths = np.maximum(np.sqrt(squared_norms(model.wexog[:, is_active])), TINY)
+    lengths = positive_norms(model.wexog[:, is_active])
     columns = model.wexog[:, is_active] / lengths
     gradient = (lasso * np.sign(coefficients) + ridge * coefficients)[is_active] / lengths
     allowed = _GRADIENT_TOLERANCE * np.linalg.norm(gradient) + _ROUNDING * np.linalg.norm(
@@ -87,7 +87,7 @@ def _of_elastic_net(fit: LeastSquaresFit, alpha: Any, l1_weight: Any) -> Statist
 
     augmented = np.vstack([columns, np.diag(np.sqrt(ridge[is_active]) / lengths)])
     basis, sizes, _ = np.linalg.svd(augmented, full_matrices=False)
-    is_kept = sizes > max(augmented.shape) * np.finfo(float).eps
+    is_kept = sizes > max(augmented.shape) * EPS
     df = float(np.square(basis[: len(columns), is_kept]).sum())
     return Statistics(fit.nobs, df, float(residuals @ residuals))
 

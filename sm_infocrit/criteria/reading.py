@@ -311,18 +311,19 @@ class GLMFit:
 
     def statistics(self) -> Statistics:
         """What cp and the optimism need."""
-        nobs, measure = self.measure(glm.GLM(family=self.family, scale=self.scale), [])
-        return Statistics(
-            nobs, measure.n_params, measure.deviance, measure.dispersion, given_llf=measure.llf
-        )
+        return self._statistics([])
 
     def full_statistics(self) -> Statistics:
         """What all the criteria need."""
-        nobs, measure = self.measure(glm.GLM(family=self.family, scale=self.scale), ["loocv"])
+        return self._statistics(["loocv"])
+
+    def _statistics(self, validations: list[str]) -> Statistics:
+        nobs, measure = self.measure(glm.GLM(family=self.family, scale=self.scale), validations)
         statistics = Statistics(
             nobs, measure.n_params, measure.deviance, measure.dispersion, given_llf=measure.llf
         )
-        return replace(statistics, loocv=measure.validated["loocv"].loss)
+        losses: dict[str, Any] = {name: measure.validated[name].loss for name in validations}
+        return replace(statistics, **losses)
 
     @property
     def rows(self) -> Bools:

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -19,14 +19,13 @@ from ..data.dataset import Dataset, describe_causes, refuse_unaligned
 from ..data.values import refuse_infinite
 from ..data.variables import Variables
 from ..linalg.arrays import Bools, Floats
-from ..linalg.design import Design
+from ..linalg.design import Design, Reduced
 from ..linalg.effects import FixedEffects
 from .expression import Expression
 from .factor import Expansion, Factor, Given, Levels, learn_factor, read_new, read_response
 from .syntax import Model, Term, called_name, read_code
 from .terms.basis import Basis
 
-Reduced = TypeVar("Reduced")
 Parts = dict[str, tuple[str, Any]]
 
 # Rows that are complete more rarely than this are no fair sample of the data.

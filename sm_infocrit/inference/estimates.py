@@ -11,7 +11,7 @@ from scipy import stats
 
 from ..arguments import NotHeldError, brief, counted, listing
 from ..formulas.absorption import plain_name
-from ..linalg.arrays import TINY, Floats
+from ..linalg.arrays import EPS, TINY, Floats
 from ..linalg.satterthwaite import SamplingErrors
 from ..report.plots import plot_estimates
 from ..report.summary import Report, Summary, formatted, label_texts, p_value
@@ -106,7 +106,7 @@ class Effect(Report):
 
     @property
     def cov(self) -> pd.DataFrame:
-        errors, combinations = self._joint_errors()
+        errors, combinations = self._required_joint()
         table = self.table
         combinations = np.where(table[["coef"]].isna(), np.nan, combinations)
         return pd.DataFrame(
@@ -163,10 +163,10 @@ class Effect(Report):
         >>> round(both.transform(lambda b: b["WATERTEMP"] - b["AIRFLOW"]).coef, 2)
         0.58
         """
-        errors, combinations = self._joint_errors()
+        errors, combinations = self._required_joint()
         table = self.table
         values = _as_series(function, table.coef.copy())
-        steps = np.maximum(_STEP * table.std_err, np.sqrt(np.finfo(float).eps) * table.coef.abs())
+        steps = np.maximum(_STEP * table.std_err, np.sqrt(EPS) * table.coef.abs())
         gradients = np.zeros((len(values), len(table)))
         for j in np.flatnonzero(steps > 0):
             step = np.where(np.arange(len(table)) == j, steps, 0)
@@ -288,7 +288,7 @@ class Effect(Report):
             return ""
         return f", allowing for the {self._n_places:,} places that were tried (Bonferroni)"
 
-    def _joint_errors(self) -> tuple[SamplingErrors, Floats]:
+    def _required_joint(self) -> tuple[SamplingErrors, Floats]:
         if self._joint is None:
             raise NotHeldError(
                 "This Effect was stored without the covariance of its estimates. Call effect, "

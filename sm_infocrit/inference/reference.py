@@ -81,7 +81,7 @@ class Reference:
         The model as the search has it. The fit has `splines` in the place of its largest curves.
     predictor : Predictor
     covariance : Covariance
-    splines : tuple of Spline
+    splines : tuple of ReferenceSpline
     """
 
     outcome: Outcome

@@ -24,7 +24,7 @@ from ..formulas.factor import Expansion
 from ..formulas.syntax import Model
 from ..formulas.terms.ns import NaturalSplines
 from ..likelihoods.predictor import Predictor
-from ..linalg.arrays import TINY, Floats, squared_norms
+from ..linalg.arrays import Floats, positive_norms
 from ..linalg.design import Columns, Design
 from ..linalg.smoothing import smoothed_fit
 from ..linalg.solution import Solution
@@ -81,7 +81,7 @@ class Smoother:
         The fine model with every curve smoothed. Its triangle is penalised.
     triangle : Triangle
         That triangle without the penalty.
-    blocks : list of Block
+    blocks : list of CurveColumns
     reference_columns : tuple
     room : ndarray
         The reference's columns as combinations of the fine model's. Where their knots differ, a
@@ -139,8 +139,7 @@ class Smoother:
     @cached_property
     def matrix(self) -> Floats:
         """The fine model's columns, in the triangle's coordinates."""
-        positions = self.triangle.locate(self.pilot.model_columns.columns)
-        return self.triangle.matrix[:, positions] * self.triangle.scales[positions]
+        return self.triangle.unscaled(self.pilot.model_columns.columns)
 
     @property
     def n_wiggles(self) -> int:
@@ -171,7 +170,7 @@ class Smoother:
         """The reference's columns, fitted in the coordinates of the triangle."""
         columns = self.reference_columns
         matrix = self.matrix @ self.room
-        scales = np.maximum(np.sqrt(squared_norms(matrix)), TINY)
+        scales = positive_norms(matrix)
         positions = {column: position for position, column in enumerate(columns)}
         triangle = replace(
             self.triangle, positions=positions, matrix=matrix / scales, scales=scales

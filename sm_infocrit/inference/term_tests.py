@@ -26,7 +26,7 @@ import pandas as pd
 from ..formulas.encoding import Encoding
 from ..formulas.syntax import Term
 from ..likelihoods.predictor import Predictor
-from ..linalg.arrays import TINY, Floats, squared_norms
+from ..linalg.arrays import TINY, Floats, positive_norms
 from ..linalg.design import Columns, union
 from ..linalg.satterthwaite import FTest, SamplingErrors
 from ..linalg.solution import Solution
@@ -126,10 +126,9 @@ def _test_of_term(
     if len(reference.predictor.solution.linearisation.separated):
         return row, None
 
-    columns = triangle.locate(solution.columns)
-    contrasts = directions[strongest] @ triangle.matrix[:, columns] * triangle.scales[columns]
+    contrasts = directions[strongest] @ triangle.unscaled(solution.columns)
     # The directions are orthogonal to the others, whose coefficients may be large.
-    contrasts[:, np.isin(columns, triangle.locate(others))] = 0
+    contrasts[:, np.isin(triangle.locate(solution.columns), triangle.locate(others))] = 0
     return row, contrasts
 
 
@@ -225,7 +224,7 @@ def _shapes(encoding: Encoding, code: str, ordered: Floats) -> Floats:
     frequencies = np.arange(1, min(len(_SHAPE_WEIGHTS), columns.shape[1] + 1))
     shapes = np.column_stack([(x - x[0]) / np.ptp(x), np.cos(np.pi * np.outer(ranks, frequencies))])
     columns = columns - columns.mean(axis=0)
-    lengths = np.maximum(np.sqrt(squared_norms(columns)), TINY)
+    lengths = positive_norms(columns)
     return np.linalg.lstsq(columns / lengths, shapes, rcond=None)[0] / lengths[:, None]
 
 
@@ -249,8 +248,7 @@ def _shapes_of_term(
         triangle = smoother.triangle
 
     columns = laid_out.by_term[term]
-    positions = triangle.locate(columns)
-    matrix = triangle.matrix[:, positions] * triangle.scales[positions]
+    matrix = triangle.unscaled(columns)
     blocks = columns_by_partner(columns, reference.predictor.encoding.parts[code][0]).values()
     by_partner = [matrix[:, block] @ shapes[code] for block in blocks]
     # On one scale, so that a shape which absorbed effects swallow stays as small as rounding.

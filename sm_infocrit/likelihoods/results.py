@@ -178,8 +178,7 @@ def solved_result(
     if influence.shape[1] < len(model.wexog):  # the other rows have no weight
         pseudoinverse = np.zeros(model.wexog.shape[::-1])
         pseudoinverse[:, rows] = influence
-    positions = triangle.locate(solution.columns)
-    factor = triangle.matrix[:, positions] * triangle.scales[positions]
+    factor = triangle.unscaled(solution.columns)
 
     model.pinv_wexog = pseudoinverse
     model.normalized_cov_params = solution.root @ solution.root.T

@@ -79,6 +79,11 @@ def squared_norms(matrix: Floats) -> Floats:
     return np.einsum("ij,ij->j", matrix, matrix)
 
 
+def positive_norms(matrix: Floats) -> Floats:
+    """The length of each column, kept above zero so that it can be divided by."""
+    return np.maximum(np.sqrt(squared_norms(matrix)), TINY)
+
+
 def factorize(labels: Any) -> tuple[Ints, Any]:
     """Codes from 0 and the labels that they stand for, as `pd.factorize` but in any order."""
     if labels.dtype == np.int64 and len(labels):

@@ -1,8 +1,8 @@
 """Leave-one-out errors of nested models, from leverages, in a second pass over the rows.
 
 A row with residual e and leverage h is predicted from the other rows with error e / (1 - h), as in
-the PRESS statistic of Allen (1974). Here 1 - h is called the row's *1 - h*. The leverage is the sum
-of squares of the row of an orthonormal basis, so one basis serves a whole chain of models.
+the PRESS statistic of Allen (1974). The leverage is the sum of squares of the row of an orthonormal
+basis, so one basis serves a whole chain of models.
 
 Subtraction loses the digits of a small 1 - h. The few rows where that happens are *fragile*. They
 are set aside, and get their 1 - h in one more pass, from the other entries of their row of the hat

@@ -18,7 +18,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .arrays import TINY, Floats, squared_norms
+from .arrays import TINY, Floats, positive_norms, squared_norms
 from .span import Span
 
 _LOOSENING = 1.0  # effective degrees of freedom
@@ -62,7 +62,7 @@ def smoothed_fit(
     losses : ndarray
         For each curve, what its wiggles add to -2 times the restricted log-likelihood.
     """
-    lengths = np.maximum(np.sqrt(squared_norms(fixed)), TINY)
+    lengths = positive_norms(fixed)
     span = Span.of(fixed / lengths, range(len(lengths)), tolerance)
     free = np.zeros((len(lengths), len(fixed)))
     free[span.kept] = span.inverse @ span.basis.T / lengths[span.kept, None]

@@ -12,18 +12,15 @@ not depend on their number (Golub and Van Loan, Matrix Computations, section 5.3
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeVar
 
 import numpy as np
 from scipy.linalg import lapack
 
 from .arrays import EPS, TINY, Floats, Ints, RowIndex, rounding, slices, squared_norms
-from .design import CONSTANT, Column, Columns, Design, refuse_too_wide, union
+from .design import CONSTANT, Column, Columns, Design, Reduced, refuse_too_wide, union
 from .effects import FixedEffects
 from .recoding import LEAST_SHARED_ROWS, Projected, sample_rows
 from .span import Span
-
-Reduced = TypeVar("Reduced")
 
 # A matrix of up to this many entries (4 MB) is built once and kept, instead of once for each pass.
 _KEPT_ENTRIES = 2**19
@@ -428,6 +425,11 @@ class Triangle:
     def locate(self, columns: Sequence[Column]) -> list[int]:
         """The places of some columns in `matrix`."""
         return [self.positions[column] for column in columns]
+
+    def unscaled(self, columns: Sequence[Column]) -> Floats:
+        """Some columns of the factor, in their own units."""
+        positions = self.locate(columns)
+        return self.matrix[:, positions] * self.scales[positions]
 
     def span(self, columns: Sequence[Column]) -> Span:
         """The span of some columns. One that is named twice counts once."""

@@ -8,7 +8,7 @@ import hashlib
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -24,13 +24,11 @@ from ..formulas.terms.basis import Basis
 from ..formulas.terms.poly import Polynomials
 from ..formulas.wild_degrees import TAME_DEGREES, highest_tame_degrees
 from ..linalg.arrays import Elsewhere, Floats, Ints, needs_memory
-from ..linalg.design import Column, Design, Fill
+from ..linalg.design import Column, Design, Fill, Reduced
 from ..linalg.polynomial import NewtonBasis, orthonormalizer_of
 from ..linalg.triangle import Rows, complements, merge_factors
 from .partitions import Partitions, not_in_pickle, stack
 from .sketch import Sketch
-
-Reduced = TypeVar("Reduced")
 
 # A sample of this many rows puts the 2.5% point of the noise within about 0.1% of that chance.
 SAMPLE_ROWS = 20_000

@@ -154,8 +154,7 @@ def _model_without_rows(predictor: Predictor) -> Any:
     model.data.k_constant = model.k_constant
     if CONSTANT in solution.columns:
         model.data.const_idx = solution.columns.index(CONSTANT)
-    positions = triangle.locate(solution.columns)
-    factor = triangle.matrix[:, positions] * triangle.scales[positions]
+    factor = triangle.unscaled(solution.columns)
     model.wexog_singular_values = np.linalg.svd(factor, compute_uv=False)
     model.normalized_cov_params = solution.root @ solution.root.T
     model.nobs = float(triangle.nobs)
